@@ -1,0 +1,57 @@
+"""Do networks that look alike inside also behave alike?
+
+What `__all__` names is public, and keeps working from one release to the next. Everything in a
+submodule is private. Each name is imported on first use, so that `import twinlens` is instant.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from twinlens.errors import InputError, ScoreWarning
+
+if TYPE_CHECKING:
+    from twinlens.api.comparison import Comparison
+    from twinlens.api.linking import link
+    from twinlens.api.loading import load
+    from twinlens.api.run import Run
+    from twinlens.api.scoring import compare, score
+    from twinlens.api.subjects import capture
+    from twinlens.measures.registry import measure
+    from twinlens.stats.mantel import Link
+
+__version__ = "0.1.0"
+__all__ = [
+    "Comparison",
+    "InputError",
+    "Link",
+    "Run",
+    "ScoreWarning",
+    "capture",
+    "compare",
+    "link",
+    "load",
+    "measure",
+    "score",
+]
+
+_HOMES = {
+    "Comparison": "api.comparison",
+    "Link": "stats.mantel",
+    "Run": "api.run",
+    "capture": "api.subjects",
+    "compare": "api.scoring",
+    "link": "api.linking",
+    "load": "api.loading",
+    "measure": "measures.registry",
+    "score": "api.scoring",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'twinlens' has no attribute {name!r}")
+    return getattr(import_module(f"twinlens.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""The public functions and result objects. The package root exports them."""

@@ -1,0 +1,130 @@
+"""The result of `compare`."""
+
+import html
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from twinlens.comparison import links
+from twinlens.errors import InputError, listing, unknown
+from twinlens.manifest import earlier_results, environment, write_manifest
+from twinlens.measures.choice import Declarations, is_distance, stored_label
+from twinlens.measures.registry import Measure
+from twinlens.tables import read_table, tidy, write_table
+
+if TYPE_CHECKING:
+    from twinlens.report.page import Page
+
+_OURS = ("tables", "figures", "report.html")
+
+
+class Comparison:
+    """Scores between subjects.
+
+    Attributes:
+        table: One row for each pair of subjects, pair of components and measure.
+        warnings: Reasons not to take the scores at face value, each with its remedy.
+    """
+
+    def __init__(
+        self, table: pd.DataFrame, warnings: Sequence[str], measures: Declarations, seed: int = 0
+    ) -> None:
+        self.table = tidy(table)
+        self.warnings = list(warnings)
+        self._measures, self._seed = measures, seed
+
+    @cached_property
+    def links(self) -> pd.DataFrame:
+        """How well each measure on each component predicts behaviour. Needs four subjects."""
+        return tidy(
+            links.link_table(self.table, self._measures, self._subjects, hold={}, seed=self._seed)
+        )
+
+    def matrix(self, measure: str | Measure, component: str | None = None) -> pd.DataFrame:
+        """One measure on one component, as subjects × subjects. The row is the measure's X.
+
+        The component can be left out if there is only one. The diagonal holds the best possible
+        score, and a pair that was not scored is NaN.
+        """
+        name, cells = self._cells(measure)
+        cells = cells[cells["component_a"] == cells["component_b"]]
+        known = list(cells["component_a"].unique())
+        if component is None and len(known) != 1:
+            raise InputError(
+                f"Name a component that the subjects share: {listing(known) or 'none'}."
+            )
+        if component is not None and component not in known:
+            raise unknown(f"component for {name}:", component, known)
+        cells = cells[cells["component_a"] == (known[0] if component is None else component)]
+
+        values, distance = links.square(cells, self._subjects), is_distance(self._measures, name)
+        best = self._measures[name]["range"][0 if distance else 1]
+        np.fill_diagonal(values, np.nan if best is None else best)
+        matrix = pd.DataFrame(values, index=self._subjects, columns=self._subjects)
+        matrix.attrs["distance"] = distance
+        return matrix
+
+    def plot(self, measure: str | Measure | None = None) -> Any:
+        """An Altair chart of one measure, by default the first, with layers in forward order."""
+        from twinlens.report.comparison_figures import scores
+
+        name, cells = self._cells(measure or next(iter(self._measures)))
+        return scores(cells, name, distance=is_distance(self._measures, name))
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write the tables, the figures and `report.html`. `twinlens.load` reads them back.
+
+        An earlier comparison in the folder is replaced. Anything else there is left alone.
+        """
+        from twinlens.report.page import FORMATS, publish
+
+        folder = Path(folder)
+        earlier = earlier_results(folder, "comparison", _OURS) or {}
+        page = self._page()
+        figures = [f"{figure.name}.{ending}" for figure in page.figures for ending in FORMATS]
+        manifest = {"measures": self._measures, "seed": int(self._seed), "warnings": self.warnings}
+        write_manifest(
+            folder, "comparison", manifest | {"figures": figures, "environments": [environment()]}
+        )
+        write_table(folder / "tables" / "similarity.csv", self.table)
+        write_table(folder / "tables" / "link.csv", self.links)
+        for stale in (folder / "figures").glob("*"):
+            if stale.name in earlier.get("figures", ()) and stale.name not in figures:
+                stale.unlink()
+        publish(folder, page)
+
+    def _page(self) -> "Page":
+        from twinlens.report.comparison_page import comparison_page
+
+        return comparison_page(self.table, self.links, self._measures, self.warnings)
+
+    @staticmethod
+    def _open(folder: Path, manifest: Mapping[str, Any]) -> "Comparison":
+        table = read_table(folder / "tables" / "similarity.csv")
+        return Comparison(table, manifest["warnings"], manifest["measures"], manifest["seed"])
+
+    @property
+    def _subjects(self) -> list[str]:
+        return list(pd.unique(self.table[["model_a", "model_b"]].to_numpy().ravel()))
+
+    def _cells(self, measure: str | Measure) -> tuple[str, pd.DataFrame]:
+        name, table = stored_label(measure, self._measures), links.labelled(self.table)
+        return name, table[table["measure"] == name]
+
+    def _summary(self) -> pd.DataFrame:
+        """The table without the columns that have nothing in them."""
+        filled = (self.table.notna() & (self.table != "")).any() | (self.table.columns == "value")
+        return self.table.loc[:, filled]
+
+    def __repr__(self) -> str:
+        table = self._summary().to_string(max_rows=30, index=False, float_format="{:.4g}".format)
+        return "\n".join([table, *(f"Warning: {warning}" for warning in self.warnings)])
+
+    def _repr_html_(self) -> str:
+        warnings = "".join(f"<p><b>Warning:</b> {html.escape(text)}</p>" for text in self.warnings)
+        return warnings + self._summary().to_html(max_rows=30, float_format="{:.4g}".format)

@@ -1,0 +1,74 @@
+"""A study's run folder, reopened."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from twinlens.api.comparison import Comparison
+from twinlens.dyck.splits import EVALUATION, SPLITS, Split
+from twinlens.dyck.text import to_lines
+from twinlens.errors import InputError, listing, unknown
+from twinlens.manifest import read_manifest
+from twinlens.report.study_tables import last_step
+from twinlens.study.folder import RunFolder
+from twinlens.study.results import current_tables
+
+if TYPE_CHECKING:
+    from twinlens.study.network import Network
+
+
+class Run:
+    """A study's tables, sentences and checkpoints. The study need not have finished."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = RunFolder.open(folder)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """Every setting, laid out as in a study file."""
+        return self._folder.config.model_dump()
+
+    @property
+    def models(self) -> list[str]:
+        return list(self._folder.config.members)
+
+    @cached_property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """By name: `accuracy`, `similarity`, `link` and the rest."""
+        return current_tables(self._folder)
+
+    def sentences(self, split: Split) -> list[str]:
+        if split not in SPLITS:
+            raise unknown("split", split, SPLITS)
+        return list(to_lines(self._folder.read_split(split)))
+
+    def subject(self, model: str, step: int | None = None) -> "Network":
+        """A checkpoint, by default the latest, for `capture` and `compare`. Its `model` is Equinox."""
+        from twinlens.study.network import Network
+
+        if model not in self.models:
+            raise unknown("model", model, self.models)
+        member = self._folder.config.members[model]
+        steps = list(self._folder.saved(member, "step"))
+        if not steps or step not in (None, *steps):
+            raise InputError(
+                f"{model} has no checkpoint{f' at step {step}' * (step is not None)}. "
+                + (f"Choose from: {listing(steps, most=100)}." if steps else "Run the study first.")
+            )
+        return Network.load(self._folder, member, steps[-1] if step is None else int(step))
+
+    def comparison(self, split: Split) -> Comparison:
+        """The finished models' scores on one split, for `.matrix` and `.plot`."""
+        if split not in EVALUATION:
+            raise unknown("evaluation split", split, EVALUATION)
+        table = self.tables.get("similarity", pd.DataFrame())
+        if table.empty:
+            raise InputError("This study has compared no models. It needs two, both finished.")
+        table = last_step(table[table["split"] == split], self._folder.config.training.steps)
+        warnings = self.tables.get("warnings", pd.DataFrame()).get("warning", [])
+        return Comparison(table, list(warnings), read_manifest(self._folder.path)["measures"])
+
+    def __repr__(self) -> str:
+        return f"<twinlens run {str(self._folder.path)!r}: {listing(self.models, most=12)}>"

@@ -1,0 +1,114 @@
+"""`twinlens study`"""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from twinlens.errors import InputError, in_bytes
+from twinlens.terminal import duration, print_paragraphs, print_table, printable
+
+if TYPE_CHECKING:
+    from twinlens.study.folder import RunFolder
+
+
+def study(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="PRESET|FILE", help="quick, families, laptop, paper, or a TOML file."
+        ),
+    ],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The run folder. By default, runs/NAME.")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change a setting: training.steps=8000."),
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="Processes. By default, one for each core or GPU.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the models, disk and time; write nothing.")
+    ] = False,
+    slurm: Annotated[bool, typer.Option("--slurm", help="Submit the work to Slurm.")] = False,
+) -> None:
+    """Train a population on a Dyck language, compare it, and write a report.
+
+    Running the same command again carries on from wherever it stopped.
+    """
+    from twinlens.study.signals import Stopped, stoppable
+
+    try:
+        with stoppable():
+            from twinlens.study.folder import RunFolder
+            from twinlens.study.study_file import load_config
+
+            config = load_config(source, assignments or ())
+            folder = RunFolder(out or Path("runs") / Path(source).stem, config)
+            if slurm and (workers or dry_run):
+                raise InputError(
+                    "--workers and --dry-run are about this machine. Drop them or --slurm."
+                )
+            if slurm:
+                _submit(folder)
+            else:
+                (_preview if dry_run else _run)(folder, workers)
+    except Stopped as stop:
+        command = printable(shlex.join(["twinlens", *sys.argv[1:]]))
+        print(f"\nStopped. To carry on, run:\n  {command}", file=sys.stderr)
+        raise typer.Exit(128 + stop.number) from None
+
+
+def _run(folder: "RunFolder", workers: int | None) -> None:
+    from twinlens.study import machine, progress, resources
+    from twinlens.study.run import run_study
+
+    workers = resources.workers_that_fit(folder.config, workers, machine.default_workers())
+    findings = run_study(folder, workers, progress.observer())
+    print_paragraphs([*findings, f"Report: {folder.path / 'report.html'}"])
+
+
+def _preview(folder: "RunFolder", workers: int | None) -> None:
+    from twinlens.study import machine, progress, resources
+    from twinlens.study.forecast import forecast
+    from twinlens.study.run import check
+
+    workers = resources.workers_that_fit(folder.config, workers, machine.default_workers())
+    observer = progress.observer()
+    manifest, splits = check(folder)
+    for warning in manifest["warnings"]:
+        observer.warn(warning)
+    expected = forecast(folder, splits, workers, observer)
+    print_table(
+        ["Model", "Weights", "Steps", "Checkpoints", "A step takes"],
+        (
+            [
+                member.name,
+                f"{member.plan.parameters:,}",
+                f"{member.steps:,}",
+                len(member.checkpoints),
+                f"{1000 * expected.seconds_per_step[member.kin]:,.1f} ms",
+            ]
+            for member in folder.config.members.values()
+        ),
+    )
+    print(f"\nDisk: about {in_bytes(expected.disk_bytes)}")
+    print(
+        f"Time: about {duration(expected.training_seconds + expected.analysis_seconds)} with "
+        f"{workers} worker{'s' * (workers > 1)} on this machine "
+        f"({duration(expected.training_seconds)} to train, "
+        f"{duration(expected.analysis_seconds)} to compare)"
+    )
+
+
+def _submit(folder: "RunFolder") -> None:
+    from twinlens.study import progress
+    from twinlens.study.slurm import submit
+
+    for title, job in submit(folder, progress.observer()).items():
+        print(f"Submitted job {job}: {title}")
+    print(f"Follow it with: twinlens status {printable(shlex.quote(str(folder.path)))}")

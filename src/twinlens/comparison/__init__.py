@@ -1,0 +1,1 @@
+"""Subjects in, one pass over the inputs, a tidy table and warnings out."""

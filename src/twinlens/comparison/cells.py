@@ -1,0 +1,73 @@
+"""One cell of the similarity table: a score, its interval and floor, and what to know about them."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from twinlens.comparison.chunk import Variant
+from twinlens.comparison.jobs import Job
+from twinlens.stats import jackknife
+
+COLUMNS = [
+    *("model_a", "model_b", "step_a", "step_b", "split", "component_a", "component_b"),
+    *("measure", "options", "value", "low", "high", "floor", "rows", "note"),
+]
+
+TRUSTED_GROUPS_PER_FEATURE = 40
+"""Where simulation shows that intervals cover as they should; see `docs/measures.md`."""
+
+
+@dataclass
+class Cell:
+    job: Job
+    swapped: bool
+    scores: dict[Variant, float] = field(default_factory=dict)
+    reasons: dict[Variant, str] = field(default_factory=dict)
+    """Why a variant has no score."""
+    rows: int = 0
+
+    def record(self, *, all_rows: int, groups: int, width: int) -> dict[str, Any]:
+        (a, b), choice = self.job.orders[self.swapped], self.job.choice
+        value, floor = (self.scores.get(variant, math.nan) for variant in ("whole", "shuffled"))
+        low = high = math.nan
+        notes = [self.reasons["whole"]] if "whole" in self.reasons else []
+        if not notes and self.job.needs == "rows" and self.rows < all_rows:
+            notes.append(f"on a sample of {self.rows:,} of the {all_rows:,} rows")
+        if self.job.interval and "whole" in self.scores:
+            low, high, doubt = self._interval(value, groups, width)
+            notes += [doubt] if doubt else []
+        return {
+            "model_a": a.subject,
+            "model_b": b.subject,
+            "component_a": a.component,
+            "component_b": b.component,
+            "measure": choice.measure.name,
+            "options": choice.options,
+            "value": value,
+            "low": low,
+            "high": high,
+            "floor": floor,
+            "rows": self.rows,
+            "note": "; ".join(notes),
+        }
+
+    def _interval(self, value: float, groups: int, width: int) -> tuple[float, float, str]:
+        if groups < jackknife.FEWEST_GROUPS:
+            return math.nan, math.nan, f"no interval: fewer than {jackknife.FEWEST_GROUPS} groups"
+        if failed := [why for variant, why in self.reasons.items() if isinstance(variant, int)]:
+            return math.nan, math.nan, f"no interval: without some of the rows, {failed[0]}"
+
+        left_out = [score for variant, score in self.scores.items() if isinstance(variant, int)]
+        # Who a row's neighbours are depends on how many rows there are, and that is not bias.
+        found = jackknife.interval(value, left_out, correct_bias=self.job.needs != "rows")
+        least, most = self.job.choice.measure.range
+        low, high = (
+            min(max(found.centre + sign * found.half_width, least), most) for sign in (-1, 1)
+        )
+        doubt = ""
+        if self.job.needs != "outputs":
+            if groups < TRUSTED_GROUPS_PER_FEATURE * width:
+                doubt = f"interval may be too narrow: {groups / width:.2g} groups per feature"
+            elif low <= 0 or abs(found.centre - value) > max(found.half_width, 1e-9):
+                doubt = "interval may be wrong: the score is near 0 or mostly bias"
+        return low, high, doubt

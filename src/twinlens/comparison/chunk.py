@@ -1,0 +1,65 @@
+"""One batch as the scorers see it, and the running sums that they keep of it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from twinlens.comparison.jobs import Side
+from twinlens.measures.views import Augmented
+
+Variant = Literal["whole", "shuffled"] | int
+"""Which rows a score is taken on: all, all with one side shuffled, or all but this block."""
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A batch's rows, sorted by their block of the jackknife."""
+
+    values: Mapping[Side, np.ndarray]
+    shifted: Mapping[Side, Augmented]
+    """The `columns` view of every side but the outputs."""
+    shifts: Mapping[Side, np.ndarray]
+    ids: Int[np.ndarray, " row"]
+    blocks: Int[np.ndarray, " row"]
+    shuffle: Int[np.ndarray, " row"]
+    labels: Int[np.ndarray, " row"] | None
+    scored: Bool[np.ndarray, " row"]
+
+
+def runs(blocks: Int[np.ndarray, " row"], kept: range) -> Iterator[tuple[int, slice]]:
+    """Split sorted rows into each kept block's, and the others'. Gives each run's place in a tally."""
+    edges = np.searchsorted(blocks, range(kept.start, kept.stop + 1)).tolist() if kept else [0]
+    places = [len(kept), *range(len(kept)), len(kept)]
+    for place, (start, stop) in zip(places, pairwise([0, *edges, len(blocks)]), strict=True):
+        if start < stop:
+            yield place, slice(start, stop)
+
+
+class Tally:
+    """A sum over rows, with the share of each kept block set apart so that it can be taken out."""
+
+    def __init__(self, kept: range) -> None:
+        self.kept = kept
+        self._parts: dict[int, np.ndarray] = {}
+
+    def add(self, place: int, amount: np.ndarray) -> None:
+        if place in self._parts:
+            self._parts[place] += amount
+        else:
+            self._parts[place] = amount
+
+    @cached_property
+    def whole(self) -> np.ndarray:
+        """The total. Read it only once every row has been added."""
+        return reduce(np.add, (self._parts[place] for place in sorted(self._parts)))
+
+    def without(self, block: int) -> np.ndarray:
+        return np.asarray(self.whole - self._parts.get(self.kept.index(block), 0))
+
+    def on(self, variant: Variant) -> np.ndarray:
+        return self.without(variant) if isinstance(variant, int) else self.whole

@@ -1,0 +1,137 @@
+"""What is to be scored: which subjects, which of their components, by which measures."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, combinations, combinations_with_replacement, pairwise, product
+from typing import Literal, NamedTuple
+
+from twinlens.errors import InputError, listing, unknown
+from twinlens.measures.choice import Choice
+from twinlens.subject import LOGITS, Subject
+
+Pairs = Literal["all", "consecutive", "within"] | Sequence[tuple[str, str]]
+Components = Literal["all", "matching"] | Sequence[str]
+MAX_CELLS = 2_000_000
+
+
+class Side(NamedTuple):
+    subject: str
+    component: str
+
+    def __str__(self) -> str:
+        return f"{self.subject}/{self.component}" if self.component else self.subject
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One measure on one pair of components. If it is not symmetric, in both orders."""
+
+    a: Side
+    b: Side
+    choice: Choice
+    interval: bool = False
+    floor: bool = False
+    one_way: bool = False
+
+    @property
+    def needs(self) -> str:
+        return self.choice.measure.needs
+
+    @property
+    def orders(self) -> list[tuple[Side, Side]]:
+        once = self.one_way or self.choice.measure.symmetric or self.a == self.b
+        return [(self.a, self.b)] if once else [(self.a, self.b), (self.b, self.a)]
+
+
+def wants_interval(choice: Choice, intervals: bool | Literal["all"]) -> bool:
+    """An interval makes a measure on rows twenty times slower, so it must be asked for."""
+    return intervals == "all" or (bool(intervals) and choice.measure.needs != "rows")
+
+
+def layers(subject: Subject) -> list[str]:
+    return [name for name in subject.widths if name != LOGITS]
+
+
+def subject_pairs(names: Sequence[str], pairs: Pairs) -> list[tuple[str, str]]:
+    if isinstance(pairs, str):
+        named = {
+            "all": combinations(names, 2),
+            "consecutive": pairwise(names),
+            "within": zip(names, names, strict=True),
+        }
+        if pairs not in named:
+            raise unknown("choice of pairs", pairs, named)
+        found = list(named[pairs])
+    else:
+        found = list({frozenset(pair): pair for pair in map(_listed(names), pairs)}.values())
+    if not found:
+        raise InputError(
+            "There is no pair to compare. Give at least two subjects, or pairs='within' to "
+            "compare one subject's layers with each other."
+        )
+    return found
+
+
+def _listed(names: Sequence[str]) -> Callable[[Sequence[str]], tuple[str, str]]:
+    def check(pair: Sequence[str]) -> tuple[str, str]:
+        if isinstance(pair, str) or not isinstance(pair, Sequence) or len(pair) != 2:
+            raise InputError(f"{pair!r} is not a pair. Write pairs=[('a', 'b'), ('a', 'c')].")
+        for name in pair:
+            if name not in names:
+                raise unknown("subject", name, names)
+        first, second = sorted(pair, key=names.index)
+        return first, second
+
+    return check
+
+
+def side_pairs(
+    subjects: Mapping[str, Subject], a: str, b: str, components: Components
+) -> Iterator[tuple[Side, Side]]:
+    """The components of one pair of subjects that are scored against each other."""
+    ours, theirs = layers(subjects[a]), layers(subjects[b])
+    found: Iterable[tuple[str, str]]
+    if components == "all":
+        found = combinations_with_replacement(ours, 2) if a == b else product(ours, theirs)
+    else:
+        wanted = set(theirs) if components == "matching" else set(theirs) & set(components)
+        found = ((name, name) for name in ours if name in wanted)
+    return ((Side(a, first), Side(b, second)) for first, second in found)
+
+
+def plan(
+    subjects: Mapping[str, Subject],
+    choices: Sequence[Choice],
+    pairs: Pairs,
+    components: Components,
+    *,
+    intervals: bool | Literal["all"],
+    floors: bool,
+) -> list[Job]:
+    """Every job, grouped by pair."""
+    known = list(dict.fromkeys(name for subject in subjects.values() for name in layers(subject)))
+    if isinstance(components, str) and components not in ("all", "matching"):
+        raise unknown("choice of components", components, ["all", "matching"])
+    for name in () if isinstance(components, str) else components:
+        if name not in known:
+            raise unknown("component", name, known)
+
+    inside = [choice for choice in choices if choice.measure.needs != "outputs"]
+    outside = [choice for choice in choices if choice.measure.needs == "outputs"]
+    jobs: list[Job] = []
+    for a, b in subject_pairs(list(subjects), pairs):
+        work = product(side_pairs(subjects, a, b, components), inside)
+        outputs = product([(Side(a, LOGITS), Side(b, LOGITS))], outside if a != b else [])
+        for sides, choice in chain(work, outputs):
+            jobs.append(Job(*sides, choice, wants_interval(choice, intervals), floors))
+        if len(jobs) > MAX_CELLS:
+            raise InputError(
+                f"That is more than {MAX_CELLS:,} scores. Choose fewer pairs, components or "
+                "measures, or components='matching'."
+            )
+    if not jobs or (inside and all(job.needs == "outputs" for job in jobs)):
+        raise InputError(
+            f"No components pair up for these measures; the subjects have {listing(known) or 'none'}"
+            ". Give them the same names, or use components='all'."
+        )
+    return jobs

@@ -1,0 +1,1 @@
+"""The Dyck languages: sentences, sampling, splits, text files and accuracy. NumPy only."""

@@ -1,0 +1,60 @@
+"""The errors that twinlens raises on purpose, and the wording that they share."""
+
+import difflib
+import errno
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Something the user gave is wrong. The message names the cause and the fix."""
+
+
+class Undefined(InputError):
+    """A score has no value on these inputs. In a table its cell is empty, with this as its note."""
+
+
+class Failure(RuntimeError):
+    """Good input, but the work could not be finished: a full disk, say. Shown with no traceback."""
+
+
+class ScoreWarning(UserWarning):
+    """A score was computed, but there is a reason not to take it at face value."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
+    """An error for a name that is not among `known`, which suggests the nearest."""
+    choices = list(known)
+    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1, cutoff=0.6)
+    if nearest:
+        fix = f"Did you mean {nearest[0]!r}?"
+    elif choices:
+        fix = f"Choose from: {listing(choices, most=40)}."
+    else:
+        fix = "There are none to choose from: leave it out."
+    return InputError(f"Unknown {kind} {name!r}. {fix}")
+
+
+def listing(items: Iterable[object], most: int = 5) -> str:
+    """The items joined by commas, cut short after `most`."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def in_bytes(count: float) -> str:
+    """A size as people write it, such as `1.5 GB`."""
+    for unit in ("bytes", "kB", "MB", "GB", "TB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.0f} PB"
+
+
+def explain_os_error(error: OSError) -> str:
+    where = f" ({error.filename})" if error.filename else ""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return (
+            f"The disk is full, or a limit on its use was reached{where}. Nothing already stored "
+            "was harmed. Free some space, and run the same command again."
+        )
+    return f"{error.strerror or error}{where}. Correct that, and run the same command again."

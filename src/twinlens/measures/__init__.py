@@ -1,0 +1,15 @@
+"""Every measure, each beside its declaration. Importing a family's module registers it."""
+
+# Listed in this order by `twinlens measures` and in the docs.
+from twinlens.measures import (  # isort: skip
+    cka,
+    shape,
+    cca,
+    neurons,
+    spread,
+    geometry,
+    neighbours,
+    behaviour,
+)
+
+__all__ = ["behaviour", "cca", "cka", "geometry", "neighbours", "neurons", "shape", "spread"]

@@ -1,0 +1,1 @@
+"""Tables in; charts and one HTML page out. Nothing here touches a model."""

@@ -1,0 +1,103 @@
+"""Figures of a comparison between a user's own subjects."""
+
+import altair as alt
+import pandas as pd
+
+from twinlens.report.style import ACCENT, GREY, INK, Chart, data, score, styled
+from twinlens.subject import LOGITS
+
+MOST_PANELS = 12
+
+
+def _tooltip(*names: str) -> list[alt.Tooltip | str]:
+    numbers = map(score, ("value", "low", "high", "floor"))
+    return [*(f"{name}:N" for name in names), *numbers, "note:N"]
+
+
+def _shown(cells: pd.DataFrame) -> pd.DataFrame:
+    return cells.drop(columns=["step_a", "step_b", "split", "options", "measure"])
+
+
+def _heat_map(
+    cells: pd.DataFrame, measure: str, rows: str, columns: str, scale: alt.Scale
+) -> Chart:
+    """Labels keep the order in which the table has them, which is forward order."""
+    across, down = (list(cells[field].unique()) for field in (columns, rows))
+    step = alt.Step(max(10, min(40, 400 // max(len(across), len(down)))))
+    return (
+        alt.Chart(data(_shown(cells)), width=step, height=step)
+        .mark_rect(invalid="show")
+        .encode(
+            alt.X(f"{columns}:N", scale=alt.Scale(domain=across)).axis(labelAngle=-45),
+            alt.Y(f"{rows}:N", scale=alt.Scale(domain=down)),
+            alt.Color("value:Q", title=measure, scale=scale),
+            tooltip=_tooltip("model_a", "component_a", "model_b", "component_b"),
+        )
+    )
+
+
+def _profile(cells: pd.DataFrame, measure: str) -> Chart:
+    """One score for each pair and component: the value, its interval and its floor."""
+    pair = cells["model_a"] + " and " + cells["model_b"]
+    several = cells["component_a"].nunique() > 1
+    cells = cells.assign(label=pair + ": " + cells["component_a"] if several else pair)
+    y = alt.Y("label:N", title=None, scale=alt.Scale(domain=list(cells["label"].unique())))
+    base = alt.Chart(data(_shown(cells)), width=360).encode(
+        y.axis(labelLimit=400), tooltip=_tooltip("model_a", "model_b", "component_a")
+    )
+    return alt.layer(
+        base.mark_tick(color=GREY, thickness=2).encode(alt.X("floor:Q", title=measure)),
+        base.mark_rule(color=INK).encode(alt.X("low:Q", title=measure), alt.X2("high:Q")),
+        base.mark_circle(color=ACCENT, size=60, opacity=1).encode(alt.X("value:Q", title=measure)),
+    )
+
+
+def scores(cells: pd.DataFrame, measure: str, *, distance: bool) -> Chart:
+    """One measure's cells: layers against layers, or else models against models, or else a list."""
+    unit = not distance and cells["value"].dropna().between(0, 1).all()
+    scale = alt.Scale(scheme="viridis", reverse=distance, domain=[0, 1] if unit else alt.Undefined)
+    pairs = cells.groupby(["model_a", "model_b"], sort=False)
+    crossed = cells["component_a"] != cells["component_b"]
+    if crossed.any() and (pairs.ngroups <= MOST_PANELS or crossed.all()):
+        panels = []
+        for (a, b), part in list(pairs)[:MOST_PANELS]:
+            panel = _heat_map(part, measure, "component_a", "component_b", scale)
+            panel.encoding.y.title, panel.encoding.x.title = str(a), str(b)
+            panels.append(panel)
+    elif len(cells := cells[~crossed]) <= 40:
+        return styled(_profile(cells, measure))
+    else:
+        panels = []
+        for component, part in cells.groupby("component_a", sort=False):
+            panel = _heat_map(part, measure, "model_a", "model_b", scale)
+            panel.encoding.y.title = panel.encoding.x.title = "Model"
+            panels.append(panel.properties(title=str(component)))
+    chart = panels[0] if len(panels) == 1 else alt.concat(*panels, columns=2)
+    return styled(chart).configure_scale(invalid={"color": {"value": "#d9dce1"}})
+
+
+def link(table: pd.DataFrame, measure: str, behaviour: str) -> Chart:
+    """Each pair's behavioural score against its representational one, a panel for each component."""
+    matching = table[table["component_a"] == table["component_b"]]
+    inside = matching[matching["measure"] == measure]
+    outside = matching[(matching["measure"] == behaviour) & (matching["component_a"] == LOGITS)]
+    keys = ["model_a", "model_b"]
+    points = inside[[*keys, "component_a", "value"]].merge(
+        outside[[*keys, "value"]], on=keys, suffixes=("", "_outside")
+    )
+    chart = (
+        alt.Chart(data(points), width=200, height=180)
+        .mark_circle(size=50, color=ACCENT, opacity=0.75)
+        .encode(
+            alt.X("value:Q", title=measure).scale(zero=False, padding=10).axis(tickCount=4),
+            alt.Y("value_outside:Q", title=behaviour).scale(zero=False, padding=10),
+            tooltip=[
+                "model_a:N",
+                "model_b:N",
+                score("value", "inside"),
+                score("value_outside", "outside"),
+            ],
+        )
+        .facet(alt.Facet("component_a:N", sort=list(points["component_a"].unique())), columns=4)
+    )
+    return styled(chart.resolve_scale(x="independent"))

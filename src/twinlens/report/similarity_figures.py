@@ -1,0 +1,152 @@
+"""Figures of seeds against each other. A model's point is its mean score against its other seeds."""
+
+from collections.abc import Iterator, Sequence
+
+import altair as alt
+import pandas as pd
+
+from twinlens.report.study_tables import StudyTables
+from twinlens.report.style import GREY, INK, Chart, Figure, data, score, styled
+from twinlens.report.training_figures import SPLITS, kin_colour, over_training
+from twinlens.subject import LOGITS
+
+Panel = tuple[str, str]
+"""A component and a measure."""
+
+_NAMES = {"cka": "CKA", "pwcca": "PWCCA", "procrustes": "Procrustes"}
+_FLOORS = {"untrained": "Untrained networks", "floor": "Rows shuffled"}
+
+
+def name_of(component: str, measure: str) -> str:
+    if component == LOGITS:
+        return "Same prediction" if measure == "same_prediction" else measure
+    return f"{_NAMES.get(measure, measure)} of {component}"
+
+
+def _select(study: StudyTables, panels: Sequence[Panel]) -> pd.DataFrame:
+    if study.points.empty:
+        return study.points
+    wanted = pd.DataFrame(panels, columns=["component", "measure"])
+    wanted["panel"] = [name_of(*panel) for panel in panels]
+    return wanted.merge(study.points, on=["component", "measure"])
+
+
+def _headline_panels(study: StudyTables) -> list[Panel]:
+    return [*((component, study.inside) for component in study.focus), (LOGITS, study.outside)]
+
+
+def _score_axis(table: pd.DataFrame) -> alt.Y:
+    bounded = table["value"].between(0, 1).all()
+    return alt.Y(
+        "value:Q", title="Score", scale=alt.Scale(domain=[0, 1]) if bounded else alt.Scale()
+    )
+
+
+def _grid(chart: Chart, table: pd.DataFrame) -> Chart:
+    """A row for each split, and a column for each panel."""
+    columns = alt.Column("panel:N", sort=list(table["panel"].unique()))
+    grid = chart.facet(row=alt.Row("split:N", sort=SPLITS), column=columns, data=data(table))
+    in_own_units = not table["value"].between(-1, 1).all()
+    return styled(grid.resolve_scale(y="independent") if in_own_units else grid)
+
+
+def _by_kin(study: StudyTables, points: pd.DataFrame, width: int) -> Chart:
+    """The last checkpoint: each model, the mean of its kin, and the two floors."""
+    keys = ["model", "split", "panel"]
+    untrained = points[points["step"] == 0].set_index(keys)["value"].rename("untrained")
+    table = points[points["step"] == study.steps].join(untrained, on=keys)
+    table = table[[*keys, "kin", "value", *_FLOORS]]
+
+    kins = [kin for kin in study.kins if kin in set(table["kin"])]
+    x = alt.X("kin:O", title=study.kin_title, sort=kins).axis(
+        labelAngle=0 if study.by_width else -40
+    )
+    base, y = alt.Chart(width=width, height=140).encode(x), _score_axis(table)
+    floors = (
+        base.transform_calculate(**{title: f"datum.{key}" for key, title in _FLOORS.items()})
+        .transform_fold(list(_FLOORS.values()), as_=["floor_kind", "level"])
+        .transform_filter("isValid(datum.level)")
+        .mark_point(color=GREY, size=45, strokeWidth=1.3, opacity=1)
+        .encode(
+            alt.Y("mean(level):Q", title="Score"),
+            alt.Shape("floor_kind:N", title="Floor").scale(
+                domain=list(_FLOORS.values()), range=["diamond", "M-1.3,0H1.3"]
+            ),
+        )
+    )
+    means = base.encode(y.aggregate("mean"))
+    trend = (
+        means.mark_line(color=INK, strokeWidth=1) if study.by_width else means.mark_tick(color=INK)
+    )
+    tooltip = ["model:N", score("value"), score("untrained"), score("floor", "rows shuffled")]
+    models = base.mark_circle(size=50, opacity=0.85).encode(
+        y, kin_colour(study).legend(None), tooltip=tooltip
+    )
+    return _grid(alt.layer(floors, trend, models), table)
+
+
+def _has_last(study: StudyTables, points: pd.DataFrame) -> bool:
+    return not points.empty and bool((points["step"] == study.steps).any())
+
+
+def _curves(points: pd.DataFrame) -> pd.DataFrame:
+    return points.loc[points["step"] > 0, ["model", "kin", "step", "split", "panel", "value"]]
+
+
+def similarity_by_width(study: StudyTables) -> Iterator[Figure]:
+    points = _select(study, _headline_panels(study))
+    if _has_last(study, points):
+        yield Figure(
+            "similarity_by_width",
+            "Alike inside, and alike outside",
+            "The last checkpoint. Each point is a model's mean score against the other seeds of "
+            "its kind, and the black line is their mean. A score says little unless it is well "
+            "above both floors: the same networks before training, and rows shuffled.",
+            _by_kin(study, points, width=220),
+        )
+
+
+def similarity_over_training(study: StudyTables) -> Iterator[Figure]:
+    points = _select(study, _headline_panels(study))
+    if _has_last(study, points):
+        table = _curves(points)
+        yield Figure(
+            "similarity_over_training",
+            "The same, over training",
+            "Each line is one model's mean score against the other seeds of its kind.",
+            _grid(over_training(study, _score_axis(table), width=230, height=140), table),
+        )
+
+
+def similarity_by_activation(study: StudyTables) -> Iterator[Figure]:
+    panels = [(component, study.inside) for component in study.components]
+    points = _select(study, [*panels, (LOGITS, study.outside)])
+    if not _has_last(study, points):
+        return
+    short = points["component"].where(points["component"] != LOGITS, points["panel"])
+    table = _curves(points.assign(panel=short).query("split == 'unseen_depth'"))
+    name = _NAMES.get(study.inside, study.inside)
+    chart = over_training(study, _score_axis(table).title(name), width=150, height=110).facet(
+        alt.Facet("panel:N", sort=list(table["panel"].unique())), data=data(table), columns=5
+    )
+    yield Figure(
+        "similarity_by_activation",
+        "Every activation, on unseen depths",
+        f"{name} between seeds on unseen_depth. The last panel shows agreement in behaviour "
+        "instead: an activation that explains it should have curves of the same shape.",
+        styled(chart),
+    )
+
+
+def measures(study: StudyTables) -> Iterator[Figure]:
+    names = [name for name, declared in study.measures.items() if declared["needs"] != "outputs"]
+    components = study.focus if len(names) <= 3 else study.focus[:1]
+    points = _select(study, [(component, name) for component in components for name in names])
+    if _has_last(study, points):
+        yield Figure(
+            "measures",
+            "Different measures of the same models",
+            "The last checkpoint, drawn as in the first comparison. A measure that is not "
+            "symmetric is averaged over both orders.",
+            _by_kin(study, points, width=max(125, 22 * len(study.kins))),
+        )

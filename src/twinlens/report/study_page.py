@@ -1,0 +1,58 @@
+"""A study's report: its findings, then every figure that its tables allow."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from twinlens.report import population_figures, similarity_figures, training_figures
+from twinlens.report.findings import findings
+from twinlens.report.page import Listing, Page
+from twinlens.report.study_tables import StudyTables
+
+FIGURES = [
+    # The paper's six, in its order.
+    training_figures.accuracy,
+    similarity_figures.similarity_by_width,
+    similarity_figures.similarity_over_training,
+    similarity_figures.similarity_by_activation,
+    training_figures.projections,
+    similarity_figures.measures,
+    population_figures.link,
+    training_figures.accuracy_by_depth,
+    population_figures.maps,
+    population_figures.likeness_to_construction,
+    training_figures.attention,
+    training_figures.loss,
+]
+
+
+def study_page(tables: Mapping[str, pd.DataFrame], manifest: Mapping[str, Any]) -> Page:
+    data, training = manifest["config"]["data"], manifest["config"]["training"]
+    study = StudyTables(tables, manifest["measures"], data["max_depth"])
+    partial = []
+    if not manifest["finished"]:
+        done = (study.models["state"] == "finished").sum()
+        partial = [
+            f"This report is partial: {done} of the {len(study.models)} models are finished, and "
+            "the comparisons are not complete. It shows what is done so far."
+        ]
+    language = f"Dyck-({data['bracket_types']}, {data['max_depth']})"
+    models = study["models"][["model", "state"]].join(study.final, on="model")
+    return Page(
+        title="Do networks that look alike inside also behave alike?",
+        subtitle=f"A twinlens study of {len(models)} model{'s' * (len(models) > 1)} on "
+        f"{'your own sentences' if 'train' in data['files'] else language}, trained for "
+        f"{training['steps']:,} steps of {training['batch_size']} sentences.",
+        findings=partial + findings(study),
+        warnings=list(study["warnings"].get("warning", [])),
+        figures=[figure for draw in FIGURES for figure in draw(study)],
+        listings=[
+            Listing(
+                "The models",
+                "Accuracy at the last checkpoint. Every number in this page is in the tables folder.",
+                models,
+            )
+        ],
+        settings={name: manifest[name] for name in ("config", "files", "environments")},
+    )

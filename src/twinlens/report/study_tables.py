@@ -1,0 +1,141 @@
+"""A study's tables, in the shapes that its figures and findings share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+
+from twinlens.comparison.links import labelled
+from twinlens.measures.choice import Declarations
+from twinlens.subject import LOGITS
+
+LEARNED = 0.95
+"""A model has learned the task if it ends at this accuracy or more on `unseen_structure`."""
+
+
+def last_step(similarity: pd.DataFrame, steps: int) -> pd.DataFrame:
+    """The scores between finished models. `construction` has only step 0, so either side counts."""
+    return similarity[(similarity["step_a"] == steps) | (similarity["step_b"] == steps)]
+
+
+def final_accuracy(accuracy: pd.DataFrame, models: pd.DataFrame) -> pd.DataFrame:
+    """Models × splits, for the models that have reached their last step."""
+    steps = accuracy["model"].map(models.set_index("model")["steps"])
+    ended = accuracy[accuracy["step"] == steps]
+    table = ended.pivot(index="model", columns="split", values="accuracy")
+    return table.reindex(index=ended["model"].unique(), columns=accuracy["split"].unique())
+
+
+def learned(accuracy: pd.DataFrame, models: pd.DataFrame) -> list[str]:
+    final = final_accuracy(accuracy, models)
+    return list(final.index[final["unseen_structure"] >= LEARNED])
+
+
+@dataclass(frozen=True)
+class StudyTables:
+    tables: Mapping[str, pd.DataFrame]
+    measures: Declarations
+    max_depth: int
+
+    def __getitem__(self, name: str) -> pd.DataFrame:
+        """A table that is absent is an empty one."""
+        return self.tables.get(name, pd.DataFrame())
+
+    @cached_property
+    def models(self) -> pd.DataFrame:
+        """By name, with `kin`: the label that models differing only in seed share."""
+        models = self["models"].set_index("model")
+        width = models["width"].astype(str)
+        if self.by_width:
+            return models.assign(kin=width)
+        one_width = models.groupby("architecture")["width"].transform("nunique") == 1
+        kin = models["architecture"].where(one_width, models["architecture"] + " " + width)
+        return models.assign(kin=kin)
+
+    @property
+    def by_width(self) -> bool:
+        return bool(self["models"]["architecture"].nunique() == 1)
+
+    @property
+    def kin_title(self) -> str:
+        return "Width" if self.by_width else "Architecture"
+
+    @cached_property
+    def kins(self) -> list[str]:
+        return list(self.models["kin"].unique())
+
+    def with_kin(self, table: pd.DataFrame) -> pd.DataFrame:
+        return table.assign(kin=table["model"].map(self.models["kin"]))
+
+    @property
+    def steps(self) -> int:
+        return int(self.models["steps"].max())
+
+    @cached_property
+    def final(self) -> pd.DataFrame:
+        if self["accuracy"].empty:
+            return pd.DataFrame()
+        return final_accuracy(self["accuracy"], self["models"])
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """Every pair's scores on like-named components, averaged over both orders."""
+        if self["similarity"].empty:
+            return pd.DataFrame()
+        table = labelled(self["similarity"].query("component_a == component_b"))
+        order = pd.Series(range(len(self.models)), self.models.index)
+        a, b = table["model_a"], table["model_b"]
+        forward = a.map(order) < b.map(order)
+        table = table.assign(
+            model_a=a.where(forward, b),
+            model_b=b.where(forward, a),
+            step=table[["step_a", "step_b"]].max(axis=1),
+            component=table["component_a"],
+        )
+        keys = ["model_a", "model_b", "step", "split", "component", "measure"]
+        return table.groupby(keys, sort=False)[["value", "floor"]].mean().reset_index()
+
+    @cached_property
+    def points(self) -> pd.DataFrame:
+        """Each model's mean score against the other seeds of its kin."""
+        if self.scores.empty:
+            return pd.DataFrame()
+        kin = self.models["kin"]
+        pairs = self.scores[self.scores["model_a"].map(kin) == self.scores["model_b"].map(kin)]
+        both = pd.concat([pairs.assign(model=pairs[side]) for side in ("model_a", "model_b")])
+        keys = ["model", "step", "split", "component", "measure"]
+        points = both.groupby(keys, sort=False)[["value", "floor"]].mean().reset_index()
+        return self.with_kin(points.dropna(subset="value"))
+
+    @cached_property
+    def components(self) -> list[str]:
+        """In forward order."""
+        found = self.scores["component"].unique() if len(self.scores) else []
+        return [name for name in found if name != LOGITS]
+
+    @cached_property
+    def focus(self) -> list[str]:
+        """Layer 2's keys and queries, as in the paper; `final` first if some models have none."""
+        if not self.components:
+            return []
+        pairs = ([f"{layer}.key", f"{layer}.query"] for layer in ("layer2", "layer1"))
+        head = next((pair for pair in pairs if set(pair) <= set(self.components)), [])
+        having = self.scores[self.scores["component"].isin(head)]
+        everyone = {*self.scores["model_a"], *self.scores["model_b"]}
+        if {*having["model_a"], *having["model_b"]} == everyone:
+            return head
+        return ["final" if "final" in self.components else self.components[-1], *head[:1]]
+
+    def _preferred(self, usual: str, *, outputs: bool) -> str:
+        kind = [name for name, d in self.measures.items() if (d["needs"] == "outputs") == outputs]
+        return usual if usual in kind else next(iter(kind), "")
+
+    @property
+    def inside(self) -> str:
+        """The measure of representations that the report leads with."""
+        return self._preferred("cka", outputs=False)
+
+    @property
+    def outside(self) -> str:
+        return self._preferred("same_prediction", outputs=True)

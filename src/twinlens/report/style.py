@@ -1,0 +1,74 @@
+"""What every chart shares: its look, and the way that it is given data."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import altair as alt
+import pandas as pd
+
+INK, GREY, ACCENT = "#1c2330", "#8a919c", "#2166ac"
+CATEGORIES = [
+    "#2166ac",
+    "#e08214",
+    "#1b9e77",
+    "#c51b7d",
+    "#7b5cb8",
+    "#8c510a",
+    "#4db6e2",
+    "#555555",
+]
+_ORDERED = ["#f0b429", "#e8590c", "#b5306f", "#5f3dc4", "#12305e"]  # light to dark, even in grey
+
+Chart = Any
+"""Any of Altair's kinds of chart, which share no useful type."""
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    """Its files are `figures/NAME.svg`, `.png` and `.pdf`."""
+    title: str
+    caption: str
+    chart: Chart
+    interactive: bool = False
+    """It has controls, so it appears in the page only."""
+
+
+def data(table: pd.DataFrame) -> Any:
+    """The table as plain values, which Altair's limit of 5,000 rows does not apply to."""
+    return {"values": json.loads(table.to_json(orient="records", double_precision=6))}
+
+
+def palette(names: list[Any], *, ordered: bool) -> alt.Scale:
+    if len(names) > len(_ORDERED if ordered else CATEGORIES):
+        return alt.Scale(domain=names, scheme="viridis" if ordered else "tableau20")
+    spread = {1: [4], 2: [1, 4], 3: [0, 2, 4], 4: [0, 1, 3, 4]}.get(len(names), range(5))
+    return alt.Scale(domain=names, range=[_ORDERED[i] for i in spread] if ordered else CATEGORIES)
+
+
+def score(field: str, title: str | None = None) -> alt.Tooltip:
+    return alt.Tooltip(f"{field}:Q", title=title or field, format=".3f")
+
+
+def styled(chart: Chart) -> Chart:
+    return (
+        chart.configure(font="Helvetica, Arial, Liberation Sans, sans-serif", background="white")
+        .configure_view(stroke=None)
+        .configure_facet(spacing=18)
+        .configure_axis(
+            labelFontSize=11,
+            titleFontSize=12,
+            titleFontWeight="normal",
+            labelColor=INK,
+            titleColor=INK,
+            gridColor="#eceef1",
+            domainColor=GREY,
+            tickColor=GREY,
+            labelLimit=220,
+        )
+        .configure_header(labelFontSize=12, labelFontWeight="bold", labelColor=INK, title=None)
+        .configure_legend(
+            labelFontSize=11, titleFontSize=12, titleFontWeight="normal", symbolOpacity=1
+        )
+    )

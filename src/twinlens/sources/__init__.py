@@ -1,0 +1,1 @@
+"""Things that can be compared, made into subjects."""

@@ -1,0 +1,120 @@
+"""Activations that are already computed: NumPy, PyTorch and JAX arrays, data frames and lists."""
+
+import math
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from twinlens.errors import InputError, listing
+from twinlens.subject import LOGITS, Batch
+
+UNNAMED = "activations"
+"""The component of a subject that is a single array."""
+
+_RUNS_PER_BATCH = 64
+
+
+def to_numpy(value: Any, name: str) -> np.ndarray:
+    """Any array-like, without copying where that can be avoided. It is never written to."""
+    torch = sys.modules.get("torch")  # a tensor can only exist if its library is imported
+    if torch and isinstance(value, torch.Tensor):
+        value = value.detach().cpu()
+        exotic = value.is_floating_point() and value.element_size() < 4
+        value = (value.float() if exotic else value).numpy(force=True)
+    if hasattr(value, "toarray"):
+        raise InputError(f"{name} is a sparse matrix. Convert it with .toarray().")
+    if np.ma.is_masked(value):
+        raise InputError(f"{name} has masked values. Fill them, or remove their rows.")
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise InputError(f"The rows of {name} differ in length. Pool or pad them.") from None
+
+
+def to_rows(value: Any, name: str) -> np.ndarray:
+    """An array of real numbers whose first axis is the rows."""
+    if isinstance(value, pd.DataFrame | pd.Series):
+        frame = pd.DataFrame(value)
+        numeric = pd.api.types.is_numeric_dtype
+        if others := [column for column, kind in frame.dtypes.items() if not numeric(kind)]:
+            raise InputError(
+                f"{name} has columns that are not numbers: {listing(others)}. "
+                "Drop them, or make them the index."
+            )
+        if not any(map(pd.api.types.is_complex_dtype, frame.dtypes)):
+            value = frame.to_numpy(np.float64, na_value=np.nan)
+    array = to_numpy(value, name)
+    if array.dtype.kind not in "biuf" and np.can_cast(array.dtype, np.float32):
+        array = array.astype(np.float32)  # bfloat16 and its kin
+    if array.dtype.kind not in "biuf" or array.ndim == 0:
+        found = f"{array.dtype} values" if array.ndim else f"a {type(value).__name__}"
+        raise InputError(f"{name} must be an array of real numbers, rows first; found {found}.")
+    if len(array) < 2 or array.size == 0:
+        raise InputError(f"{name} has shape {array.shape}. It needs 2 rows or more, and a feature.")
+    return array
+
+
+class Captured(dict[str, np.ndarray]):
+    """Activations by name, with what is known of their rows. `compare` uses that unless told otherwise."""
+
+    groups: np.ndarray | None = None
+    labels: np.ndarray | None = None
+    scored: np.ndarray | None = None
+
+
+class Arrays:
+    """A subject made of named arrays. Axes after the first are flattened into features."""
+
+    def __init__(self, name: str, value: Any) -> None:
+        named = value if isinstance(value, Mapping) else {UNNAMED: value}
+        if not named:
+            raise InputError(f"{name} has no components. Give it at least one array.")
+        self.captured = value if isinstance(value, Captured) else Captured()
+        self.arrays: dict[str, np.ndarray] = {}
+        self.indexes: dict[str, pd.Index] = {}
+        for key, array in named.items():
+            component = str(key)
+            self.arrays[component] = to_rows(array, f"{name}/{component}".rstrip("/"))
+            if isinstance(array, pd.DataFrame | pd.Series):
+                self.indexes[component] = array.index
+        if LOGITS in self.arrays and self.arrays[LOGITS].ndim > 2:
+            raise InputError(
+                f"{name}/{LOGITS} has shape {self.arrays[LOGITS].shape}. Outputs must be "
+                "rows × classes: reshape every component so that each prediction is a row."
+            )
+        self.widths = {key: math.prod(array.shape[1:]) for key, array in self.arrays.items()}
+
+    def read(self, batch: Batch, components: Collection[str]) -> dict[str, np.ndarray]:
+        return {key: self.arrays[key][batch.ids].reshape(len(batch.ids), -1) for key in components}
+
+
+@dataclass(frozen=True)
+class ArrayInputs:
+    """The rows that several subjects' arrays share."""
+
+    rows: int
+    groups: int
+    group_of_row: np.ndarray | None
+    labels: np.ndarray | None
+    scored: np.ndarray | None
+
+    @property
+    def labelled(self) -> bool:
+        return self.labels is not None
+
+    def batches(self, rows: int) -> Iterator[Batch]:
+        """Each batch is runs of rows from all over, since saved rows are often sorted by class."""
+        run = max(1, rows // _RUNS_PER_BATCH)
+        count = math.ceil(self.rows / (run * _RUNS_PER_BATCH))
+        for number in range(count):
+            ids = (
+                np.arange(number * run, self.rows, count * run)[:, None] + np.arange(run)
+            ).ravel()
+            ids = ids[ids < self.rows]
+            groups = ids if self.group_of_row is None else self.group_of_row[ids]
+            labels, scored = (None if x is None else x[ids] for x in (self.labels, self.scored))
+            yield Batch(None, ids, groups, labels, scored)

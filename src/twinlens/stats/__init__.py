@@ -1,0 +1,1 @@
+"""How far to trust a score, and whether one kind of score predicts another."""

@@ -1,0 +1,1 @@
+"""The lab: from a study file to a run folder of trained models and their tables."""

@@ -1,0 +1,138 @@
+"""Where everything lives in a run folder, and the lock that keeps a second study out of it."""
+
+import fcntl
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from twinlens.dyck.language import Sentences
+from twinlens.dyck.splits import Split
+from twinlens.errors import InputError
+from twinlens.files import PARTIAL, write_whole
+from twinlens.manifest import read_manifest
+from twinlens.study.config import Config, Member
+from twinlens.study.study_file import validate
+from twinlens.tensors import read_tensors, write_tensors
+
+OURS = ("data", "models", "analysis", "tables", "figures", "report.html")
+
+
+def read_json(path: Path) -> Any:
+    """None if the file is missing or cut: what these files hold can always be made again."""
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_whole(path, json.dumps(content))
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+    config: Config
+
+    @staticmethod
+    def open(path: Path) -> "RunFolder":
+        manifest = read_manifest(path)
+        if manifest["kind"] != "study":
+            raise InputError(f"{path} holds a {manifest['kind']}. Give a study's run folder.")
+        return RunFolder(path, validate(manifest.get("config", {})))
+
+    def split_path(self, split: Split) -> Path:
+        return self.path / "data" / f"{split}.safetensors"
+
+    def read_split(self, split: Split) -> Sentences:
+        return Sentences(**read_tensors(self.split_path(split)))
+
+    def write_split(self, split: Split, sentences: Sentences) -> None:
+        arrays = {"brackets": sentences.brackets, "lengths": sentences.lengths}
+        write_tensors(self.split_path(split), arrays)
+
+    def model(self, member: Member) -> Path:
+        return self.path / "models" / member.name
+
+    def checkpoint(self, member: Member, step: int) -> Path:
+        return self.model(member) / f"step-{step:09d}.safetensors"
+
+    def resume_point(self, member: Member, step: int) -> Path:
+        """A checkpoint between two of the ladder's, kept only until later ones exist."""
+        return self.model(member) / f"resume-{step:09d}.safetensors"
+
+    def saved(self, member: Member, kind: str = "*") -> dict[int, Path]:
+        """The model's checkpoints by step, earliest first. `kind` is `step` or `resume`."""
+        paths = self.model(member).glob(f"{kind}-{'[0-9]' * 9}.safetensors")
+        return dict(sorted((int(path.stem[-9:]), path) for path in paths))
+
+    def progress(self, member: Member) -> Path:
+        return self.model(member) / "progress.json"
+
+    def divergence(self, member: Member) -> Path:
+        return self.model(member) / "diverged.json"
+
+    def diverged_at(self, member: Member) -> int | None:
+        return (read_json(self.divergence(member)) or {}).get("step")
+
+    def sentences_at(self, member: Member, step: int) -> int | None:
+        """How many of a split's sentences a checkpoint is scored on; None for all of them.
+
+        The untrained network gets all too, because it is the floor for the last.
+        """
+        return None if step in (0, member.steps) else self.config.analysis.earlier_sentences
+
+    def evaluation(self, member: Member, step: int) -> Path:
+        size = f"{self.sentences_at(member, step) or 'all'}-of-{self.config.data.eval_sentences}"
+        return self.path / "analysis" / member.name / f"accuracy-{step}-{size}.json"
+
+    def inspection(self, member: Member) -> Path:
+        name = f"inside-{member.steps}-{self.config.data.eval_sentences}.json"
+        return self.path / "analysis" / member.name / name
+
+    def finished(self, member: Member) -> bool:
+        """Whether the model is trained and its own analysis done."""
+        needed = [self.checkpoint(member, step) for step in member.checkpoints]
+        needed += [self.evaluation(member, step) for step in member.checkpoints]
+        return all(path.exists() for path in (*needed, self.inspection(member)))
+
+    def sweep(self) -> None:
+        """Remove the half-written files that a killed run left behind."""
+        for path in self.path.rglob(f".*{PARTIAL}"):
+            path.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Hold the folder. The system frees the lock when its holder dies, so it is never stale."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / ".lock").open("a") as file:
+        deadline = time.monotonic() + 1  # `twinlens status` holds it for an instant
+        while not _take(file, fcntl.LOCK_EX):
+            if time.monotonic() > deadline:
+                raise InputError(
+                    f"Another twinlens is running in {folder}. Wait for it, stop it, or use "
+                    "another folder; `twinlens status` shows how far it is."
+                )
+            time.sleep(0.05)
+        yield
+
+
+def is_locked(folder: Path) -> bool:
+    try:
+        with (folder / ".lock").open() as file:
+            return not _take(file, fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False
+
+
+def _take(file: IO[str], mode: int) -> bool:
+    try:
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

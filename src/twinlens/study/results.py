@@ -1,0 +1,40 @@
+"""A run folder's tables and report, whether or not the study has finished."""
+
+from twinlens.manifest import read_manifest, write_manifest
+from twinlens.report.page import publish
+from twinlens.report.study_page import study_page
+from twinlens.study import work
+from twinlens.study.folder import RunFolder
+from twinlens.study.tabulate import Tables, tabulate
+from twinlens.tables import read_tables, write_table
+
+
+def is_complete(folder: RunFolder) -> bool:
+    members = folder.config.members.values()
+    settled = all(folder.finished(m) or folder.diverged_at(m) is not None for m in members)
+    return settled and not work.missing_comparisons(folder)
+
+
+def current_tables(folder: RunFolder) -> Tables:
+    """A finished study's saved tables; otherwise tables of what is done so far."""
+    manifest = read_manifest(folder.path)
+    if manifest["finished"]:
+        return read_tables(folder.path / "tables")
+    return tabulate(folder, manifest["measures"], manifest["warnings"])
+
+
+def draw(folder: RunFolder) -> list[str]:
+    """Write the figures and the page. Gives the findings."""
+    page = study_page(current_tables(folder), read_manifest(folder.path))
+    publish(folder.path, page)
+    return page.findings
+
+
+def finish(folder: RunFolder) -> list[str]:
+    """Save the tables if the work is complete, and draw the report either way."""
+    if is_complete(folder):
+        manifest = read_manifest(folder.path)
+        for name, table in tabulate(folder, manifest["measures"], manifest["warnings"]).items():
+            write_table(folder.path / "tables" / f"{name}.csv", table)
+        write_manifest(folder.path, "study", manifest | {"finished": True})
+    return draw(folder)

@@ -1,0 +1,127 @@
+"""A study from start to finish: check, sample, train, compare, report."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from twinlens.comparison.budget import memory_budget
+from twinlens.errors import Failure, InputError, unknown
+from twinlens.manifest import earlier_results, environment, read_manifest, write_manifest
+from twinlens.measures.choice import choose_all, declarations
+from twinlens.study import data, resources, work
+from twinlens.study.config import Config
+from twinlens.study.folder import OURS, RunFolder, locked
+from twinlens.study.growth import check_growth
+from twinlens.study.pool import Observer, Pool
+from twinlens.study.results import finish
+from twinlens.study.slurm_queue import queued_jobs
+from twinlens.study.tabulate import population_warnings
+
+
+def check(folder: RunFolder) -> tuple[dict[str, Any], data.Splits]:
+    """Everything that can be wrong before the work starts. Gives the new manifest and the splits."""
+    config = folder.config
+    choices = choose_all([*config.analysis.measures, *config.analysis.earlier_measures])
+    memory_budget(config.analysis.memory)
+    _check_components(config)
+    earlier = earlier_results(folder.path, "study", OURS) or {}
+    if earlier:
+        check_growth(folder.path, RunFolder.open(folder.path).config, config)
+    resources.check_disk(folder)
+
+    splits = data.prepare(config.data, folder.read_split if earlier else None)
+    for split, before in earlier.get("files", {}).items():
+        if before["sha256"] != splits.files[split]["sha256"]:
+            raise InputError(
+                f"{folder.path} holds a different study: the file for data.files.{split} has "
+                "changed since it began. Restore the file, or use another folder."
+            )
+    warnings = list(splits.warnings)
+    if all(len(seeds) == 1 for seeds in work.kins(list(config.members.values()))):
+        warnings.append(
+            "With one seed there is nothing to compare within a width, so most figures are left "
+            "out. Accuracy is still reported. Add seeds to models.seeds to compare them."
+        )
+    manifest = {
+        "config": config.model_dump(),
+        "finished": False,
+        "files": splits.files,
+        "measures": declarations(choices),
+        "warnings": warnings,
+        "environments": earlier.get("environments", []),
+    }
+    return manifest, splits
+
+
+def _check_components(config: Config) -> None:
+    if not isinstance(wanted := config.analysis.components, str):
+        from twinlens.study.network import component_widths  # JAX is needed only for this
+
+        plans = {member.plan for member in config.members.values()}
+        known = {name for plan in plans for name in component_widths(plan)} - {"logits"}
+        for name in set(wanted) - known:
+            raise unknown("component in analysis.components:", name, sorted(known))
+
+
+@contextmanager
+def opened(folder: RunFolder, observer: Observer) -> Iterator[None]:
+    """Check the study, then hold its folder with the settings and the splits in place."""
+    is_new = earlier_results(folder.path, "study", OURS) is None
+    checked = check(folder) if is_new else None  # bad input must not leave an empty folder behind
+    with locked(folder.path):
+        if jobs := queued_jobs(folder.path):
+            raise InputError(
+                f"Slurm is still working on {folder.path}. Wait for it, or first stop it with: "
+                f"scancel {' '.join(jobs)}"
+            )
+        if not checked or earlier_results(folder.path, "study", OURS):
+            checked = check(folder)
+        manifest, splits = checked
+        for warning in manifest["warnings"]:
+            observer.warn(warning)
+        folder.sweep()
+        write_manifest(folder.path, "study", manifest)
+        for split, sentences in splits.sentences.items():
+            folder.write_split(split, sentences)
+        del checked, splits
+        yield
+
+
+def note_environment(path: Path, observer: Observer) -> None:
+    """Record this machine, and say so if the study has been on another."""
+    manifest, here = read_manifest(path), environment()
+    if manifest["environments"][-1:] == [here]:
+        return
+    for before in manifest["environments"][-1:]:
+        changed = ", ".join(name for name in here if here[name] != before.get(name))
+        observer.warn(
+            f"The study continues with a different {changed}, so its last digits may differ from "
+            "an undisturbed run's. The change is recorded in run.json."
+        )
+    write_manifest(path, "study", manifest | {"environments": [*manifest["environments"], here]})
+
+
+def train(pool: Pool, tasks: list[work.Train]) -> None:
+    folder = pool.folder
+    members = [folder.config.members[task.model] for task in tasks]
+    begun = [max(folder.saved(member), default=0) / max(member.steps, 1) for member in members]
+    pool.run("Training", tasks, head_start=begun)
+
+
+def run_study(folder: RunFolder, workers: int, observer: Observer) -> list[str]:
+    """Do whatever the folder lacks, on this machine. Gives the report's findings."""
+    with opened(folder, observer):
+        note_environment(folder.path, observer)
+        with Pool(folder, workers, observer) as pool:
+            train(pool, work.training(folder.config))
+            for warning in population_warnings(folder):
+                observer.warn(warning)
+            pool.run("Comparing", work.missing_comparisons(folder))
+        observer.stage("Drawing the report")
+        findings = finish(folder)
+    if pool.failures:
+        raise Failure("\n".join([*pool.failures[:10], "Run the same command again to carry on."]))
+    if not work.comparable(folder):
+        raise Failure("Every model diverged. Lower training.learning_rate, in a new folder.")
+    return findings

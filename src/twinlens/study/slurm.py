@@ -1,0 +1,110 @@
+"""Running a study's tasks as Slurm jobs: an array to train, then the analysis, then the report."""
+
+import secrets
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any, Literal
+
+from twinlens.errors import Failure, InputError
+from twinlens.study import machine, work
+from twinlens.study.folder import RunFolder, locked, write_json
+from twinlens.study.pool import Observer, Pool
+from twinlens.study.progress import Lines
+from twinlens.study.run import note_environment, opened, train
+from twinlens.study.slurm_queue import record_path
+
+WARNING_SECONDS = 30
+"""How long before its time runs out a job is told to save."""
+MOST_REQUEUES = 1000
+
+Stage = Literal["training", "analysis", "report"]
+
+
+class Job:
+    """What one Slurm job does. submitit calls `checkpoint` when the job is about to be ended."""
+
+    def __init__(self, path: Path, stage: Stage, model: str = "") -> None:
+        self.path, self.stage, self.model = path, stage, model
+        self.import_path = [str(Path(entry).absolute()) for entry in sys.path]
+        self._pool: Pool | None = None
+
+    def __call__(self) -> None:
+        sys.path += [entry for entry in self.import_path if entry not in sys.path]
+        folder, observer = RunFolder.open(self.path), Lines()
+        if self.stage == "report":
+            from twinlens.study.results import finish
+
+            with locked(self.path):
+                note_environment(self.path, observer)
+                print("\n".join(finish(folder)))
+            return
+        with Pool(folder, machine.default_workers(), observer) as self._pool:
+            if self.stage == "training":
+                train(self._pool, [work.Train(self.model)])
+            else:
+                self._pool.run("Comparing", work.missing_comparisons(folder))
+        if self._pool.failures:
+            raise Failure("\n".join(self._pool.failures))
+
+    def checkpoint(self) -> Any:
+        from submitit.helpers import DelayedSubmission
+
+        if self._pool:
+            self._pool.close()
+        return DelayedSubmission(Job(self.path, self.stage, self.model))
+
+
+def submit(folder: RunFolder, observer: Observer) -> dict[str, str]:
+    """Submit what the folder lacks. Gives each job's id, by what it does."""
+    try:
+        import submitit
+    except ImportError:
+        raise InputError("--slurm needs submitit. Install twinlens with its slurm extra.") from None
+    if not (shutil.which("sbatch") and shutil.which("srun")):
+        raise InputError("There is no sbatch here. Run on a login node, or leave out --slurm.")
+
+    submitted: dict[str, str] = {}
+    with opened(folder, observer):
+        path, name = folder.path.absolute(), f"twinlens-{secrets.token_hex(4)}"
+        write_json(record_path(path), {"name": name})
+        try:
+            for title, jobs in _stages(RunFolder(path, folder.config)).items():
+                executor = submitit.SlurmExecutor(path / "slurm", max_num_timeout=MOST_REQUEUES)
+                executor.update_parameters(job_name=name, **_parameters(folder, jobs, submitted))
+                submitted[title] = executor.submit_array(jobs)[0].job_id.partition("_")[0]
+        except submitit.core.utils.FailedJobError as error:
+            subprocess.run(["scancel", f"--name={name}"], capture_output=True, check=False)
+            reason = " ".join(str(error).replace("sbatch: error:", "").split())
+            raise InputError(f"Slurm refused the job: {reason}. Check [slurm].") from None
+    return submitted
+
+
+def _stages(folder: RunFolder) -> dict[str, list[Job]]:
+    models = [
+        Job(folder.path, "training", name)
+        for name, member in folder.config.members.items()
+        if not folder.finished(member) and folder.diverged_at(member) is None
+    ]
+    stages = {f"training of {len(models)}": models} if models else {}
+    if models or work.missing_comparisons(folder):
+        stages["analysis"] = [Job(folder.path, "analysis")]
+    return stages | {"report": [Job(folder.path, "report")]}
+
+
+def _parameters(folder: RunFolder, jobs: list[Job], earlier: dict[str, str]) -> dict[str, Any]:
+    settings, stage = folder.config.slurm, jobs[0].stage
+    wanted = {
+        "partition": settings.partition,
+        "account": settings.account,
+        "time": settings.time,
+        "mem": settings.memory,
+        "cpus_per_task": settings.cpus,
+        "gpus_per_node": settings.gpus if stage != "report" else 0,
+        "signal_delay_s": WARNING_SECONDS,
+        # After any ending, not only success: one lost model must not strand the others' report.
+        "dependency": "".join(f"afterany:{job}" for job in list(earlier.values())[-1:]),
+        "additional_parameters": {"requeue": True},
+    }
+    return {name: value for name, value in wanted.items() if value}

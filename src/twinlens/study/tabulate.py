@@ -1,0 +1,114 @@
+"""Gathering the tasks' results into the study's tables."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import pandas as pd
+
+from twinlens.comparison import cells, links
+from twinlens.comparison.cautions import Caution, condense
+from twinlens.measures.choice import Declarations
+from twinlens.report.study_tables import last_step, learned
+from twinlens.study import work
+from twinlens.study.config import Member
+from twinlens.study.folder import RunFolder, read_json
+from twinlens.tables import read_table, tidy
+
+Tables = dict[str, pd.DataFrame]
+
+
+def tabulate(folder: RunFolder, measures: Declarations, warnings: Sequence[str]) -> Tables:
+    """The tables of whatever is finished. Those with no rows yet are left out."""
+    members = list(folder.config.members.values())
+    tables = _own_tables(folder, members)
+    tables["models"] = _frame([_describe(folder, member) for member in members])
+    tables["similarity"], cautions = _similarity(folder)
+    tables["link"] = _links(tables, measures)
+    warnings = [*warnings, *population_warnings(folder), *condense(cautions)]
+    tables["warnings"] = pd.DataFrame({"warning": warnings})
+    return {name: tidy(table) for name, table in tables.items()}
+
+
+def population_warnings(folder: RunFolder) -> Iterable[str]:
+    for member in folder.config.members.values():
+        if (step := folder.diverged_at(member)) is not None:
+            yield (
+                f"{member.name} is left out: its loss or weights became NaN or infinite at step "
+                f"{step:,}. A lower training.learning_rate may prevent that."
+            )
+
+
+def _identity(member: Member) -> dict[str, Any]:
+    return {
+        "model": member.name,
+        "architecture": member.architecture,
+        "width": member.plan.width,
+        "seed": member.seed,
+    }
+
+
+def _frame(records: list[dict[str, Any]]) -> pd.DataFrame:
+    table = pd.DataFrame(records)
+    return table.astype({"seed": "Int64"}) if "seed" in table else table
+
+
+def _describe(folder: RunFolder, member: Member) -> dict[str, Any]:
+    state = "finished" if folder.finished(member) else "unfinished"
+    return _identity(member) | {
+        "family": member.plan.family,
+        "steps": member.steps,
+        "state": state if folder.diverged_at(member) is None else "diverged",
+    }
+
+
+def _own_tables(folder: RunFolder, members: Sequence[Member]) -> Tables:
+    """Accuracy at every step; its breakdowns at the last; one seed's insides for each kin."""
+    records: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    sound = [member for member in members if folder.diverged_at(member) is None]
+    for member in sound:
+        for step in member.checkpoints:
+            for name, rows in (read_json(folder.evaluation(member, step)) or {}).items():
+                if name == "accuracy" or step == member.steps:
+                    records[name] += [_identity(member) | {"step": step} | row for row in rows]
+        if (log := folder.model(member) / "loss.csv").exists():
+            rows = read_table(log).to_dict("records")
+            records["loss"] += [{"model": member.name} | row for row in rows]
+    for first, *_ in work.kins(sound):
+        for name, rows in (read_json(folder.inspection(first)) or {}).items():
+            records[name] += [{"model": first.name} | row for row in rows]
+    return {name: _frame(rows) for name, rows in records.items() if rows}
+
+
+def _similarity(folder: RunFolder) -> tuple[pd.DataFrame, list[Caution]]:
+    records, cautions = [], []
+    for task in work.comparisons(folder.config, work.comparable(folder)):
+        if result := read_json(task.result(folder)):
+            records += [record for job in result["cells"].values() for record in job]
+            cautions += [
+                Caution(kind, about, f"On {task.split}, {text}")
+                for kind, about, text in result["cautions"]
+            ]
+    table = pd.DataFrame(records, columns=cells.COLUMNS)
+    # Activations are float32, so further digits would only record the order of additions.
+    for column in ("value", "low", "high", "floor"):
+        table[column] = [float(f"{number:.9g}") for number in table[column]]
+    return table, cautions
+
+
+def _links(tables: Tables, measures: Declarations) -> pd.DataFrame:
+    """Among all the models, and again among those that learned the task, if only some did."""
+    models = tables["models"].query("state == 'finished'").set_index("model")
+    if tables["similarity"].empty:
+        return pd.DataFrame(columns=links.COLUMNS)
+    last = last_step(tables["similarity"], int(models["steps"].max()))
+    held = "width" if models["architecture"].nunique() == 1 else "architecture and width"
+    able = models.loc[learned(tables["accuracy"], tables["models"])]
+    found = []
+    for among, chosen in {"all": models, "learned": able}.items():
+        if among == "all" or len(chosen) < len(models):
+            kins = list(zip(chosen["architecture"], chosen["width"], strict=True))
+            names = list(chosen.index)
+            table = links.link_table(last, measures, names, hold={held: kins})
+            found.append(table.assign(among=among))
+    return pd.concat([table for table in found if len(table)] or found, ignore_index=True)

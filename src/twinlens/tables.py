@@ -1,0 +1,57 @@
+"""Tables as CSV files that read back exactly, and that no spreadsheet takes for formulas."""
+
+import io
+from pathlib import Path
+
+import pandas as pd
+
+from twinlens.errors import InputError
+from twinlens.files import read_text, write_whole
+
+TEXT_COLUMNS = frozenset(
+    ["among", "architecture", "behaviour", "behaviour_split", "component", "component_a", "component_b", "family", "held_fixed", "measure", "model", "model_a", "model_b", "note", "options", "predicts", "split", "state", "token", "warning"]
+)
+"""Read as text even if they look like numbers, as a layer named `007` or `NA` does."""
+
+_RISKY = r"^(?=['=+\-@\t\r])"  # the apostrophe too, so that the escape can always be undone
+
+
+def tidy(table: pd.DataFrame) -> pd.DataFrame:
+    """The types that a table has in memory: empty text is "", and an empty number is NaN."""
+    columns = {
+        name: values.astype(object).where(values.notna(), "").astype(str)
+        if name in TEXT_COLUMNS
+        else values.infer_objects()
+        for name, values in table.items()
+    }
+    return pd.DataFrame(columns, columns=table.columns).reset_index(drop=True)
+
+
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    table = tidy(table)
+    for name in TEXT_COLUMNS.intersection(table.columns):
+        table[name] = table[name].astype(object).str.replace(_RISKY, "'", regex=True)
+    write_whole(path, table.to_csv(index=False, lineterminator="\n"))
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    try:
+        table = pd.read_csv(
+            io.StringIO(read_text(path)),
+            dtype=dict.fromkeys(TEXT_COLUMNS, str),
+            keep_default_na=False,
+            na_values=[""],
+            float_precision="round_trip",
+        )
+    except (pd.errors.ParserError, pd.errors.EmptyDataError) as error:
+        raise InputError(
+            f"{path} is damaged ({str(error).strip()}). Delete it and rerun."
+        ) from None
+    table = tidy(table)
+    for name in TEXT_COLUMNS.intersection(table.columns):
+        table[name] = table[name].str.removeprefix("'")
+    return table
+
+
+def read_tables(folder: Path) -> dict[str, pd.DataFrame]:
+    return {path.stem: read_table(path) for path in sorted(folder.glob("*.csv"))}

@@ -1,0 +1,1 @@
+"""Training one model: batches, packing, the compiled step and checkpoints."""
