@@ -8,9 +8,11 @@ import pandas as pd
 from twinlens.errors import InputError
 from twinlens.files import read_text, write_whole
 
-TEXT_COLUMNS = frozenset(
-    ["among", "architecture", "behaviour", "behaviour_split", "component", "component_a", "component_b", "family", "held_fixed", "measure", "model", "model_a", "model_b", "note", "options", "predicts", "split", "state", "token", "warning"]
-)
+TEXT_COLUMNS = {
+    *("model", "model_a", "model_b", "architecture", "family", "state", "split"),
+    *("component", "component_a", "component_b", "measure", "options", "note", "warning"),
+    *("behaviour", "behaviour_split", "held_fixed", "among", "predicts", "token"),
+}
 """Read as text even if they look like numbers, as a layer named `007` or `NA` does."""
 
 _RISKY = r"^(?=['=+\-@\t\r])"  # the apostrophe too, so that the escape can always be undone

@@ -45,7 +45,7 @@ class Run:
         return list(to_lines(self._folder.read_split(split)))
 
     def subject(self, model: str, step: int | None = None) -> "Network":
-        """A checkpoint, by default the latest, for `capture` and `compare`. Its `model` is Equinox."""
+        """A checkpoint, by default the latest, for `capture` and `compare`."""
         from twinlens.study.network import Network
 
         if model not in self.models:
@@ -67,7 +67,7 @@ class Run:
         if table.empty:
             raise InputError("This study has compared no models. It needs two, both finished.")
         table = last_step(table[table["split"] == split], self._folder.config.training.steps)
-        warnings = self.tables.get("warnings", pd.DataFrame()).get("warning", [])
+        warnings = self.tables["warnings"]["warning"] if "warnings" in self.tables else ()
         return Comparison(table, list(warnings), read_manifest(self._folder.path)["measures"])
 
     def __repr__(self) -> str:

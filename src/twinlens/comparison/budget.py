@@ -20,7 +20,7 @@ _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
 
 def memory_budget(memory: float | str | None) -> int:
-    """Bytes, from a number or from text such as `"2GB"`. By default, half the memory, up to 8 GB."""
+    """Bytes, from a number or text such as `"2GB"`. By default half the memory, up to 8 GB."""
     if memory is None:
         return min(8 * 10**9, psutil.virtual_memory().total // 2)
     match = re.fullmatch(r"([\d.]+(?:e\+?\d+)?) *([kmgt]?)(i?)b?", str(memory).strip().lower())
@@ -85,7 +85,7 @@ class Budget:
         return Pass(jobs, blocks, batch_rows, spare // 2)
 
     def _costs(self, jobs: Sequence[Job], blocks: int) -> dict[Hashable, int]:
-        """Bytes for each thing that the jobs hold, under a key that is the same when they share it."""
+        """Bytes for each thing that the jobs hold, under one key if they share it."""
         costs: dict[Hashable, int] = {}
         for job in jobs:
             for key, size in self._items(job, blocks):

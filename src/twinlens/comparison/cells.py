@@ -1,4 +1,4 @@
-"""One cell of the similarity table: a score, its interval and floor, and what to know about them."""
+"""One cell of the similarity table: a score, its interval and floor, and a note."""
 
 import math
 from dataclasses import dataclass, field

@@ -32,7 +32,7 @@ class Chunk:
 
 
 def runs(blocks: Int[np.ndarray, " row"], kept: range) -> Iterator[tuple[int, slice]]:
-    """Split sorted rows into each kept block's, and the others'. Gives each run's place in a tally."""
+    """Split sorted rows into each kept block's and the rest, each with its place in a tally."""
     edges = np.searchsorted(blocks, range(kept.start, kept.stop + 1)).tolist() if kept else [0]
     places = [len(kept), *range(len(kept)), len(kept)]
     for place, (start, stop) in zip(places, pairwise([0, *edges, len(blocks)]), strict=True):

@@ -131,7 +131,7 @@ def plan(
             )
     if not jobs or (inside and all(job.needs == "outputs" for job in jobs)):
         raise InputError(
-            f"No components pair up for these measures; the subjects have {listing(known) or 'none'}"
+            f"No components pair up; the subjects have {listing(known) or 'only outputs'}"
             ". Give them the same names, or use components='all'."
         )
     return jobs

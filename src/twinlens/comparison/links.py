@@ -28,7 +28,7 @@ def labelled(table: pd.DataFrame) -> pd.DataFrame:
 def square(cells: pd.DataFrame, models: Sequence[str]) -> np.ndarray:
     """One measure's scores on one component. A pair stored in one order only is mirrored."""
     index = pd.Index(models)
-    a, b = index.get_indexer(cells["model_a"]), index.get_indexer(cells["model_b"])
+    a, b = (index.get_indexer(pd.Index(cells[side])) for side in ("model_a", "model_b"))
     known = (a >= 0) & (b >= 0)
     a, b, values = a[known], b[known], cells["value"].to_numpy()[known]
     matrix = np.full((len(models), len(models)), np.nan)

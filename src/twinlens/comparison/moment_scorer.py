@@ -35,7 +35,7 @@ def product(job: Job, view: View, widths: Mapping[Side, int], rows: int) -> Prod
 
 def products(job: Job, widths: Mapping[Side, int], rows: int) -> dict[Product, bool]:
     """The sums that a job needs, and whether it needs each by block."""
-    needed = {}
+    needed: dict[Product, bool] = {}
     for view in job.choice.measure.views:
         x, y, _ = product(job, view, widths, rows)
         needed |= dict.fromkeys([Product(x, x), Product(y, y), Product(x, y)], job.interval)

@@ -63,7 +63,7 @@ class Reader:
         return {watch.side: watch.content for watch in watches if not watch.fault}
 
     def _read(self, batch: Batch, sides: Sequence[Side]) -> Read:
-        values = {}
+        values: dict[Side, np.ndarray] = {}
         for name in dict.fromkeys(side.subject for side in sides):
             components = [side.component for side in sides if side.subject == name]
             read = self.subjects[name].read(batch, components)

@@ -91,7 +91,7 @@ class Sentences:
     @property
     def types(self) -> Int[np.ndarray, " token"]:
         """Each bracket's type, counted from 0."""
-        return (self.brackets - 1) // 2
+        return np.asarray((self.brackets - 1) // 2)
 
     @property
     def deepest(self) -> Int[np.ndarray, " sentence"]:
@@ -107,7 +107,7 @@ class Sentences:
 
     @property
     def row_counts(self) -> Int[np.ndarray, " sentence"]:
-        return self.lengths + 1
+        return np.asarray(self.lengths + 1)
 
     def by_row(self, values: np.ndarray, at_end: int) -> np.ndarray:
         """Give each row the value of the bracket that it predicts, or `at_end` for the last."""

@@ -69,7 +69,8 @@ def cka_rbf(x: np.ndarray, y: np.ndarray) -> float:
 
 def _distances(x: Rows) -> Triangle:
     squared = squared_distance_triangle(x)
-    return np.sqrt(squared, out=squared)
+    np.sqrt(squared, out=squared)
+    return squared
 
 
 def _centred_distances(x: Rows) -> np.ndarray:
@@ -89,22 +90,34 @@ def distance_correlation(x: np.ndarray, y: np.ndarray) -> float:
     return math.sqrt(max(0, x @ y))
 
 
+def _correlation_distances(x: Rows, constant_rows: str) -> Triangle:
+    """2 − 2r, where r is the correlation between two rows."""
+    constant = np.ptp(x, axis=1) == 0
+    if constant.any() and constant_rows == "refuse":
+        fix = "remove it, or set constant_rows=zero to count its correlations as 0"
+        raise BadRow(int(constant.argmax()), f"is constant, so it has no correlation; {fix}")
+    centred = np.where(constant[:, None], 1, x - x.mean(axis=1, keepdims=True))
+    triangle = squared_distance_triangle(unit_rows(centred))
+    for i, values in triangle_rows(triangle, len(x)):
+        values[constant[i] | constant[i + 1 :]] = 2
+    return triangle
+
+
 def _dissimilarities(
     x: Rows,
     *,
     distance: Literal["correlation", "cosine", "euclidean", "manhattan"] = "correlation",
     method: Method = "spearman",
+    constant_rows: Literal["refuse", "zero"] = "refuse",
 ) -> Triangle:
-    if distance == "correlation":
-        if (constant := np.ptp(x, axis=1) == 0).any():
-            raise BadRow(int(constant.argmax()), "is constant, so it has no correlation")
-        x = x - x.mean(axis=1, keepdims=True)
     if distance == "manhattan":
         triangle = scipy.spatial.distance.pdist(x, "cityblock")
     elif distance == "euclidean":
         triangle = _distances(x)
-    else:  # between unit rows, d² is twice one minus the cosine
+    elif distance == "cosine":  # between unit rows, d² is twice one minus the cosine
         triangle = squared_distance_triangle(unit_rows(x))
+    else:
+        triangle = _correlation_distances(x, constant_rows)
     if method == "spearman":
         triangle = scipy.stats.rankdata(triangle)
     return _unit((triangle - triangle.mean()) * (np.ptp(triangle) > 0))
@@ -121,7 +134,8 @@ def _dissimilarities(
 def rsa(x: Triangle, y: Triangle, *, method: Method = "spearman") -> float:
     """The correlation between the two layers' dissimilarities, taking each pair of rows once.
 
-    Kendall's is τ-b. With the default distance it is undefined if a row is constant.
+    Kendall's is τ-b. With the default distance it is undefined if a row is constant. The ReSi
+    benchmark counts such a row's correlations as 0, as `constant_rows="zero"` does.
     """
     return float(scipy.stats.kendalltau(x, y).statistic if method == "kendall" else x @ y)
 

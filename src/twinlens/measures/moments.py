@@ -68,7 +68,7 @@ class Layer:
 
     @property
     def n(self) -> int:
-        return round(self.sums[ONE, ONE])
+        return round(float(self.sums[ONE, ONE]))
 
     @cached_property
     def offset(self) -> Float[np.ndarray, " feature"]:
@@ -104,7 +104,7 @@ class Layer:
 
     @cached_property
     def column_norms(self) -> Float[np.ndarray, " feature"]:
-        return np.sqrt(np.diag(self.scatter))
+        return np.asarray(np.sqrt(np.diag(self.scatter)))
 
     @cached_property
     def principal(self) -> tuple[Float[np.ndarray, " rank"], Matrix]:

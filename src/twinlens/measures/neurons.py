@@ -57,7 +57,7 @@ def soft_match(moments: Moments) -> float:
     grows=0.5,
 )
 def permutation_distance(moments: Moments) -> float:
-    """The least ‖X − Y·P‖ over orderings P of the columns; the narrower side is padded with zeros."""
+    """The least ‖X − Y·P‖ over orderings P of the columns, the narrower padded with zeros."""
     pair = moments["columns"]
     width = max(pair.cross.shape)
 

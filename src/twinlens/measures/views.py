@@ -16,7 +16,7 @@ def typical_row(x: np.ndarray) -> Float[np.ndarray, " feature"]:
     constant column shifts to exactly zero.
     """
     some = x[:: max(1, len(x) // 64)].astype(np.float64)
-    return np.sort(some, axis=0)[len(some) // 2]
+    return np.array(np.sort(some, axis=0)[len(some) // 2])
 
 
 def augment(x: np.ndarray, shift: np.ndarray | float = 0.0) -> Augmented:
@@ -50,7 +50,7 @@ def project(view: View, z: Augmented, shift: np.ndarray, *, wide: bool) -> tuple
         return _span(z[:, :ONE], shift)
     if wide:
         # R is a square root of the rows' Gram matrix, found without squaring anything.
-        root = np.linalg.qr(np.vstack([z[:, :ONE], shift]).T, mode="r").T
+        root = np.transpose(np.linalg.qr(np.vstack([z[:, :ONE], shift]).T, mode="r"))
         z, shift = augment(root[:-1]), root[-1]
     return (z, Frame(shift)) if view == "geometry" else _directions(z[:, :ONE] + shift)
 

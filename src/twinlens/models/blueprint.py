@@ -30,13 +30,19 @@ class Blueprint:
 
     @property
     def parameters(self) -> int:
-        """About how many weights the model has, for estimates of memory and disk."""
-        block = 4 + 2 * self.mlp_ratio
-        squares = {"rnn": 2, "lstm": 8, "encoder_decoder": 2 * block + 4}.get(self.family, block)
-        table_rows = (2 * self.bracket_types + 2) * (1 if self.tied_embeddings else 2)
-        if self.positions == "learned" and self.family not in RECURRENT:
-            table_rows += self.max_length
-        return self.width * (self.layers * squares * (self.width + 1) + table_rows)
+        """How many weights the model has, known without building it."""
+        d, vocabulary = self.width, 2 * self.bracket_types + 2
+        readout = 0 if self.tied_embeddings else vocabulary * d
+        if self.family in RECURRENT:
+            gates = 4 if self.family == "lstm" else 1
+            return vocabulary * d + self.layers * gates * d * (2 * d + 1) + 2 * d + readout
+        attention, norm = 4 * d * (d + 1), 2 * d
+        block = attention + self.mlp_ratio * d * (2 * d + 1) + d + 2 * norm
+        embedding = d * (vocabulary + self.max_length * (self.positions == "learned"))
+        stack = embedding + self.layers * block + norm * (self.norm == "before")
+        if self.family == "encoder_decoder":
+            return 2 * stack + self.layers * (attention + norm) + readout
+        return stack + readout
 
 
 def construction_width(bracket_types: int, max_depth: int) -> int:

@@ -34,11 +34,11 @@ class Initialiser:
         values = self.rng.standard_normal(shape)
         while (outside := np.abs(values) > 2).any():
             values[outside] = self.rng.standard_normal(outside.sum())
-        return jax.device_put((sigma * values).astype(np.float32))
+        return jnp.asarray((sigma * values).astype(np.float32))
 
 
 def filled(size: int, value: float) -> Float[Array, " width"]:
-    return jax.device_put(np.full(size, value, np.float32))
+    return jnp.asarray(np.full(size, value, np.float32))
 
 
 class Linear(eqx.Module):

@@ -53,7 +53,10 @@ class Elman(eqx.Module):
 
 
 class LSTM(eqx.Module):
-    """cₜ = σ(f)·cₜ₋₁ + σ(i)·tanh(g) and hₜ = σ(o)·tanh(cₜ), where (i, f, g, o) = W·hₜ₋₁ + U·xₜ + b"""
+    """cₜ = σ(f)·cₜ₋₁ + σ(i)·tanh(g) and hₜ = σ(o)·tanh(cₜ)
+
+    The gates are the four parts of (i, f, g, o) = W·hₜ₋₁ + U·xₜ + b.
+    """
 
     drive: Linear
     feedback: Float[Array, "gates width"]

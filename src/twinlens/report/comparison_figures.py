@@ -53,7 +53,7 @@ def _profile(cells: pd.DataFrame, measure: str) -> Chart:
 
 
 def scores(cells: pd.DataFrame, measure: str, *, distance: bool) -> Chart:
-    """One measure's cells: layers against layers, or else models against models, or else a list."""
+    """One measure's cells: layers against layers, models against models, or a list."""
     unit = not distance and cells["value"].dropna().between(0, 1).all()
     scale = alt.Scale(scheme="viridis", reverse=distance, domain=[0, 1] if unit else alt.Undefined)
     pairs = cells.groupby(["model_a", "model_b"], sort=False)
@@ -77,7 +77,7 @@ def scores(cells: pd.DataFrame, measure: str, *, distance: bool) -> Chart:
 
 
 def link(table: pd.DataFrame, measure: str, behaviour: str) -> Chart:
-    """Each pair's behavioural score against its representational one, a panel for each component."""
+    """Each pair's behavioural score against its representational one, for each component."""
     matching = table[table["component_a"] == table["component_b"]]
     inside = matching[matching["measure"] == measure]
     outside = matching[(matching["measure"] == behaviour) & (matching["component_a"] == LOGITS)]

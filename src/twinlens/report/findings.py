@@ -31,7 +31,7 @@ def _named(study: StudyTables, kins: list[str]) -> str:
 
 
 def _headline_links(study: StudyTables) -> pd.DataFrame:
-    """The paper's own question, fixed before any data: keys against predictions on unseen depths."""
+    """The paper's own question: keys against predictions, on unseen depths."""
     links = study["link"]
     if links.empty or not study.focus:
         return pd.DataFrame()
@@ -57,15 +57,17 @@ def _answer(study: StudyTables) -> Iterator[str]:
             f"{inside} has no detectable link to agreement on unseen depths; with "
             f"{best['models']} models, a real one could be missed."
         )
-    elif best["correlation"] > 0:
-        yield (
-            f"In this run, models alike inside also behave alike. {given}pairs that are closer in "
-            f"the {inside} agree more on unseen depths."
-        )
+        return
+    how, agree = (
+        ("also behave alike", "more") if best["correlation"] > 0 else ("behave less alike", "less")
+    )
+    detail = f"{given}pairs that are closer in the {inside} agree {agree} on unseen depths"
+    if best["low"] * best["high"] > 0:
+        yield f"In this run, models alike inside {how}. {detail}."
     else:
         yield (
-            f"In this run, models alike inside behave less alike. {given}pairs that are closer in "
-            f"the {inside} agree less on unseen depths."
+            f"This run hints that models alike inside {how}. {detail}, but {best['models']} "
+            "models are too few to say how strongly."
         )
 
 
@@ -116,7 +118,9 @@ def _between_seeds(study: StudyTables) -> Iterator[str]:
         f"and {agreement} is {_joined(f'{value:.2f}' for value in outside)}."
     )
     if study.by_width and len(means) > 1:
-        text += f" With width, the first {_trend(inside)} and the second {_trend(outside)}."
+        first, second = _trend(inside), _trend(outside)
+        both = f"each {first}" if first == second else f"the first {first} and the second {second}"
+        text += f" With width, {both}."
         if (study.inside, study.outside) == ("cka", "same_prediction"):
             text += " Friedman et al. (2023) saw the first rise and the second fall."
     yield text
@@ -144,7 +148,10 @@ def _links(study: StudyTables) -> Iterator[str]:
     yield " ".join(sentences)
     if best := strongest(family):
         held = family["held_fixed"].iloc[0]
-        yield f"To predict agreement on unseen depths from ordinary inputs, with {held} held fixed: {best}"
+        yield (
+            "As a way to predict agreement on unseen depths from in-distribution inputs alone, "
+            f"with {held} held fixed, {best}"
+        )
 
 
 def _different_tasks(study: StudyTables) -> Iterator[str]:

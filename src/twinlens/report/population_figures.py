@@ -73,13 +73,13 @@ def maps(study: StudyTables) -> Iterator[Figure]:
         apart = matrix if is_distance(study.measures, measure) else np.sqrt(np.abs(1 - matrix))
         table = pd.DataFrame(_plane(np.nan_to_num(apart)), columns=["x", "y"]).assign(model=names)
         reach = 1.1 * float(np.abs(table[["x", "y"]].to_numpy()).max())
-        axis = {"scale": alt.Scale(domain=[-reach, reach]), "axis": alt.Axis(tickCount=5)}
+        scale, axis = alt.Scale(domain=[-reach, reach]), alt.Axis(tickCount=5)
         panels.append(
             alt.Chart(data(study.with_kin(table)), width=300, height=300)
             .mark_circle(size=90, opacity=0.85)
             .encode(
-                alt.X("x:Q", title="First principal coordinate", **axis),
-                alt.Y("y:Q", title="Second principal coordinate", **axis),
+                alt.X("x:Q", title="First principal coordinate", scale=scale, axis=axis),
+                alt.Y("y:Q", title="Second principal coordinate", scale=scale, axis=axis),
                 kin_colour(study),
                 tooltip=["model:N"],
             )

@@ -1,4 +1,4 @@
-"""Figures of seeds against each other. A model's point is its mean score against its other seeds."""
+"""Figures of seeds against each other. A model's point is its mean against the other seeds."""
 
 from collections.abc import Iterator, Sequence
 
@@ -44,7 +44,10 @@ def _score_axis(table: pd.DataFrame) -> alt.Y:
 
 def _grid(chart: Chart, table: pd.DataFrame) -> Chart:
     """A row for each split, and a column for each panel."""
-    columns = alt.Column("panel:N", sort=list(table["panel"].unique()))
+    panels = list(table["panel"].unique())
+    columns = alt.Column("panel:N", sort=panels)
+    if len(panels) > 3:  # narrow panels get their titles on two lines
+        columns = columns.header(labelExpr="split(datum.label, ' of ')")
     grid = chart.facet(row=alt.Row("split:N", sort=SPLITS), column=columns, data=data(table))
     in_own_units = not table["value"].between(-1, 1).all()
     return styled(grid.resolve_scale(y="independent") if in_own_units else grid)
@@ -126,7 +129,7 @@ def similarity_by_activation(study: StudyTables) -> Iterator[Figure]:
     short = points["component"].where(points["component"] != LOGITS, points["panel"])
     table = _curves(points.assign(panel=short).query("split == 'unseen_depth'"))
     name = _NAMES.get(study.inside, study.inside)
-    chart = over_training(study, _score_axis(table).title(name), width=150, height=110).facet(
+    chart = over_training(study, _score_axis(table), width=150, height=110).facet(
         alt.Facet("panel:N", sort=list(table["panel"].unique())), data=data(table), columns=5
     )
     yield Figure(

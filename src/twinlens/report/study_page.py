@@ -50,7 +50,7 @@ def study_page(tables: Mapping[str, pd.DataFrame], manifest: Mapping[str, Any]) 
         listings=[
             Listing(
                 "The models",
-                "Accuracy at the last checkpoint. Every number in this page is in the tables folder.",
+                "Accuracy at the last checkpoint. The tables folder has every number.",
                 models,
             )
         ],

@@ -59,7 +59,7 @@ def to_rows(value: Any, name: str) -> np.ndarray:
 
 
 class Captured(dict[str, np.ndarray]):
-    """Activations by name, with what is known of their rows. `compare` uses that unless told otherwise."""
+    """Activations by name, with what is known of their rows, which `compare` then uses."""
 
     groups: np.ndarray | None = None
     labels: np.ndarray | None = None

@@ -41,7 +41,7 @@ def compare(task: Compare, folder: RunFolder, sentences: Sentences) -> None:
         return repr((*job.a, *job.b, job.choice.label, job.interval, job.floor, sample))
 
     jobs = {key(job): job for job in jobs_for(task, config, networks)}
-    cells: dict[str, list[dict[str, Any]]] = {}
+    cells: dict[str, list[dict[Any, Any]]] = {}
     cautions = []
     for earlier in filter(None, map(read_json, sorted(path.parent.glob("*.json")))):
         if reusable := jobs.keys() & earlier["cells"].keys():

@@ -79,9 +79,9 @@ class Data(Section):
 class Shape(Section):
     """Settings of an architecture. One that is left out has the paper's value."""
 
-    layers: int | None = Field(None, ge=1, le=64)
-    heads: int | None = Field(None, ge=1, le=256)
-    mlp_ratio: int | None = Field(None, ge=1, le=64)
+    layers: int | None = Field(default=None, ge=1, le=64)
+    heads: int | None = Field(default=None, ge=1, le=256)
+    mlp_ratio: int | None = Field(default=None, ge=1, le=64)
     norm: Norm | None = None
     tied_embeddings: bool | None = None
     positions: Positions | None = None
@@ -177,10 +177,10 @@ Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.,:-]+$")]
 class Slurm(Section):
     partition: Word | None = None
     account: Word | None = None
-    time: int = Field(240, ge=1, description="minutes")
+    time: int = Field(default=240, ge=1, description="minutes")
     memory: Annotated[str, Field(pattern=r"^\d+[KMGT]?B?$")] | None = None
-    cpus: int = Field(1, ge=1)
-    gpus: int = Field(0, ge=0)
+    cpus: int = Field(default=1, ge=1)
+    gpus: int = Field(default=0, ge=0)
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,8 @@ class Splits:
 
 def prepare(data: Data, stored: Callable[[Split], Sentences] | None = None) -> Splits:
     made: dict[Split, Sentences] = {}
-    files, warnings = {}, []
+    files: dict[str, dict[str, Any]] = {}
+    warnings = []
     for split in SPLITS:
         if split in data.files:
             made[split], files[split] = _from_file(Path(data.files[split]), data)

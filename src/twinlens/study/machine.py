@@ -60,7 +60,7 @@ def start_jax() -> None:
         os.sched_setaffinity(0, [allowed[os.getpid() % len(allowed)]])
     import jax
 
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # type: ignore[no-untyped-call]
     jax.devices()
     if allowed:
         for thread in psutil.Process().threads():

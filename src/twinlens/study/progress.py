@@ -32,7 +32,7 @@ class Lines:
         self._write(f"Warning: {printable(text)}")
 
     def _describe(self, share: float, detail: str) -> str:
-        """The pace is taken from the first real progress, which leaves out starting and compiling."""
+        """The pace counts from the first real progress, to leave out starting and compiling."""
         now = time.monotonic()
         if self._head_start is None:
             self._head_start = share

@@ -20,7 +20,7 @@ from twinlens.study.tabulate import population_warnings
 
 
 def check(folder: RunFolder) -> tuple[dict[str, Any], data.Splits]:
-    """Everything that can be wrong before the work starts. Gives the new manifest and the splits."""
+    """Everything that can be wrong before the work starts. Gives the manifest and splits."""
     config = folder.config
     choices = choose_all([*config.analysis.measures, *config.analysis.earlier_measures])
     memory_budget(config.analysis.memory)

@@ -64,7 +64,7 @@ def _describe(folder: RunFolder, member: Member) -> dict[str, Any]:
 
 def _own_tables(folder: RunFolder, members: Sequence[Member]) -> Tables:
     """Accuracy at every step; its breakdowns at the last; one seed's insides for each kin."""
-    records: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    records: dict[str, list[dict[Any, Any]]] = defaultdict(list)
     sound = [member for member in members if folder.diverged_at(member) is None]
     for member in sound:
         for step in member.checkpoints:

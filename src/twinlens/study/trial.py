@@ -26,7 +26,7 @@ def _seconds(action: Callable[[], object]) -> float:
 
 
 def trial(config: Config, name: str) -> dict[str, float]:
-    """Seconds to compile, for a step, for a row's forward pass and moments, and for a pair's scores."""
+    """Seconds to compile; for a step; for a row's forward pass and moments; to score a pair."""
     member = config.members[name]
     sentences = config.data.language.fresh("train", 4000)
     few = sentences[: max(2, int((sentences.row_counts.cumsum() < ROWS).sum()))]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -89,15 +89,14 @@ class Trainer:
 
 @cache
 def trainer(plan: Blueprint, recipe: Recipe) -> Trainer:
-    assemble: Callable[[Leaves], Model] = jax.tree.structure(skeleton(plan)).unflatten
+    assemble = partial(jax.tree.unflatten, jax.tree.structure(skeleton(plan)))
 
     def zeros(weights: Leaves) -> tuple[Array, Leaves]:
         return jnp.zeros(()), [jnp.zeros_like(leaf) for leaf in weights]
 
     def add_tile(weights: Leaves, total: tuple[Array, Leaves], tile: Tile) -> tuple[Array, Leaves]:
         part = jax.value_and_grad(lambda leaves: loss(assemble(leaves), tile))(weights)
-        total = jax.tree.map(jnp.add, total, part)
-        return total
+        return total[0] + part[0], jax.tree.map(jnp.add, total[1], part[1])
 
     def update(state: State, gradient: Leaves) -> State:
         changes, moments = optimiser(recipe).update(gradient, state.optimiser, state.weights)

@@ -1,0 +1,64 @@
+"""The sentences follow the tables, whichever way those fall."""
+
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import twinlens as tl
+from twinlens.comparison.links import link_table
+from twinlens.manifest import read_manifest
+from twinlens.measures.choice import choose_all, declarations
+from twinlens.report.findings import findings
+from twinlens.report.study_page import study_page
+from twinlens.report.study_tables import StudyTables
+from twinlens.tables import tidy
+
+
+def made_up(slope):
+    """Sixteen models whose CKA rises with width, and whose agreement follows it at this slope."""
+    rng, measures = np.random.default_rng(0), declarations(choose_all(["cka", "same_prediction"]))
+    models = pd.DataFrame({"model": [f"m{i}" for i in range(16)], "width": [16] * 8 + [32] * 8})
+    models = models.assign(architecture="decoder", family="decoder", steps=9)
+    oddness, rows = rng.random(16) / 10, []
+    for i, j in combinations(range(16), 2):
+        cka = 0.7 + 0.2 * (i >= 8) - oddness[i] - oddness[j]
+        same = 0.6 + slope * (cka - 0.7) + rng.normal(0, 0.005)
+        rows.append((f"m{i}", f"m{j}", "layer2.key", "cka", cka))
+        rows.append((f"m{i}", f"m{j}", "logits", "same_prediction", same))
+    scores = pd.DataFrame(rows, columns=["model_a", "model_b", "component_a", "measure", "value"])
+    scores = scores.assign(component_b=scores["component_a"], split="unseen_depth", options="")
+    scores = scores.assign(step_a=9, step_b=9, floor=0.0)
+    links = link_table(scores, measures, list(models["model"]), hold={"width": models["width"]})
+    accuracy = pd.concat(
+        models.assign(step=9, split=split, accuracy=top - (models["width"] == 16) / 5)
+        for split, top in (("unseen_structure", 0.99), ("unseen_depth", 0.7))
+    )
+    tables = {"models": models, "similarity": scores, "accuracy": accuracy}
+    return StudyTables(tables | {"link": tidy(links.assign(among="all"))}, measures, max_depth=5)
+
+
+@pytest.mark.parametrize(
+    ("slope", "answer", "trend"),
+    [
+        (1, "In this run, models alike inside also behave alike.", "each rises"),
+        (-1, "In this run, models alike inside behave less alike.", "the second falls"),
+        (0, "This run does not show that", "the second stays level"),
+    ],
+)
+def test_the_answer_follows_the_data(slope, answer, trend):
+    first, learning, seeds, *_ = findings(made_up(slope))
+    assert first.startswith(answer)
+    assert learning.startswith("8 of the 16 models learned the task")
+    assert "For widths 16 and 32, mean accuracy is 0.79 and 0.99" in learning
+    assert trend in seeds
+
+
+def test_every_chart_is_valid_and_any_table_but_the_models_may_be_absent(tiny_run):
+    tables, manifest = tl.load(tiny_run).tables, read_manifest(tiny_run)
+    for figure in study_page(tables, manifest).figures:
+        figure.chart.to_dict(validate=True)
+    for absent in tables.keys() - {"models"}:
+        fewer = {name: table.assign(extra=1) for name, table in tables.items() if name != absent}
+        assert study_page(fewer, manifest).figures

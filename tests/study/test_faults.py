@@ -1,0 +1,194 @@
+"""Whatever goes wrong, running the same command again ends with the same tables."""
+
+import json
+import random
+import resource
+import shutil
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+
+import twinlens as tl
+from benchmarks import faults
+from tests.command import COMMAND, TINY, contents, twinlens
+from twinlens.dyck.splits import SPLITS
+from twinlens.study import train
+from twinlens.study.folder import RunFolder
+from twinlens.tensors import read_tensors, write_tensors
+
+ENDLESS = [*TINY, "--set=training.steps=9000000", "--set=models.widths=[4]"]
+
+
+@pytest.fixture
+def copy(tiny_run, tmp_path):
+    return shutil.copytree(tiny_run, tmp_path / "run")
+
+
+@pytest.fixture
+def start():
+    started = []
+
+    def begin(*arguments):
+        command = [*COMMAND, "study", *map(str, arguments)]
+        started.append(
+            psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+        )
+        return started[-1]
+
+    yield begin
+    for process in started:
+        if process.poll() is None:
+            process.kill()
+        process.communicate()
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 200
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return result
+
+
+def alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_kills_at_random_moments_change_no_table(tiny_run, tmp_path, monkeypatch):
+    spans = {"sampling": ("", (0.5, 1.5)), "training": ("Training", (4, 7))}
+    spans |= {"analysis": ("Comparing", (0, 0.3)), "reporting": ("Drawing", (0, 1))}
+    monkeypatch.setattr(faults, "STAGES", spans)
+    rng = random.Random(0)
+    landed = [faults.kill_during(stage, TINY, tmp_path, rng) for stage in spans]
+    faults.finish(TINY, tmp_path, workers=1)
+    assert sum(landed) >= 3
+    assert faults.tables(tmp_path) == faults.tables(tiny_run)
+    assert not list(tmp_path.rglob("*partial"))
+
+
+def test_a_running_study_from_start_to_stop(tmp_path, start):
+    study = start(*ENDLESS, "--out", tmp_path, "--workers", 1)
+    wait_for(lambda: list(tmp_path.glob("analysis/*/accuracy-100-*")))
+    assert (
+        "Another twinlens is running"
+        in twinlens("study", *ENDLESS, "--out", tmp_path, status=2).stderr
+    )
+    first, second, *_, last = twinlens("status", tmp_path).stdout.splitlines()[1:]
+    assert ("training" in first, "waiting" in second, last) == (True, True, "The study is running.")
+
+    workers = study.children()
+    study.send_signal(signal.SIGINT)
+    assert f"To carry on, run:\n  twinlens study {TINY[0]}" in study.communicate()[1]
+    assert study.returncode == 130
+    assert not any(map(alive, workers))
+    (saved,) = tmp_path.glob("models/*/resume-*")
+    assert f"{int(saved.stem[-9:]):,} of 9,000,000" in twinlens("status", tmp_path).stdout
+    assert "This report is partial: 0 of the 2" in twinlens("report", tmp_path).stdout
+    assert (tmp_path / "figures/accuracy.svg").exists()
+
+    for number in (signal.SIGKILL, signal.SIGTERM):  # the second also meets a dead study's lock
+        study = start(*ENDLESS, "--out", tmp_path, "--workers", 2)
+        wait_for(lambda study=study: len(study.children()) == 2)
+        workers = study.children()
+        study.send_signal(number)
+        wait_for(lambda workers=workers: not any(map(alive, workers)))
+    assert "To carry on" in study.communicate()[1]
+
+
+def model_run(folder, name="decoder-w8-s0"):
+    run = RunFolder.open(folder)
+    splits = {split: run.read_split(split) for split in SPLITS}
+    return train.ModelRun(run, run.config.members[name], splits, print, print)
+
+
+def test_resuming_between_checkpoints_is_exact(copy, tmp_path, monkeypatch):
+    other = shutil.copytree(copy, tmp_path / "other")
+    last = "models/decoder-w8-s0/step-000000150.safetensors"
+    for folder in (copy, other):
+        (folder / last).unlink()
+    model_run(other).finish()
+
+    real = train.batch
+
+    def crash_at_130(*arguments):
+        if arguments[-1] == 130:
+            raise KeyboardInterrupt
+        return real(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(train, "SAVE_SECONDS", 0)
+        patch.setattr(train, "batch", crash_at_130)
+        with pytest.raises(KeyboardInterrupt):
+            model_run(copy).finish()
+    assert [path.stem[-3:] for path in sorted(copy.glob("models/*/resume-*"))] == ["129", "130"]
+    model_run(copy).finish()
+    assert (copy / last).read_bytes() == (other / last).read_bytes()
+    assert not list(copy.glob("models/*/resume-*"))
+
+
+def test_damaged_files_are_noticed_and_made_again(copy, tiny_run):
+    cut, flipped = (copy / f"models/decoder-w8-s1/step-000000{n}.safetensors" for n in (150, "010"))
+    cut.write_bytes(cut.read_bytes()[:2000])
+    for path in (flipped, copy / "data/unseen_depth.safetensors"):
+        path.write_bytes(path.read_bytes()[:-1] + b"\x55")
+    min(copy.glob("analysis/unseen_depth-150-*/*.json")).write_text('{"cells": {')
+    with pytest.raises(tl.InputError, match="is damaged"):
+        tl.load(copy).subject("decoder-w8-s1")
+
+    manifest = json.loads((copy / "run.json").read_text())
+    manifest["environments"][0]["processor"] = "another"
+    (copy / "run.json").write_text(json.dumps(manifest))
+    errors = twinlens("study", *TINY, "--out", copy).stderr
+    assert errors.count("falls back to the checkpoint before") == 2
+    assert "continues with a different processor" in errors
+    assert len(json.loads((copy / "run.json").read_text())["environments"]) == 2
+    for pattern in ("tables/*", "**/*.safetensors", "models/*/loss.csv"):
+        assert contents(copy, pattern) == contents(tiny_run, pattern)
+
+
+def test_a_full_disk_stops_the_run_and_harms_nothing(copy):
+    def no_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (15_000, 15_000))
+
+    before = contents(copy, "[dmt]*/**/*")
+    bigger = ["study", *TINY, "--set=models.widths=[4,8,16]", "--out", copy]
+    assert "The disk is full" in twinlens(*bigger, status=1, preexec_fn=no_room).stderr
+    assert before.items() <= contents(copy).items()
+    assert not list(copy.rglob("*partial"))
+
+
+def test_lost_and_diverged_models_are_named_and_the_others_finish(copy, start):
+    # One model is given weights whose next loss overflows, and another's worker is killed.
+    (copy / "models/decoder-w4-s0/step-000000150.safetensors").unlink()
+    poisoned = copy / "models/decoder-w4-s0/step-000000100.safetensors"
+    weights = read_tensors(poisoned)
+    write_tensors(
+        poisoned, weights | {"weights.embedding.tokens": weights["weights.embedding.tokens"] * 1e36}
+    )
+    study = start(*TINY, "--set=models.seeds=[0,1,2]", "--out", copy, "--workers", 1)
+    wait_for(study.children)[0].kill()
+    errors = study.communicate()[1]
+
+    assert study.returncode == 1
+    assert "decoder-w8-s2 did not finish. Its worker was killed, most likely for lack of" in errors
+    assert (
+        "decoder-w4-s0 is left out: its loss or weights became NaN or infinite at step 101"
+        in errors
+    )
+    tables = tl.load(copy).tables
+    assert list(tables["models"]["state"]) == ["diverged", *["finished"] * 4, "unfinished"]
+    compared = {*tables["similarity"]["model_a"], *tables["similarity"]["model_b"]}
+    assert compared == set(tables["models"].query("state == 'finished'")["model"])
+
+
+@pytest.mark.parametrize("command", [["study", *TINY, "--out"], ["status"], ["report"]])
+def test_a_folder_from_a_newer_version_is_refused_untouched(tmp_path, command):
+    (tmp_path / "run.json").write_text('{"format": 2}')
+    assert "Upgrade twinlens" in twinlens(*command, tmp_path, status=2).stderr
+    assert list(contents(tmp_path)) == ["run.json"]
