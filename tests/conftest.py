@@ -1,3 +1,7 @@
+import fcntl
+import os
+from importlib import import_module
+
 import pytest
 from hypothesis import settings
 from jaxtyping import install_import_hook
@@ -14,9 +18,25 @@ install_import_hook(
 )
 
 
-@pytest.fixture(scope="session")
-def tiny_run(tmp_path_factory):
-    """A finished study of four small models. A test that changes it must take a copy."""
-    folder = tmp_path_factory.mktemp("tiny") / "run"
-    twinlens("study", *TINY, "--out", folder, "--workers", 2)
+@pytest.fixture(scope="session", autouse=True)
+def shared(tmp_path_factory, worker_id):
+    """A folder that all of pytest's workers see. The studies keep their compiled programs in it."""
+    own = tmp_path_factory.getbasetemp()
+    folder = own if worker_id == "master" else own.parent
+    cache = {
+        "JAX_COMPILATION_CACHE_DIR": str(folder / "compiled"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    import_module("jax")  # it reads these when imported, and this process is to do without them
+    os.environ.update(cache)
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_run(shared):
+    """A finished study of four small models. A test that changes it must take a copy."""
+    with (shared / "tiny.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (shared / "tiny" / "report.html").exists():
+            twinlens("study", *TINY, "--out", shared / "tiny", "--workers", 2)
+    return shared / "tiny"

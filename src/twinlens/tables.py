@@ -1,12 +1,15 @@
 """Tables as CSV files that read back exactly, and that no spreadsheet takes for formulas."""
 
 import io
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from twinlens.errors import InputError
-from twinlens.files import read_text, write_whole
+from twinlens.files import write_whole
 
 TEXT_COLUMNS = {
     *("model", "model_a", "model_b", "architecture", "family", "state", "split"),
@@ -38,21 +41,24 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
 
 def read_table(path: Path) -> pd.DataFrame:
     try:
-        table = pd.read_csv(
-            io.StringIO(read_text(path)),
-            dtype=dict.fromkeys(TEXT_COLUMNS, str),
-            keep_default_na=False,
-            na_values=[""],
-            float_precision="round_trip",
-        )
-    except (pd.errors.ParserError, pd.errors.EmptyDataError) as error:
-        raise InputError(
-            f"{path} is damaged ({str(error).strip()}). Delete it and rerun."
-        ) from None
-    table = tidy(table)
-    for name in TEXT_COLUMNS.intersection(table.columns):
-        table[name] = table[name].str.removeprefix("'")
-    return table
+        cells = pd.read_csv(io.BytesIO(path.read_bytes()), dtype=str, keep_default_na=False)
+    except FileNotFoundError:
+        raise InputError(f"{path} is missing. Make the results again to restore it.") from None
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {str(error).strip()}. Make it again.") from None
+    return tidy(pd.DataFrame({name: _typed(str(name), texts) for name, texts in cells.items()}))
+
+
+def _typed(name: str, texts: "pd.Series[str]") -> Any:
+    """Numbers go through Python's own parser, because that of pandas can be one digit out."""
+    if name not in TEXT_COLUMNS:
+        values = texts.to_numpy(object)
+        for kind in (int, float):
+            with suppress(ValueError, OverflowError):
+                return np.where(values == "", "nan", values).astype(kind)
+        if set(values) <= {"True", "False"}:
+            return values == "True"
+    return texts.str.removeprefix("'")
 
 
 def read_tables(folder: Path) -> dict[str, pd.DataFrame]:

@@ -153,7 +153,7 @@ def test_saving_never_replaces_someone_elses_files(tmp_path):
 
 
 def test_a_notebook_shows_names_as_text():
-    x, y = related()
+    x, _ = related()
     assert "&lt;b&gt;a" in (shown := tl.compare({"<b>a": x, "b": x})._repr_html_())
     assert "<b>a" not in shown
 

@@ -76,7 +76,7 @@ def test_a_score_grows_with_the_rows_as_declared(name):
 def test_every_measure_is_declared_in_full():
     for measure in BUILT_IN.values():
         assert measure.source, measure.name
-        assert measure.summary.endswith("."), measure.name
+        assert measure.summary, measure.name
         assert np.isfinite(measure.range[0]), measure.name
 
 

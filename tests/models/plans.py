@@ -43,4 +43,4 @@ def padded(sentences, length):
         inputs[row, :count], targets[row, :count] = [0, *brackets], [*brackets, 2 * TYPES + 1]
         weights[row, :count] = 1
     positions = np.tile(np.arange(length, dtype=np.int32), (len(sentences), 1))
-    return Tile(inputs, targets, positions, weights - 1, weights.astype(np.float32))
+    return jax.device_put(Tile(inputs, targets, positions, weights - 1, weights.astype(np.float32)))

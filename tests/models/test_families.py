@@ -1,6 +1,7 @@
 """What each family may and may not see, and what it shows through its tap."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -85,13 +86,13 @@ def test_the_blueprint_counts_the_weights(name):
 
 
 def test_fixed_positions_follow_their_formulas():
-    waves = sinusoids(np.array([3]), 4)[0]
+    waves = sinusoids(jnp.array([3]), 4)[0]
     np.testing.assert_allclose(waves, [np.sin(3), np.cos(3), np.sin(0.03), np.cos(0.03)], atol=1e-6)
     np.testing.assert_allclose(linear_bias(4, heads=2)[:, 3, 0], [-3 / 16, -3 / 256])
 
-    query, key = np.random.default_rng(0).standard_normal((2, 1, 1, 1, 8), np.float32)
+    query, key = jax.random.normal(jax.random.key(0), (2, 1, 1, 1, 8))
     products = [
-        np.vdot(rotate(query, np.array([[i]])), rotate(key, np.array([[j]])))
+        np.vdot(rotate(query, jnp.array([[i]])), rotate(key, jnp.array([[j]])))
         for i, j in [(5, 2), (40, 37), (5, 4)]
     ]
     assert products[0] == pytest.approx(products[1], abs=1e-4)

@@ -64,7 +64,7 @@ def test_labelled_matrices_and_covariates_are_matched_by_name():
     levels = dict(zip(names, [0, 0, 0, 1, 1, 1, 1, 1], strict=True))
     expected = tl.link(inside.to_numpy(), outside.to_numpy(), hold=list(levels.values()))
     assert tl.link(inside, outside.iloc[::-1], hold=pd.Series(levels)[::-1]) == expected
-    with pytest.raises(tl.InputError, match="missing or repeated: .*h"):
+    with pytest.raises(tl.InputError, match=r"missing or repeated: .*h"):
         tl.link(inside, outside.iloc[:7, :7])
 
 

@@ -2,7 +2,6 @@
 
 import json
 import random
-import resource
 import shutil
 import signal
 import subprocess
@@ -42,7 +41,8 @@ def start():
     for process in started:
         if process.poll() is None:
             process.kill()
-        process.communicate()
+        process.wait()
+        process.stderr.close()
 
 
 def wait_for(condition):
@@ -153,23 +153,24 @@ def test_damaged_files_are_noticed_and_made_again(copy, tiny_run):
 
 
 def test_a_full_disk_stops_the_run_and_harms_nothing(copy):
-    def no_room():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (15_000, 15_000))
-
+    # A limit on the size of files fails a write part-way, as a full disk does, and needs no root.
     before = contents(copy, "[dmt]*/**/*")
     bigger = ["study", *TINY, "--set=models.widths=[4,8,16]", "--out", copy]
-    assert "The disk is full" in twinlens(*bigger, status=1, preexec_fn=no_room).stderr
+    limited = ["bash", "-c", 'ulimit -f 15 && exec "$@"', "-", *COMMAND, *map(str, bigger)]
+    done = subprocess.run(limited, capture_output=True, text=True, check=False)
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[-1].startswith("Error: The disk is full")
     assert before.items() <= contents(copy).items()
     assert not list(copy.rglob("*partial"))
 
 
 def test_lost_and_diverged_models_are_named_and_the_others_finish(copy, start):
-    # One model is given weights whose next loss overflows, and another's worker is killed.
+    # One model is given a state whose next update is NaN, and another's worker is killed.
     (copy / "models/decoder-w4-s0/step-000000150.safetensors").unlink()
     poisoned = copy / "models/decoder-w4-s0/step-000000100.safetensors"
     weights = read_tensors(poisoned)
     write_tensors(
-        poisoned, weights | {"weights.embedding.tokens": weights["weights.embedding.tokens"] * 1e36}
+        poisoned, weights | {"square.embedding.tokens": weights["square.embedding.tokens"] - 1}
     )
     study = start(*TINY, "--set=models.seeds=[0,1,2]", "--out", copy, "--workers", 1)
     wait_for(study.children)[0].kill()
@@ -178,7 +179,7 @@ def test_lost_and_diverged_models_are_named_and_the_others_finish(copy, start):
     assert study.returncode == 1
     assert "decoder-w8-s2 did not finish. Its worker was killed, most likely for lack of" in errors
     assert (
-        "decoder-w4-s0 is left out: its loss or weights became NaN or infinite at step 101"
+        "decoder-w4-s0 is left out: its loss or weights became NaN or infinite at step 102"
         in errors
     )
     tables = tl.load(copy).tables

@@ -124,7 +124,7 @@ def test_a_grown_study_reuses_its_work_and_ends_as_one_run_whole(tiny_run, tmp_p
 
 
 def test_a_run_stored_in_format_1_opens_reports_and_grows(tmp_path):
-    shutil.copytree(DATA / "format-1", tmp_path, dirs_exist_ok=True)
+    shutil.unpack_archive(DATA / "format-1.zip", tmp_path)
     assert tl.load(tmp_path / "comparison").matrix("cka", "h").loc["a", "b"] == pytest.approx(0.64)
 
     folder = tmp_path / "study"

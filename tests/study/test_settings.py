@@ -84,7 +84,10 @@ def test_bad_study_files(tmp_path, text, message):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        (["data.max_length=10"], "The unseen_structure split cannot be filled"),
+        (
+            ["data.max_length=10", "data.train_sentences=9999"],
+            "The unseen_structure split cannot be filled",
+        ),
         (["models.widths=[16384]", "models.layers=64"], "of memory"),
         (
             [

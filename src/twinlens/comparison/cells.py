@@ -64,10 +64,17 @@ class Cell:
         low, high = (
             min(max(found.centre + sign * found.half_width, least), most) for sign in (-1, 1)
         )
-        doubt = ""
-        if self.job.needs != "outputs":
-            if groups < TRUSTED_GROUPS_PER_FEATURE * width:
-                doubt = f"interval may be too narrow: {groups / width:.2g} groups per feature"
-            elif low <= 0 or abs(found.centre - value) > max(found.half_width, 1e-9):
-                doubt = "interval may be wrong: the score is near 0 or mostly bias"
-        return low, high, doubt
+        return low, high, self._doubt(value, found, groups, width)
+
+    def _doubt(self, value: float, found: jackknife.Interval, groups: int, width: int) -> str:
+        if self.job.needs == "outputs":
+            few = groups < TRUSTED_GROUPS_PER_FEATURE
+            return f"interval may be too narrow: only {groups} groups" if few else ""
+        if groups < TRUSTED_GROUPS_PER_FEATURE * width:
+            return f"interval may be too narrow: {groups / width:.2g} groups per feature"
+        similarity = self.job.choice.measure.direction == "similarity"
+        nothing = self.scores.get("shuffled", 0) if similarity else 0
+        mostly_bias = abs(found.centre - value) > max(found.half_width, 1e-9)
+        if mostly_bias or found.centre - found.half_width <= max(nothing, 0):
+            return "interval may be wrong: the score is near 0 or mostly bias"
+        return ""

@@ -138,6 +138,7 @@ class Pool:
 
     def _show(self, shares: list[float], costs: list[float], done: int) -> None:
         share = sum(part * cost for part, cost in zip(shares, costs, strict=True)) / sum(costs)
+        share = 1 if done == len(costs) else min(share, 0.99)
         self.observer.advance(share, f"{done} of {len(costs)} done")
 
 
