@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 from twinlens.errors import InputError, ScoreWarning
 
 if TYPE_CHECKING:
+    from twinlens.api.capturing import capture, subject
     from twinlens.api.comparison import Comparison
     from twinlens.api.linking import link
     from twinlens.api.loading import load
     from twinlens.api.run import Run
     from twinlens.api.scoring import compare, score
-    from twinlens.api.subjects import capture
     from twinlens.measures.registry import measure
     from twinlens.stats.mantel import Link
 
@@ -32,18 +32,20 @@ __all__ = [
     "load",
     "measure",
     "score",
+    "subject",
 ]
 
 _HOMES = {
     "Comparison": "api.comparison",
     "Link": "stats.mantel",
     "Run": "api.run",
-    "capture": "api.subjects",
+    "capture": "api.capturing",
     "compare": "api.scoring",
     "link": "api.linking",
     "load": "api.loading",
     "measure": "measures.registry",
     "score": "api.scoring",
+    "subject": "api.capturing",
 }
 
 

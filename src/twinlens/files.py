@@ -1,8 +1,11 @@
 """Writing a file whole or not at all, and reading text however an editor saved it."""
 
 import codecs
+import io
 import os
+from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO, TextIO
 
 from twinlens.errors import InputError, in_bytes
 
@@ -37,6 +40,10 @@ def write_whole(path: Path, content: bytes | str) -> None:
         partial.unlink(missing_ok=True)
 
 
+def unreadable(path: Path, error: OSError) -> InputError:
+    return InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.")
+
+
 def read_text(path: Path) -> str:
     """A user's text file, in UTF-8, UTF-16, UTF-32 or Windows-1252, with `\\n` for line ends."""
     try:
@@ -44,22 +51,24 @@ def read_text(path: Path) -> str:
             too_large = os.fstat(file.fileno()).st_size > MAX_TEXT_BYTES
             data = b"" if too_large else file.read(MAX_TEXT_BYTES + 1)
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        raise unreadable(path, error) from None
     if too_large or len(data) > MAX_TEXT_BYTES:
         raise InputError(f"{path} is over the limit of {in_bytes(MAX_TEXT_BYTES)}. Split it.")
-    text = _decode(data)
-    if text is None or "\0" in text:
-        raise InputError(f"{path} is not text, or is cut short. Save it as UTF-8 text.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    with as_text(io.BytesIO(data), path) as text:
+        return text.read().removesuffix("\x1a")
 
 
-def _decode(data: bytes) -> str | None:
-    encodings = [name for mark, name in _MARKS if data.startswith(mark)][:1]
-    if not encodings and b"\0" in data[:2]:  # UTF-16 without its mark
-        encodings = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
+def as_text(file: BinaryIO, path: Path) -> TextIO:
+    """The same for a file that is too large to hold. It is read once to find its encoding."""
+    start = file.read(4)
+    encodings = [name for mark, name in _MARKS if start.startswith(mark)][:1]
+    if not encodings and b"\0" in start[:2]:  # UTF-16 without its mark
+        encodings = ["utf-16-be" if start[0] == 0 else "utf-16-le"]
     for encoding in encodings or ["utf-8-sig", "cp1252"]:
-        try:
-            return data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    return None
+        file.seek(0)
+        pieces = codecs.iterdecode(iter(lambda: file.read(2**20), b""), encoding)
+        with suppress(UnicodeDecodeError):
+            if not any("\0" in piece for piece in pieces):
+                file.seek(0)
+                return io.TextIOWrapper(file, encoding)
+    raise InputError(f"{path} is not text, or is cut short. Save it as UTF-8 text.")

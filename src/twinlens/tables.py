@@ -15,6 +15,7 @@ TEXT_COLUMNS = {
     *("model", "model_a", "model_b", "architecture", "family", "state", "split"),
     *("component", "component_a", "component_b", "measure", "options", "note", "warning"),
     *("behaviour", "behaviour_split", "held_fixed", "among", "predicts", "token"),
+    *("input", "prediction_a", "prediction_b"),
 }
 """Read as text even if they look like numbers, as a layer named `007` or `NA` does."""
 

@@ -15,17 +15,18 @@ from twinlens.comparison import engine, jobs
 from twinlens.measures.choice import choose_all
 from twinlens.sources.arrays import Arrays
 from twinlens.stats import jackknife
-from twinlens.subject import Batch
+from twinlens.subjects import Batch
 
 
 class InBatches:
-    labelled = True
+    labelled, can_skip = True, False
+    describe = str
 
     def __init__(self, rows, size):
         self.rows = self.groups = rows
         self.size = size
 
-    def batches(self, rows):
+    def batches(self, rows, wanted):
         for ids in np.split(np.arange(self.rows), range(self.size, self.rows, self.size)):
             yield Batch(None, ids, ids, ids % 2)
 

@@ -193,9 +193,9 @@ def test_what_is_not_an_array_of_numbers_is_refused(value, message):
 
 def test_data_frames_are_matched_by_their_ids():
     x, y = (pd.DataFrame(each, index=[f"id{i}" for i in range(200)]) for each in (X, Y))
-    with pytest.warns(tl.ScoreWarning, match="matched by index"):
+    with pytest.warns(tl.ScoreWarning, match="matched by id"):
         assert tl.score(x, y.sample(frac=1, random_state=0)) == pytest.approx(tl.score(X, Y))
-    with pytest.raises(tl.InputError, match="different indexes"):
+    with pytest.raises(tl.InputError, match="different ids"):
         tl.score(x, y.rename(index={"id3": "other"}))
 
 

@@ -60,3 +60,9 @@ def test_a_users_names_stay_text(browser, tmp_path):
         page.locator(".mark-rect.role-mark path").first.hover()
         expect(page.locator("#vg-tooltip-element")).to_contain_text(name)
         assert page.locator("b, i").count() == 0
+
+        expect(page.locator("#scores_rsa")).to_be_hidden()
+        page.select_option("#picker", "rsa")
+        expect(page.locator("#scores_cka")).to_be_hidden()
+        page.locator("#scores_rsa .mark-rect.role-mark path").first.hover()
+        expect(page.locator("#vg-tooltip-element")).to_contain_text(f"{tl.score(x, y, 'rsa'):.3f}")

@@ -1,5 +1,6 @@
 """Whole studies, run through the command."""
 
+import json
 import shutil
 
 import equinox as eqx
@@ -185,3 +186,14 @@ def test_a_dry_run_lists_the_models_and_writes_nothing(tmp_path):
     for part in ("decoder-w8-s0", "decoder-w8-s1", "Disk: about", "Time: about"):
         assert part in shown
     assert not list(tmp_path.iterdir())
+
+
+def test_checkpoints_are_subjects_of_the_compare_command(tiny_run):
+    specs = [f"run:{tiny_run}/decoder-w8-s{seed}@150" for seed in (0, 1)]
+    shown = twinlens(
+        "compare", *specs, "--inputs", "unseen_depth", "--layers", "final", "--json"
+    ).stdout
+    stored = tl.load(tiny_run).comparison("unseen_depth").matrix("cka", "final")
+    first = json.loads(shown)[0]
+    assert first["model_a"] == "decoder-w8-s0@150"
+    assert first["value"] == pytest.approx(stored.loc["decoder-w8-s0", "decoder-w8-s1"], abs=1e-6)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from twinlens.comparison import links
+from twinlens.comparison.disagreements import COLUMNS as DISAGREEMENT_COLUMNS
 from twinlens.errors import InputError, listing, unknown
 from twinlens.manifest import earlier_results, environment, write_manifest
 from twinlens.measures.choice import Declarations, is_distance, stored_label
@@ -20,7 +21,10 @@ from twinlens.tables import read_table, tidy, write_table
 if TYPE_CHECKING:
     from twinlens.report.page import Page
 
-_OURS = ("tables", "figures", "report.html")
+
+def check_folder(folder: Path) -> dict[str, Any]:
+    """Refuse a folder that a comparison cannot be saved in. Gives any earlier one's manifest."""
+    return earlier_results(folder, "comparison", ("tables", "figures", "report.html")) or {}
 
 
 class Comparison:
@@ -29,13 +33,21 @@ class Comparison:
     Attributes:
         table: One row for each pair of subjects, pair of components and measure.
         warnings: Reasons not to take the scores at face value, each with its remedy.
+        disagreements: For each pair with outputs, the ten inputs on which they disagree most.
     """
 
     def __init__(
-        self, table: pd.DataFrame, warnings: Sequence[str], measures: Declarations, seed: int = 0
+        self,
+        table: pd.DataFrame,
+        warnings: Sequence[str],
+        measures: Declarations,
+        seed: int = 0,
+        disagreements: pd.DataFrame | None = None,
     ) -> None:
         self.table = tidy(table)
         self.warnings = list(warnings)
+        none = pd.DataFrame(columns=DISAGREEMENT_COLUMNS)
+        self.disagreements = tidy(none if disagreements is None else disagreements)
         self._measures, self._seed = measures, seed
 
     @cached_property
@@ -84,7 +96,7 @@ class Comparison:
         from twinlens.report.page import FORMATS, publish
 
         folder = Path(folder)
-        earlier = earlier_results(folder, "comparison", _OURS) or {}
+        earlier = check_folder(folder)
         page = self._page()
         figures = [f"{figure.name}.{ending}" for figure in page.figures for ending in FORMATS]
         manifest = {"measures": self._measures, "seed": int(self._seed), "warnings": self.warnings}
@@ -93,6 +105,7 @@ class Comparison:
         )
         write_table(folder / "tables" / "similarity.csv", self.table)
         write_table(folder / "tables" / "link.csv", self.links)
+        write_table(folder / "tables" / "disagreements.csv", self.disagreements)
         for stale in (folder / "figures").glob("*"):
             if stale.name in earlier.get("figures", ()) and stale.name not in figures:
                 stale.unlink()
@@ -101,12 +114,16 @@ class Comparison:
     def _page(self) -> "Page":
         from twinlens.report.comparison_page import comparison_page
 
-        return comparison_page(self.table, self.links, self._measures, self.warnings)
+        return comparison_page(
+            self.table, self.links, self.disagreements, self._measures, self.warnings
+        )
 
     @staticmethod
     def _open(folder: Path, manifest: Mapping[str, Any]) -> "Comparison":
         table = read_table(folder / "tables" / "similarity.csv")
-        return Comparison(table, manifest["warnings"], manifest["measures"], manifest["seed"])
+        examples = folder / "tables" / "disagreements.csv"
+        stored = (manifest[key] for key in ("warnings", "measures", "seed"))
+        return Comparison(table, *stored, read_table(examples) if examples.exists() else None)
 
     @property
     def _subjects(self) -> list[str]:

@@ -6,15 +6,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, Literal
 
+import pandas as pd
+
+from twinlens.api.capturing import subject
 from twinlens.api.comparison import Comparison
-from twinlens.api.subjects import gather
+from twinlens.api.opening import Shared, as_source, open_subjects
 from twinlens.comparison import engine, jobs
 from twinlens.comparison.budget import memory_budget
 from twinlens.comparison.cautions import condense
-from twinlens.errors import InputError, ScoreWarning, Undefined
+from twinlens.errors import InputError, ScoreWarning, Undefined, unknown
 from twinlens.measures.choice import Choice, choose, choose_all, declarations
 from twinlens.measures.registry import Measure
-from twinlens.subject import LOGITS, Subject
+from twinlens.progress import when_slow
+from twinlens.sources.pooling import Pool
+from twinlens.sources.source import Source, is_model
+from twinlens.subjects import LOGITS, Subject
 
 
 def score(
@@ -38,16 +44,15 @@ def score(
     if isinstance(x, Mapping) or isinstance(y, Mapping):
         raise InputError("score takes two arrays. For several named layers, use compare.")
     component = LOGITS if choice.measure.needs == "outputs" else ""
-    subjects, inputs, notes = gather({"x": {component: x}, "y": {component: y}}, None, labels, None)
+    sources = {"x": Source({component: x}), "y": Source({component: y})}
+    opened = open_subjects(sources, Shared(labels=labels))
     job = jobs.Job(jobs.Side("x", component), jobs.Side("y", component), choice, one_way=True)
-    outcome = engine.run(
-        subjects, inputs, [job], memory=memory_budget(None), seed=seed, sample=sample
-    )
+    outcome = engine.run(*opened.layers, [job], memory=None, seed=seed, sample=sample)
 
     cell = outcome.table.iloc[0]
     if math.isnan(cell["value"]):
         raise Undefined(f"{choice.label} is undefined here: {cell['note']}.")
-    for text in notes + condense(c for c in outcome.cautions if c.kind != "identical"):
+    for text in opened.warnings + condense(c for c in outcome.cautions if c.kind != "identical"):
         warnings.warn(text, ScoreWarning, stacklevel=2)
     return float(cell["value"])
 
@@ -57,59 +62,125 @@ def compare(
     measures: str | Measure | Iterable[str | Measure] | None = None,
     *,
     inputs: Any = None,
+    column: str | None = None,
     labels: Any = None,
     groups: Any = None,
-    pairs: jobs.Pairs = "all",
-    components: jobs.Components = "all",
+    layers: str | Sequence[str] | None = None,
+    pool: Pool | None = None,
+    drop_first: bool = False,
+    pairs: jobs.Pairs | None = None,
+    against: str | None = None,
+    components: jobs.Components | None = None,
     intervals: bool | Literal["all"] = True,
     floors: bool = True,
     sample: int = engine.SAMPLE,
     memory: float | str | None = None,
     seed: int = 0,
+    progress: bool = False,
 ) -> Comparison:
     """Score subjects against each other, in as few passes over their rows as memory allows.
 
     Args:
-        subjects: By name. Each is an array, a mapping of named arrays in forward order, or a
-            study's checkpoint. Rows are examples, and the name `logits` marks output scores.
-        measures: Names, `"NAME:option=value"`, or measures of your own. By default `cka`, `pwcca`
-            and `procrustes`, and `same_prediction` if the subjects have outputs.
-        inputs: For checkpoints, the sentences to run them on: a list of strings, or a file.
-        labels: Each row's true class, as the number of a column of `logits`.
-        groups: A value for each row, equal for rows that are not independent, such as the tokens
-            of one sentence. Intervals resample whole groups.
+        subjects: By name. Each is an array, a mapping of named arrays in forward order, a path, a
+            PyTorch module, `"hf:NAME[@REVISION]"`, a study's checkpoint, or a `subject(...)` of
+            one. Rows are examples, and the name `logits` marks output scores.
+        measures: Names, `"NAME:option=value"`, or measures of your own. By default `cka` and
+            `cka_debiased`, and `same_prediction` if the subjects have outputs.
+        inputs: What models are run on: texts or a file of them, a folder of images, a tensor or a
+            loader of batches. For checkpoints, sentences or the name of a split.
+        column: Which column of a CSV or JSON Lines file holds the texts.
+        labels: Each example's true class, as the number of a column of `logits`; or a file.
+        groups: A value for each example, equal for those that are not independent; or a file.
+            Intervals resample whole groups. The tokens of one text are always one group.
+        layers, pool: As in `subject`, for each subject that does not set its own.
+        drop_first: Leave out each example's first position.
         pairs: `"all"`, `"consecutive"`, `"within"` (each subject with itself), or a list of pairs.
-        components: `"all"` against all, `"matching"` names only, or a list of names to match.
+            By default all, or within if there is one subject.
+        against: In place of `pairs`, the one subject that each of the others is compared with.
+        components: `"all"` against all, `"matching"` names only, or a list of names to match. By
+            default all, or matching for a series: consecutive pairs, or `against`.
         intervals: Whether to give 95% intervals. Measures on rows get them only with `"all"`.
         floors: Whether to give each score again with one side's rows shuffled.
         sample: The most rows that a measure on rows is given.
-        memory: A budget such as `"2GB"`. By default half the machine's memory, up to 8 GB.
+        memory: A budget such as `"4GB"`, models' weights included. By default two models' weights
+            and 2 GB, and more only if a single pair of layers needs it.
         seed: For the sample, the shuffle, the intervals' blocks and the link's permutations.
+        progress: Whether to show how far slow work is, on standard error.
     """
     if not isinstance(subjects, Mapping) or not subjects:
         raise InputError("Give the subjects by name, as in compare({'a': x, 'b': y}).")
     if intervals not in (True, False, "all"):
         raise InputError(f"intervals must be True, False or 'all'; found {intervals!r}.")
-    budget = memory_budget(memory)
-    opened, shared, notes = gather(subjects, inputs, labels, groups)
-    choices = _choices(measures, opened)
-    _check_settings(choices, shared.labelled, sample, seed)
-    work = jobs.plan(opened, choices, pairs, components, intervals=intervals, floors=floors)
-    outcome = engine.run(opened, shared, work, memory=budget, seed=seed, sample=sample)
+    budget = None if memory is None else memory_budget(memory)
+    defaults = subject(None, layers=layers, pool=pool)
+    sources = {str(name): as_source(value, defaults) for name, value in subjects.items()}
+    series = against is not None or pairs == "consecutive"
+    pairs = _pairs(list(sources), pairs, against)
+    choices = _choices(measures) if measures is not None else []
+    _check_settings(choices, True, sample, seed)
+
+    only_outputs = bool(choices) and all(c.measure.needs == "outputs" for c in choices)
+    shared = Shared(inputs, column, labels, groups, drop_first, seed)
+    opened = open_subjects(sources, shared, as_outputs=only_outputs)
+    choices = choices or _usual_choices(
+        opened.layers[0], any(is_model(s.value) for s in sources.values())
+    )
+    _check_settings(choices, opened.outputs[1].labelled, sample, seed)
+    components = ("matching" if series else "all") if components is None else components
+    work = jobs.plan(
+        opened.layers[0], choices, pairs, components, intervals=intervals, floors=floors
+    )
+
+    apart = [job for job in work if job.needs == "outputs" and opened.outputs != opened.layers]
+    together = [job for job in work if not apart or job.needs != "outputs"]
+    outcomes = [
+        engine.run(
+            *setting,
+            some,
+            memory=budget,
+            seed=seed,
+            sample=sample,
+            progress=when_slow("Comparing") if progress else lambda share: None,
+        )
+        for setting, some in ((opened.layers, together), (opened.outputs, apart))
+        if some
+    ]
     return Comparison(
-        outcome.table, notes + condense(outcome.cautions), declarations(choices), seed
+        pd.concat(outcome.table for outcome in outcomes),
+        opened.warnings + condense(outcomes[0].cautions),
+        declarations(choices),
+        seed,
+        outcomes[-1].disagreements,
     )
 
 
-def _choices(measures: Any, subjects: Mapping[str, Subject]) -> list[Choice]:
-    if measures is None:
-        inside = any(jobs.layers(subject) for subject in subjects.values())
-        outside = sum(LOGITS in subject.widths for subject in subjects.values()) > 1
-        measures = ["cka", "pwcca", "procrustes"] * inside + ["same_prediction"] * outside
+def _pairs(names: list[str], pairs: jobs.Pairs | None, against: str | None) -> jobs.Pairs:
+    if against is not None:
+        if against not in names:
+            raise unknown("subject", against, names)
+        if pairs is not None:
+            raise InputError("pairs and against both choose the pairs. Give only one.")
+        pairs = [(against, name) for name in names if name != against]
+    return jobs.subject_pairs(
+        names, ("all" if len(names) > 1 else "within") if pairs is None else pairs
+    )
+
+
+def _choices(measures: Any) -> list[Choice]:
     several = isinstance(measures, Iterable) and not isinstance(measures, str)
     if not (choices := choose_all(measures if several else [measures])):
         raise InputError("There is no measure to compute. Name one, such as 'cka'.")
     return choices
+
+
+def _usual_choices(subjects: Mapping[str, Subject], models: bool) -> list[Choice]:
+    """Measures that need no decomposition, so they stay quick on every pair of wide layers.
+
+    Models are asked about behaviour even if they have no outputs, so that the table says why not.
+    """
+    inside = any(jobs.layers(each) for each in subjects.values())
+    outside = models or sum(LOGITS in each.widths for each in subjects.values()) > 1
+    return _choices(["cka", "cka_debiased"] * inside + ["same_prediction"] * outside)
 
 
 def _check_settings(choices: Sequence[Choice], labelled: bool, sample: int, seed: int) -> None:

@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import twinlens
-from twinlens.cli import dyck, measures, report, status, study
+from twinlens.cli import compare, dyck, measures, report, status, study
 from twinlens.errors import Failure, InputError, explain_os_error
 from twinlens.terminal import printable
 
@@ -23,7 +23,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (study.study, status.status, report.report, measures.measures):
+for command in (study.study, status.status, report.report, compare.compare, measures.measures):
     app.command()(command)
 app.add_typer(dyck.app, name="dyck")
 

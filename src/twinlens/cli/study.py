@@ -64,7 +64,8 @@ def study(
 
 
 def _run(folder: "RunFolder", workers: int | None) -> None:
-    from twinlens.study import machine, progress, resources
+    from twinlens import progress
+    from twinlens.study import machine, resources
     from twinlens.study.run import run_study
 
     workers = resources.workers_that_fit(folder.config, workers, machine.default_workers())
@@ -73,7 +74,8 @@ def _run(folder: "RunFolder", workers: int | None) -> None:
 
 
 def _preview(folder: "RunFolder", workers: int | None) -> None:
-    from twinlens.study import machine, progress, resources
+    from twinlens import progress
+    from twinlens.study import machine, resources
     from twinlens.study.forecast import forecast
     from twinlens.study.run import check
 
@@ -106,7 +108,7 @@ def _preview(folder: "RunFolder", workers: int | None) -> None:
 
 
 def _submit(folder: "RunFolder") -> None:
-    from twinlens.study import progress
+    from twinlens import progress
     from twinlens.study.slurm import submit
 
     for title, job in submit(folder, progress.observer()).items():

@@ -8,7 +8,9 @@ from twinlens.comparison.jobs import Job, Side
 from twinlens.comparison.watch import Watch
 from twinlens.errors import listing
 
-Kind = Literal["constant", "few rows", "few groups", "heavy rows", "repeats", "identical", "sample"]
+Kind = Literal[
+    "constant", "few rows", "few groups", "first", "heavy rows", "repeats", "identical", "sample"
+]
 
 ROWS_PER_FEATURE = 5
 """Below this, unrelated layers score above about 0.17 in CKA and 0.4 in CCA."""
@@ -43,6 +45,16 @@ def about_layer(watch: Watch, groups: int, *, intervals: bool) -> Iterator[Cauti
             f"{side} has {width:,} features but only {groups:,} independent groups of rows, so "
             "scores lean high and intervals may miss the true value. Add more inputs.",
         )
+
+    if watch.first_mass > watch.mass / 2 and watch.first_rows <= rows / 4:
+        yield Caution(
+            "first",
+            side,
+            f"The first position dominates {side}: it is {watch.first_rows / rows:.0%} of the rows "
+            f"but {watch.first_mass / watch.mass:.1%} of the variance, so the scores are mostly "
+            "about it. Leave it out with --drop-first (drop_first=True).",
+        )
+        return
 
     count, share = watch.heavy_rows(most=(rows + 10) // 20)
     if count:

@@ -7,10 +7,11 @@ from itertools import pairwise
 from typing import Literal
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Int
 
 from twinlens.comparison.jobs import Side
 from twinlens.measures.views import Augmented
+from twinlens.subjects import Batch
 
 Variant = Literal["whole", "shuffled"] | int
 """Which rows a score is taken on: all, all with one side shuffled, or all but this block."""
@@ -18,17 +19,15 @@ Variant = Literal["whole", "shuffled"] | int
 
 @dataclass(frozen=True)
 class Chunk:
-    """A batch's rows, sorted by their block of the jackknife."""
-
+    batch: Batch
     values: Mapping[Side, np.ndarray]
-    shifted: Mapping[Side, Augmented]
+    order: Int[np.ndarray, " row"]
+    """Sorts the batch's rows by their block of the jackknife. The fields below are so sorted."""
+    blocks: Int[np.ndarray, " row"]
+    shifted: dict[Side, Augmented]
     """The `columns` view of every side but the outputs."""
     shifts: Mapping[Side, np.ndarray]
-    ids: Int[np.ndarray, " row"]
-    blocks: Int[np.ndarray, " row"]
     shuffle: Int[np.ndarray, " row"]
-    labels: Int[np.ndarray, " row"] | None
-    scored: Bool[np.ndarray, " row"]
 
 
 def runs(blocks: Int[np.ndarray, " row"], kept: range) -> Iterator[tuple[int, slice]]:
@@ -57,6 +56,10 @@ class Tally:
     def whole(self) -> np.ndarray:
         """The total. Read it only once every row has been added."""
         return reduce(np.add, (self._parts[place] for place in sorted(self._parts)))
+
+    def restart(self, kept: range) -> None:
+        """Keep the total, and make room for the shares of other blocks."""
+        self.whole, self.kept, self._parts = self.whole, kept, {}
 
     def without(self, block: int) -> np.ndarray:
         return np.asarray(self.whole - self._parts.get(self.kept.index(block), 0))

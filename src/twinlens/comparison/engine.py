@@ -1,14 +1,15 @@
 """Running the jobs: read each batch from every subject, feed the scorers, fill in the cells."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Protocol
 
 import numpy as np
 import pandas as pd
 
-from twinlens.comparison import cautions
+from twinlens.comparison import cautions, disagreements
 from twinlens.comparison.budget import Budget, Pass
 from twinlens.comparison.cells import COLUMNS, Cell
 from twinlens.comparison.chunk import Chunk, Variant
@@ -20,7 +21,7 @@ from twinlens.comparison.row_scorer import RowScorer
 from twinlens.errors import Undefined
 from twinlens.measures.views import is_wide
 from twinlens.stats import jackknife
-from twinlens.subject import Inputs, Subject
+from twinlens.subjects import LOGITS, Inputs, Subject
 
 SAMPLE = 4000
 """Measures on rows take a sample when there are more rows than this."""
@@ -36,6 +37,11 @@ class Scorer(Protocol):
 class Outcome:
     table: pd.DataFrame
     cautions: list[cautions.Caution]
+    disagreements: pd.DataFrame
+
+
+Cells = Mapping[Job, list[Cell]]
+Progress = Callable[[float], None]
 
 
 def run(
@@ -43,12 +49,13 @@ def run(
     inputs: Inputs,
     jobs: Sequence[Job],
     *,
-    memory: int,
+    memory: int | None,
     seed: int = 0,
     sample: int = SAMPLE,
     inspect_rows: bool = True,
+    progress: Progress = lambda share: None,
 ) -> Outcome:
-    """Score every job. Without `inspect_rows`, nothing looks for outlying or repeated rows."""
+    """Score every job. Without `inspect_rows`, nothing looks at single rows or examples."""
     widths = {
         Side(name, component): width
         for name, subject in subjects.items()
@@ -56,22 +63,27 @@ def run(
     }
     cells = {job: [Cell(job, bool(order)) for order in range(len(job.orders))] for job in jobs}
     for job in jobs:
-        if reason := _obstacle(job, widths):
+        if job.needs == "outputs" and (reason := _obstacle(job, subjects)):
             for cell in cells[job]:
                 cell.reasons["whole"] = reason
 
     possible = [job for job in jobs if not cells[job][0].reasons]
     moment_sides = {side for job in possible if job.needs == "moments" for side in (job.a, job.b)}
     wide = any(is_wide(widths[side], inputs.rows) for side in moment_sides)
-    budget = Budget(widths, inputs.rows, jackknife.block_count(inputs.groups), sample, memory, wide)
-    reader = Reader(subjects, inputs, budget.blocks, seed, inspect_rows)
-    for work in budget.passes(possible):
-        for first in range(0, budget.blocks, work.blocks):
-            kept = range(first, min(first + work.blocks, budget.blocks))
-            if inputs.groups < jackknife.FEWEST_GROUPS or not any(j.interval for j in work.jobs):
-                kept = range(0)
-            if kept or first == 0:
-                _score_pass(work, kept, budget, reader, cells)
+    weights = {name: subject.weight_bytes for name, subject in subjects.items()}
+    blocks = jackknife.block_count(inputs.groups)
+    budget = Budget(widths, weights, inputs.rows, blocks, sample, memory, wide, inputs.can_skip)
+    reader = Reader(subjects, inputs, blocks, seed, inspect_rows, whole=wide)
+
+    passes, examples = budget.passes(possible), []
+    for number, work in enumerate(passes):
+        for name in subjects.keys() - {side.subject for side in _sides(work.jobs)}:
+            subjects[name].release()
+        outputs = [(job.a, job.b) for job in work.jobs if job.needs == "outputs" and inspect_rows]
+        found = disagreements.Disagreements(outputs)
+        for share in _score(work, budget, reader, cells, found):
+            progress((number + share) / len(passes))
+        examples += found.records(subjects, inputs)
 
     records = [
         cell.record(
@@ -82,50 +94,78 @@ def run(
         for job in jobs
         for cell in cells[job]
     ]
-    table = pd.DataFrame(records).reindex(columns=COLUMNS)
-    return Outcome(table, list(_cautions(possible, reader, inputs, sample)))
+    return Outcome(
+        pd.DataFrame(records).reindex(columns=COLUMNS),
+        list(_cautions(possible, reader, inputs, sample)),
+        pd.DataFrame(examples, columns=disagreements.COLUMNS),
+    )
 
 
-def _obstacle(job: Job, widths: Mapping[Side, int]) -> str:
+def _obstacle(job: Job, subjects: Mapping[str, Subject]) -> str:
     """Why a behavioural measure cannot apply to this pair, if that is so."""
-    if job.needs != "outputs":
-        return ""
-    for side in (job.a, job.b):
-        if side not in widths:
-            return f"{side.subject} has no outputs; give it a component named 'logits'"
-        if widths[side] < 2:
+    a, b = subjects[job.a.subject], subjects[job.b.subject]
+    for side, subject in ((job.a, a), (job.b, b)):
+        if LOGITS not in subject.widths:
+            return f"{side.subject} has no outputs, which would be a component named 'logits'"
+        if subject.widths[LOGITS] < 2:
             return f"{side} has one column; give a score for each class, such as (0, logit)"
-    if widths[job.a] != widths[job.b]:
-        return f"the outputs have different classes: {widths[job.a]:,} and {widths[job.b]:,}"
-    return ""
+    if a.widths[LOGITS] != b.widths[LOGITS]:
+        return f"the outputs have different classes: {a.widths[LOGITS]:,} and {b.widths[LOGITS]:,}"
+    for ours, theirs in zip(a.classes or (), b.classes or (), strict=False):
+        if ours.lower() != theirs.lower():
+            return f"the outputs have different classes, such as {ours!r} and {theirs!r}"
+    return a.output_fault or b.output_fault
 
 
-def _score_pass(
-    work: Pass, kept: range, budget: Budget, reader: Reader, cells: Mapping[Job, list[Cell]]
-) -> None:
-    scorers = _scorers(work, kept, budget, reader.seed)
-    sides = list(dict.fromkeys(side for job in work.jobs for side in (job.a, job.b)))
-    for chunk in reader.chunks(sides, work.batch_rows, whole=budget.hold_all_rows):
-        for scorer in scorers.values():
-            scorer.add(chunk)
-
-    variants: list[Variant] = ["whole", "shuffled"] if kept.start == 0 else []
-    for variant in (*variants, *kept):
-        for job in work.jobs:
-            if variant == "whole" or (job.floor if variant == "shuffled" else job.interval):
-                _fill(cells[job], scorers[job.needs], variant, reader.fault(job.a, job.b))
+def _sides(jobs: Iterable[Job]) -> list[Side]:
+    return list(dict.fromkeys(side for job in jobs for side in (job.a, job.b)))
 
 
-def _scorers(work: Pass, kept: range, budget: Budget, seed: int) -> dict[str, Scorer]:
+def _score(
+    work: Pass, budget: Budget, reader: Reader, cells: Cells, found: disagreements.Disagreements
+) -> Iterator[float]:
+    """Fill in these jobs' cells, yielding the share of that which is done.
+
+    If the moments of every block fit, one pass does it. If not, the first pass makes the totals,
+    and later ones make a few blocks' shares each, to be subtracted from them.
+    """
     jobs: dict[str, list[Job]] = defaultdict(list)
     for job in work.jobs:
         jobs[job.needs].append(job)
+    blocks = range(budget.blocks if reader.inputs.groups >= jackknife.FEWEST_GROUPS else 0)
+    later = [job for job in jobs["moments"] if job.interval and work.blocks < len(blocks)]
+    moments = MomentScorer(
+        jobs["moments"], budget.widths, budget.rows, range(0) if later else blocks
+    )
     scorers: dict[str, Scorer] = {
-        "moments": MomentScorer(jobs["moments"], budget.widths, budget.rows, kept),
-        "rows": RowScorer(jobs["rows"], budget.sample, seed, work.spare_bytes),
-        "outputs": OutputScorer(jobs["outputs"], kept),
+        "moments": moments,
+        "rows": RowScorer(jobs["rows"], budget.sample, reader.seed, work.spare_bytes),
+        "outputs": OutputScorer(jobs["outputs"], budget.blocks),
     }
-    return {needs: scorer for needs, scorer in scorers.items() if jobs[needs]}
+
+    def fill(some: Sequence[Job], variants: Iterable[Variant]) -> None:
+        for variant, job in product(variants, some):
+            if variant == "whole" or (job.floor if variant == "shuffled" else job.interval):
+                _fill(cells[job], scorers[job.needs], variant, reader.fault(job.a, job.b))
+
+    first_share, seen = 0.6 if later else 0.95, 0
+    for chunk in reader.chunks(_sides(work.jobs), work.batch_rows):
+        for scorer in (found, *(scorers[needs] for needs in scorers if jobs[needs])):
+            scorer.add(chunk)
+        seen += len(chunk.order)
+        chunk.shifted.clear()
+        yield first_share * seen / reader.inputs.rows
+    fill(work.jobs, ["whole", "shuffled"])
+    fill([job for job in work.jobs if not later or job.needs != "moments"], blocks)
+
+    for first in blocks[:: work.blocks] if later else ():
+        moments.restart(kept := blocks[first : first + work.blocks])
+        for chunk in reader.chunks(_sides(later), work.batch_rows, only=kept):
+            moments.add(chunk)
+            chunk.shifted.clear()
+        fill(later, kept)
+        yield first_share + 0.95 * (1 - first_share) * kept.stop / len(blocks)
+    yield 1
 
 
 def _fill(cells: Iterable[Cell], scorer: Scorer, variant: Variant, fault: str) -> None:

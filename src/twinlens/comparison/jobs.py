@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from twinlens.errors import InputError, listing, unknown
 from twinlens.measures.choice import Choice
-from twinlens.subject import LOGITS, Subject
+from twinlens.subjects import LOGITS, Subject
 
 Pairs = Literal["all", "consecutive", "within"] | Sequence[tuple[str, str]]
 Components = Literal["all", "matching"] | Sequence[str]

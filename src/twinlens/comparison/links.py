@@ -11,7 +11,7 @@ import pandas as pd
 from twinlens.errors import Undefined, listing
 from twinlens.measures.choice import Declarations, is_distance, label
 from twinlens.stats.mantel import FEWEST_MODELS, Design, holm
-from twinlens.subject import LOGITS
+from twinlens.subjects import LOGITS
 
 COLUMNS = [
     *("split", "component", "measure", "behaviour_split", "behaviour", "held_fixed", "among"),

@@ -49,11 +49,12 @@ class MomentScorer:
         self, jobs: Sequence[Job], widths: Mapping[Side, int], rows: int, kept: range
     ) -> None:
         self._widths, self._rows = widths, rows
-        self._tallies: dict[Product, Tally] = {}
-        for job in jobs:
-            for needed, by_block in products(job, widths, rows).items():
-                if by_block or needed not in self._tallies:
-                    self._tallies[needed] = Tally(kept if by_block else range(0))
+        needs = [item for job in jobs for item in products(job, widths, rows).items()]
+        self._by_block = {needed for needed, by_block in needs if by_block}
+        self._tallies = {
+            key: Tally(kept if key in self._by_block else range(0)) for key, _ in needs
+        }
+        self._totals_known = False
         self._frames: dict[Seen, Frame] = {}
         self._layers: dict[Seen, Layer] = {}
         self._pairs: dict[Product, Pair] = {}
@@ -73,7 +74,19 @@ class MomentScorer:
         for (x, y, shuffled), tally in self._tallies.items():
             left, right = z[x], z[y][chunk.shuffle] if shuffled else z[y]
             for place, run in split[tally.kept]:
-                tally.add(place, left[run].T @ right[run])
+                if place < len(tally.kept) or not self._totals_known:
+                    tally.add(place, left[run].T @ right[run])
+
+    def restart(self, kept: range) -> None:
+        """Get ready for another pass, for these blocks' shares of the sums that intervals need."""
+        self._totals_known = True
+        self._tallies = {
+            key: tally for key, tally in self._tallies.items() if key in self._by_block
+        }
+        for tally in self._tallies.values():
+            tally.restart(kept)
+        self._layers.clear()
+        self._pairs.clear()
 
     def rows(self, job: Job, variant: Variant) -> int:
         x = product(job, job.choice.measure.views[0], self._widths, self._rows).x

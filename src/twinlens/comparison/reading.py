@@ -1,16 +1,17 @@
 """Reading the same batches from every subject, checked and sorted for the scorers."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 import numpy as np
 
 from twinlens.comparison.chunk import Chunk
 from twinlens.comparison.jobs import Side
 from twinlens.comparison.watch import Watch, check_outputs
+from twinlens.measures.views import augment
 from twinlens.randomness import stream
 from twinlens.stats import jackknife
-from twinlens.subject import LOGITS, Batch, Inputs, Subject
+from twinlens.subjects import LOGITS, Batch, Inputs, Subject
 
 Read = tuple[Batch, dict[Side, np.ndarray]]
 
@@ -22,35 +23,44 @@ class Reader:
     blocks: int
     seed: int
     inspect_rows: bool
+    whole: bool
+    """Give all the rows as one chunk."""
     watches: dict[Side, Watch] = field(default_factory=dict)
 
-    def chunks(self, sides: Sequence[Side], rows: int, *, whole: bool) -> Iterator[Chunk]:
-        """One pass over the inputs: a chunk for each batch, or with `whole`, one for them all."""
-        reads: Iterator[Read] = (self._read(batch, sides) for batch in self.inputs.batches(rows))
-        watches: dict[Side, Watch] = {}
-        for number, (batch, values) in enumerate([_joined(list(reads))] if whole else reads):
-            blocks = jackknife.assign(batch.groups, self.blocks, self.seed)
-            order = np.argsort(blocks, kind="stable")
-            ids, shifted = batch.ids[order], {}
-            for side in sides:
-                values[side] = x = values[side][order]
-                if side.component == LOGITS:
-                    check_outputs(side, x, ids)
-                    continue
-                if side not in watches:
-                    watches[side] = Watch(side, x, closely=self.inspect_rows)
-                shifted[side] = watches[side].shifted(x, ids)
-            yield Chunk(
-                values,
-                shifted,
-                shifts={side: watch.shift for side, watch in watches.items()},
-                ids=ids,
-                blocks=blocks[order],
-                shuffle=stream("shuffled rows", self.seed, number).permutation(len(ids)),
-                labels=None if batch.labels is None else batch.labels[order],
-                scored=np.ones(len(ids), bool) if batch.scored is None else batch.scored[order],
-            )
-        self.watches |= watches
+    def chunks(
+        self, sides: Sequence[Side], rows: int, only: range | None = None
+    ) -> Iterator[Chunk]:
+        """One pass over the inputs. A later pass may ask for `only` some blocks, or get more."""
+
+        def wanted(groups: np.ndarray) -> np.ndarray:
+            return np.isin(jackknife.assign(groups, self.blocks, self.seed), only or ())
+
+        batches = self.inputs.batches(rows, wanted if only and not self.whole else None)
+        reads = (self._read(batch, sides) for batch in batches)
+        unseen = {side for side in sides if side not in self.watches}
+        for number, read in enumerate([_joined(list(reads))] if self.whole else reads):
+            yield self._chunk(*read, number, unseen)
+            read[1].clear()  # before the next batch is read, or two would be held at once
+
+    def _chunk(
+        self, batch: Batch, values: dict[Side, np.ndarray], number: int, unseen: set[Side]
+    ) -> Chunk:
+        blocks = jackknife.assign(batch.groups, self.blocks, self.seed)
+        order = np.argsort(blocks, kind="stable")
+        first = None if batch.positions is None else batch.positions[order] == 0
+        shifted = {}
+        for side, x in values.items():
+            if side.component == LOGITS:
+                check_outputs(side, x, batch.ids)
+            elif side in unseen:
+                if side not in self.watches:
+                    self.watches[side] = Watch(side, x, closely=self.inspect_rows)
+                shifted[side] = self.watches[side].shifted(x[order], batch.ids[order], first)
+            else:
+                shifted[side] = augment(x[order], self.watches[side].shift)
+        shifts = {side: self.watches[side].shift for side in shifted}
+        shuffle = stream("shuffled rows", self.seed, number).permutation(len(order))
+        return Chunk(batch, values, order, blocks[order], shifted, shifts, shuffle)
 
     def fault(self, *sides: Side) -> str:
         """Why no measure is defined on these sides, if that is so."""
@@ -75,7 +85,7 @@ def _joined(reads: Sequence[Read]) -> Read:
     batches, values = [batch for batch, _ in reads], [values for _, values in reads]
     columns = {
         name: np.concatenate([getattr(batch, name) for batch in batches])
-        for name in ("ids", "groups", "labels", "scored")
+        for name in (column.name for column in fields(Batch)[1:])
         if getattr(batches[0], name) is not None
     }
     joined = {side: np.concatenate([read[side] for read in values]) for side in values[0]}

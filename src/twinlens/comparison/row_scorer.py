@@ -26,13 +26,13 @@ class RowScorer:
         self._prepared: OrderedDict[tuple[Any, ...], Any] = OrderedDict()
 
     def add(self, chunk: Chunk) -> None:
-        ids = np.concatenate([self._ids, chunk.ids])
+        ids = np.concatenate([self._ids, chunk.batch.ids[chunk.order]])
         chosen = np.argsort(scramble(ids, "sample", self._seed))[: self._sample]
         chosen = chosen[np.argsort(ids[chosen])]
         old = chosen < len(self._ids)
         for side in self._sides:
             values = np.empty((len(chosen), chunk.values[side].shape[1]))
-            values[~old] = chunk.values[side][chosen[~old] - len(self._ids)]
+            values[~old] = chunk.values[side][chunk.order[chosen[~old] - len(self._ids)]]
             if side in self._values:
                 values[old] = self._values[side][chosen[old]]
             self._values[side] = values

@@ -48,6 +48,7 @@ class Watch:
         self.shift = np.nan_to_num(typical_row(first_rows), nan=0, posinf=0, neginf=0)
         self.rows, self.mass = 0, 0.0
         """`mass` is the sum of squared distances from the typical row."""
+        self.first_rows, self.first_mass = 0, 0.0
         self.varies = False
         self.farthest: list[tuple[float, int]] = []
         self.repeats: dict[float, Repeat] = {}
@@ -57,7 +58,8 @@ class Watch:
         self._lowest_hashes = np.empty(0, np.uint64)
         self._probe = stream("row fingerprints").standard_normal(len(self.shift))
 
-    def shifted(self, x: np.ndarray, ids: np.ndarray) -> Augmented:
+    def shifted(self, x: np.ndarray, ids: np.ndarray, first: np.ndarray | None) -> Augmented:
+        """The `columns` view of these rows. `first` marks those that begin an example."""
         with np.errstate(over="ignore", invalid="ignore"):
             z = augment(x, self.shift)
         masses = z[:, EXTRA]
@@ -67,6 +69,9 @@ class Watch:
             refuse_row(self.side, ids, too_large, f"a value beyond the limit of {LARGEST:.0e}")
         self.rows, self.mass = self.rows + len(z), self.mass + float(masses.sum())
         self.varies = self.varies or bool(z[:, :ONE].any())
+        if first is not None:
+            self.first_rows += int(first.sum())
+            self.first_mass += float(masses[first].sum())
         if self._closely:
             self._note_sizes(masses, ids)
             prints = np.einsum("ij,j->i", x, self._probe, dtype=np.float64, casting="unsafe")

@@ -1,10 +1,12 @@
 """Figures of a comparison between a user's own subjects."""
 
+from itertools import pairwise
+
 import altair as alt
 import pandas as pd
 
-from twinlens.report.style import ACCENT, GREY, INK, Chart, data, score, styled
-from twinlens.subject import LOGITS
+from twinlens.report.style import ACCENT, GREY, INK, Chart, data, palette, score, styled
+from twinlens.subjects import LOGITS
 
 MOST_PANELS = 12
 
@@ -52,8 +54,42 @@ def _profile(cells: pd.DataFrame, measure: str) -> Chart:
     )
 
 
+def _series(cells: pd.DataFrame) -> tuple[dict[tuple[str, str], str], str] | None:
+    """If the pairs form a chain or share one subject: each one's place, and the axis title."""
+    first_seen: dict[frozenset[str], tuple[str, str]] = {}
+    for pair in zip(cells["model_a"], cells["model_b"], strict=True):
+        first_seen.setdefault(frozenset(pair), pair)
+    pairs = list(first_seen.values())
+    if len(pairs) < 2:
+        return None
+    if all(first[1] == second[0] for first, second in pairwise(pairs)):
+        return {pair: pair[1] for pair in pairs}, "Each subject, against the one before"
+    for hub in set.intersection(*map(set, pairs)):
+        return {(a, b): b if a == hub else a for a, b in pairs}, f"Each subject, against {hub}"
+    return None
+
+
+def _curves(
+    cells: pd.DataFrame, measure: str, places: dict[tuple[str, str], str], title: str
+) -> Chart:
+    """A line for each layer along a series, in the order that each pair was first scored."""
+    pairs = zip(cells["model_a"], cells["model_b"], strict=True)
+    cells = cells.assign(place=[places.get(pair) for pair in pairs]).dropna(subset="place")
+    layers = palette(list(cells["component_a"].unique()), ordered=True)
+    return (
+        alt.Chart(data(_shown(cells)), width=max(360, 24 * len(places)), height=260)
+        .mark_line(point=True)
+        .encode(
+            alt.X("place:O", title=title).scale(domain=list(places.values())).axis(labelAngle=-45),
+            alt.Y("value:Q", title=measure).scale(zero=False),
+            alt.Color("component_a:N", title="Layer", scale=layers),
+            tooltip=_tooltip("model_a", "model_b", "component_a"),
+        )
+    )
+
+
 def scores(cells: pd.DataFrame, measure: str, *, distance: bool) -> Chart:
-    """One measure's cells: layers against layers, models against models, or a list."""
+    """One measure's cells: layers against layers, curves, a list, or models against models."""
     unit = not distance and cells["value"].dropna().between(0, 1).all()
     scale = alt.Scale(scheme="viridis", reverse=distance, domain=[0, 1] if unit else alt.Undefined)
     pairs = cells.groupby(["model_a", "model_b"], sort=False)
@@ -64,7 +100,9 @@ def scores(cells: pd.DataFrame, measure: str, *, distance: bool) -> Chart:
             panel = _heat_map(part, measure, "component_a", "component_b", scale)
             panel.encoding.y.title, panel.encoding.x.title = str(a), str(b)
             panels.append(panel)
-    elif len(cells := cells[~crossed]) <= 40:
+    elif series := _series(cells := cells[~crossed]):
+        return styled(_curves(cells, measure, *series))
+    elif len(cells) <= 40:
         return styled(_profile(cells, measure))
     else:
         panels = []

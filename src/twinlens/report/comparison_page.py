@@ -7,98 +7,102 @@ import pandas as pd
 
 from twinlens.comparison.links import labelled
 from twinlens.measures.choice import Declarations, is_distance
-from twinlens.report import comparison_figures
-from twinlens.report.link_words import strongest
+from twinlens.report import comparison_figures, summary
 from twinlens.report.page import Listing, Page
 from twinlens.report.style import Figure
-from twinlens.subject import LOGITS
+from twinlens.stats.mantel import FEWEST_MODELS
+from twinlens.subjects import LOGITS
 
-MOST_LISTED = 200
+MOST_LISTED = 60
 
 
 def comparison_page(
-    table: pd.DataFrame, links: pd.DataFrame, measures: Declarations, warnings: Sequence[str]
+    table: pd.DataFrame,
+    links: pd.DataFrame,
+    disagreements: pd.DataFrame,
+    measures: Declarations,
+    warnings: Sequence[str],
 ) -> Page:
-    table = labelled(table)
     subjects = dict.fromkeys([*table["model_a"], *table["model_b"]])
-    columns = [
-        "model_a",
-        "component_a",
-        "model_b",
-        "component_b",
-        "measure",
-        "value",
-        "low",
-        "high",
-    ]
-    listings = [
-        Listing(title, f"{extent}All of them are in tables/{name}.csv.", shown.head(MOST_LISTED))
-        for title, name, shown in (
-            (
-                "Links",
-                "link",
-                links.drop(columns=["split", "behaviour_split", "held_fixed", "among"]),
-            ),
-            ("Scores", "similarity", table[[*columns, "floor", "note"]]),
+    findings = [*_likeness(labelled(table), measures), *summary.behaviour(table)]
+    findings += summary.link_findings(links)
+    if 1 < len(subjects) < FEWEST_MODELS and (table["component_a"] == LOGITS).any():
+        findings.append(
+            f"Testing whether likeness inside explains behaviour takes {FEWEST_MODELS} subjects "
+            "or more: add other seeds, checkpoints or models."
         )
-        for extent in [f"The first {MOST_LISTED}. " * (len(shown) > MOST_LISTED)]
-        if len(shown)
+    listings = [
+        Listing(
+            "Each layer's best match",
+            "From tables/similarity.csv.",
+            summary.best_matches(table, measures),
+        ),
+        Listing(
+            "Where they disagree most",
+            "The inputs on which each most prefers its own prediction to the other's: gap is that "
+            "preference in log-odds, and differing the share of the input's predictions that "
+            "differ. The predictions shown are those at the position of the widest gap.",
+            disagreements,
+        ),
+        Listing(
+            "Links",
+            "From tables/link.csv.",
+            links.drop(columns=["split", "behaviour_split", "held_fixed", "among"]),
+        ),
     ]
     return Page(
         title="Do these networks look alike, and behave alike?",
         subtitle=f"A twinlens comparison of {len(subjects)} subject{'s' * (len(subjects) > 1)} "
         f"on {table['rows'].max():,} rows.",
-        findings=findings(table, links, measures) or ["No score is defined on these inputs."],
+        findings=findings or ["No score is defined on these inputs."],
         warnings=list(warnings),
-        figures=list(_figures(table, links, measures)),
-        listings=listings,
+        figures=list(_figures(labelled(table), links, measures)),
+        listings=[_cut(listing) for listing in listings if len(listing.table)],
     )
 
 
-def findings(table: pd.DataFrame, links: pd.DataFrame, measures: Declarations) -> list[str]:
-    sentences = []
-    for measure, cells in table.dropna(subset="value").groupby("measure", sort=False):
+def _cut(listing: Listing) -> Listing:
+    extent = f" These are the first {MOST_LISTED}." * (len(listing.table) > MOST_LISTED)
+    return Listing(listing.title, listing.caption + extent, listing.table.head(MOST_LISTED))
+
+
+def _likeness(table: pd.DataFrame, measures: Declarations) -> Iterator[str]:
+    itself = (table["model_a"] == table["model_b"]) & (table["component_a"] == table["component_b"])
+    layers = table[(table["component_a"] != LOGITS) & ~itself].dropna(subset="value")
+    for measure, cells in layers.groupby("measure", sort=False):
         ranked = cells.sort_values("value", ascending=is_distance(measures, str(measure)))
         best = ranked.iloc[0]
-        a, b = (
-            best[f"model_{side}"]
-            + f"/{best[f'component_{side}']}" * (best["component_a"] != LOGITS)
-            for side in "ab"
-        )
-        floor = "" if pd.isna(best["floor"]) else f" ({best['floor']:.3g} with rows shuffled)"
+        a, b = (f"{best[f'model_{side}']}/{best[f'component_{side}']}" for side in "ab")
+        floor = "" if pd.isna(best["floor"]) else f" ({best['floor']:.3f} with rows shuffled)"
         if len(ranked) == 1:
-            sentences.append(f"By {measure}, {a} and {b} score {best['value']:.3g}{floor}.")
+            yield f"By {measure}, {a} and {b} score {best['value']:.3f}{floor}."
         else:
-            sentences.append(
-                f"By {measure}, the most alike are {a} and {b}, at {best['value']:.3g}{floor}; "
-                f"the least alike score {ranked['value'].iloc[-1]:.3g}."
+            yield (
+                f"By {measure}, the most alike layers are {a} and {b}, at {best['value']:.3f}"
+                f"{floor}; the least alike score {ranked['value'].iloc[-1]:.3f}."
             )
-    for behaviour, family in links.groupby("behaviour", sort=False):
-        if best_link := strongest(family):
-            sentences.append(f"As a predictor of {behaviour}, {best_link}")
-    return sentences
 
 
 def _figures(table: pd.DataFrame, links: pd.DataFrame, measures: Declarations) -> Iterator[Figure]:
-    def file_name(label: str) -> str:
-        return re.sub(r"[^A-Za-z0-9_]+", "-", label)[:100]
-
+    """Those of representations are each shown when their measure is picked."""
+    tested = links.dropna(subset="correlation")
     for measure, cells in table.groupby("measure", sort=False):
-        name = str(measure)
+        name, outputs = str(measure), measures[str(measure)]["needs"] == "outputs"
+        file = re.sub(r"[^A-Za-z0-9_]+", "-", name)[:100]
         if cells["value"].notna().any():
             yield Figure(
-                f"scores_{file_name(name)}",
+                f"scores_{file}",
                 name,
-                f"{measures[name]['summary']} Grey marks an empty cell, or in a list the score "
-                "with rows shuffled; a line is a 95% interval.",
+                f"{measures[name]['summary']} Point at a score for its interval and its floor.",
                 comparison_figures.scores(cells, name, distance=is_distance(measures, name)),
+                choice="" if outputs else name,
             )
-    if len(tested := links.dropna(subset="correlation")):
-        behaviour = tested["behaviour"].iloc[0]
-        for name in tested["measure"].unique():
+        if name in set(tested["measure"]):
+            behaviour = tested["behaviour"].iloc[0]
             yield Figure(
-                f"link_{file_name(name)}",
+                f"link_{file}",
                 f"Does {name} predict {behaviour}?",
                 "Each point is a pair of subjects.",
                 comparison_figures.link(table, name, behaviour),
+                choice=name,
             )

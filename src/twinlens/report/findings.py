@@ -10,7 +10,7 @@ from twinlens.models.blueprint import SEES_FUTURE
 from twinlens.report.link_words import SIGNIFICANT, in_numbers, strongest
 from twinlens.report.similarity_figures import name_of
 from twinlens.report.study_tables import LEARNED, StudyTables
-from twinlens.subject import LOGITS
+from twinlens.subjects import LOGITS
 
 FLAT = 0.02
 """Means that lie within this of each other are called level."""
@@ -50,7 +50,9 @@ def _answer(study: StudyTables) -> Iterator[str]:
     # The fairest test that could be made: among models that learned, and with width held fixed.
     best = links.iloc[np.lexsort([links["among"] == "learned", links["held_fixed"] != ""])[-1]]
     inside = name_of(best["component"], best["measure"])
-    given = f"With {best['held_fixed']} held fixed, " if best["held_fixed"] else "Here, "
+    given = f"With {best['held_fixed']} held fixed, " if best["held_fixed"] else "Overall, "
+    if best["among"] == "learned":
+        given = f"Among those that learned the task, {given.lower()}"
     if best["p_value"] >= SIGNIFICANT:
         yield (
             f"This run does not show that models alike inside also behave alike. {given}the "

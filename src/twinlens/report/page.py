@@ -63,6 +63,7 @@ def _html(page: Page, specs: dict[str, Any]) -> str:
     return environment.get_template("page.html").render(
         page=page,
         specs=specs,
+        choices=list(dict.fromkeys(figure.choice for figure in page.figures if figure.choice)),
         formats=FORMATS,
         settings=json.dumps(page.settings, indent=2, ensure_ascii=False),
         bundle=vl_convert.javascript_bundle(vl_version=_VEGA_LITE),  # type: ignore[call-arg]

@@ -12,7 +12,7 @@ from twinlens.report.similarity_figures import name_of
 from twinlens.report.study_tables import StudyTables
 from twinlens.report.style import GREY, Figure, data, palette, score, styled
 from twinlens.report.training_figures import SPLITS, kin_colour
-from twinlens.subject import LOGITS
+from twinlens.subjects import LOGITS
 
 
 def _last(study: StudyTables, component: str, measure: str) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import pandas as pd
 from twinlens.report.study_tables import StudyTables
 from twinlens.report.style import GREY, INK, Chart, Figure, data, score, styled
 from twinlens.report.training_figures import SPLITS, kin_colour, over_training
-from twinlens.subject import LOGITS
+from twinlens.subjects import LOGITS
 
 Panel = tuple[str, str]
 """A component and a measure."""

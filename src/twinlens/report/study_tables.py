@@ -8,7 +8,7 @@ import pandas as pd
 
 from twinlens.comparison.links import labelled
 from twinlens.measures.choice import Declarations
-from twinlens.subject import LOGITS
+from twinlens.subjects import LOGITS
 
 LEARNED = 0.95
 """A model has learned the task if it ends at this accuracy or more on `unseen_structure`."""

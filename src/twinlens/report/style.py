@@ -33,6 +33,8 @@ class Figure:
     chart: Chart
     interactive: bool = False
     """It has controls, so it appears in the page only."""
+    choice: str = ""
+    """The page shows it only while this is picked."""
 
 
 def data(table: pd.DataFrame) -> Any:

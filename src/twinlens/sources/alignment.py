@@ -1,6 +1,8 @@
 """Making sure that row i is the same input in every array, label and group."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,40 +10,26 @@ import pandas as pd
 
 from twinlens.errors import InputError
 from twinlens.sources.arrays import ArrayInputs, Arrays, Captured, to_numpy
-from twinlens.subject import LOGITS
+from twinlens.sources.columns import read_column
+from twinlens.subjects import LOGITS
 
 
 def align(
     subjects: Mapping[str, Arrays], labels: Any, groups: Any
 ) -> tuple[ArrayInputs, list[str]]:
-    """The shared rows, and a warning if data frames had to be put in one order to share them."""
-    rows = _row_count(subjects)
-    order = _Order()
+    """The shared rows, and a warning if tables had to be put in one order to share them."""
+    rows, order = _row_count(subjects), Order()
     for name, subject in subjects.items():
         for key, index in subject.indexes.items():
-            subject.arrays[key] = order.apply(
-                subject.arrays[key], index, f"{name}/{key}".rstrip("/")
-            )
-
-    def column(values: Any, name: str) -> np.ndarray:
-        array = to_numpy(values, name)
-        if array.shape not in ((rows,), (rows, 1)):
-            raise InputError(f"{name} has shape {array.shape}. Give one for each of {rows:,} rows.")
-        if isinstance(values, pd.Series | pd.DataFrame):
-            array = order.apply(array, values.index, name)
-        if (absent := pd.isna(array.ravel())).any():
-            raise InputError(f"Row {absent.argmax()} of {name} is missing. Fill it in.")
-        return array.ravel()
+            if (places := order.places(index, f"{name}/{key}".rstrip("/"))) is not None:
+                subject.orders[key] = places
 
     known = _captured_rows(subjects)
-    labels, groups = (
-        known.labels if labels is None else labels,
-        known.groups if groups is None else groups,
-    )
-    classes = None if labels is None else _classes(column(labels, "labels"), subjects)
-    numbers = None if groups is None else pd.factorize(column(groups, "groups"))[0]
+    classes = max(subject.widths.get(LOGITS, 0) for subject in subjects.values())
+    labels = class_numbers(known.labels if labels is None else labels, rows, order, classes)
+    numbers = group_numbers(known.groups if groups is None else groups, rows, order)
     count = rows if numbers is None else int(numbers.max()) + 1
-    return ArrayInputs(rows, count, numbers, classes, known.scored), order.warnings
+    return ArrayInputs(rows, count, numbers, labels, known.scored, order.ids), order.warnings
 
 
 def _captured_rows(subjects: Mapping[str, Arrays]) -> Captured:
@@ -76,39 +64,76 @@ def _row_count(subjects: Mapping[str, Arrays]) -> int:
     return int(shape[0])
 
 
-class _Order:
-    """The index of the first data frame, to which those with the same ids are matched."""
+class Order:
+    """The ids of the first table that has any, to which the others are matched."""
 
-    def __init__(self) -> None:
-        self._first: tuple[str, pd.Index] | None = None
+    def __init__(self, ids: "pd.Index[Any] | None" = None, source: str = "") -> None:
+        self.ids, self._source = ids, source
         self.warnings: list[str] = []
 
-    def apply(self, array: np.ndarray, index: pd.Index, name: str) -> np.ndarray:
-        first, ids = self._first = self._first or (name, index)
-        if index.equals(ids):
-            return array
-        if index.is_unique and ids.is_unique and (places := index.get_indexer(ids)).min() >= 0:
-            self.warnings.append(
-                f"{name} has the same index as {first} in another order, so its rows were matched "
-                "by index. To match them by position, pass .to_numpy()."
-            )
-            return np.asarray(array[places])
-        if any(each.equals(pd.RangeIndex(len(each))) for each in (index, ids)):
-            return array  # one of them has no ids of its own
+    def places(self, index: "pd.Index[Any]", name: str) -> np.ndarray | None:
+        """Where each shared row is in a table with this index; None if it is in the same place."""
+        if self.ids is None:
+            self.ids, self._source = index, name
+        if index.equals(self.ids):
+            return None
+        ours, theirs = self.ids.astype(str), index.astype(str)
+        if ours.is_unique and theirs.is_unique and (found := theirs.get_indexer(ours)).min() >= 0:
+            self.warnings += [
+                f"{name} has the same ids as {self._source} in another order, so its rows were "
+                "matched by id. To match them by position, leave the ids out."
+            ] * (not ours.equals(theirs))
+            return np.asarray(found)
+        if _counts_up(index):
+            return None  # those are row numbers, not ids
+        if _counts_up(self.ids):
+            self.ids, self._source = index, name
+            return None
         raise InputError(
-            f"{name} and {first} have different indexes, so their rows may be different inputs. "
-            "Give them the same ids, or pass .to_numpy() to match rows by position."
+            f"{name} and {self._source} have different ids, so their rows may be different "
+            "inputs. Give them the same ids, or none, to match rows by position."
         )
 
 
-def _classes(labels: np.ndarray, subjects: Mapping[str, Arrays]) -> np.ndarray:
-    most = max((subject.widths.get(LOGITS, 0) for subject in subjects.values()), default=0)
-    numbers = labels.astype(float) if labels.dtype.kind in "biuf" else np.full(len(labels), -1.0)
-    wrong = (numbers < 0) | (numbers != np.round(numbers)) | (numbers >= (most or 2**62))
+def _counts_up(index: "pd.Index[Any]") -> bool:
+    return any(index.equals(pd.RangeIndex(start, start + len(index))) for start in (0, 1))
+
+
+def _column(values: Any, name: str, rows: int, order: Order) -> np.ndarray:
+    if isinstance(values, str | PathLike):
+        values = read_column(Path(values), rows)
+    array = to_numpy(values, name)
+    if array.shape not in ((rows,), (rows, 1)):
+        raise InputError(f"{name} has shape {array.shape}. Give one for each of {rows:,} rows.")
+    if isinstance(values, pd.Series | pd.DataFrame):
+        places = order.places(values.index, name)
+        array = array if places is None else array[places]
+    if (absent := pd.isna(array.ravel())).any():
+        raise InputError(f"Row {absent.argmax()} of {name} is missing. Fill it in.")
+    return array.ravel()
+
+
+def group_numbers(groups: Any, rows: int, order: Order) -> np.ndarray | None:
+    return None if groups is None else pd.factorize(_column(groups, "groups", rows, order))[0]
+
+
+def class_numbers(
+    given: Any, rows: int, order: Order, classes: int, names: Sequence[str] | None = None
+) -> np.ndarray | None:
+    """Labels as columns of the outputs. Where the classes have names, labels may use those."""
+    if given is None:
+        return None
+    labels = _column(given, "labels", rows, order)
+    if labels.dtype.kind in "biuf":
+        numbers = labels.astype(float)
+    else:
+        known = {name.lower(): number for number, name in enumerate(names or ())}
+        numbers = np.array([known.get(str(label).lower(), -1.0) for label in labels])
+    wrong = (numbers < 0) | (numbers != np.round(numbers)) | (numbers >= (classes or 2**62))
     if wrong.any():
         raise InputError(
             f"Row {wrong.argmax()} of labels is {labels[wrong].tolist()[0]!r}. A label is the "
             f"number of a column of {LOGITS}, counting from 0"
-            + (f" to {most - 1}." if most else ".")
+            + (f" to {classes - 1}." if classes else ".")
         )
     return numbers.astype(np.int64)

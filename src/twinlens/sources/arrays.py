@@ -4,13 +4,15 @@ import math
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from twinlens.errors import InputError, listing
-from twinlens.subject import LOGITS, Batch
+from twinlens.sources import pooling
+from twinlens.subjects import LOGITS, Batch, Subject, Wanted
 
 UNNAMED = "activations"
 """The component of a subject that is a single array."""
@@ -48,14 +50,21 @@ def to_rows(value: Any, name: str) -> np.ndarray:
         if not any(map(pd.api.types.is_complex_dtype, frame.dtypes)):
             value = frame.to_numpy(np.float64, na_value=np.nan)
     array = to_numpy(value, name)
-    if array.dtype.kind not in "biuf" and np.can_cast(array.dtype, np.float32):
-        array = array.astype(np.float32)  # bfloat16 and its kin
-    if array.dtype.kind not in "biuf" or array.ndim == 0:
+    real = array.dtype.kind in "biuf" or np.can_cast(array.dtype, np.float32)
+    if not real or array.ndim == 0:
         found = f"{array.dtype} values" if array.ndim else f"a {type(value).__name__}"
         raise InputError(f"{name} must be an array of real numbers, rows first; found {found}.")
     if len(array) < 2 or array.size == 0:
         raise InputError(f"{name} has shape {array.shape}. It needs 2 rows or more, and a feature.")
     return array
+
+
+@dataclass(frozen=True)
+class Identified:
+    """An array from a file, with the id of each of its rows."""
+
+    values: np.ndarray
+    index: "pd.Index[Any]"
 
 
 class Captured(dict[str, np.ndarray]):
@@ -66,30 +75,50 @@ class Captured(dict[str, np.ndarray]):
     scored: np.ndarray | None = None
 
 
-class Arrays:
+class Arrays(Subject):
     """A subject made of named arrays. Axes after the first are flattened into features."""
 
-    def __init__(self, name: str, value: Any) -> None:
+    def __init__(self, name: str, value: Any, pool: str | None = None) -> None:
         named = value if isinstance(value, Mapping) else {UNNAMED: value}
         if not named:
             raise InputError(f"{name} has no components. Give it at least one array.")
         self.captured = value if isinstance(value, Captured) else Captured()
         self.arrays: dict[str, np.ndarray] = {}
         self.indexes: dict[str, pd.Index] = {}
+        self.orders: dict[str, np.ndarray] = {}
+        """For an array whose rows are in another order, where each of the shared rows is."""
+        self._pool = pool or "flatten"
         for key, array in named.items():
             component = str(key)
-            self.arrays[component] = to_rows(array, f"{name}/{component}".rstrip("/"))
-            if isinstance(array, pd.DataFrame | pd.Series):
+            if isinstance(array, Identified | pd.DataFrame | pd.Series):
                 self.indexes[component] = array.index
+            values = array.values if isinstance(array, Identified) else array
+            self.arrays[component] = to_rows(values, f"{name}/{component}".rstrip("/"))
         if LOGITS in self.arrays and self.arrays[LOGITS].ndim > 2:
             raise InputError(
                 f"{name}/{LOGITS} has shape {self.arrays[LOGITS].shape}. Outputs must be "
                 "rows × classes: reshape every component so that each prediction is a row."
             )
-        self.widths = {key: math.prod(array.shape[1:]) for key, array in self.arrays.items()}
+        if self._pool == "positions":
+            raise InputError(
+                f"Saved arrays have one row for each example. To take {name} by position, reshape "
+                "it so that each position is a row, and pass groups."
+            )
+
+    @cached_property
+    def widths(self) -> dict[str, int]:
+        return {key: self._rows(array[:1]).shape[1] for key, array in self.arrays.items()}
 
     def read(self, batch: Batch, components: Collection[str]) -> dict[str, np.ndarray]:
-        return {key: self.arrays[key][batch.ids].reshape(len(batch.ids), -1) for key in components}
+        places = {key: self.orders[key][batch.ids] for key in components if key in self.orders}
+        return {key: self._rows(self.arrays[key][places.get(key, batch.ids)]) for key in components}
+
+    def _rows(self, array: np.ndarray) -> np.ndarray:
+        if array.dtype.kind == "V":  # bfloat16 and its kin
+            array = array.astype(np.float32)
+        return pooling.to_rows(
+            array.reshape(len(array), -1) if array.ndim == 1 else array, self._pool
+        )
 
 
 @dataclass(frozen=True)
@@ -101,20 +130,27 @@ class ArrayInputs:
     group_of_row: np.ndarray | None
     labels: np.ndarray | None
     scored: np.ndarray | None
+    names: "pd.Index[Any] | None"
+    can_skip: bool = True
 
     @property
     def labelled(self) -> bool:
         return self.labels is not None
 
-    def batches(self, rows: int) -> Iterator[Batch]:
+    def describe(self, example: int) -> str:
+        return f"row {example}" if self.names is None else str(self.names[example])
+
+    def batches(self, rows: int, wanted: Wanted | None = None) -> Iterator[Batch]:
         """Each batch is runs of rows from all over, since saved rows are often sorted by class."""
+        rows *= 16 if wanted else 1  # few of them will be
         run = max(1, rows // _RUNS_PER_BATCH)
         count = math.ceil(self.rows / (run * _RUNS_PER_BATCH))
         for number in range(count):
-            ids = (
-                np.arange(number * run, self.rows, count * run)[:, None] + np.arange(run)
-            ).ravel()
+            ids = np.add.outer(np.arange(number * run, self.rows, count * run), np.arange(run))
             ids = ids[ids < self.rows]
             groups = ids if self.group_of_row is None else self.group_of_row[ids]
+            if wanted:
+                ids, groups = ids[wanted(groups)], groups[wanted(groups)]
             labels, scored = (None if x is None else x[ids] for x in (self.labels, self.scored))
-            yield Batch(None, ids, groups, labels, scored)
+            if len(ids):
+                yield Batch(None, ids, groups, labels, scored)

@@ -13,7 +13,7 @@ from twinlens.study.evaluation import as_inputs
 from twinlens.study.folder import RunFolder, read_json, write_json
 from twinlens.study.network import Network
 from twinlens.study.work import Compare
-from twinlens.subject import LOGITS
+from twinlens.subjects import LOGITS
 
 
 def jobs_for(task: Compare, config: Config, networks: Mapping[str, Network]) -> Iterator[Job]:

@@ -10,7 +10,7 @@ from twinlens.dyck.language import Sentences, nesting, partners
 from twinlens.dyck.splits import EVALUATION, Split
 from twinlens.dyck.text import WORDS
 from twinlens.study.network import Network, SentenceInputs
-from twinlens.subject import LOGITS
+from twinlens.subjects import LOGITS
 
 Records = dict[str, list[dict[str, Any]]]
 """Rows for each of several tables."""

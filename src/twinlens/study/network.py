@@ -16,7 +16,8 @@ import numpy as np
 from jaxtyping import Array
 
 from twinlens.dyck import text
-from twinlens.dyck.language import CLOSERS, MAX_LENGTH, Sentences
+from twinlens.dyck.language import CLOSERS, MAX_LENGTH, Sentences, spans
+from twinlens.dyck.splits import SPLITS
 from twinlens.errors import InputError
 from twinlens.models.blueprint import RECURRENT, Blueprint
 from twinlens.models.families import Model, skeleton
@@ -24,7 +25,7 @@ from twinlens.models.tap import Recorder
 from twinlens.models.tile import Tile
 from twinlens.study.config import Member
 from twinlens.study.folder import RunFolder
-from twinlens.subject import LOGITS, Batch
+from twinlens.subjects import LOGITS, Batch, Subject, Wanted
 from twinlens.training.checkpoints import load_model
 from twinlens.training.packing import Packed, pack
 
@@ -66,6 +67,7 @@ class SentenceInputs:
     types: int
     row_length: int
     labelled: bool = True
+    can_skip: bool = False
 
     @property
     def rows(self) -> int:
@@ -74,6 +76,13 @@ class SentenceInputs:
     @property
     def groups(self) -> int:
         return len(self.sentences)
+
+    @property
+    def longest(self) -> int:
+        return int(self.sentences.row_counts.max())
+
+    def describe(self, example: int) -> str:
+        return next(text.to_lines(self.sentences[example : example + 1]))
 
     def pieces(self) -> Iterator[tuple[int, Sentences, Packed]]:
         """Runs of whole sentences, each with the number of its first, and packed."""
@@ -84,34 +93,45 @@ class SentenceInputs:
             piece = self.sentences[first:last]
             yield first, piece, pack(piece, self.types, [shape])
 
-    def batches(self, rows: int = BATCH_ROWS) -> Iterator[Batch]:
+    def batches(self, rows: int = BATCH_ROWS, wanted: Wanted | None = None) -> Iterator[Batch]:
         for first, piece, packed in self.pieces():
+            numbers = first + np.repeat(np.arange(len(piece)), piece.row_counts)
             yield Batch(
                 packed,
                 ids=self.sentences.starts[first] + first + np.arange(len(packed.slots)),
-                groups=first + np.repeat(np.arange(len(piece)), piece.row_counts),
+                groups=numbers,
+                examples=numbers,
+                positions=spans(0 * piece.starts, piece.row_counts),
                 labels=piece.by_row(piece.types, at_end=0),
                 scored=piece.by_row(~piece.opens, at_end=False),
             )
 
 
 @dataclass(frozen=True)
-class Network:
+class Network(Subject):
     """One of a study's models, at one step. `model` is the Equinox module."""
 
     name: str
     step: int
     plan: Blueprint = field(repr=False)
     model: Model = field(repr=False)
+    folder: RunFolder | None = field(default=None, repr=False)
+    layers: tuple[str, ...] | None = field(default=None, repr=False)
+    """The activations that it shows, if not all."""
 
     @staticmethod
     def load(folder: RunFolder, member: Member, step: int) -> "Network":
         model = load_model(folder.checkpoint(member, step), member.plan)
-        return Network(member.name, step, member.plan, model)
+        return Network(member.name, step, member.plan, model, folder)
 
     @property
     def widths(self) -> dict[str, int]:
-        return component_widths(self.plan)
+        widths = component_widths(self.plan)
+        return {name: widths[name] for name in (*self.layers, LOGITS)} if self.layers else widths
+
+    @property
+    def classes(self) -> list[str]:
+        return text.WORDS[CLOSERS][: self.plan.bracket_types]
 
     def read(self, batch: Batch, components: Collection[str]) -> dict[str, np.ndarray]:
         return self.activations(batch.content, components)
@@ -140,8 +160,11 @@ class Network:
 
 
 def inputs_for(networks: Collection[Network], source: Any) -> SentenceInputs:
-    """A user's sentences, as a list of strings or a file, checked against these networks."""
-    if isinstance(source, PathLike) or (
+    """Strings, a file, or the name of one of the first network's splits, checked against all."""
+    folder = next(iter(networks)).folder
+    if folder and isinstance(source, str) and source in SPLITS:
+        sentences = folder.read_split(source)
+    elif isinstance(source, PathLike) or (
         isinstance(source, str) and not source.lstrip().startswith("(")
     ):
         sentences = text.read(Path(source))
@@ -149,7 +172,7 @@ def inputs_for(networks: Collection[Network], source: Any) -> SentenceInputs:
         lines = source.splitlines() if isinstance(source, str) else source
         lines = list(lines) if isinstance(lines, Iterable) else [lines]
         if not all(isinstance(line, str) for line in lines):
-            raise InputError("Give the inputs as a file or as strings, like ['(a (b b) a) END'].")
+            raise InputError("Give inputs: a split such as unseen_depth, a file, or ['(a a) END'].")
         sentences = text.parse(lines, source="The list of sentences")
 
     types, longest = int(sentences.types.max()) + 1, int(sentences.lengths.max()) + 2

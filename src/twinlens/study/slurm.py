@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from twinlens.errors import Failure, InputError
+from twinlens.progress import Lines
 from twinlens.study import machine, work
 from twinlens.study.folder import RunFolder, locked, write_json
 from twinlens.study.pool import Observer, Pool
-from twinlens.study.progress import Lines
 from twinlens.study.run import note_environment, opened, train
 from twinlens.study.slurm_queue import record_path
 

@@ -1,13 +1,15 @@
-"""Showing how far a study is, on standard error: a bar in a terminal, plain lines elsewhere."""
+"""Showing how far the work is, on standard error: a bar in a terminal, plain lines elsewhere."""
 
 import os
 import shutil
 import sys
 import time
+from collections.abc import Callable
 
 from twinlens.terminal import duration, printable
 
 LINE_SECONDS = 15
+QUIET_SECONDS = 3
 
 
 class Lines:
@@ -44,7 +46,7 @@ class Lines:
         elif self._first and share > self._first[1] and now - self._first[0] > 5:
             pace = (now - self._first[0]) / (share - self._first[1])
             timing = f"about {duration(pace * (1 - share))} left"
-        return f"{self._title}: {int(100 * share)}%, {detail}, {timing}"
+        return f"{self._title}: {', '.join(filter(None, [f'{int(100 * share)}%', detail, timing]))}"
 
     def _write(self, text: str) -> None:
         print(text, file=sys.stderr, flush=True)
@@ -65,3 +67,18 @@ class Bar(Lines):
 
 def observer() -> Lines:
     return Bar() if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else Lines()
+
+
+def when_slow(title: str) -> Callable[[float], None]:
+    """Shows progress only once the work has gone on long enough for someone to wonder."""
+    shown, began, started = observer(), time.monotonic(), False
+
+    def advance(share: float) -> None:
+        nonlocal started
+        if not started and share < 1 and time.monotonic() - began > QUIET_SECONDS:
+            shown.stage(title)
+            started = True
+        if started:
+            shown.advance(share, "")
+
+    return advance

@@ -1,0 +1,115 @@
+"""`subject`, which says how to read a model or a file, and `capture`, which keeps what it gives."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, get_args
+
+import numpy as np
+import psutil
+
+from twinlens.api.opening import Shared, as_source, open_subjects
+from twinlens.comparison.budget import BATCH_ROWS
+from twinlens.errors import InputError, ScoreWarning, in_bytes, unknown
+from twinlens.sources.arrays import Captured
+from twinlens.sources.dialect import DELIMITERS, Saved
+from twinlens.sources.pooling import Pool
+from twinlens.sources.source import Source, is_checkpoint
+from twinlens.subjects import LOGITS
+
+
+def subject(
+    source: Any,
+    *,
+    layers: str | Sequence[str] | None = None,
+    pool: Pool | None = None,
+    forward: Callable[[Any, Any], Any] | None = None,
+    mask: Callable[[Any], Any] | str | None = None,
+    feature_axis: int | None = None,
+    tokenizer: Any = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+) -> Source:
+    """Anything that `compare` takes, with options for reading it. Nothing is opened yet.
+
+    Args:
+        source: A PyTorch module, `"hf:NAME"`, a path, a checkpoint or arrays.
+        layers: Names or patterns, in which `*` stands for one part of a dotted name and `**` for
+            any number. By default a module's blocks, or a Hugging Face model's hidden states.
+        pool: How positions become rows: `"mean"`, `"first"`, `"last"` or `"flatten"` for one row
+            an example, or `"positions"` for a row each.
+        forward: `forward(module, batch)`, for a batch that the module cannot take as it is.
+        mask: A key of the batch, or `mask(batch)`: examples × positions, true where not padding.
+            By default the batch's `attention_mask`.
+        feature_axis: Which axis of a module's activations holds the features, if not the usual.
+        tokenizer: For a Hugging Face model that was not saved with one.
+        delimiter, decimal, header: How a delimited text file was saved, if that is ambiguous.
+    """
+    if pool not in (None, *get_args(Pool)):
+        raise unknown("pool", pool, get_args(Pool))
+    named = {name: mark for mark, name in DELIMITERS.items()} | {
+        "\\t": "\t",
+        "comma": ",",
+        "semicolon": ";",
+    }
+    delimiter = named.get(delimiter or "", delimiter)
+    if len(delimiter or " ") != 1 or decimal not in (None, ".", ","):
+        raise InputError("A delimiter is one character, 'tab' or 'space'; decimal is '.' or ','.")
+    saved = Saved(delimiter, decimal, header)
+    patterns = None if layers is None else (layers,) if isinstance(layers, str) else tuple(layers)
+    options = (
+        patterns,
+        pool,
+        forward,
+        mask,
+        feature_axis,
+        tokenizer,
+        saved if saved != Saved() else None,
+    )
+    own = Source(source.value if isinstance(source, Source) else source, *options)
+    return as_source(own, source) if isinstance(source, Source) else own
+
+
+def capture(
+    subject: Any, inputs: Any = None, *, column: str | None = None, drop_first: bool = False
+) -> Captured:
+    """A subject's activations, as the mapping of arrays that `compare` accepts.
+
+    Each is rows × features, with the rows in the order of the inputs. The result's `groups` gives
+    each row's example, `labels` its class if that is known, and `scored` marks the rows whose
+    `logits` count. A study's checkpoint also gives `layerN.attention`, as rows × heads × positions
+    in the row's own sentence. `compare` explains the other arguments.
+    """
+    source = as_source(subject, Source(None))
+    opened = open_subjects({"the subject": source}, Shared(inputs, column, drop_first=drop_first))
+    for text in opened.warnings:
+        warnings.warn(text, ScoreWarning, stacklevel=2)
+    model: Any
+    (model,), rows = opened.layers[0].values(), opened.layers[1]
+    same_rows = opened.outputs == opened.layers and not model.output_fault
+    names = [name for name in model.widths if name != LOGITS or same_rows]
+
+    batches, pieces, room = [], [], psutil.virtual_memory().available / 3
+    for batch in rows.batches(BATCH_ROWS // 8):
+        pieces.append(dict(model.read(batch, names)))
+        if is_checkpoint(source.value):
+            pieces[-1] |= model.attention(batch.content, rows.longest)  # type: ignore[attr-defined]
+        batches.append(replace(batch, content=None))
+        size = sum(array.nbytes for array in pieces[-1].values())
+        whole = size * rows.rows / len(batch.ids) if rows.can_skip else 0
+        if whole > room or (room := room - size * (not whole)) < 0:
+            raise InputError(
+                f"Capturing all this needs more memory than is free ({in_bytes(size)} for "
+                f"{len(batch.ids):,} rows). Choose fewer layers or inputs, pool them, or pass "
+                "the model to compare, which keeps nothing."
+            )
+
+    order = np.argsort(np.concatenate([batch.ids for batch in batches]))
+    captured = Captured()
+    for name in list(pieces[0]):
+        captured[name] = np.concatenate([piece.pop(name) for piece in pieces])[order]
+    for field in ("groups", "labels", "scored"):
+        if all(getattr(batch, field) is not None for batch in batches):
+            setattr(captured, field, np.concatenate([getattr(b, field) for b in batches])[order])
+    return captured

@@ -1,0 +1,123 @@
+"""`twinlens compare`"""
+
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from twinlens.errors import InputError
+from twinlens.terminal import print_paragraphs, print_table, printable
+
+if TYPE_CHECKING:
+    from twinlens.api.comparison import Comparison
+
+
+def _flag(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
+
+
+def compare(
+    subjects: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="A B [C]...", help="A path, hf:NAME[@REVISION] or run:DIR/MODEL[@STEP]."
+        ),
+    ],
+    measure: Annotated[list[str] | None, _flag("NAME[:option=value]", "Repeat for more.")] = None,
+    inputs: Annotated[str | None, _flag("PATH", "Texts, a folder of images, or a split.")] = None,
+    column: Annotated[str | None, _flag("NAME", "The texts' column, in CSV or JSON Lines.")] = None,
+    labels: Annotated[Path | None, _flag("FILE", "Each example's class.")] = None,
+    groups: Annotated[
+        Path | None, _flag("FILE", "Equal for examples that belong together.")
+    ] = None,
+    layers: Annotated[list[str] | None, _flag("PATTERN", "Only these. Repeat for more.")] = None,
+    pool: Annotated[str | None, _flag("HOW", "mean, first, last, flatten or positions.")] = None,
+    drop_first: Annotated[
+        bool, _flag("", "Leave out each first position.", "--drop-first")
+    ] = False,
+    pairs: Annotated[str | None, _flag("WHICH", "all, consecutive or within.")] = None,
+    against: Annotated[str | None, _flag("SUBJECT", "Compare the others with this one.")] = None,
+    components: Annotated[str | None, _flag("WHICH", "all, or matching names only.")] = None,
+    intervals: Annotated[bool, typer.Option(help="Give 95% intervals.")] = True,
+    all_intervals: Annotated[
+        bool, _flag("", "For measures on rows too.", "--all-intervals")
+    ] = False,
+    floors: Annotated[bool, typer.Option(help="Give each score with rows shuffled.")] = True,
+    sample: Annotated[int, typer.Option(help="The most rows for a measure on rows.")] = 4000,
+    memory: Annotated[str | None, _flag("SIZE", "A budget such as 4GB, weights included.")] = None,
+    seed: int = 0,
+    delimiter: Annotated[str | None, _flag("MARK", "Of text files: , ; tab or space.")] = None,
+    decimal: Annotated[str | None, _flag("MARK", "Of text files: . or ,")] = None,
+    header: Annotated[bool | None, _flag("", "Of text files.", "--header/--no-header")] = None,
+    out: Annotated[Path | None, _flag("DIR", "Write the tables, figures and page here.")] = None,
+    as_json: Annotated[bool, _flag("", "Print the table as JSON.", "--json")] = False,
+) -> None:
+    """Compare saved activations or models: which layers match, and do they behave alike?"""
+    import twinlens
+    from twinlens.api.comparison import check_folder
+
+    if out:
+        check_folder(out)
+    names = _names(subjects)
+    saved: dict[str, Any] = {"delimiter": delimiter, "decimal": decimal, "header": header}
+    chosen: dict[str, Any] = {"pool": pool, "pairs": pairs, "components": components}
+    result = twinlens.compare(
+        {name: twinlens.subject(spec, **saved) for name, spec in zip(names, subjects, strict=True)},
+        measure or None,
+        inputs=inputs,
+        column=column,
+        labels=labels,
+        groups=groups,
+        layers=layers or None,
+        drop_first=drop_first,
+        against=names[subjects.index(against)] if against in subjects else against,
+        intervals="all" if all_intervals else intervals,
+        floors=floors,
+        sample=sample,
+        memory=memory,
+        seed=seed,
+        progress=True,
+        **chosen,
+    )
+    for warning in result.warnings:
+        print(f"Warning: {printable(warning)}", file=sys.stderr)
+    if as_json:
+        print(result.table.to_json(orient="records", double_precision=15, indent=2))
+    else:
+        _summarise(result)
+    if out:
+        result.save(out)
+        print(
+            f"\nReport: {printable(str(out / 'report.html'))}", file=sys.stderr if as_json else None
+        )
+    if result.table["value"].isna().all():
+        raise InputError(f"No score is defined: {result.table['note'][0]}.")
+
+
+def _names(subjects: list[str]) -> list[str]:
+    """The end of each subject's path; or all of it, where that is not enough to tell them apart."""
+    from twinlens.sources.saved import stem_of
+
+    paths = [Path(spec.removeprefix("hf:").removeprefix("run:")) for spec in subjects]
+    short = [stem_of(path) if path.is_file() else path.name for path in paths]
+    names = [
+        s if s and short.count(s) == 1 else spec for s, spec in zip(short, subjects, strict=True)
+    ]
+    seen: Counter[str] = Counter()
+    for index, name in enumerate(names):
+        seen[name] += 1
+        names[index] += f" ({seen[name]})" * (seen[name] > 1)
+    return names
+
+
+def _summarise(result: "Comparison") -> None:
+    from twinlens.report.summary import behaviour, best_matches, link_findings
+
+    matches = best_matches(result.table, result._measures)
+    if len(matches):
+        print_table(list(matches.columns), matches.head(60).itertuples(index=False))
+        print(f"... and {len(matches) - 60:,} more: use --out or --json.\n" * (len(matches) > 60))
+    if sentences := [*behaviour(result.table), *link_findings(result.links)]:
+        print_paragraphs(sentences)

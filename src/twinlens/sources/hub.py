@@ -1,0 +1,214 @@
+"""A Hugging Face model, from the hub, a folder or memory. Its remote code is never run."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from twinlens.errors import InputError
+from twinlens.sources import hooks
+from twinlens.sources.examples import open_image
+from twinlens.sources.modules import TorchModel
+from twinlens.sources.patterns import select
+from twinlens.sources.source import Source
+from twinlens.subjects import LOGITS
+
+_STATES = {
+    "hidden_states": "hidden",
+    "encoder_hidden_states": "hidden",
+    "decoder_hidden_states": "decoder.hidden",
+}
+_NO_LIMIT = 10**6  # a tokeniser without a limit gives a huge number for it
+
+
+class HubModel(TorchModel):
+    def __init__(self, name: str, source: Source) -> None:
+        super().__init__(name, source)
+        self._given = not isinstance(source.value, str)
+        self._loaded = source.value if self._given else None
+        self._place = source.value.name_or_path if self._given else source.value.removeprefix("hf:")
+        self._options: dict[str, Any] = {"trust_remote_code": False}
+        if "@" in self._place and not Path(self._place).expanduser().is_dir():
+            self._place, _, self._options["revision"] = self._place.rpartition("@")
+        if self._place.startswith("~"):
+            self._place = str(Path(self._place).expanduser())
+
+    @contextmanager
+    def _loading(self, what: str) -> Iterator[None]:
+        logging: Any = transformers.logging
+        level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+        logging.set_verbosity_error()
+        logging.disable_progress_bar()
+        try:
+            yield
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:  # the hub, the network and each format have their own
+            if "trust_remote_code" in str(error):
+                raise InputError(
+                    f"{self._place} needs code of its own, which twinlens never runs. If you trust "
+                    "it, load it yourself and pass the module."
+                ) from None
+            detail = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
+            raise InputError(
+                f"Cannot load the {what} of {self._place or self.name!r}. Check its name, its "
+                f"revision and your connection. ({detail})"
+            ) from None
+        finally:
+            logging.set_verbosity(level)
+            if bars:
+                logging.enable_progress_bar()
+
+    @cached_property
+    def config(self) -> Any:
+        if self._given:
+            return self.source.value.config
+        with self._loading("model"):
+            return transformers.AutoConfig.from_pretrained(self._place, **self._options)
+
+    @property
+    def module(self) -> Any:
+        if self._loaded is None:
+            named = getattr(transformers, str((self.config.architectures or [""])[0]), None)
+            own = isinstance(named, type) and issubclass(named, transformers.PreTrainedModel)
+            kind: Any = named if own else transformers.AutoModel
+            with self._loading("model"):
+                # Attention is named here because a config can name a kernel to be downloaded.
+                model, report = kind.from_pretrained(
+                    self._place,
+                    dtype=torch.float32,
+                    attn_implementation="eager",
+                    output_loading_info=True,
+                    **self._options,
+                )
+            if missing := sorted(report["missing_keys"]):
+                self.warnings = [
+                    f"{self.name} lacks {len(missing)} of its weights, such as {missing[0]}, so "
+                    "they are random. Scores that depend on them mean nothing."
+                ]
+            self._loaded = model.to("cuda" if torch.cuda.is_available() else "cpu")
+        return self._loaded
+
+    def release(self) -> None:
+        if not self._given:
+            self._loaded = None
+
+    # Text and images
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        if self.source.tokenizer is not None:
+            return self.source.tokenizer
+        if self.module.main_input_name != "input_ids":
+            raise InputError(f"{self.name} does not read text. Give it a folder of images.")
+        with self._loading("tokeniser"):
+            tokenizer = transformers.AutoTokenizer.from_pretrained(self._place, **self._options)
+        if len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise InputError(
+                f"{self._place} has no tokeniser. Save one beside it, or pass tokenizer=."
+            )
+        return tokenizer
+
+    @cached_property
+    def max_tokens(self) -> int:
+        positions = getattr(self.config, "max_position_embeddings", None) or _NO_LIMIT
+        return int(min(self.tokenizer.model_max_length, positions, _NO_LIMIT))
+
+    def tokens(self, texts: Sequence[str], *, cut: bool = True) -> list[list[int]]:
+        limit = {"truncation": True, "max_length": self.max_tokens} if cut else {"verbose": False}
+        return list(self.tokenizer(list(texts), **limit)["input_ids"])
+
+    @cached_property
+    def _processor(self) -> Any:
+        if self.module.main_input_name != "pixel_values":
+            raise InputError(f"{self.name} does not read images. Give it a file of text.")
+        from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
+        with self._loading("image processor"):
+            loader: Any = AutoImageProcessor
+            return loader.from_pretrained(self._place, **self._options)
+
+    def encode(self, content: Any) -> Any:
+        """Padding always goes on the right, where it shifts no position and needs no token."""
+        if self.source.forward:
+            return content
+        if isinstance(content, list) and isinstance(content[0], str):
+            tokens = self.tokens(content)
+            real = np.arange(max(map(len, tokens))) < np.array([[len(each)] for each in tokens])
+            ids = np.full(real.shape, getattr(self.config, "pad_token_id", None) or 0)
+            ids[real] = np.concatenate(tokens)
+            return {"input_ids": torch.tensor(ids), "attention_mask": torch.tensor(real).long()}
+        if isinstance(content, list) and not isinstance(content[0], torch.Tensor | Mapping):
+            return dict(self._processor(list(map(open_image, content)), return_tensors="pt"))
+        given = content[0] if isinstance(content, list | tuple) else content
+        batch = dict(given) if isinstance(given, Mapping) else {self.module.main_input_name: given}
+        if "input_ids" in batch and "attention_mask" in batch:
+            padding = torch.as_tensor(batch["attention_mask"]) == 0
+            order = padding.to(torch.uint8).argsort(dim=1, stable=True)
+            for key, value in batch.items():
+                if getattr(value, "shape", None) == padding.shape and "decoder" not in key:
+                    batch[key] = torch.as_tensor(value).gather(1, order)
+        return batch
+
+    @cached_property
+    def classes(self) -> Sequence[str] | None:  # type: ignore[override]
+        if "Classification" in type(self.module).__name__:
+            names = [str(name) for _, name in sorted(self.config.id2label.items())]
+            return None if re.fullmatch(r"LABEL_\d+", names[0]) else names
+        if "tokenizer" not in vars(self) or not hasattr(self.config, "vocab_size"):
+            return None
+        names = self.tokenizer.convert_ids_to_tokens(range(len(self.tokenizer)))
+        spare = [f"token {number}" for number in range(len(names), self.config.vocab_size)]
+        return [str(name).replace("Ġ", "␣").replace("▁", "␣") for name in names] + spare
+
+    # Running
+
+    @cached_property
+    def layers(self) -> list[str]:
+        """The modules asked for. Hidden states come from the model's own outputs."""
+        others = [pattern for pattern in self.source.layers or () if not _names_states(pattern)]
+        return select(self._layer_names(), others, self.name)
+
+    def _call(self, batch: Any, with_logits: bool) -> dict[str, np.ndarray]:
+        if self.source.forward:
+            output = self.source.forward(self.module, batch)
+        else:
+            options = self._keywords(batch) | {"output_hidden_states": True, "return_dict": True}
+            if "input_ids" in options and hasattr(self.config, "use_cache"):
+                options["use_cache"] = False
+            if self.config.is_encoder_decoder and "decoder_input_ids" not in options:
+                options["decoder_input_ids"] = self._decoder_inputs(options)
+            output = (self.module if with_logits or self.layers else self.module.base_model)(
+                **options
+            )
+
+        fields = output if isinstance(output, Mapping) else {LOGITS: output}
+        states = {
+            f"{prefix}.{number}": state
+            for key, prefix in _STATES.items()
+            for number, state in enumerate(fields.get(key) or ())
+        }
+        if self.source.layers is not None:
+            chosen = select(states, list(filter(_names_states, self.source.layers)), self.name)
+            states = {name: states[name] for name in chosen}
+        if isinstance(fields.get(LOGITS), torch.Tensor) and fields[LOGITS].ndim <= 3:
+            states[LOGITS] = fields[LOGITS]
+        return {name: hooks.to_array(state) for name, state in states.items()}
+
+    def _decoder_inputs(self, options: Mapping[str, Any]) -> torch.Tensor:
+        """The decoder is asked to write the input out again, one step behind."""
+        if "input_ids" not in options:
+            raise InputError(f"{self.name} needs decoder_input_ids. Put them in each batch.")
+        shifted: torch.Tensor = options["input_ids"].roll(1, dims=1)
+        shifted[:, 0] = getattr(self.config, "decoder_start_token_id", None) or 0
+        return shifted
+
+
+def _names_states(pattern: str) -> bool:
+    return pattern.startswith(("hidden.", "decoder.hidden."))
