@@ -122,8 +122,10 @@ class Comparison:
     def _open(folder: Path, manifest: Mapping[str, Any]) -> "Comparison":
         table = read_table(folder / "tables" / "similarity.csv")
         examples = folder / "tables" / "disagreements.csv"
-        stored = (manifest[key] for key in ("warnings", "measures", "seed"))
-        return Comparison(table, *stored, read_table(examples) if examples.exists() else None)
+        found = read_table(examples) if examples.exists() else None
+        return Comparison(
+            table, manifest["warnings"], manifest["measures"], manifest["seed"], found
+        )
 
     @property
     def _subjects(self) -> list[str]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -75,7 +75,8 @@ def run(
     budget = Budget(widths, weights, inputs.rows, blocks, sample, memory, wide, inputs.can_skip)
     reader = Reader(subjects, inputs, blocks, seed, inspect_rows, whole=wide)
 
-    passes, examples = budget.passes(possible), []
+    passes = budget.passes(possible)
+    examples: list[dict[str, Any]] = []
     for number, work in enumerate(passes):
         for name in subjects.keys() - {side.subject for side in _sides(work.jobs)}:
             subjects[name].release()
@@ -150,8 +151,9 @@ def _score(
 
     first_share, seen = 0.6 if later else 0.95, 0
     for chunk in reader.chunks(_sides(work.jobs), work.batch_rows):
-        for scorer in (found, *(scorers[needs] for needs in scorers if jobs[needs])):
-            scorer.add(chunk)
+        found.add(chunk)
+        for needs in filter(jobs.get, scorers):
+            scorers[needs].add(chunk)
         seen += len(chunk.order)
         chunk.shifted.clear()
         yield first_share * seen / reader.inputs.rows

@@ -39,7 +39,7 @@ class OutputScorer:
         def scores(side: Side, shuffled: bool) -> np.ndarray:
             array = chunk.values[side][others if shuffled else rows].astype(np.float64)
             array.flags.writeable = False
-            return array
+            return np.asarray(array)
 
         split = list(runs(blocks, self._blocks))
         for (job, swapped, shuffled), tally in self._tallies.items():

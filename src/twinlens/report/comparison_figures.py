@@ -74,7 +74,7 @@ def _curves(
 ) -> Chart:
     """A line for each layer along a series, in the order that each pair was first scored."""
     pairs = zip(cells["model_a"], cells["model_b"], strict=True)
-    cells = cells.assign(place=[places.get(pair) for pair in pairs]).dropna(subset="place")
+    cells = cells.assign(place=[places.get(pair, "") for pair in pairs]).query("place != ''")
     layers = palette(list(cells["component_a"].unique()), ordered=True)
     return (
         alt.Chart(data(_shown(cells)), width=max(360, 24 * len(places)), height=260)

@@ -79,7 +79,9 @@ def _by_kin(study: StudyTables, points: pd.DataFrame, width: int) -> Chart:
     )
     means = base.encode(y.aggregate("mean"))
     trend = (
-        means.mark_line(color=INK, strokeWidth=1) if study.by_width else means.mark_tick(color=INK)
+        means.mark_line(color=INK, strokeWidth=1)
+        if study.by_width
+        else means.mark_tick(color=INK, size=20)
     )
     tooltip = ["model:N", score("value"), score("untrained"), score("floor", "rows shuffled")]
     models = base.mark_circle(size=50, opacity=0.85).encode(

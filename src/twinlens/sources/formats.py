@@ -141,7 +141,8 @@ def read_torch(path: Path) -> Named:
 
 
 def read_hdf5(path: Path, *, transposed: bool = False) -> Named:
-    h5py, named = require("h5py", "formats", path), {}
+    h5py = require("h5py", "formats", path)
+    named: Named = {}
 
     def take(name: str, item: Any) -> None:  # visits no links, so no other file
         if not isinstance(item, h5py.Dataset) or name.startswith("#"):
@@ -164,6 +165,7 @@ def read_hdf5(path: Path, *, transposed: bool = False) -> Named:
 def read_matlab(path: Path) -> Named:
     import scipy.io
 
+    file: Any
     with path.open("rb") as file:
         if scipy.io.matlab.matfile_version(file)[0] == 2:  # v7.3, which is HDF5 by columns
             return _as_vectors(read_hdf5(path, transposed=True))

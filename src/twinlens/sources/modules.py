@@ -64,7 +64,7 @@ class TorchModel:
         """Examples × positions: which are real, and which are padding."""
         given = self.source.mask
         if callable(given):
-            return to_numpy(given(batch), "The mask") != 0
+            return to_numpy(given(batch), "The mask").astype(bool)
         fields = batch[0] if isinstance(batch, list | tuple) else batch
         found = fields.get(given or "attention_mask") if isinstance(fields, Mapping) else None
         if given and found is None:

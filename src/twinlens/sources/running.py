@@ -37,7 +37,8 @@ def _model(name: str, source: Source) -> TorchModel:
 
 
 def _tokenise(models: Sequence[Any], texts: list[str]) -> Tokenised:
-    same, lengths, cut = True, [], dict.fromkeys(models, 0)
+    same, cut = True, dict.fromkeys(models, 0)
+    lengths: list[int] = []
     for start in range(0, len(texts), 1000):
         some = texts[start : start + 1000]
         first, *others = (model.tokens(some) for model in models)

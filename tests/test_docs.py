@@ -1,0 +1,92 @@
+"""The docs' examples run, and what they say of the code is so."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+
+import twinlens as tl
+from tests import measures_table
+from tests.sources.samples import save_images, sentences
+from twinlens.study.study_file import load_config
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def results(page):
+    """Run a page's examples in order, giving each one's `result`."""
+    names = {"__name__": "example"}
+    for block in blocks(page, "python"):
+        exec(block, names)
+        yield names.get("result")
+
+
+def test_the_readme(tmp_path, monkeypatch, tiny_run):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs").mkdir()
+    (tmp_path / "runs/demo").symlink_to(tiny_run)
+    first, _ = results("README.md")
+    assert first.table["low"].notna().all()
+    assert (tmp_path / "out/report.html").exists()
+
+
+def test_the_guide(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("texts.txt").write_text("\n".join(sentences(16)))
+    save_images(Path("images"), 8)
+    language, tuning, vision, _ = results("docs/comparing.md")
+
+    assert 0.2 < language.matrix("same_prediction").loc["small", "big"] < 0.9
+    assert not any("first position" in warning for warning in language.warnings)
+    cka = tuning.table.query("measure == 'cka'").set_index("component_a")
+    assert cka["value"]["hidden.1"] > 0.9 > cka["value"]["hidden.6"]
+    assert "is constant" in cka["note"]["hidden.0"]
+    assert "different classes" in tuning.table["note"].iloc[-1]
+    assert len(vision.table) == 5 * 13
+    assert set(vision.table["rows"]) == {8}
+
+
+def test_the_page_of_measures():
+    assert measures_table.PAGE.read_text() == measures_table.page(), "run `make docs`"
+    assert len(list(results("docs/measures.md"))) == 1
+
+
+@pytest.mark.parametrize("page", ["docs/models.md", "docs/running.md"])
+def test_study_files(tmp_path, page):
+    for block in blocks(page, "toml"):
+        (path := tmp_path / "study.toml").write_text(block)
+        assert load_config(str(path)).members
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
+            assert anchor in [heading.replace(" ", "-") for heading in headings]
+
+
+def test_the_interface_page_lists_exactly_the_public_names():
+    listed = re.findall(r"^\| `(\w+)", (ROOT / "docs/interface.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(tl.__all__)
+    assert all(getattr(tl, name).__doc__ for name in listed)
+
+
+def test_imports_point_down_the_architecture_pages_list():
+    order = re.findall(r"^\| `(\w+)/`", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+    source = ROOT / "src/twinlens"
+    assert set(order) == {path.parent.name for path in source.glob("*/__init__.py")}
+    for path in source.glob("*/*.py"):
+        above = {f"twinlens.{name}" for name in order[: order.index(path.parent.name)]}
+        imports = (
+            n for n in ast.walk(ast.parse(path.read_text())) if isinstance(n, ast.ImportFrom)
+        )
+        assert not [n.module for n in imports if ".".join(n.module.split(".")[:2]) in above], path
