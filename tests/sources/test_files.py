@@ -19,6 +19,7 @@ import twinlens as tl
 from tests.command import twinlens
 from tests.measures.cases import related
 from twinlens.sources import spool
+from twinlens.sources.columns import read_column
 
 X, Y = (np.round(each * 32) / 32 for each in related(rows=240, widths=(3, 4)))  # exact in bfloat16
 IDS = [f"item {number}" for number in range(240)]
@@ -228,3 +229,38 @@ def test_the_command_on_folders_with_labels_and_groups(tmp_path):
     gaps = X[every, first] - X[every, second] + Y[every, second] - Y[every, first]
     assert (worst["example"], worst["gap"]) == (gaps.argmax(), gaps.max())
     assert "Check the path" in twinlens("compare", "b", "absent.npy", status=2, cwd=tmp_path).stderr
+
+
+@pytest.mark.parametrize("cell", ["", "NaN", "#DIV/0!", "about 3"])
+@pytest.mark.parametrize("with_ids", [False, True])
+def test_a_bad_first_row_is_not_taken_for_a_title(tmp_path, cell, with_ids):
+    frame = FRAME.astype(object).set_axis(IDS)
+    frame.iloc[0, 0] = cell
+    frame.to_csv(path := tmp_path / "x.csv", index=with_ids)
+    with pytest.raises(tl.InputError, match=r"line 2, column .* is not a number"):
+        cka(path)
+
+
+def test_a_padded_title_is_not_a_header_and_a_total_is_not_an_example(tmp_path):
+    (path := tmp_path / "x.csv").write_text("My run,,\n" + LAYOUTS["bare"]())
+    assert cka(path) == EXPECTED
+    path.write_text(LAYOUTS["text ids"]() + "Total,1.5,2.5,3.5\n")
+    with pytest.raises(tl.InputError, match="ends with a row called 'Total'"):
+        cka(path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2\n0\n1",
+        "0\n2\n0\n1",
+        "My run\n\nlabel\n2.0\n0\n1E+00",
+        "sep=;\nlabel;\n2;\n0;\n1;",
+        "y,id\n2,a\n0,b\n1,c",
+    ],
+)
+def test_a_file_of_labels_however_it_was_saved(tmp_path, text):
+    (path := tmp_path / "labels.csv").write_text(text)
+    assert list(read_column(path, rows=3)) == [2, 0, 1]
+    with pytest.raises(tl.InputError, match="Give one for each of 9 rows"):
+        read_column(path, rows=9)

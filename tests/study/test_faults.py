@@ -13,9 +13,11 @@ import pytest
 import twinlens as tl
 from benchmarks import faults
 from tests.command import COMMAND, TINY, contents, twinlens
+from twinlens.comparison import snapshots
 from twinlens.dyck.splits import SPLITS
-from twinlens.study import train
+from twinlens.study import compare, network, train, work
 from twinlens.study.folder import RunFolder
+from twinlens.study.study_file import load_config
 from twinlens.tensors import read_tensors, write_tensors
 
 ENDLESS = [*TINY, "--set=training.steps=9000000", "--set=models.widths=[4]"]
@@ -130,6 +132,35 @@ def test_resuming_between_checkpoints_is_exact(copy, tmp_path, monkeypatch):
     model_run(copy).finish()
     assert (copy / last).read_bytes() == (other / last).read_bytes()
     assert not list(copy.glob("models/*/resume-*"))
+
+
+def test_a_long_comparison_carries_on_from_where_it_was_killed(copy, monkeypatch):
+    measures = "analysis.measures=[cka,pwcca,mutual_knn,kappa]"
+    folder = RunFolder(copy, load_config(TINY[0], [measures, "analysis.components=[final]"]))
+    task = work.Compare(["decoder-w8-s0", "decoder-w8-s1"], "seeds", 150, "unseen_depth")
+    real, reads = network.Network.read, []
+
+    def attempt(die_at=None):
+        def read(*arguments):
+            reads.append(None)
+            if len(reads) == die_at:
+                raise KeyboardInterrupt
+            return real(*arguments)
+
+        reads.clear()
+        monkeypatch.setattr(network.Network, "read", read)
+        compare.compare(task, folder, folder.read_split(task.split))
+        return task.result(folder).read_bytes(), len(reads)
+
+    monkeypatch.setattr(network, "BATCH_ROWS", 200)
+    monkeypatch.setattr(snapshots, "SECONDS", 0)
+    shutil.rmtree(copy / "analysis")
+    undisturbed, all_reads = attempt()
+    shutil.rmtree(copy / "analysis")
+    with pytest.raises(KeyboardInterrupt):
+        attempt(die_at=9)
+    assert attempt() == (undisturbed, all_reads - 8)
+    assert not list(copy.glob("analysis/*/*.unfinished"))
 
 
 def test_damaged_files_are_noticed_and_made_again(copy, tiny_run):

@@ -46,7 +46,8 @@ def test_a_requeued_study_gives_the_tables_of_a_local_one(tmp_path):
     ]
     job = submitted.split()[2].rstrip(":") + "_0"
     wait_for(lambda: list(cluster.glob("analysis/decoder-w4-s0/accuracy-100-*")))
-    slurm("scancel", "--signal=USR2", job)  # what Slurm sends before it pre-empts, or time is up
+    # What Slurm sends before it pre-empts a job. The requeue can make scancel report failure.
+    subprocess.run(["scancel", "--signal=USR2", job], capture_output=True, check=False)
     wait_for(lambda: "Restarts=1" in slurm("scontrol", "show", "job", job))
     assert list(cluster.glob("models/decoder-w4-s0/resume-*"))
     assert "Slurm is still working" in twinlens(*study, "--out", cluster, status=2).stderr

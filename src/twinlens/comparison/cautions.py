@@ -81,7 +81,8 @@ def _about_repeats(watch: Watch) -> Iterator[Caution]:
                 "Remove them if they are padding.",
             )
             return
-    if 0 < watch.distinct_rows <= 0.75 * rows:
+    # It is in the nature of tokens to repeat.
+    if watch.first_rows in (0, rows) and 0 < watch.distinct_rows <= 0.75 * rows:
         yield Caution(
             "repeats",
             side,

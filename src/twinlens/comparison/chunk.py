@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Int
 
 from twinlens.comparison.jobs import Side
+from twinlens.comparison.snapshots import State
 from twinlens.measures.views import Augmented
 from twinlens.subjects import Batch
 
@@ -56,6 +57,12 @@ class Tally:
     def whole(self) -> np.ndarray:
         """The total. Read it only once every row has been added."""
         return reduce(np.add, (self._parts[place] for place in sorted(self._parts)))
+
+    def state(self) -> State:
+        return {str(place): amount for place, amount in self._parts.items()}
+
+    def restore(self, state: State) -> None:
+        self._parts = {int(place): amount.copy() for place, amount in state.items()}
 
     def restart(self, kept: range) -> None:
         """Keep the total, and make room for the shares of other blocks."""

@@ -1,9 +1,11 @@
 """Running the jobs: read each batch from every subject, feed the scorers, fill in the cells."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,6 +20,7 @@ from twinlens.comparison.moment_scorer import MomentScorer
 from twinlens.comparison.output_scorer import OutputScorer
 from twinlens.comparison.reading import Reader
 from twinlens.comparison.row_scorer import RowScorer
+from twinlens.comparison.snapshots import Snapshot, Stateful
 from twinlens.errors import Undefined
 from twinlens.measures.views import is_wide
 from twinlens.stats import jackknife
@@ -27,7 +30,7 @@ SAMPLE = 4000
 """Measures on rows take a sample when there are more rows than this."""
 
 
-class Scorer(Protocol):
+class Scorer(Stateful, Protocol):
     def add(self, chunk: Chunk) -> None: ...
     def rows(self, job: Job, variant: Variant) -> int: ...
     def score(self, job: Job, variant: Variant, swapped: bool) -> float: ...
@@ -54,8 +57,13 @@ def run(
     sample: int = SAMPLE,
     inspect_rows: bool = True,
     progress: Progress = lambda share: None,
+    scratch: Path | None = None,
 ) -> Outcome:
-    """Score every job. Without `inspect_rows`, nothing looks at single rows or examples."""
+    """Score every job. Without `inspect_rows`, nothing looks at single rows or examples.
+
+    Given a `scratch` folder, a long pass over inputs that come in order is saved there as it goes,
+    and the same call carries on from it. Only the disagreements found before then are lost.
+    """
     widths = {
         Side(name, component): width
         for name, subject in subjects.items()
@@ -82,7 +90,8 @@ def run(
             subjects[name].release()
         outputs = [(job.a, job.b) for job in work.jobs if job.needs == "outputs" and inspect_rows]
         found = disagreements.Disagreements(outputs)
-        for share in _score(work, budget, reader, cells, found):
+        saved = scratch and scratch / f"{_digest(work)}.safetensors"
+        for share in _score(work, budget, reader, cells, found, saved):
             progress((number + share) / len(passes))
         examples += found.records(subjects, inputs)
 
@@ -118,12 +127,22 @@ def _obstacle(job: Job, subjects: Mapping[str, Subject]) -> str:
     return a.output_fault or b.output_fault
 
 
+def _digest(work: Pass) -> str:
+    jobs = [(job.a, job.b, job.choice.label, job.interval, job.floor) for job in work.jobs]
+    return hashlib.sha256(repr((jobs, work.blocks)).encode()).hexdigest()[:16]
+
+
 def _sides(jobs: Iterable[Job]) -> list[Side]:
     return list(dict.fromkeys(side for job in jobs for side in (job.a, job.b)))
 
 
 def _score(
-    work: Pass, budget: Budget, reader: Reader, cells: Cells, found: disagreements.Disagreements
+    work: Pass,
+    budget: Budget,
+    reader: Reader,
+    cells: Cells,
+    found: disagreements.Disagreements,
+    saved: Path | None,
 ) -> Iterator[float]:
     """Fill in these jobs' cells, yielding the share of that which is done.
 
@@ -149,13 +168,19 @@ def _score(
             if variant == "whole" or (job.floor if variant == "shuffled" else job.interval):
                 _fill(cells[job], scorers[job.needs], variant, reader.fault(job.a, job.b))
 
-    first_share, seen = 0.6 if later else 0.95, 0
-    for chunk in reader.chunks(_sides(work.jobs), work.batch_rows):
+    snapshot = Snapshot(saved, {"reader": reader} | scorers)
+    first_share, seen, done = 0.6 if later else 0.95, 0, snapshot.restore()
+    for number, chunk in enumerate(
+        reader.chunks(_sides(work.jobs), work.batch_rows, skip=done), done
+    ):
         found.add(chunk)
         for needs in filter(jobs.get, scorers):
             scorers[needs].add(chunk)
         seen += len(chunk.order)
         chunk.shifted.clear()
+        # Never after the last batch, which a restored pass needs for the layers' frames.
+        if chunk.batch.ids.max() + 1 < reader.inputs.rows:
+            snapshot.save_if_due(number + 1)
         yield first_share * seen / reader.inputs.rows
     fill(work.jobs, ["whole", "shuffled"])
     fill([job for job in work.jobs if not later or job.needs != "moments"], blocks)

@@ -7,6 +7,7 @@ import numpy as np
 
 from twinlens.comparison.chunk import Chunk, Tally, Variant, runs
 from twinlens.comparison.jobs import Job, Side
+from twinlens.comparison.snapshots import State, nest, part
 from twinlens.measures import views
 from twinlens.measures.moments import ONE, Frame, Layer, Pair, View
 
@@ -76,6 +77,13 @@ class MomentScorer:
             for place, run in split[tally.kept]:
                 if place < len(tally.kept) or not self._totals_known:
                     tally.add(place, left[run].T @ right[run])
+
+    def state(self) -> State:
+        return nest(dict(enumerate(tally.state() for tally in self._tallies.values())))
+
+    def restore(self, state: State) -> None:
+        for number, tally in enumerate(self._tallies.values()):
+            tally.restore(part(state, number))
 
     def restart(self, kept: range) -> None:
         """Get ready for another pass, for these blocks' shares of the sums that intervals need."""

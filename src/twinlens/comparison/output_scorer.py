@@ -7,6 +7,7 @@ import numpy as np
 
 from twinlens.comparison.chunk import Chunk, Tally, Variant, runs
 from twinlens.comparison.jobs import Job, Side
+from twinlens.comparison.snapshots import State, nest, part
 from twinlens.errors import InputError, Undefined
 
 _VALUES_AT_ONCE = 2**19  # a language model has tens of thousands of classes
@@ -56,6 +57,15 @@ class OutputScorer:
             for place, run in split:
                 tally.add(place, np.atleast_1d(terms[run].sum(axis=0, dtype=np.float64)))
         scores.cache_clear()
+
+    def state(self) -> State:
+        tallies = nest(dict(enumerate(tally.state() for tally in self._tallies.values())))
+        return tallies | {"counts": self._counts}
+
+    def restore(self, state: State) -> None:
+        self._counts = state["counts"].copy()
+        for number, tally in enumerate(self._tallies.values()):
+            tally.restore(part(state, number))
 
     def rows(self, job: Job, variant: Variant) -> int:
         return int(self._counts.sum() - (self._counts[variant] if isinstance(variant, int) else 0))

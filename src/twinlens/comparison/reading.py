@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from itertools import islice
 
 import numpy as np
 
 from twinlens.comparison.chunk import Chunk
 from twinlens.comparison.jobs import Side
+from twinlens.comparison.snapshots import State, nest, part
 from twinlens.comparison.watch import Watch, check_outputs
 from twinlens.measures.views import augment
 from twinlens.randomness import stream
@@ -26,25 +28,40 @@ class Reader:
     whole: bool
     """Give all the rows as one chunk."""
     watches: dict[Side, Watch] = field(default_factory=dict)
+    _watched: set[Side] = field(default_factory=set)
 
     def chunks(
-        self, sides: Sequence[Side], rows: int, only: range | None = None
+        self, sides: Sequence[Side], rows: int, *, only: range | None = None, skip: int = 0
     ) -> Iterator[Chunk]:
-        """One pass over the inputs. A later pass may ask for `only` some blocks, or get more."""
+        """One pass over the inputs, less its first `skip` batches.
+
+        A later pass may ask for `only` some blocks, and may be given the others too.
+        """
 
         def wanted(groups: np.ndarray) -> np.ndarray:
             return np.isin(jackknife.assign(groups, self.blocks, self.seed), only or ())
 
         batches = self.inputs.batches(rows, wanted if only and not self.whole else None)
-        reads = (self._read(batch, sides) for batch in batches)
-        unseen = {side for side in sides if side not in self.watches}
-        for number, read in enumerate([_joined(list(reads))] if self.whole else reads):
-            yield self._chunk(*read, number, unseen)
+        reads = (self._read(batch, sides) for batch in islice(batches, skip, None))
+        for number, read in enumerate([_joined(list(reads))] if self.whole else reads, skip):
+            yield self._chunk(*read, number)
             read[1].clear()  # before the next batch is read, or two would be held at once
+        self._watched.update(sides)
 
-    def _chunk(
-        self, batch: Batch, values: dict[Side, np.ndarray], number: int, unseen: set[Side]
-    ) -> Chunk:
+    def state(self) -> State:
+        """The watches of the layers that are on their first pass."""
+        return nest(
+            {side: w.state() for side, w in self.watches.items() if side not in self._watched}
+        )
+
+    def restore(self, state: State) -> None:
+        for name, subject in self.subjects.items():
+            for side in (Side(name, component) for component in subject.widths):
+                if own := part(state, side):
+                    self.watches[side] = Watch(side, own["shift"][None], closely=self.inspect_rows)
+                    self.watches[side].restore(own)
+
+    def _chunk(self, batch: Batch, values: dict[Side, np.ndarray], number: int) -> Chunk:
         blocks = jackknife.assign(batch.groups, self.blocks, self.seed)
         order = np.argsort(blocks, kind="stable")
         first = None if batch.positions is None else batch.positions[order] == 0
@@ -52,7 +69,7 @@ class Reader:
         for side, x in values.items():
             if side.component == LOGITS:
                 check_outputs(side, x, batch.ids)
-            elif side in unseen:
+            elif side not in self._watched:
                 if side not in self.watches:
                     self.watches[side] = Watch(side, x, closely=self.inspect_rows)
                 shifted[side] = self.watches[side].shifted(x[order], batch.ids[order], first)

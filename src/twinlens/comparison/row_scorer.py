@@ -8,6 +8,7 @@ import numpy as np
 
 from twinlens.comparison.chunk import Chunk, Variant
 from twinlens.comparison.jobs import Job, Side
+from twinlens.comparison.snapshots import State, nest
 from twinlens.errors import Undefined
 from twinlens.measures.distances import BadRow
 from twinlens.randomness import scramble, stream
@@ -38,6 +39,14 @@ class RowScorer:
             self._values[side] = values
         self._blocks = np.concatenate([self._blocks, chunk.blocks])[chosen]
         self._ids = ids[chosen]
+
+    def state(self) -> State:
+        values = {str(side): rows for side, rows in self._values.items()}
+        return {"ids": self._ids, "blocks": self._blocks} | nest({"values": values})
+
+    def restore(self, state: State) -> None:
+        self._ids, self._blocks = state["ids"], state["blocks"]
+        self._values = {side: state[f"values/{side}"] for side in self._sides}
 
     def rows(self, job: Job, variant: Variant) -> int:
         return len(self._which(variant))

@@ -1,10 +1,12 @@
 """Checking each layer's rows as they pass, in memory that does not grow with their number."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
 from twinlens.comparison.jobs import Side
+from twinlens.comparison.snapshots import State
 from twinlens.errors import InputError
 from twinlens.measures.moments import EXTRA, ONE
 from twinlens.measures.views import Augmented, augment, typical_row
@@ -13,6 +15,8 @@ from twinlens.randomness import scramble, stream
 LARGEST, SMALLEST_SPREAD = 1e60, 1e-60
 """Moments hold fourth powers, which float64 cannot do beyond these. float32 stays well inside."""
 
+_PLAIN = ("rows", "mass", "first_rows", "first_mass", "varies", "farthest", "content")
+_ARRAYS = ("shift", "_by_size", "_lowest_hashes")
 _NAMED = 5
 _SKETCH = 1024
 _EXPONENTS = 1100  # a float64's binary exponent lies within ± this
@@ -86,6 +90,18 @@ class Watch:
         if self.mass < self.rows * SMALLEST_SPREAD**2:
             return f"{self.side} varies by less than the limit of {SMALLEST_SPREAD:.0e}; rescale it"
         return ""
+
+    def state(self) -> State:
+        notes = {name: getattr(self, name) for name in _PLAIN}
+        notes["repeats"] = [[value, asdict(repeat)] for value, repeat in self.repeats.items()]
+        text = np.frombuffer(json.dumps(notes).encode(), np.uint8)
+        return {"notes": text} | {name: getattr(self, name) for name in _ARRAYS}
+
+    def restore(self, state: State) -> None:
+        notes = json.loads(state["notes"].tobytes())
+        vars(self).update(notes | {name: state[name].copy() for name in _ARRAYS})
+        self.farthest = [(mass, row) for mass, row in notes["farthest"]]
+        self.repeats = {value: Repeat(**repeat) for value, repeat in notes["repeats"]}
 
     def heavy_rows(self, most: int) -> tuple[int, float]:
         """The fewest far rows, up to `most`, that hold half the mass; and the share they hold."""

@@ -3,7 +3,8 @@
 import csv
 import io
 import json
-from collections import Counter
+import re
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -18,31 +19,26 @@ from twinlens.sources.ids import as_index, names_an_id
 _TEXT_NAMES = ("text", "sentence", "input", "prompt")
 
 
-def _cells(path: Path, *, comments: bool) -> list[list[str]]:
-    """The rows of a delimited file, below any title. The delimiter is the one that most share."""
-    text = read_text(path)
+def _cells(path: Path) -> list[list[str]]:
+    """The rows of a delimited file, below any title. Failing a delimiter, each line is one cell."""
+    text = re.sub(r'\A"?sep=.*\n', "", read_text(path))
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    readings = []
-    for delimiter in "\t;,|":
+
+    def read(delimiter: str) -> list[list[str]]:
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        rows = [row for row in reader if not is_blank("".join(row))]
-        rows = [row for row in rows if not (comments and is_comment(row[0]))]
-        rows = rows[1:] if rows and rows[0][0].startswith("sep=") else rows
-        if not rows:
-            raise InputError(f"{path} is empty. Give one value for each example.")
-        width, count = Counter(map(len, rows[::-1])).most_common(1)[0]
-        # Texts may all contain a comma; it is a delimiter only if the first row agrees too.
-        first = next(
-            i for i, row in enumerate(rows) if len(row) == width and (width < 2 or any(row[1:]))
-        )
-        readings.append((width > 1 and count == len(rows) - first, count, width, rows[first:]))
-    _, _, width, rows = max(readings, key=lambda reading: reading[:3])
-    if width == 1:
-        rows = [
-            row for row in csv.reader(io.StringIO(text), delimiter="\0") if "".join(row).strip()
-        ]
-        rows = [row for row in rows if not (comments and is_comment(row[0]))]
-    return rows
+        return [row for row in reader if not is_blank("".join(row))]
+
+    if not (lines := read("\0")):
+        raise InputError(f"{path} is empty. Give one value for each example.")
+    tables = []
+    for rows in map(read, "\t;,|"):
+        filled = max(number for number, cell in enumerate(rows[-1], start=1) if cell or number == 1)
+        table = list(dropwhile(lambda row: not any(row[1:filled]) and filled > 1, rows))  # noqa: B023
+        # Texts may well contain a comma. It is a delimiter only if every row has as many.
+        if table and len(table[0]) > 1 and all(len(row) == len(table[0]) for row in table):
+            used = [column for column in zip(*table, strict=True) if any(column)]
+            tables.append([list(row) for row in zip(*used, strict=True)])
+    return max(tables, key=lambda table: (len(table), len(table[0])), default=lines)
 
 
 def read_column(path: Path, rows: int) -> Any:
@@ -54,19 +50,32 @@ def read_column(path: Path, rows: int) -> Any:
             raise unreadable(path, error) from None
         except (ValueError, EOFError):
             raise InputError(f"{path} is cut, or holds Python objects. Save it again.") from None
-    cells = _cells(path, comments=True)
-    header = cells[0] if len(cells) == rows + 1 else []
-    if len(cells) != rows + bool(header):
+    cells = [row for row in _cells(path) if not is_comment(row[0])]
+    above, body = cells[:-rows], cells[-rows:]
+    values = _values([row[-1] for row in body])
+    # Lines above the values are a header and titles only if they are not values themselves.
+    unnamed = len(above) == 1 and above[0][-1] == "0"  # how pandas heads a column without a name
+    if len(body) < rows or (not unnamed and any(_is_like(row[-1], values) for row in above)):
         raise InputError(f"{path} has {len(cells):,} lines. Give one for each of {rows:,} rows.")
-    columns = [list(column) for column in zip(*cells[bool(header) :], strict=True)]
-    if len(columns) > 2:
-        raise InputError(f"{path} has {len(columns)} columns. Keep one, and ids if you wish.")
-    if len(columns) == 2 and header and names_an_id(header[1]) and not names_an_id(header[0]):
-        columns.reverse()
-    if header and len(columns) == 1 and header[0] != "0" and header[0] in columns[0]:
-        raise InputError(f"{path} has {len(cells):,} values. Give one for each of {rows:,} rows.")
-    values = pd.Series(as_index(columns[-1])).replace("", None)
-    return values.set_axis(as_index(columns[0])) if len(columns) == 2 else values.to_numpy()
+    if len(body[0]) == 1:
+        return values.to_numpy()
+    first = _values([row[0] for row in body])
+    if above and names_an_id(above[-1][-1]) and not names_an_id(above[-1][0]):
+        first, values = values, first
+    if len(body[0]) > 2 or not first.is_unique:
+        raise InputError(f"{path} has {len(body[0])} columns. Keep one, and ids if you wish.")
+    return values.set_axis(as_index(list(first)))
+
+
+def _values(cells: list[str]) -> "pd.Series[Any]":
+    """Numbers if most of them are, so that a stray word or `n/a` counts as missing."""
+    texts = pd.Series(cells, dtype=object).str.strip()
+    numbers = pd.to_numeric(texts, errors="coerce")
+    return numbers if 2 * numbers.count() > len(cells) else texts.where(texts != "")
+
+
+def _is_like(cell: str, values: "pd.Series[Any]") -> bool:
+    return _values([cell]).dtype.kind in "if" if values.dtype.kind in "if" else cell in set(values)
 
 
 def read_texts(path: Path, column: str | None) -> list[str]:
@@ -75,7 +84,7 @@ def read_texts(path: Path, column: str | None) -> list[str]:
     if suffix in (".jsonl", ".ndjson"):
         records = _json_records(path)
     elif suffix in (".csv", ".tsv"):
-        header, *rows = _cells(path, comments=False)
+        header, *rows = _cells(path)
         records = [dict(zip(map(str.strip, header), row, strict=True)) for row in rows]
     elif column:
         raise InputError(f"{path} has no columns, only lines. Leave out --column, or use CSV.")

@@ -17,6 +17,7 @@ from twinlens.sources.dialect import Dialect, Record, Saved, is_blank, sniff, to
 from twinlens.sources.ids import names_an_id, with_ids
 from twinlens.sources.spool import PIECE_BYTES, check_unpacked, spool
 
+_SUMMARIES = ("total", "totals", "sum", "mean", "average")
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 100, 50_000
 
 
@@ -50,6 +51,8 @@ def read_delimited(path: Path, saved: Saved) -> np.ndarray | Identified:
         pieces = iter(lambda: list(islice(records, size)), [])
         values = spool((_numbers(piece, features, dialect, path) for piece in pieces), path)
 
+    if ids and ids[-1].strip().lower() in _SUMMARIES:
+        raise InputError(f"{path} ends with a row called {ids[-1]!r}, not an example. Remove it.")
     return with_ids(values, None if id_column is None else ids)
 
 
@@ -57,7 +60,8 @@ def _roles(dialect: Dialect, path: Path) -> tuple[int | None, list[int]]:
     """The column that holds the ids, if there is one, and those that hold features."""
     filled = [column for column, kind in enumerate(dialect.kinds) if kind != "empty"]
     text = [column for column in filled if dialect.kinds[column] == "text"]
-    named = [column for column in filled if dialect.names and names_an_id(dialect.names[column])]
+    names = dict(enumerate(dialect.names))
+    named = [c for c in filled if c in names and names_an_id(names[c]) and (names[c] or c == 0)]
     features = [column for column in filled if column not in (*text, *named)]
     if len(text) > 1 or not features:
         shown = (dialect.names[column] if dialect.names else column + 1 for column in text or named)

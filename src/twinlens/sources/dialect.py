@@ -17,7 +17,7 @@ _MISSING = {"", "na", "n/a", "nan", "null", "none", "-", "?", "#n/a"}
 _SIGNS = str.maketrans({"−": "-", "\u00a0": None, "\u202f": None, "'": None, "’": None})
 _NUMBER = {
     decimal: re.compile(
-        rf"[+-]?((\d+|[1-9]\d{{0,2}}([{group} ]\d{{3}})+)([{decimal}]\d*)?|[{decimal}]\d+)"
+        rf"[+-]?((\d+|[1-9]\d{{0,2}}([{group} ]\d{{3}})+)([{decimal}]\d+|\.)?|[{decimal}]\d+)"
         r"([ed][+-]?\d+)?|[+-]?inf(inity)?",
         re.IGNORECASE,
     )
@@ -51,7 +51,8 @@ def is_blank(line: str) -> bool:
 
 
 def is_comment(line: str) -> bool:
-    return line.lstrip('"').startswith(("#", "%", "//")) and not line.upper().startswith("#N/A")
+    """A spreadsheet's `#DIV/0!` or `#N/A` begins a row of data, not a comment."""
+    return bool(re.match(r'"?(#(?!N/A|[A-Z/0]+[!?])|%|//)', line))
 
 
 def split(line: str, delimiter: str) -> list[str]:
@@ -175,12 +176,15 @@ def _only_reading(best: list[_Reading], saved: Saved, path: Path) -> _Reading:
 
 
 def _with_header(reading: _Reading, lines: Sequence[Line], saved: Saved, path: Path) -> Dialect:
-    """The data begin at the first line that is mostly numbers. A header is the line before it."""
+    """The data begin at the first line that is half numbers. A header is the line before it."""
     records, width = reading.records, len(reading.kinds)
 
     def looks_like_data(cells: list[str]) -> bool:
-        found = Counter(_kind(cell, reading.decimal) for cell in cells)
-        return reading.fits(cells) or found["number"] > max(found["text"], width // 2)
+        kinds = [_kind(cell, reading.decimal) for cell in cells]
+        if len(cells) != width:
+            return kinds.count("number") > max(kinds.count("text"), width // 2)
+        right = sum(a == b == "number" for a, b in zip(kinds, reading.kinds, strict=True))
+        return 2 * right >= reading.kinds.count("number")
 
     start = next(index for index, (_, cells) in enumerate(records) if looks_like_data(cells))
     above = [line for number, line in lines if number < records[start][0]]
@@ -194,7 +198,8 @@ def _with_header(reading: _Reading, lines: Sequence[Line], saved: Saved, path: P
         raise InputError(f"{path} has a header and no rows. Save it again.")
     if len(names) == width - 1 and reading.kinds[0] == "text":  # R gives its row names no heading
         names = ["", *names]
-    names = names if len(names) == width and saved.header is not False else []
+    titled = 2 * sum(not name.strip() for name in names) > width  # a title, padded with delimiters
+    names = names if len(names) == width and not titled and saved.header is not False else []
     return Dialect(
         reading.delimiter, reading.decimal, reading.kinds, records[start][0], tuple(names)
     )

@@ -1,5 +1,6 @@
 """Handing a study's checkpoints to the lens, and keeping what it returns."""
 
+import shutil
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -33,6 +34,7 @@ def jobs_for(task: Compare, config: Config, networks: Mapping[str, Network]) -> 
 def compare(task: Compare, folder: RunFolder, sentences: Sentences) -> None:
     """Compute the scores that no earlier result holds, and store all of this task's together."""
     config, path = folder.config, task.result(folder)
+    scratch = path.with_suffix(".unfinished")
     members = [config.members[name] for name in task.models]
     networks = {m.name: Network.load(folder, m, min(task.step, m.steps)) for m in members}
 
@@ -57,6 +59,7 @@ def compare(task: Compare, folder: RunFolder, sentences: Sentences) -> None:
             memory=memory_budget(config.analysis.memory),
             sample=config.analysis.sample,
             inspect_rows=warn,
+            scratch=scratch,
         )
         steps = {name: network.step for name, network in networks.items()}
         table = outcome.table.assign(
@@ -69,3 +72,4 @@ def compare(task: Compare, folder: RunFolder, sentences: Sentences) -> None:
         # Every sentence starts alike, so repeated rows are in the nature of the language.
         cautions += [caution for caution in outcome.cautions if warn and caution.kind != "repeats"]
     write_json(path, {"cells": {name: cells[name] for name in jobs}, "cautions": cautions})
+    shutil.rmtree(scratch, ignore_errors=True)

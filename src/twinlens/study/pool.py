@@ -66,7 +66,7 @@ class _Worker:
             self.process.stdin.close()
 
 
-Events = queue.Queue[tuple[_Worker, dict[str, Any]]]
+Events = queue.SimpleQueue[tuple[_Worker, dict[str, Any]]]
 
 
 class Pool:
@@ -76,7 +76,7 @@ class Pool:
         self.folder, self.size, self.observer = folder, size, observer
         self.failures: list[str] = []
         self._workers: dict[int, _Worker] = {}
-        self._events: Events = queue.Queue()
+        self._events: Events = queue.SimpleQueue()  # safe to use from a signal handler
 
     def __enter__(self) -> Self:
         return self

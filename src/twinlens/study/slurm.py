@@ -1,9 +1,11 @@
 """Running a study's tasks as Slurm jobs: an array to train, then the analysis, then the report."""
 
+import io
 import secrets
 import shutil
 import subprocess
 import sys
+from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any, Literal
 
@@ -73,7 +75,8 @@ def submit(folder: RunFolder, observer: Observer) -> dict[str, str]:
             for title, jobs in _stages(RunFolder(path, folder.config)).items():
                 executor = submitit.SlurmExecutor(path / "slurm", max_num_timeout=MOST_REQUEUES)
                 executor.update_parameters(job_name=name, **_parameters(folder, jobs, submitted))
-                submitted[title] = executor.submit_array(jobs)[0].job_id.partition("_")[0]
+                with redirect_stderr(io.StringIO()):  # submitit prints a refusal, and raises it too
+                    submitted[title] = executor.submit_array(jobs)[0].job_id.partition("_")[0]
         except submitit.core.utils.FailedJobError as error:
             subprocess.run(["scancel", f"--name={name}"], capture_output=True, check=False)
             reason = " ".join(str(error).replace("sbatch: error:", "").split())

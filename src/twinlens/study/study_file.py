@@ -45,6 +45,8 @@ def _read(source: str, beside: Path, reading: tuple[Path, ...]) -> Settings:
         settings = _anchored(tomllib.loads(read_text(path)), path.parent)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}. Correct it there.") from None
+    if not settings:
+        raise InputError(f'{path} has no settings. Begin it with: extends = "quick"')
     if source == BASE:
         return settings
     parent = settings.pop("extends", BASE)
