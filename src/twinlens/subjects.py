@@ -88,3 +88,7 @@ class Subject:
 
     def release(self) -> None:
         """Give that memory back, if it can be had again when needed."""
+
+
+Setting = tuple[Mapping[str, Subject], Inputs]
+"""Subjects by name, and the inputs that they share."""

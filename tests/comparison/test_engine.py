@@ -135,3 +135,10 @@ def test_each_layer_is_read_and_decomposed_once_for_the_whole_population(monkeyp
     subjects = {f"m{seed}": related(seed)[0] for seed in range(6)}
     tl.compare(subjects, ["cka", "cca", "pwcca", "regression_r2"], intervals=False)
     assert sorted(calls) == ["eigh"] * 6 + ["read"] * 6
+
+
+def test_the_interval_of_a_tiny_gap_in_accuracy_does_not_collapse():
+    for seed in range(30):
+        a, b = np.random.default_rng(seed).standard_normal((2, 400, 2))
+        cell = tl.compare({"a": a, "b": b}, "accuracy_gap", labels=[0] * 400).table.iloc[0]
+        assert cell["high"] > cell["value"] + 0.02

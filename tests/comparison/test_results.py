@@ -38,6 +38,7 @@ def test_the_choice_of_pairs_and_components():
         return cells(tl.compare(subjects, "cka", **options))
 
     assert len(chosen()) == 3 * 4
+    assert list(tl.compare(subjects, against="m2").matrix("cka", "layer2")) == list(subjects)
     assert chosen(against="m1")[::2] == ["m0 layer2 m1 layer2", "m1 layer2 m2 layer2"]
     assert chosen(pairs="consecutive", components=["layer2"]) == [
         "m0 layer2 m1 layer2",

@@ -264,3 +264,16 @@ def test_a_file_of_labels_however_it_was_saved(tmp_path, text):
     assert list(read_column(path, rows=3)) == [2, 0, 1]
     with pytest.raises(tl.InputError, match="Give one for each of 9 rows"):
         read_column(path, rows=9)
+
+
+def test_ids_that_disagree_are_never_passed_over(tmp_path):
+    def compared(first, second):
+        for name, ids in (("x", first), ("y", second)):
+            np.savez(tmp_path / name, h=X, **({} if ids is None else {"ids": ids}))
+        return tl.compare({name: tmp_path / f"{name}.npz" for name in "xy"}, "cka").warnings[0]
+
+    counted, shuffled = np.arange(240), np.random.default_rng(0).permutation(240)
+    with pytest.raises(tl.InputError, match="different ids"):
+        compared(counted, shuffled + 1)
+    for first, second in ((counted, counted + 1), (counted, IDS), (None, shuffled)):
+        assert "matched by position" in compared(first, second)

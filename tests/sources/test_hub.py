@@ -165,3 +165,14 @@ def test_texts_come_from_lines_csv_or_json_lines(tmp_path):
         assert read_texts(path, None if path.suffix == ".txt" else "review") == texts, path
     with pytest.raises(tl.InputError, match="Pass --column: id, review"):
         read_texts(tmp_path / "b.csv", None)
+
+
+def test_models_with_habits_of_their_own(saved):
+    unpadded = saved(transformers.GPT2ForSequenceClassification, bos_token_id=0, eos_token_id=0)
+    assert tl.capture(unpadded, TEXTS).scored.sum() == 40
+    roberta = saved(transformers.RobertaModel, max_position_embeddings=8)
+    with pytest.warns(tl.ScoreWarning, match="longer than the 6 tokens"):
+        tl.capture(roberta, TEXTS)
+    causal = saved(transformers.GPT2LMHeadModel, bos_token_id=0, eos_token_id=0)
+    mixed = tl.compare({"a": causal, "b": saved(transformers.BertForMaskedLM)}, inputs=TEXTS)
+    assert "the next token" in mixed.table["note"].iloc[-1]

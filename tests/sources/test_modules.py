@@ -65,7 +65,7 @@ def test_capture_takes_a_layer_before_an_in_place_relu_and_leaves_the_module_as_
     captured = tl.capture(model, X)
     assert list(captured) == ["0", "1", "2", "4", "logits"]
     np.testing.assert_allclose(captured["0"], model[0](X).detach(), atol=1e-6)
-    with pytest.raises(RuntimeError, match="shapes"):
+    with pytest.raises(tl.InputError, match="failed on a batch.*shapes"):
         tl.capture(model, X[:, :5])
     assert [layer.training for layer in model.modules()] == [True] * 4 + [False, True]
     assert not any(layer._forward_hooks for layer in model.modules())
@@ -205,3 +205,52 @@ def test_a_series_is_compared_layer_by_layer_and_drawn_as_curves():
         assert spec["mark"]["type"] == "line"
         assert spec["encoding"]["x"]["title"].endswith(title)
     assert len(tl.compare({"alone": mlp(0)}, "cka", inputs=X).table) == 4 * 5 // 2
+
+
+def test_a_mask_is_never_taken_for_labels_or_dropped():
+    (batch,) = padded(90)
+    ids, mask = batch["input_ids"], batch["attention_mask"].long()
+    for parts in ((ids, mask), (ids, mask, LABELS[:90])):
+        with pytest.raises(tl.InputError, match="may not be"):
+            tl.capture(Tagger(0), [parts])
+    with pytest.raises(tl.InputError, match="examples × positions"):
+        tl.capture(tl.subject(Tagger(0), mask=lambda b: mask.sum(dim=1)), [batch])
+    with pytest.warns(tl.ScoreWarning, match="padding counts there"):
+        tl.capture(tl.subject(Tagger(0), mask=lambda b: mask[:, 1:]), [batch])
+
+    model = nn.Sequential(nn.Embedding(20, 8))
+    subjects = {"plain": model, "masked": tl.subject(model, mask=lambda b: b > 0)}
+    assert tl.compare(subjects, "cka", inputs=[ids], pool="mean").table["value"][
+        0
+    ] == pytest.approx(1)
+
+
+def test_a_shuffling_loader_is_never_lined_up_with_anything_else(tmp_path):
+    models, data = {"a": mlp(0), "b": mlp(1)}, torch.utils.data
+    shuffled = DataLoader(X, batch_sampler=data.BatchSampler(data.RandomSampler(X), 50, False))
+    with pytest.raises(tl.InputError, match="may shuffle"):
+        tl.compare(models, "accuracy_gap", inputs=shuffled, labels=LABELS)
+    with pytest.raises(tl.InputError, match="different shuffles"):
+        tl.compare({name: tl.capture(model, shuffled) for name, model in models.items()})
+
+    np.save(path := tmp_path / "labels.npy", LABELS)
+    listed = tl.compare(models, "accuracy_gap", inputs=list(DataLoader(X, 50)), labels=path)
+    expected = tl.compare(models, "accuracy_gap", inputs=[{"image": X, "label": LABELS.float()}])
+    assert listed.table["value"][0] == pytest.approx(expected.table["value"][0])
+
+
+def test_a_transformer_with_positions_first_is_turned_throughout():
+    layer = nn.TransformerEncoderLayer(6, 2, 8)
+    encoder = nn.TransformerEncoder(layer, 1, nn.Identity(), enable_nested_tensor=False)
+    turned = tl.subject(
+        encoder, layers=["layers.0", "norm"], forward=lambda m, x: m(x.transpose(0, 1)).sum()
+    )
+    captured = tl.capture(turned, [X.reshape(20, 20, 6)])
+    assert np.array_equal(captured["layers.0"], captured["norm"])
+
+
+def test_outputs_that_may_not_be_logits_get_a_warning():
+    models = {name: nn.Sequential(mlp(seed), nn.Softmax(dim=1)) for seed, name in enumerate("ab")}
+    assert "look like probabilities" in tl.compare(models, "jensen_shannon", inputs=X).warnings[0]
+    with pytest.warns(tl.ScoreWarning, match="returns several tensors"):
+        tl.capture(nn.Sequential(Wrapped(lambda h: (h, h[:, :3]))), X)

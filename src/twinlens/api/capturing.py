@@ -1,7 +1,7 @@
 """`subject`, which says how to read a model or a file, and `capture`, which keeps what it gives."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, get_args
 
@@ -12,10 +12,12 @@ from twinlens.api.opening import Shared, as_source, open_subjects
 from twinlens.comparison.budget import BATCH_ROWS
 from twinlens.errors import InputError, ScoreWarning, in_bytes, unknown
 from twinlens.sources.arrays import Captured
-from twinlens.sources.dialect import DELIMITERS, Saved
+from twinlens.sources.dialect import Saved
 from twinlens.sources.pooling import Pool
 from twinlens.sources.source import Source, is_checkpoint
 from twinlens.subjects import LOGITS
+
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
 def subject(
@@ -48,26 +50,21 @@ def subject(
     """
     if pool not in (None, *get_args(Pool)):
         raise unknown("pool", pool, get_args(Pool))
-    named = {name: mark for mark, name in DELIMITERS.items()} | {
-        "\\t": "\t",
-        "comma": ",",
-        "semicolon": ";",
-    }
-    delimiter = named.get(delimiter or "", delimiter)
+    delimiter = _DELIMITER_NAMES.get(delimiter or "", delimiter)
     if len(delimiter or " ") != 1 or decimal not in (None, ".", ","):
         raise InputError("A delimiter is one character, 'tab' or 'space'; decimal is '.' or ','.")
     saved = Saved(delimiter, decimal, header)
-    patterns = None if layers is None else (layers,) if isinstance(layers, str) else tuple(layers)
-    options = (
-        patterns,
-        pool,
-        forward,
-        mask,
-        feature_axis,
-        tokenizer,
-        saved if saved != Saved() else None,
+    patterns = layers if isinstance(layers, Iterable) and not isinstance(layers, str) else [layers]
+    own = Source(
+        source.value if isinstance(source, Source) else source,
+        layers=None if layers is None else tuple(map(str, patterns)),
+        pool=pool,
+        forward=forward,
+        mask=mask,
+        feature_axis=feature_axis,
+        tokenizer=tokenizer,
+        saved=None if saved == Saved() else saved,
     )
-    own = Source(source.value if isinstance(source, Source) else source, *options)
     return as_source(own, source) if isinstance(source, Source) else own
 
 
@@ -78,7 +75,8 @@ def capture(
 
     Each is rows × features, with the rows in the order of the inputs. The result's `groups` gives
     each row's example, `labels` its class if that is known, and `scored` marks the rows whose
-    `logits` count. A study's checkpoint also gives `layerN.attention`, as rows × heads × positions
+    `logits` count; pooled rows have no `logits` if the model predicts at every position. A study's
+    checkpoint also gives `layerN.attention`, as rows × heads × positions
     in the row's own sentence. `compare` explains the other arguments.
     """
     source = as_source(subject, Source(None))
@@ -96,9 +94,9 @@ def capture(
         if is_checkpoint(source.value):
             pieces[-1] |= model.attention(batch.content, rows.longest)  # type: ignore[attr-defined]
         batches.append(replace(batch, content=None))
-        size = sum(array.nbytes for array in pieces[-1].values())
-        whole = size * rows.rows / len(batch.ids) if rows.can_skip else 0
-        if whole > room or (room := room - size * (not whole)) < 0:
+        room -= (size := sum(array.nbytes for array in pieces[-1].values()))
+        to_come = rows.rows - sum(len(each.ids) for each in batches) if rows.can_skip else 0
+        if size * to_come / len(batch.ids) > room:  # a stream's length is not known beforehand
             raise InputError(
                 f"Capturing all this needs more memory than is free ({in_bytes(size)} for "
                 f"{len(batch.ids):,} rows). Choose fewer layers or inputs, pool them, or pass "
@@ -107,6 +105,7 @@ def capture(
 
     order = np.argsort(np.concatenate([batch.ids for batch in batches]))
     captured = Captured()
+    captured._shuffle = getattr(rows, "shuffle", None)
     for name in list(pieces[0]):
         captured[name] = np.concatenate([piece.pop(name) for piece in pieces])[order]
     for field in ("groups", "labels", "scored"):

@@ -43,11 +43,14 @@ class Comparison:
         measures: Declarations,
         seed: int = 0,
         disagreements: pd.DataFrame | None = None,
+        subjects: Sequence[str] | None = None,
     ) -> None:
         self.table = tidy(table)
         self.warnings = list(warnings)
         none = pd.DataFrame(columns=DISAGREEMENT_COLUMNS)
         self.disagreements = tidy(none if disagreements is None else disagreements)
+        named = self.table[["model_a", "model_b"]].to_numpy().ravel()
+        self._subjects = list(subjects or pd.unique(named))
         self._measures, self._seed = measures, seed
 
     @cached_property
@@ -99,7 +102,12 @@ class Comparison:
         earlier = check_folder(folder)
         page = self._page()
         figures = [f"{figure.name}.{ending}" for figure in page.figures for ending in FORMATS]
-        manifest = {"measures": self._measures, "seed": int(self._seed), "warnings": self.warnings}
+        manifest = {
+            "measures": self._measures,
+            "seed": int(self._seed),
+            "warnings": self.warnings,
+            "subjects": self._subjects,
+        }
         write_manifest(
             folder, "comparison", manifest | {"figures": figures, "environments": [environment()]}
         )
@@ -124,12 +132,13 @@ class Comparison:
         examples = folder / "tables" / "disagreements.csv"
         found = read_table(examples) if examples.exists() else None
         return Comparison(
-            table, manifest["warnings"], manifest["measures"], manifest["seed"], found
+            table,
+            manifest["warnings"],
+            manifest["measures"],
+            manifest["seed"],
+            found,
+            manifest["subjects"],
         )
-
-    @property
-    def _subjects(self) -> list[str]:
-        return list(pd.unique(self.table[["model_a", "model_b"]].to_numpy().ravel()))
 
     def _cells(self, measure: str | Measure) -> tuple[str, pd.DataFrame]:
         name, table = stored_label(measure, self._measures), links.labelled(self.table)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from twinlens.errors import InputError, Undefined, listing
-from twinlens.sources.arrays import to_rows
+from twinlens.sources.arrays import to_real
 from twinlens.stats.mantel import FEWEST_MODELS, MOST_MODELS, Design, Link
 
 
@@ -60,7 +60,7 @@ def _square(matrix: Any, title: str, names: "pd.Index[Any] | None") -> np.ndarra
                     f"missing or repeated: {listing(odd)}. Select the shared ones with .loc."
                 )
         matrix = matrix.loc[names, names]
-    values = to_rows(matrix, title).astype(np.float64)
+    values = to_real(matrix, title).astype(np.float64)
     if values.shape != (len(values),) * 2 or not FEWEST_MODELS <= len(values) <= MOST_MODELS:
         raise InputError(
             f"{title} has shape {values.shape}. Give a models × models matrix of "

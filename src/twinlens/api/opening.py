@@ -15,9 +15,7 @@ from twinlens.sources.formats import require, require_torch
 from twinlens.sources.patterns import select
 from twinlens.sources.saved import read_saved
 from twinlens.sources.source import Source, is_checkpoint, is_hub_model, is_model
-from twinlens.subjects import LOGITS, Inputs, Subject
-
-Setting = tuple[Mapping[str, Subject], Inputs]
+from twinlens.subjects import LOGITS, Setting
 
 
 @dataclass(frozen=True)
@@ -70,6 +68,8 @@ def _arrays(sources: Mapping[str, Source], shared: Shared, as_outputs: bool) -> 
         raise InputError("These subjects are arrays, so inputs and drop_first do not apply.")
     arrays = {}
     for name, source in sources.items():
+        if source.forward or source.mask or source.tokenizer:
+            raise InputError(f"{name} is not a model, so forward, mask and tokenizer do not apply.")
         value = source.value
         if isinstance(value, str | PathLike):
             value = read_saved(Path(value).expanduser(), source.saved or Saved())
@@ -81,7 +81,7 @@ def _arrays(sources: Mapping[str, Source], shared: Shared, as_outputs: bool) -> 
             named = copy(named) if isinstance(named, Captured) else dict(named)
             for key in [key for key in named if str(key) not in kept]:
                 del named[key]
-        arrays[name] = Arrays(name, named, source.pool)
+        arrays[name] = Arrays(name, named, source.pool, source.feature_axis)
     inputs, warnings = align(arrays, shared.labels, shared.groups)
     return Opened((arrays, inputs), (arrays, inputs), warnings)
 

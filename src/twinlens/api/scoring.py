@@ -147,10 +147,11 @@ def compare(
     ]
     return Comparison(
         pd.concat(outcome.table for outcome in outcomes),
-        opened.warnings + condense(outcomes[0].cautions),
+        opened.warnings + condense(each for outcome in outcomes for each in outcome.cautions),
         declarations(choices),
         seed,
         outcomes[-1].disagreements,
+        list(sources),
     )
 
 
@@ -161,9 +162,7 @@ def _pairs(names: list[str], pairs: jobs.Pairs | None, against: str | None) -> j
         if pairs is not None:
             raise InputError("pairs and against both choose the pairs. Give only one.")
         pairs = [(against, name) for name in names if name != against]
-    return jobs.subject_pairs(
-        names, ("all" if len(names) > 1 else "within") if pairs is None else pairs
-    )
+    return ("all" if len(names) > 1 else "within") if pairs is None else pairs
 
 
 def _choices(measures: Any) -> list[Choice]:
@@ -189,4 +188,7 @@ def _check_settings(choices: Sequence[Choice], labelled: bool, sample: int, seed
             raise InputError(f"{name} must be a whole number, at least {least}; found {value!r}.")
     for choice in choices:
         if choice.measure.needs_labels and not labelled:
-            raise InputError(f"{choice.label} needs each row's true class. Pass labels.")
+            raise InputError(
+                f"{choice.label} needs true classes. Pass labels: one for each example, of subjects "
+                "that make one prediction for each."
+            )

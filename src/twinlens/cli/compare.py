@@ -45,7 +45,7 @@ def compare(
         bool, _flag("", "For measures on rows too.", "--all-intervals")
     ] = False,
     floors: Annotated[bool, typer.Option(help="Give each score with rows shuffled.")] = True,
-    sample: Annotated[int, typer.Option(help="The most rows for a measure on rows.")] = 4000,
+    sample: Annotated[int | None, _flag("ROWS", "The most rows for a measure on rows.")] = None,
     memory: Annotated[str | None, _flag("SIZE", "A budget such as 4GB, weights included.")] = None,
     seed: int = 0,
     delimiter: Annotated[str | None, _flag("MARK", "Of text files: , ; tab or space.")] = None,
@@ -57,6 +57,8 @@ def compare(
     """Compare saved activations or models: which layers match, and do they behave alike?"""
     import twinlens
     from twinlens.api.comparison import check_folder
+    from twinlens.comparison.engine import SAMPLE
+    from twinlens.sources.patterns import natural
 
     if out:
         check_folder(out)
@@ -75,12 +77,17 @@ def compare(
         against=names[subjects.index(against)] if against in subjects else against,
         intervals="all" if all_intervals else intervals,
         floors=floors,
-        sample=sample,
+        sample=SAMPLE if sample is None else sample,
         memory=memory,
         seed=seed,
         progress=True,
         **chosen,
     )
+    if pairs == "consecutive" and sorted(subjects) == subjects != sorted(subjects, key=natural):
+        result.warnings.append(
+            "The subjects are in the order that a shell sorts them, with 1000 before 200, and were "
+            "paired in that order. List them in the order of training."
+        )
     for warning in result.warnings:
         print(f"Warning: {printable(warning)}", file=sys.stderr)
     if as_json:

@@ -9,7 +9,15 @@ from twinlens.comparison.watch import Watch
 from twinlens.errors import listing
 
 Kind = Literal[
-    "constant", "few rows", "few groups", "first", "heavy rows", "repeats", "identical", "sample"
+    "constant",
+    "few rows",
+    "few groups",
+    "first",
+    "heavy rows",
+    "repeats",
+    "identical",
+    "sample",
+    "probabilities",
 ]
 
 ROWS_PER_FEATURE = 5

@@ -59,7 +59,10 @@ class Cell:
 
         left_out = [score for variant, score in self.scores.items() if isinstance(variant, int)]
         # Who a row's neighbours are depends on how many rows there are, and that is not bias.
-        found = jackknife.interval(value, left_out, correct_bias=self.job.needs != "rows")
+        # Nor is the corner of an absolute difference, such as that between two accuracies.
+        cornered = self.job.needs == "outputs" and self.job.choice.measure.direction == "distance"
+        correct_bias = self.job.needs != "rows" and not cornered
+        found = jackknife.interval(value, left_out, correct_bias=correct_bias)
         least, most = self.job.choice.measure.range
         low, high = (
             min(max(found.centre + sign * found.half_width, least), most) for sign in (-1, 1)

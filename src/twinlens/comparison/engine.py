@@ -218,6 +218,14 @@ def _cautions(
         yield from cautions.about_layer(watch, inputs.groups, intervals=intervals)
     yield from cautions.about_twins(jobs, reader.contents())
     for job in jobs:
+        for side in reader.probabilities & {job.a, job.b}:
+            if "scaling" not in job.choice.measure.invariant_to:
+                yield cautions.Caution(
+                    "probabilities",
+                    side.subject,
+                    f"The outputs of {side.subject} look like probabilities, but "
+                    f"{job.choice.label} expects scores before the softmax. Give their logarithms.",
+                )
         if job.needs == "rows" and inputs.rows > sample:
             yield cautions.Caution(
                 "sample",

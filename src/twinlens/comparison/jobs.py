@@ -129,9 +129,12 @@ def plan(
                 f"That is more than {MAX_CELLS:,} scores. Choose fewer pairs, components or "
                 "measures, or components='matching'."
             )
-    if not jobs or (inside and all(job.needs == "outputs" for job in jobs)):
+    if inside and all(job.needs == "outputs" for job in jobs):
         raise InputError(
-            f"No components pair up; the subjects have {listing(known) or 'only outputs'}"
-            ". Give them the same names, or use components='all'."
+            f"No layers pair up among {listing(known)}. Name them alike, or use components='all'."
+            if known and components != "all"
+            else f"{inside[0].label} compares layers, and a subject has only outputs. Add layers."
         )
+    if not jobs:
+        raise InputError("Behaviour is compared between subjects. Give at least two.")
     return jobs

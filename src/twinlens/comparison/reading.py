@@ -28,6 +28,8 @@ class Reader:
     whole: bool
     """Give all the rows as one chunk."""
     watches: dict[Side, Watch] = field(default_factory=dict)
+    probabilities: set[Side] = field(default_factory=set)
+    """The outputs that look as if a softmax has already been applied."""
     _watched: set[Side] = field(default_factory=set)
 
     def chunks(
@@ -69,6 +71,13 @@ class Reader:
         for side, x in values.items():
             if side.component == LOGITS:
                 check_outputs(side, x, batch.ids)
+                if (
+                    not number
+                    and x.shape[1] > 1
+                    and x[:99].min() >= 0
+                    and np.allclose(x[:99].sum(1), 1, atol=1e-3)
+                ):
+                    self.probabilities.add(side)
             elif side not in self._watched:
                 if side not in self.watches:
                     self.watches[side] = Watch(side, x, closely=self.inspect_rows)

@@ -73,13 +73,13 @@ def _likeness(table: pd.DataFrame, measures: Declarations) -> Iterator[str]:
         ranked = cells.sort_values("value", ascending=is_distance(measures, str(measure)))
         best = ranked.iloc[0]
         a, b = (f"{best[f'model_{side}']}/{best[f'component_{side}']}" for side in "ab")
-        floor = "" if pd.isna(best["floor"]) else f" ({best['floor']:.3f} with rows shuffled)"
+        floor = "" if pd.isna(best["floor"]) else f" ({best['floor']:z.3f} with rows shuffled)"
         if len(ranked) == 1:
-            yield f"By {measure}, {a} and {b} score {best['value']:.3f}{floor}."
+            yield f"By {measure}, {a} and {b} score {best['value']:z.3f}{floor}."
         else:
             yield (
-                f"By {measure}, the most alike layers are {a} and {b}, at {best['value']:.3f}"
-                f"{floor}; the least alike score {ranked['value'].iloc[-1]:.3f}."
+                f"By {measure}, the most alike layers are {a} and {b}, at {best['value']:z.3f}"
+                f"{floor}; the least alike score {ranked['value'].iloc[-1]:z.3f}."
             )
 
 

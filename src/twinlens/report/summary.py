@@ -15,8 +15,8 @@ MOST_PAIRS = 6
 def _score(cell: "pd.Series[Any]") -> str:
     if pd.isna(cell["value"]):
         return f"undefined ({cell['note']})"
-    interval = "" if pd.isna(cell["low"]) else f" ({cell['low']:.3f} to {cell['high']:.3f})"
-    return f"{cell['value']:.4f}{interval}"
+    interval = "" if pd.isna(cell["low"]) else f" ({cell['low']:z.3f} to {cell['high']:z.3f})"
+    return f"{cell['value']:z.4f}{interval}"
 
 
 def best_matches(table: pd.DataFrame, measures: Declarations) -> pd.DataFrame:
@@ -28,14 +28,21 @@ def best_matches(table: pd.DataFrame, measures: Declarations) -> pd.DataFrame:
         symmetric = layers["measure"].map(lambda name: measures[name]["symmetric"])
         mirrored = layers[own & others & symmetric].rename(columns=swap)
         layers = pd.concat([layers[~own | others], mirrored], ignore_index=True)
-    rows = []
+    rows, choice = [], False
     for measure, scores in layers.groupby("measure", sort=False):
         for _, cells in scores.groupby(["model_a", "model_b", "component_a"], sort=False):
+            choice = choice or len(cells) > 1
             best = cells.sort_values("value", ascending=is_distance(measures, str(measure))).iloc[0]
             a, b = (f"{best[f'model_{side}']}/{best[f'component_{side}']}" for side in "ab")
-            floor = "" if pd.isna(best["floor"]) else f"{best['floor']:.3f}"
+            floor = "" if pd.isna(best["floor"]) else f"{best['floor']:z.3f}"
             rows.append((measure, a, b, _score(best), floor))
-    columns = ["Measure", "Layer", "Best match", "Score (95% interval)", "Shuffled"]
+    columns = [
+        "Measure",
+        "Layer",
+        "Best match" if choice else "Against",
+        "Score (95% interval)",
+        "Shuffled",
+    ]
     return pd.DataFrame(rows, columns=columns)
 
 
@@ -47,12 +54,12 @@ def behaviour(table: pd.DataFrame) -> list[str]:
         if len(cells) > MOST_PAIRS and cells["value"].notna().any():
             low, high = cells["value"].min(), cells["value"].max()
             sentences.append(
-                f"In behaviour, {measure} runs from {low:.3f} to {high:.3f} over the pairs."
+                f"In behaviour, {measure} runs from {low:z.3f} to {high:z.3f} over the pairs."
             )
             continue
         for _, cell in cells.head(MOST_PAIRS).iterrows():
             floor = (
-                "" if pd.isna(cell["floor"]) else f"; with rows shuffled it is {cell['floor']:.3f}"
+                "" if pd.isna(cell["floor"]) else f"; with rows shuffled it is {cell['floor']:z.3f}"
             )
             pair = f"{cell['model_a']} and {cell['model_b']}"
             sentences.append(f"In behaviour, {measure} between {pair} is {_score(cell)}{floor}.")

@@ -29,7 +29,9 @@ def align(
     labels = class_numbers(known.labels if labels is None else labels, rows, order, classes)
     numbers = group_numbers(known.groups if groups is None else groups, rows, order)
     count = rows if numbers is None else int(numbers.max()) + 1
-    return ArrayInputs(rows, count, numbers, labels, known.scored, order.ids), order.warnings
+    plain = any(subject.arrays.keys() - subject.indexes.keys() for subject in subjects.values())
+    inputs = ArrayInputs(rows, count, numbers, labels, known.scored, order.ids)
+    return inputs, order.warnings_beside(unidentified=plain)
 
 
 def _captured_rows(subjects: Mapping[str, Arrays]) -> Captured:
@@ -37,9 +39,13 @@ def _captured_rows(subjects: Mapping[str, Arrays]) -> Captured:
     first, known = next(iter(captures.items()), ("", Captured()))
     for name, other in captures.items():
         if not all(
-            np.array_equal(getattr(known, f), getattr(other, f)) for f in ("groups", "labels")
+            np.array_equal(getattr(known, f), getattr(other, f))
+            for f in ("groups", "labels", "_shuffle")
         ):
-            raise InputError(f"{first} and {name} were captured on different inputs. Use the same.")
+            raise InputError(
+                f"{first} and {name} were captured on different inputs, or on "
+                "different shuffles of them. Use the same ones, in one order."
+            )
     return known
 
 
@@ -68,31 +74,50 @@ class Order:
     """The ids of the first table that has any, to which the others are matched."""
 
     def __init__(self, ids: "pd.Index[Any] | None" = None, source: str = "") -> None:
-        self.ids, self._source = ids, source
-        self.warnings: list[str] = []
+        self.ids, self.source = ids, source
+        self._warnings: list[str] = []
 
     def places(self, index: "pd.Index[Any]", name: str) -> np.ndarray | None:
         """Where each shared row is in a table with this index; None if it is in the same place."""
         if self.ids is None:
-            self.ids, self._source = index, name
-        if index.equals(self.ids):
+            self.ids, self.source = index, name
+        ours, theirs, both = self.ids.astype(str), index.astype(str), f"{name} and {self.source}"
+        if ours.equals(theirs):
             return None
-        ours, theirs = self.ids.astype(str), index.astype(str)
         if ours.is_unique and theirs.is_unique and (found := theirs.get_indexer(ours)).min() >= 0:
-            self.warnings += [
-                f"{name} has the same ids as {self._source} in another order, so its rows were "
-                "matched by id. To match them by position, leave the ids out."
-            ] * (not ours.equals(theirs))
+            self._warnings.append(
+                f"{both} have the same ids in another order, so their rows were matched by id. "
+                "To match them by position, leave the ids out."
+            )
             return np.asarray(found)
-        if _counts_up(index):
-            return None  # those are row numbers, not ids
-        if _counts_up(self.ids):
-            self.ids, self._source = index, name
-            return None
-        raise InputError(
-            f"{name} and {self._source} have different ids, so their rows may be different "
-            "inputs. Give them the same ids, or none, to match rows by position."
+
+        # Row numbers are no ids at all beside names, or beside row numbers from another start.
+        counting, other = (index, self.ids) if _counts_up(index) else (self.ids, index)
+        unset = isinstance(counting, pd.RangeIndex)
+        if not (
+            _counts_up(counting) and (unset or _counts_up(other) or other.dtype.kind not in "iu")
+        ):
+            raise InputError(
+                f"{both} have different ids, so their rows may be different inputs. Give them the "
+                "same ids, or none, to match rows by position."
+            )
+        if not unset:
+            self._warnings.append(
+                f"{both} have different ids, so their rows were matched by position."
+            )
+        if other is index:
+            self.ids, self.source = index, name
+        return None
+
+    def warnings_beside(self, *, unidentified: bool) -> list[str]:
+        """All the warnings, given whether anything without ids shares these rows."""
+        ids = self.ids if self.ids is not None and self.ids.dtype.kind in "iu" else pd.RangeIndex(0)
+        doubt = (
+            f"The ids of {self.source} are row numbers out of order, but it was matched by position "
+            "with rows that have no ids. Sort it by id if those are in their first order."
         )
+        shuffled = not _counts_up(ids) and _counts_up(ids.sort_values())
+        return self._warnings + [doubt] * (unidentified and shuffled)
 
 
 def _counts_up(index: "pd.Index[Any]") -> bool:

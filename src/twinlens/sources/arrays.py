@@ -37,7 +37,7 @@ def to_numpy(value: Any, name: str) -> np.ndarray:
         raise InputError(f"The rows of {name} differ in length. Pool or pad them.") from None
 
 
-def to_rows(value: Any, name: str) -> np.ndarray:
+def to_real(value: Any, name: str) -> np.ndarray:
     """An array of real numbers whose first axis is the rows."""
     if isinstance(value, pd.DataFrame | pd.Series):
         frame = pd.DataFrame(value)
@@ -73,12 +73,15 @@ class Captured(dict[str, np.ndarray]):
     groups: np.ndarray | None = None
     labels: np.ndarray | None = None
     scored: np.ndarray | None = None
+    _shuffle: list[int] | None = None
 
 
 class Arrays(Subject):
     """A subject made of named arrays. Axes after the first are flattened into features."""
 
-    def __init__(self, name: str, value: Any, pool: str | None = None) -> None:
+    def __init__(
+        self, name: str, value: Any, pool: str | None = None, feature_axis: int | None = None
+    ) -> None:
         named = value if isinstance(value, Mapping) else {UNNAMED: value}
         if not named:
             raise InputError(f"{name} has no components. Give it at least one array.")
@@ -93,7 +96,10 @@ class Arrays(Subject):
             if isinstance(array, Identified | pd.DataFrame | pd.Series):
                 self.indexes[component] = array.index
             values = array.values if isinstance(array, Identified) else array
-            self.arrays[component] = to_rows(values, f"{name}/{component}".rstrip("/"))
+            x = to_real(values, f"{name}/{component}".rstrip("/"))
+            self.arrays[component] = pooling.with_features_at(x, feature_axis)
+        columns = named[LOGITS].columns if isinstance(named.get(LOGITS), pd.DataFrame) else []
+        self._classes = list(columns) if all(isinstance(each, str) for each in columns) else []
         if LOGITS in self.arrays and self.arrays[LOGITS].ndim > 2:
             raise InputError(
                 f"{name}/{LOGITS} has shape {self.arrays[LOGITS].shape}. Outputs must be "
@@ -104,6 +110,10 @@ class Arrays(Subject):
                 f"Saved arrays have one row for each example. To take {name} by position, reshape "
                 "it so that each position is a row, and pass groups."
             )
+
+    @property
+    def classes(self) -> list[str] | None:
+        return self._classes or None
 
     @cached_property
     def widths(self) -> dict[str, int]:

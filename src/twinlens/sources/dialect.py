@@ -12,7 +12,7 @@ from pathlib import Path
 from twinlens.errors import InputError
 from twinlens.sources.ids import names_an_id
 
-DELIMITERS = {"\t": "tab", ";": ";", ",": ",", "|": "|", " ": "space"}
+DELIMITERS = "\t;,| "
 _MISSING = {"", "na", "n/a", "nan", "null", "none", "-", "?", "#n/a"}
 _SIGNS = str.maketrans({"−": "-", "\u00a0": None, "\u202f": None, "'": None, "’": None})
 _NUMBER = {

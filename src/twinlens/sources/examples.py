@@ -1,7 +1,6 @@
 """The examples that models are run on, in parts small enough for one forward pass."""
 
-import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from itertools import chain
 from os import PathLike
@@ -9,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from twinlens.errors import InputError
-from twinlens.sources.arrays import to_numpy
+from twinlens.errors import InputError, listing
+from twinlens.sources.batches import columns_of, fingerprint, is_raw, size_of
 from twinlens.sources.columns import read_texts
 from twinlens.sources.patterns import natural
 
-LABEL_KEYS = ("labels", "label", "y", "target")
 IMAGE_ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 
 
@@ -26,32 +25,18 @@ class Part:
     """Which examples these are, counting from 0."""
 
 
-def arrays_in(batch: Any) -> Iterator[Any]:
-    if isinstance(batch, Mapping | list | tuple):
-        for inner in batch.values() if isinstance(batch, Mapping) else batch:
-            yield from arrays_in(inner)
-    elif getattr(batch, "shape", ()) or isinstance(batch, str):
-        yield batch
-
-
-def labels_in(batch: Any) -> np.ndarray | None:
-    """The y of `(x, y)`, or a dictionary's labels, if they are whole numbers."""
-    if isinstance(batch, Mapping):
-        found = next((batch[key] for key in LABEL_KEYS if key in batch), None)
-    else:
-        found = batch[1] if isinstance(batch, list | tuple) and len(batch) > 1 else None
-    labels = to_numpy(found, "labels") if hasattr(found, "shape") else None
-    return labels if labels is not None and labels.dtype.kind in "iu" else None
-
-
 class Listed:
     """Examples that can be taken in any order: texts, images, or the rows of one tensor."""
 
     def __init__(self, items: Any, folder: Path | None = None) -> None:
-        self.items, self._folder = items, folder
-        self.count = len(items) if isinstance(items, list) else len(next(arrays_in(items)))
+        self.items, self._folder, self.count = items, folder, size_of(items)
+        if len(lengths := {len(column) for column in columns_of(items)}) > 1:
+            raise InputError(
+                f"The parts of the inputs have {listing(lengths)} rows. Make them equal."
+            )
         self.texts = isinstance(items, list) and isinstance(items[0], str)
-        self.part_size = 8 if isinstance(items, list) else 64
+        self.images = isinstance(items, list) and not self.texts
+        self.part_size = 8 if self.images else 64
 
     def take(self, numbers: np.ndarray) -> Part:
         if isinstance(self.items, list):
@@ -76,7 +61,7 @@ class Streamed:
         self.batches = batches
         self._first_pass: Iterator[Part] | None = self._numbered()
         self._ahead: list[Part] = []
-        self._prints: list[int] = []
+        self.prints: list[int] = []
 
     def peek(self) -> Iterator[Part]:
         """Look at the first parts without using them up."""
@@ -89,12 +74,12 @@ class Streamed:
         if self._first_pass is not None:
             first, self._first_pass, self._ahead = chain(self._ahead, self._first_pass), None, []
             for part in first:
-                self._prints.append(_fingerprint(part.content))
+                self.prints.append(fingerprint(part.content))
                 yield part
             return
-        expected = iter(self._prints)
+        expected = iter(self.prints)
         for part in self._numbered():
-            if _fingerprint(part.content) != next(expected, None):
+            if fingerprint(part.content) != next(expected, None):
                 raise _not_repeatable("gave different batches: it may shuffle or augment them")
             yield part
         if next(expected, None) is not None:
@@ -103,26 +88,27 @@ class Streamed:
     def _numbered(self) -> Iterator[Part]:
         start = 0
         for batch in self.batches:
-            if (first := next(arrays_in(batch), None)) is None:
-                raise InputError(
-                    f"A batch is a {type(batch).__name__}. Give tensors, or dictionaries."
-                )
-            size = len(batch if isinstance(first, str) and isinstance(batch, list) else first)
-            if isinstance(batch, Mapping) and isinstance(first, str):
-                size = len(next(iter(batch.values())))
-            yield Part(batch, start + np.arange(size))
+            yield Part(batch, start + np.arange(size := size_of(batch)))
             start += size
+
+    @property
+    def may_shuffle(self) -> bool:
+        """Whether it is a PyTorch loader with a sampler that does not simply count."""
+        batching = getattr(self.batches, "batch_sampler", None)
+        sampler = getattr(batching, "sampler", batching) or getattr(self.batches, "sampler", None)
+        plain = ("NoneType", "SequentialSampler", "_InfiniteConstantSampler")
+        return type(sampler).__name__ not in plain
+
+    @property
+    def count(self) -> int | None:
+        """How many examples there are, if that can be known without using them up."""
+        if isinstance(self.batches, Sequence):
+            return sum(map(size_of, self.batches))
+        dataset = getattr(self.batches, "dataset", None)
+        return len(dataset) if isinstance(dataset, Sized) else None
 
     def describe(self, example: int) -> str:
         return f"example {example}"
-
-
-def _fingerprint(batch: Any) -> int:
-    checksum = 0
-    for value in arrays_in(batch):
-        data = value.encode() if isinstance(value, str) else to_numpy(value, "A batch").tobytes()
-        checksum = zlib.crc32(data, checksum)
-    return checksum
 
 
 def _not_repeatable(what: str) -> InputError:
@@ -152,26 +138,27 @@ def open_examples(inputs: Any, column: str | None) -> Listed | Streamed:
     if isinstance(inputs, str | PathLike):
         path = Path(inputs)
         return _images(path) if path.is_dir() else Listed(read_texts(path, column))
+    if isinstance(inputs, pd.DataFrame):
+        raise InputError("The inputs are a data frame. Pass its column of texts, or .to_numpy().")
     if getattr(getattr(inputs, "dtype", None), "kind", "f") in "OUT":
         inputs = list(inputs)  # a pandas column of texts, say
-    if hasattr(inputs, "shape") or isinstance(inputs, Mapping) or _is_x_and_y(inputs):
-        return Listed(inputs)
-    if isinstance(inputs, Sequence) and len(inputs) and all(_is_example(each) for each in inputs):
+    if is_raw(inputs):
         return Listed(list(inputs))
+    if isinstance(inputs, Sequence) and any(isinstance(each, str) for each in inputs):
+        odd = next(number for number, each in enumerate(inputs) if not isinstance(each, str))
+        raise InputError(f"Input {odd} is {inputs[odd]!r}, not text. Remove it.")
+    if _is_x_and_y(inputs):
+        return Listed(tuple(inputs))
+    if hasattr(inputs, "shape") or isinstance(inputs, Mapping):
+        return Listed(inputs)
     if not isinstance(inputs, Iterable):
         raise InputError(f"Cannot take batches from a {type(inputs).__name__}. Use a DataLoader.")
     return Streamed(inputs)
 
 
-def _is_example(value: Any) -> bool:
-    return isinstance(value, str | Path) or hasattr(value, "convert")
-
-
 def _is_x_and_y(inputs: Any) -> bool:
-    pair = (
-        isinstance(inputs, tuple) and len(inputs) == 2 and all(hasattr(x, "shape") for x in inputs)
-    )
-    return pair and inputs[0].ndim > inputs[1].ndim
+    pair = isinstance(inputs, list | tuple) and len(inputs) == 2
+    return pair and getattr(inputs[0], "ndim", 0) > getattr(inputs[1], "ndim", 9)
 
 
 def _images(folder: Path) -> Listed:

@@ -10,6 +10,10 @@ import torch
 from torch import nn
 
 _CONTAINERS = (nn.ModuleList, nn.ModuleDict)
+_TRANSFORMERS = (
+    *(nn.Transformer, nn.TransformerEncoder, nn.TransformerDecoder),
+    *(nn.TransformerEncoderLayer, nn.TransformerDecoderLayer),
+)
 _INERT = (nn.Identity, nn.Flatten, nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
 
 
@@ -52,7 +56,7 @@ def watching(module: nn.Module, layers: Sequence[str]) -> Iterator[dict[str, np.
         if (tensor := first_tensor(output)) is None:
             return
         packed = isinstance(output, tuple) and isinstance(output[0], nn.utils.rnn.PackedSequence)
-        if tensor.ndim == 3 and not packed and _has_positions_first(layer):
+        if tensor.ndim == 3 and not packed and _has_positions_first(module, name):
             tensor = tensor.transpose(0, 1)
         calls = sum(key.partition("#")[0] == name for key in found)
         # A copy, because an in-place ReLU may be about to write over it.
@@ -73,6 +77,12 @@ def watching(module: nn.Module, layers: Sequence[str]) -> Iterator[dict[str, np.
         yield found
 
 
-def _has_positions_first(layer: nn.Module) -> bool:
-    own = (layer, getattr(layer, "self_attn", None))
-    return any(getattr(part, "batch_first", True) is False for part in own)
+def _has_positions_first(module: nn.Module, name: str) -> bool:
+    """PyTorch's sequence layers do by default, and so then does everything inside a Transformer."""
+    parts = name.split(".")
+    outer = (module.get_submodule(".".join(parts[:depth])) for depth in range(len(parts)))
+    holders = [layer for layer in outer if isinstance(layer, _TRANSFORMERS)]
+    own = module.get_submodule(name)
+    inside = own.modules() if isinstance(own, _TRANSFORMERS) else [own]
+    related = [*inside, *(part for holder in holders for part in holder.modules())]
+    return any(getattr(part, "batch_first", True) is False for part in related)

@@ -13,6 +13,7 @@ import transformers
 
 from twinlens.errors import InputError
 from twinlens.sources import hooks
+from twinlens.sources.batches import inputs_of, is_raw
 from twinlens.sources.examples import open_image
 from twinlens.sources.modules import TorchModel
 from twinlens.sources.patterns import select
@@ -107,6 +108,8 @@ class HubModel(TorchModel):
             return self.source.tokenizer
         if self.module.main_input_name != "input_ids":
             raise InputError(f"{self.name} does not read text. Give it a folder of images.")
+        if not self._place:
+            raise InputError(f"{self.name} has no tokeniser. Pass tokenizer= to twinlens.subject.")
         with self._loading("tokeniser"):
             tokenizer = transformers.AutoTokenizer.from_pretrained(self._place, **self._options)
         if len(tokenizer) <= len(tokenizer.all_special_ids):
@@ -118,6 +121,11 @@ class HubModel(TorchModel):
     @cached_property
     def max_tokens(self) -> int:
         positions = getattr(self.config, "max_position_embeddings", None) or _NO_LIMIT
+        table = getattr(
+            getattr(self.module.base_model, "embeddings", None), "position_embeddings", None
+        )
+        if (reserved := getattr(table, "padding_idx", None)) is not None:
+            positions -= reserved + 1  # RoBERTa counts positions from just after its padding
         return int(min(self.tokenizer.model_max_length, positions, _NO_LIMIT))
 
     def tokens(self, texts: Sequence[str], *, cut: bool = True) -> list[list[int]]:
@@ -138,15 +146,15 @@ class HubModel(TorchModel):
         """Padding always goes on the right, where it shifts no position and needs no token."""
         if self.source.forward:
             return content
-        if isinstance(content, list) and isinstance(content[0], str):
-            tokens = self.tokens(content)
+        given = inputs_of(content)
+        if is_raw(given) and isinstance(given[0], str):
+            tokens = self.tokens(given)
             real = np.arange(max(map(len, tokens))) < np.array([[len(each)] for each in tokens])
             ids = np.full(real.shape, getattr(self.config, "pad_token_id", None) or 0)
             ids[real] = np.concatenate(tokens)
             return {"input_ids": torch.tensor(ids), "attention_mask": torch.tensor(real).long()}
-        if isinstance(content, list) and not isinstance(content[0], torch.Tensor | Mapping):
-            return dict(self._processor(list(map(open_image, content)), return_tensors="pt"))
-        given = content[0] if isinstance(content, list | tuple) else content
+        if is_raw(given):
+            return dict(self._processor(list(map(open_image, given)), return_tensors="pt"))
         batch = dict(given) if isinstance(given, Mapping) else {self.module.main_input_name: given}
         if "input_ids" in batch and "attention_mask" in batch:
             padding = torch.as_tensor(batch["attention_mask"]) == 0
@@ -161,18 +169,38 @@ class HubModel(TorchModel):
         if "Classification" in type(self.module).__name__:
             names = [str(name) for _, name in sorted(self.config.id2label.items())]
             return None if re.fullmatch(r"LABEL_\d+", names[0]) else names
-        if "tokenizer" not in vars(self) or not hasattr(self.config, "vocab_size"):
+        try:
+            names = self.tokenizer.convert_ids_to_tokens(range(len(self.tokenizer)))
+        except InputError:  # given batches of ids, a model needs no tokeniser
             return None
-        names = self.tokenizer.convert_ids_to_tokens(range(len(self.tokenizer)))
-        spare = [f"token {number}" for number in range(len(names), self.config.vocab_size)]
+        spare = [
+            f"token {number}" for number in range(len(names), getattr(self.config, "vocab_size", 0))
+        ]
         return [str(name).replace("Ġ", "␣").replace("▁", "␣") for name in names] + spare
+
+    @cached_property
+    def predicts(self) -> str | None:  # type: ignore[override]
+        masked = "MaskedLM" in type(self.module).__name__ or self.config.is_encoder_decoder
+        return (
+            "its own token" if masked else "the next token" if self.module.can_generate() else None
+        )
+
+    @cached_property
+    def takes_padding(self) -> bool:  # type: ignore[override]
+        """A decoder that classifies finds each text's end by its padding token, if it has one."""
+        classifies = "SequenceClassification" in type(self.module).__name__
+        return not classifies or getattr(self.config, "pad_token_id", None) is not None
 
     # Running
 
     @cached_property
     def layers(self) -> list[str]:
         """The modules asked for. Hidden states come from the model's own outputs."""
-        others = [pattern for pattern in self.source.layers or () if not _names_states(pattern)]
+        others = [
+            pattern
+            for pattern in self.source.layers or ()
+            if not _names_states(pattern) and pattern != LOGITS
+        ]
         return select(self._layer_names(), others, self.name)
 
     def _call(self, batch: Any, with_logits: bool) -> dict[str, np.ndarray]:
@@ -211,4 +239,4 @@ class HubModel(TorchModel):
 
 
 def _names_states(pattern: str) -> bool:
-    return pattern.startswith(("hidden.", "decoder.hidden."))
+    return pattern.startswith(("hidden", "decoder.hidden"))

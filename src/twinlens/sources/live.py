@@ -13,7 +13,8 @@ import numpy as np
 
 from twinlens.errors import InputError, listing
 from twinlens.sources import pooling
-from twinlens.sources.examples import Listed, Part, Streamed, arrays_in
+from twinlens.sources.batches import columns_of
+from twinlens.sources.examples import Listed, Part, Streamed
 from twinlens.sources.modules import TorchModel
 from twinlens.subjects import LOGITS, Batch, Subject
 
@@ -23,12 +24,24 @@ Shapes = Mapping[str, tuple[int, ...]]
 class Probed:
     """A model, and the shapes that it gave for the first few examples."""
 
-    def __init__(self, model: TorchModel, first: Part) -> None:
-        self.model = model
+    def __init__(self, model: TorchModel, examples: Listed | Streamed) -> None:
+        if isinstance(examples, Listed) and not model.takes_padding:
+            examples.part_size = 1
+        self.model, first = model, first_part(examples)
         batch = model.encode(first.content)
         self.mask = model.mask(batch)
-        self.shapes: Shapes = {name: x.shape for name, x in model.run(batch).items()}
-        self.classes, self.weight_bytes = model.classes, model.weight_bytes
+        try:
+            self.shapes: Shapes = {name: x.shape for name, x in model.run(batch).items()}
+        except InputError:
+            raise
+        except (RuntimeError, TypeError, ValueError, IndexError) as error:
+            given = listing(getattr(column, "shape", "texts") for column in columns_of(batch))
+            raise InputError(
+                f"{model.name} failed on a batch of {given}: {str(error).strip()[:200]}. If it "
+                "is not called as module(x) or module(**batch), pass forward= to twinlens.subject."
+            ) from error
+        self.classes, self.predicts = model.classes, model.predicts
+        self.weight_bytes = model.weight_bytes
         if not self.shapes:
             raise InputError(f"{model.name} gave no tensor. Choose layers, or pass forward=.")
         for name, shape in self.shapes.items():
@@ -37,6 +50,18 @@ class Probed:
                     f"{model.name}/{name} has shape {shape} for {len(first.numbers)} examples, so "
                     "its first axis is not the examples. Choose other layers."
                 )
+
+    @property
+    def warnings(self) -> list[str]:
+        length = None if self.mask is None else self.mask.shape[1]
+        unmasked = [
+            n for n, at in self.shapes.items() if len(at) == 3 and length not in (None, at[1])
+        ]
+        text = (
+            f"The mask has {length} positions, which does not fit {listing(unmasked)} of "
+            f"{self.model.name}, so padding counts there. Pass a mask= that fits, or other layers."
+        )
+        return self.model.warnings + [text] * bool(unmasked)
 
     def positions(self, name: str) -> tuple[int, ...]:
         shape = self.shapes[name]
@@ -136,7 +161,7 @@ class Live(Subject):
                     raise InputError(
                         f"{model.name}/{name} gave {x.shape} rows × features where "
                         f"{(count, widths[name])} were due: it changes from batch to batch, or "
-                        "the subjects' masks differ. Use pool='mean', or leave that layer out."
+                        "the subjects' masks differ. Leave that layer out, or pool it."
                     )
                 if name not in rows:
                     rows[name] = np.empty((len(batch.ids), widths[name]), x.dtype)
@@ -156,7 +181,7 @@ class Live(Subject):
 
 def first_part(examples: Listed | Streamed) -> Part:
     if isinstance(examples, Listed):
-        return examples.take(np.arange(min(3, examples.count)))
+        return examples.take(np.arange(min(3, examples.count, examples.part_size)))
     for part in islice(examples.peek(), 1):
         return part
     raise InputError("The inputs are empty. If they come from a generator, it may be used up.")
@@ -183,7 +208,7 @@ class RowCounter:
         ):
             positions = mask.shape[1]
         else:
-            key = tuple(getattr(array, "shape", ())[1:] for array in arrays_in(batch))
+            key = tuple(getattr(array, "shape", ())[1:] for array in columns_of(batch))
             if key not in self._positions:
                 x = probe.model.run(batch, [name])[name]
                 self._positions[key] = pooling.by_position(x).shape[1]

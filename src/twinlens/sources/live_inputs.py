@@ -7,7 +7,8 @@ import numpy as np
 
 from twinlens.errors import InputError
 from twinlens.randomness import stream
-from twinlens.sources.examples import Listed, Part, Streamed, labels_in
+from twinlens.sources.batches import labels_of
+from twinlens.sources.examples import Listed, Part, Streamed
 from twinlens.sources.live import Piece
 from twinlens.stats.jackknife import BLOCKS
 from twinlens.subjects import Batch, Wanted
@@ -46,16 +47,11 @@ class _Rows:
         )
 
     def _labels_of(self, piece: Piece) -> np.ndarray | None:
-        given = (
-            labels_in(piece.part.content)
-            if self._labels is None
-            else self._labels[piece.part.numbers]
-        )
-        if given is None:
-            return None
-        if self._per_example and given.size == len(piece.counts):
-            return np.repeat(given.ravel(), piece.counts)
-        return given.ravel() if not self._per_example and given.size == piece.counts.sum() else None
+        """A label is an example's, so it says nothing of predictions made at every position."""
+        part = piece.part
+        own = labels_of(part.content, len(part.numbers))
+        given = own if self._labels is None else self._labels[part.numbers]
+        return np.repeat(given, piece.counts) if given is not None and self._per_example else None
 
 
 class ListedInputs(_Rows):
@@ -92,7 +88,7 @@ class ListedInputs(_Rows):
         while len(chosen):
             size = self._examples.part_size
             if self._sizes is not None:
-                size = max(1, FORWARD_TOKENS // self._sizes[chosen[0]])
+                size = min(size, max(1, FORWARD_TOKENS // self._sizes[chosen[0]]))
             yield chosen[:size]
             chosen = chosen[size:]
 
@@ -135,6 +131,11 @@ class StreamedInputs(_Rows):
         if held:
             yield gathered()
         self.rows, self.groups = done + held, seen if self._groups is None else self.groups
+
+    @property
+    def shuffle(self) -> list[int] | None:
+        """If the loader may shuffle, what tells this pass's order from another's."""
+        return self._examples.prints if self._examples.may_shuffle else None
 
     def _check_length(self, seen: int, *, ended: bool) -> None:
         for name, given in (("labels", self._labels), ("groups", self._groups)):

@@ -13,8 +13,9 @@ from torch import nn
 from twinlens.errors import InputError
 from twinlens.sources import hooks
 from twinlens.sources.arrays import to_numpy
-from twinlens.sources.examples import LABEL_KEYS
+from twinlens.sources.batches import field_of, inputs_of, is_raw
 from twinlens.sources.patterns import select
+from twinlens.sources.pooling import with_features_at
 from twinlens.sources.source import Source
 from twinlens.subjects import LOGITS
 
@@ -23,6 +24,9 @@ class TorchModel:
     """Gives each component with examples on its first axis. `live.py` turns those into rows."""
 
     classes: Sequence[str] | None = None
+    predicts: str | None = None
+    """For a language model, which token the outputs at a position are about."""
+    takes_padding = True
 
     def __init__(self, name: str, source: Source) -> None:
         self.name, self.source = name, source
@@ -31,6 +35,10 @@ class TorchModel:
     @property
     def module(self) -> nn.Module:
         module: nn.Module = self.source.value
+        if isinstance(module, torch.jit.ScriptModule):
+            raise InputError(
+                f"{self.name} is TorchScript, which hides its layers. Pass the original."
+            )
         return module
 
     def release(self) -> None:
@@ -45,31 +53,30 @@ class TorchModel:
     def layers(self) -> list[str]:
         if self.source.layers is None:
             return [name for name in hooks.default_layers(self.module) if name != LOGITS]
-        return select(self._layer_names(), self.source.layers, self.name)
+        patterns = [name.partition("#")[0] for name in self.source.layers if name != LOGITS]
+        return select(self._layer_names(), patterns, self.name)
 
     def _layer_names(self) -> list[str]:
         return [name for name, _ in self.module.named_modules() if name]
 
     def encode(self, content: Any) -> Any:
         """The batch that the module is given for these examples."""
-        if (
-            isinstance(content, list)
-            and not any(map(torch.is_tensor, content))
-            and not self.source.forward
-        ):
+        if not self.source.forward and is_raw(inputs_of(content)):
             raise InputError(f"{self.name} takes tensors. Give batches of them, or pass forward=.")
         return content
 
     def mask(self, batch: Any) -> np.ndarray | None:
         """Examples × positions: which are real, and which are padding."""
         given = self.source.mask
-        if callable(given):
-            return to_numpy(given(batch), "The mask").astype(bool)
-        fields = batch[0] if isinstance(batch, list | tuple) else batch
-        found = fields.get(given or "attention_mask") if isinstance(fields, Mapping) else None
-        if given and found is None:
-            raise InputError(f"The batches have no {given!r}. Pass mask= a key, or a function.")
-        return None if found is None else to_numpy(found, "The mask") != 0
+        found = given(batch) if callable(given) else field_of(batch, given or "attention_mask")
+        if found is None and not given:
+            return None
+        if (mask := to_numpy(found, "The mask")).ndim != 2:
+            raise InputError(
+                f"The mask for {self.name} has shape {mask.shape}. Pass mask= a key of the batch "
+                "or a function of it, giving examples × positions."
+            )
+        return mask.astype(bool)
 
     def run(self, batch: Any, components: Collection[str] | None = None) -> dict[str, np.ndarray]:
         """These components; or with None, all that there are, in forward order."""
@@ -90,24 +97,28 @@ class TorchModel:
         if self.source.forward:
             output = self.source.forward(self.module, batch)
         else:
-            given = batch[0] if isinstance(batch, list | tuple) else batch
-            output = (
-                self.module(**self._keywords(given)) if self._takes(given) else self.module(given)
-            )
+            inputs = inputs_of(batch)
+            if not isinstance(inputs, Mapping):
+                output = self.module(inputs)
+            elif keywords := self._keywords(inputs):
+                output = self.module(**keywords)
+            else:  # none of its keys is a parameter: it is one input, or meant to be taken whole
+                output = self.module(*inputs.values()) if len(inputs) == 1 else self.module(inputs)
         scores = hooks.first_tensor(output, prefer=LOGITS)
         if scores is None or scores.ndim not in (1, 2, 3) or not scores.is_floating_point():
             return {}
-        return {LOGITS: hooks.to_array(scores.reshape(-1, 1) if scores.ndim == 1 else scores)}
+        several = isinstance(output, list | tuple) and sum(map(torch.is_tensor, output)) > 1
+        if several and not self.warnings:
+            self.warnings.append(
+                f"{self.name} returns several tensors, and the first is taken for its outputs. "
+                "To choose another, pass forward=."
+            )
+        return {LOGITS: self._features_last(LOGITS, hooks.to_array(scores))}
 
-    def _keywords(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+    def _keywords(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         parameters = inspect.signature(self.module.forward).parameters
         any_name = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-        return {
-            k: v for k, v in batch.items() if k not in LABEL_KEYS and (any_name or k in parameters)
-        }
-
-    def _takes(self, batch: Any) -> bool:
-        return isinstance(batch, Mapping) and bool(self._keywords(batch))
+        return {key: value for key, value in inputs.items() if any_name or key in parameters}
 
     def _on_device(self, value: Any) -> Any:
         if isinstance(value, Mapping):
@@ -129,7 +140,7 @@ class TorchModel:
         if x.ndim < 3:
             return x.reshape(-1, 1) if x.ndim < 2 else x
         if axis is not None:
-            return np.moveaxis(x, axis, -1 if x.ndim == 3 else 1)
+            return with_features_at(x, axis)
         if x.ndim == 3 and self.source.pool != "flatten" and self._convolves:
             raise InputError(
                 f"{self.name}/{name} has three axes, and either of the last two may hold its "

@@ -12,6 +12,11 @@ from jaxtyping import Bool
 Pool = Literal["mean", "first", "last", "flatten", "positions"]
 
 
+def with_features_at(x: np.ndarray, axis: int | None) -> np.ndarray:
+    """In one of those layouts, given which axis holds the features now."""
+    return x if axis is None or x.ndim < 3 else np.moveaxis(x, axis, -1 if x.ndim == 3 else 1)
+
+
 def by_position(x: np.ndarray) -> np.ndarray:
     """As examples × positions × features."""
     if x.ndim == 2:

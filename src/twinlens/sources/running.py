@@ -1,7 +1,7 @@
 """Getting models and their examples ready to be compared."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +11,11 @@ import pandas as pd
 from twinlens.errors import InputError
 from twinlens.sources.alignment import Order, class_numbers, group_numbers
 from twinlens.sources.examples import Listed, Streamed, open_examples
-from twinlens.sources.live import Live, Probed, RowCounter, choose_pools, first_part
+from twinlens.sources.live import Live, Probed, RowCounter, choose_pools
 from twinlens.sources.live_inputs import ListedInputs, StreamedInputs
 from twinlens.sources.modules import TorchModel
 from twinlens.sources.source import Source, is_hub_model
-from twinlens.subjects import LOGITS, Inputs, Subject
-
-Setting = tuple[Mapping[str, Subject], Inputs]
+from twinlens.subjects import LOGITS, Setting
 
 
 @dataclass(frozen=True)
@@ -79,15 +77,17 @@ class Running:
     ) -> None:
         self._examples = examples = open_examples(inputs, column)
         self._drop_first, self._seed = drop_first, seed
-        models, first = [_model(*item) for item in sources.items()], first_part(examples)
+        # The batches are shared, so a mask that is given for one subject serves for the others.
+        mask = next((source.mask for source in sources.values() if source.mask), None)
+        models = [_model(name, replace(s, mask=s.mask or mask)) for name, s in sources.items()]
         self._probes = []
         for model in models:
-            self._probes.append(Probed(model, first))
+            self._probes.append(Probed(model, examples))
             if len(models) > 2:
                 model.release()
-        self.warnings = [warning for model in models for warning in model.warnings]
+        self.warnings = [warning for probe in self._probes for warning in probe.warnings]
 
-        self._tokens, listed = None, isinstance(examples, Listed)
+        self._tokens = None
         readers = [m for m in models if hasattr(m, "tokens") and not m.source.forward]
         if isinstance(examples, Listed) and examples.texts and len(readers) == len(models):
             self._tokens = _tokenise(readers, examples.items)
@@ -96,9 +96,7 @@ class Running:
         same = (
             self._tokens.same if self._tokens else all(np.array_equal(masks[0], m) for m in masks)
         )
-        images = (
-            listed and isinstance(first.content, list) and not isinstance(first.content[0], str)
-        )
+        images = isinstance(examples, Listed) and examples.images
         pools, notes = choose_pools(self._probes, same, images)
         self.warnings += notes
         self._labels, self._groups = self._columns(labels, groups)
@@ -108,6 +106,8 @@ class Running:
         fault = ""
         if by_position and (len(levels) > 1 or not same):
             fault = "the models do not make their predictions at the same positions"
+        elif len(tasks := {probe.predicts for probe in self._probes} - {None}) > 1:
+            fault = f"at each position, one model predicts {' and another '.join(map(str, tasks))}"
         self.layers = self.outputs = self._setting(pools, fault, per_example=not by_position)
         if by_position and not fault and pools[0] != "positions":
             self.outputs = self._setting(["positions"] * len(pools), "", per_example=False)
@@ -115,21 +115,25 @@ class Running:
     def _columns(self, labels: Any, groups: Any) -> tuple[np.ndarray | None, np.ndarray | None]:
         """The user's labels and groups, which are one for each example."""
         examples, order = self._examples, Order()
-        if isinstance(examples, Listed):
-            count = examples.count
-            if isinstance(examples.items, list) and isinstance(examples.items[0], Path):
-                order = Order(pd.Index(map(examples.describe, range(count))), "the images")
-        elif labels is None and groups is None:
+        if labels is None and groups is None:
             return None, None
-        elif "Random" in type(getattr(examples.batches, "sampler", None)).__name__:
-            raise InputError("The loader shuffles, so labels and groups would not line up with it.")
-        else:
-            given = groups if labels is None else labels
-            count = len(getattr(examples.batches, "dataset", given))
+        if isinstance(examples, Streamed) and examples.may_shuffle:
+            raise InputError(
+                "The loader may shuffle, so labels and groups would not line up with it. Use one "
+                "without a sampler, or put the labels in its batches."
+            )
+        given = groups if labels is None else labels
+        if examples.count is None and isinstance(given, str | Path):
+            raise InputError("With a generator of batches, pass labels and groups as arrays.")
+        count = examples.count or len(given)
+        if isinstance(examples, Listed) and examples.images and isinstance(examples.items[0], Path):
+            order = Order(pd.Index(map(examples.describe, range(count))), "the images")
         probe = next((p for p in self._probes if LOGITS in p.shapes), self._probes[0])
         classes = probe.shapes.get(LOGITS, (0,))[-1]
         numbers = class_numbers(labels, count, order, classes, probe.classes)
-        return numbers, group_numbers(groups, count, order)
+        found = numbers, group_numbers(groups, count, order)
+        self.warnings += order.warnings_beside(unidentified=order.source != "the images")
+        return found
 
     def _setting(self, pools: Sequence[str], fault: str, *, per_example: bool) -> Setting:
         subjects = [
