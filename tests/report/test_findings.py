@@ -42,16 +42,16 @@ def made_up(slope):
 @pytest.mark.parametrize(
     ("slope", "answer", "trend"),
     [
-        (1, "In this run, models alike inside also behave alike.", "each rises"),
-        (-1, "In this run, models alike inside behave less alike.", "the second falls"),
-        (0, "This run does not show that", "the second stays level"),
+        (1, "In this run, models alike inside also behave alike.", "it rises. Friedman"),
+        (-1, "In this run, models alike inside behave less alike.", "it falls"),
+        (0, "This run does not show that", "it stays level"),
     ],
 )
 def test_the_answer_follows_the_data(slope, answer, trend):
     first, learning, seeds, *_ = findings(made_up(slope))
     assert first.startswith(answer)
-    assert learning.startswith("8 of the 16 models learned the task")
-    assert "For widths 16 and 32, mean accuracy is 0.79 and 0.99" in learning
+    assert learning.startswith("8 of the 16 trained models learned the task")
+    assert "mean accuracy is 0.79 and 0.99 for widths 16 and 32" in learning
     assert trend in seeds
 
 
@@ -62,3 +62,24 @@ def test_every_chart_is_valid_and_any_table_but_the_models_may_be_absent(tiny_ru
     for absent in tables.keys() - {"models"}:
         fewer = {name: table.assign(extra=1) for name, table in tables.items() if name != absent}
         assert study_page(fewer, manifest).figures
+
+
+def test_a_test_that_could_not_pass_gives_no_verdict(tiny_run):
+    said = study_page(tl.load(tiny_run).tables, read_manifest(tiny_run)).findings
+    assert said[0].startswith("This run has too few seeds to test")
+    assert said[-1].endswith("no link could be told from chance.")
+
+
+@pytest.mark.parametrize(
+    ("dropped", "expected"),
+    [
+        (["cka", "pwcca"], "the Procrustes of layer1.key is"),
+        (["cka", "pwcca", "procrustes"], "depths, the share of same"),
+    ],
+)
+def test_the_report_leads_with_the_measures_that_the_last_step_has(tiny_run, dropped, expected):
+    tables = tl.load(tiny_run).tables
+    tables["similarity"] = tables["similarity"].query("step_a != 150 or measure not in @dropped")
+    page = study_page(tables, read_manifest(tiny_run))
+    assert any(expected in sentence for sentence in page.findings)
+    assert "similarity_over_training" in [figure.name for figure in page.figures]

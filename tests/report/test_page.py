@@ -38,7 +38,7 @@ def opened(browser, folder):
 
 def test_a_studys_page(browser, tiny_run):
     with opened(browser, tiny_run) as page:
-        assert "of the 4 models learned the task" in page.inner_text("#findings")
+        assert "of the 4 trained models learned the task" in page.inner_text("#findings")
         assert page.locator("figure svg.marks").count() == page.locator("figure").count() >= 9
         page.locator("#link .mark-symbol.role-mark path").first.hover(force=True)
         expect(page.locator("#vg-tooltip-element")).to_contain_text("decoder-w")

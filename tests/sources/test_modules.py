@@ -65,7 +65,7 @@ def test_capture_takes_a_layer_before_an_in_place_relu_and_leaves_the_module_as_
     captured = tl.capture(model, X)
     assert list(captured) == ["0", "1", "2", "4", "logits"]
     np.testing.assert_allclose(captured["0"], model[0](X).detach(), atol=1e-6)
-    with pytest.raises(tl.InputError, match="failed on a batch.*shapes"):
+    with pytest.raises(tl.InputError, match=r"failed on a batch.*shapes"):
         tl.capture(model, X[:, :5])
     assert [layer.training for layer in model.modules()] == [True] * 4 + [False, True]
     assert not any(layer._forward_hooks for layer in model.modules())

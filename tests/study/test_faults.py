@@ -183,6 +183,15 @@ def test_damaged_files_are_noticed_and_made_again(copy, tiny_run):
         assert contents(copy, pattern) == contents(tiny_run, pattern)
 
 
+def test_growth_begun_by_mistake_can_be_taken_back(copy, tiny_run, start):
+    study = start(*TINY, "--set=training.steps=9000000", "--out", copy, "--workers", 1)
+    wait_for(lambda: list(copy.glob("models/*/step-000001000.*")))
+    study.terminate()
+    study.wait()
+    twinlens("study", *TINY, "--out", copy, "--workers", 1)
+    assert contents(copy, "tables/*") == contents(tiny_run, "tables/*")
+
+
 def test_a_full_disk_stops_the_run_and_harms_nothing(copy):
     # A limit on the size of files fails a write part-way, as a full disk does, and needs no root.
     before = contents(copy, "[dmt]*/**/*")

@@ -10,6 +10,8 @@ import pytest
 
 import twinlens as tl
 from tests.command import DATA, TINY, contents, twinlens
+from twinlens.study.folder import RunFolder
+from twinlens.study.run import check
 
 SIX = [
     *("accuracy", "similarity_by_width", "similarity_over_training"),
@@ -97,8 +99,9 @@ def test_bad_requests_from_a_notebook(tiny_run, use, message):
 
 def test_the_report_is_redrawn_from_the_tables_alone(tiny_run, tmp_path):
     shutil.copy(tiny_run / "run.json", tmp_path)
+    assert "lost its tables" in twinlens("report", tmp_path, status=2).stderr
     shutil.copytree(tiny_run / "tables", tmp_path / "tables")
-    assert "of the 4 models learned the task" in twinlens("report", tmp_path).stdout
+    assert "of the 4 trained models learned the task" in twinlens("report", tmp_path).stdout
     assert contents(tmp_path, "figures/*.png") == contents(tiny_run, "figures/*.png")
 
 
@@ -151,6 +154,8 @@ def test_one_seed_on_a_users_file_still_reports_accuracy(tmp_path):
     assert done.stderr.count("With one seed there is nothing to compare") == 1
     assert "mean accuracy is" in done.stdout
     assert (tmp_path / "run/figures/accuracy.svg").exists()
+    file.unlink()
+    assert "own copy of train" in check(RunFolder.open(tmp_path / "run"))[1].warnings[0]
     file.write_text(lines + "(a a) END\n")
     assert "has changed" in twinlens(*command, cwd=tmp_path, status=2).stderr
 

@@ -5,6 +5,8 @@ import pytest
 from tests.command import TINY, contents, twinlens
 from twinlens import InputError
 from twinlens.study import data, machine
+from twinlens.study.folder import RunFolder
+from twinlens.study.run import check
 from twinlens.study.study_file import PRESETS, load_config
 
 
@@ -129,6 +131,13 @@ def test_a_users_files_replace_splits(tmp_path):
     assert "1 lines of train.txt are longer than the 48 tokens" in dropped
     assert "of in_distribution also occur in training" in repeated
     assert "1 of the 2 sentences of unseen_depth are no deeper" in shallow
+    shallow = [
+        "data.max_depth=1",
+        "data.deep_max_depth=2",
+        "models.architectures=[decoder,construction]",
+    ]
+    with pytest.raises(InputError, match="nest 3 deep, and construction counts only to"):
+        check(RunFolder(tmp_path / "run", load_config(str(path), shallow)))
     with pytest.raises(InputError, match=r"uses the bracket 'c'.* Set data\.bracket_types to 3"):
         data.prepare(load_config(str(path), ["data.bracket_types=2"]).data)
 

@@ -96,12 +96,12 @@ class Comparison:
 
         An earlier comparison in the folder is replaced. Anything else there is left alone.
         """
-        from twinlens.report.page import FORMATS, publish
+        from twinlens.report.page import publish
 
         folder = Path(folder)
         earlier = check_folder(folder)
         page = self._page()
-        figures = [f"{figure.name}.{ending}" for figure in page.figures for ending in FORMATS]
+        figures = [figure.name for figure in page.figures]
         manifest = {
             "measures": self._measures,
             "seed": int(self._seed),
@@ -114,10 +114,7 @@ class Comparison:
         write_table(folder / "tables" / "similarity.csv", self.table)
         write_table(folder / "tables" / "link.csv", self.links)
         write_table(folder / "tables" / "disagreements.csv", self.disagreements)
-        for stale in (folder / "figures").glob("*"):
-            if stale.name in earlier.get("figures", ()) and stale.name not in figures:
-                stale.unlink()
-        publish(folder, page)
+        publish(folder, page, replacing=earlier.get("figures", ()))
 
     def _page(self) -> "Page":
         from twinlens.report.comparison_page import comparison_page

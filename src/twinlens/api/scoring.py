@@ -189,6 +189,6 @@ def _check_settings(choices: Sequence[Choice], labelled: bool, sample: int, seed
     for choice in choices:
         if choice.measure.needs_labels and not labelled:
             raise InputError(
-                f"{choice.label} needs true classes. Pass labels: one for each example, of subjects "
-                "that make one prediction for each."
+                f"{choice.label} needs true classes. Pass labels: one for each example, of "
+                "subjects that make one prediction for each."
             )

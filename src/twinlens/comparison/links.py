@@ -15,7 +15,7 @@ from twinlens.subjects import LOGITS
 
 COLUMNS = [
     *("split", "component", "measure", "behaviour_split", "behaviour", "held_fixed", "among"),
-    *("models", "correlation", "p_value", "p_adjusted", "low", "high", "note"),
+    *("models", "correlation", "p_value", "p_adjusted", "low", "high", "p_least", "note"),
 ]
 
 

@@ -47,7 +47,7 @@ def comparison_page(
         Listing(
             "Links",
             "From tables/link.csv.",
-            links.drop(columns=["split", "behaviour_split", "held_fixed", "among"]),
+            links.drop(columns=["split", "behaviour_split", "held_fixed", "among", "p_least"]),
         ),
     ]
     return Page(

@@ -10,6 +10,7 @@ from twinlens.models.blueprint import SEES_FUTURE
 from twinlens.report.link_words import SIGNIFICANT, in_numbers, strongest
 from twinlens.report.similarity_figures import name_of
 from twinlens.report.study_tables import LEARNED, StudyTables
+from twinlens.stats.mantel import FEWEST_MODELS
 from twinlens.subjects import LOGITS
 
 FLAT = 0.02
@@ -26,10 +27,6 @@ def _joined(items: Iterable[Any]) -> str:
     return f"{', '.join(most)} and {last}" if most else last
 
 
-def _named(study: StudyTables, kins: list[str]) -> str:
-    return ("width" + "s" * (len(kins) > 1) + " ") * study.by_width + _joined(kins)
-
-
 def _headline_links(study: StudyTables) -> pd.DataFrame:
     """The paper's own question: keys against predictions, on unseen depths."""
     links = study["link"]
@@ -43,53 +40,75 @@ def _headline_links(study: StudyTables) -> pd.DataFrame:
 
 
 def _answer(study: StudyTables) -> Iterator[str]:
+    question = "whether models alike inside also behave alike"
     links = _headline_links(study)
     if links.empty:
-        yield "There are too few scores to test whether models alike inside also behave alike."
+        yield (
+            f"This run cannot test {question}. That takes {FEWEST_MODELS} finished models, scored "
+            "by a measure of representations and by one of behaviour."
+        )
         return
     # The fairest test that could be made: among models that learned, and with width held fixed.
-    best = links.iloc[np.lexsort([links["among"] == "learned", links["held_fixed"] != ""])[-1]]
+    fairness = [
+        links["among"] == "learned",
+        links["p_least"] < SIGNIFICANT,
+        links["held_fixed"] != "",
+    ]
+    best = links.iloc[np.lexsort(fairness)[-1]]
     inside = name_of(best["component"], best["measure"])
     given = f"With {best['held_fixed']} held fixed, " if best["held_fixed"] else "Overall, "
     if best["among"] == "learned":
-        given = f"Among those that learned the task, {given.lower()}"
-    if best["p_value"] >= SIGNIFICANT:
+        given = f"Among the {best['models']} that learned the task, {given.lower()}"
+    rising = best["correlation"] > 0
+    found = (
+        f"{given}pairs that are closer in the {inside} agree {'more' if rising else 'less'} on "
+        "unseen depths"
+    )
+    if best["p_least"] >= SIGNIFICANT:
+        yield f"This run has too few seeds to test {question}: no result could pass. Add seeds."
+    elif best["p_value"] >= SIGNIFICANT:
         yield (
             f"This run does not show that models alike inside also behave alike. {given}the "
-            f"{inside} has no detectable link to agreement on unseen depths; with "
-            f"{best['models']} models, a real one could be missed."
+            f"{inside} has no detectable link to agreement on unseen depths; with so few models, "
+            "a real one could be missed."
         )
-        return
-    how, agree = (
-        ("also behave alike", "more") if best["correlation"] > 0 else ("behave less alike", "less")
-    )
-    detail = f"{given}pairs that are closer in the {inside} agree {agree} on unseen depths"
-    if best["low"] * best["high"] > 0:
-        yield f"In this run, models alike inside {how}. {detail}."
+    elif best["low"] * best["high"] > 0:
+        how = "also behave alike" if rising else "behave less alike"
+        yield f"In this run, models alike inside {how}. {found}."
     else:
         yield (
-            f"This run hints that models alike inside {how}. {detail}, but {best['models']} "
-            "models are too few to say how strongly."
+            f"This run is too small to settle {question}. {found}, but the link's interval "
+            "includes zero. More seeds would narrow it."
         )
+
+
+def _each(study: StudyTables, values: "pd.Series[float]") -> str:
+    numbers = [f"{value:.2f}" for value in values]
+    if study.by_width:
+        return f"{_joined(numbers)} for width{'s' * (len(values) > 1)} {_joined(values.index)}"
+    return _joined(f"{n} for {kin}" for n, kin in zip(numbers, values.index, strict=True))
 
 
 def _learning(study: StudyTables) -> Iterator[str]:
-    if study.final.empty or study.final["unseen_structure"].isna().any():
+    if study.final.empty:
         return
+    sentences = []
+    trained = study.final[study.models["steps"][study.final.index] > 0]["unseen_structure"].dropna()
+    if len(trained):
+        able = trained >= LEARNED
+        sentences.append(
+            f"{able.sum()} of the {len(able)} trained models learned the task, reaching {LEARNED} "
+            "on unseen structures."
+            + " The others may disagree merely because they guess."
+            * (not able.all())
+        )
     means = study.final.groupby(study.models["kin"], sort=False).mean()
-    kins, able = list(means.index), study.final["unseen_structure"] >= LEARNED
-    structure, depth = (
-        _joined(f"{value:.2f}" for value in means[split])
-        for split in ("unseen_structure", "unseen_depth")
-    )
-    deeper = "" if means["unseen_depth"].isna().any() else f", and {depth} on unseen depths"
-    text = (
-        f"{able.sum()} of the {len(able)} models learned the task, reaching {LEARNED} on unseen "
-        f"structures. For {_named(study, kins)}, mean accuracy is {structure} there{deeper}."
-    )
-    if not able.all():
-        text += " Models that have not learned it may disagree merely because they guess."
-    yield text
+    for split, name in (("unseen_structure", "structures"), ("unseen_depth", "depths")):
+        if means[split].isna().any():
+            sentences.append(f"No closer in {split} is far enough from its opener to be scored.")
+        else:
+            sentences.append(f"On unseen {name}, mean accuracy is {_each(study, means[split])}.")
+    yield " ".join(sentences)
 
 
 def _trend(values: "pd.Series[float]") -> str:
@@ -100,32 +119,28 @@ def _trend(values: "pd.Series[float]") -> str:
 
 
 def _between_seeds(study: StudyTables) -> Iterator[str]:
-    if study.points.empty or not study.focus:
+    if study.points.empty:
         return
-    last = study.points[
-        (study.points["step"] == study.steps) & (study.points["split"] == "unseen_depth")
-    ]
-    panels = [(study.focus[0], study.inside), (LOGITS, study.outside)]
-    means = last.groupby(["kin", "component", "measure"])["value"].mean().unstack([1, 2])
-    means = means.reindex(index=study.kins, columns=panels).dropna()
-    if means.empty:
-        return
-    inside, outside = (means[panel] for panel in panels)
-    agreement = (
-        "the share of same predictions" if study.outside == "same_prediction" else study.outside
-    )
-    text = (
-        f"Between seeds, on unseen depths, the {name_of(*panels[0])} is "
-        f"{_joined(f'{value:.2f}' for value in inside)} for {_named(study, list(means.index))}, "
-        f"and {agreement} is {_joined(f'{value:.2f}' for value in outside)}."
-    )
-    if study.by_width and len(means) > 1:
-        first, second = _trend(inside), _trend(outside)
-        both = f"each {first}" if first == second else f"the first {first} and the second {second}"
-        text += f" With width, {both}."
-        if (study.inside, study.outside) == ("cka", "same_prediction"):
-            text += " Friedman et al. (2023) saw the first rise and the second fall."
-    yield text
+    last = study.points.query(f"step == {study.steps} and split == 'unseen_depth'")
+    sentences = []
+    for component, measure in [
+        *((name, study.inside) for name in study.focus[:1]),
+        (LOGITS, study.outside),
+    ]:
+        points = last[(last["component"] == component) & (last["measure"] == measure)]
+        means = points.groupby("kin")["value"].mean().reindex(study.kins).dropna()
+        if len(means):
+            name = (
+                "share of same predictions"
+                if measure == "same_prediction"
+                else name_of(component, measure)
+            )
+            trend = f", so with width it {_trend(means)}" * (study.by_width and len(means) > 1)
+            sentences.append(f"The {name} is {_each(study, means)}{trend}.")
+    if study.by_width and len(study.kins) > 1 and study.leading() == ("cka", "same_prediction"):
+        sentences.append("Friedman et al. (2023) saw the first rise and the second fall.")
+    if sentences:
+        yield f"Between seeds, on unseen depths, t{' '.join(sentences)[1:]}"
 
 
 def _links(study: StudyTables) -> Iterator[str]:

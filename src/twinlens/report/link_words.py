@@ -27,8 +27,10 @@ def strongest(family: pd.DataFrame) -> str:
     if len(tested) == 1:
         return f"{best['measure']} of {best['component']} gives {in_numbers(best)}."
     verdict = "still holds" if best["p_adjusted"] < SIGNIFICANT else "could be chance"
+    judgement = f"Allowing for the number tried, it {verdict} ({_p(best['p_adjusted'])})."
+    if len(tested) * best["p_least"] >= SIGNIFICANT:
+        judgement = "With so many tried on so few models, no link could be told from chance."
     return (
         f"the strongest of {len(tested)} links tried is {best['measure']} of {best['component']}, "
-        f"at {in_numbers(best)}. Allowing for the number tried, it {verdict} "
-        f"({_p(best['p_adjusted'])})."
+        f"at {in_numbers(best)}. {judgement}"
     )

@@ -1,6 +1,7 @@
 """Writing a report: each figure as SVG, PNG and PDF, and one page that works offline."""
 
 import json
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -36,12 +37,16 @@ class Page:
     settings: dict[str, Any] = field(default_factory=dict)
 
 
-def publish(folder: Path, page: Page) -> None:
+def publish(folder: Path, page: Page, replacing: Collection[str] = ()) -> None:
+    """`replacing` names the figures of an earlier report, which go if this one lacks them."""
     specs = {figure.name: figure.chart.to_dict(validate=False) for figure in page.figures}
     with ThreadPoolExecutor(max_workers=2) as threads:
         stills = [figure.name for figure in page.figures if not figure.interactive]
         list(threads.map(lambda name: _write_figure(folder / "figures", name, specs[name]), stills))
     write_whole(folder / "report.html", _html(page, specs))
+    for path in (folder / "figures").glob("*"):
+        if path.stem in replacing and path.stem not in stills and path.suffix[1:] in FORMATS:
+            path.unlink()
 
 
 def _write_figure(folder: Path, name: str, spec: dict[str, Any]) -> None:

@@ -95,7 +95,7 @@ def maps(study: StudyTables) -> Iterator[Figure]:
         )
 
 
-def likeness_to_construction(study: StudyTables) -> Iterator[Figure]:
+def construction(study: StudyTables) -> Iterator[Figure]:
     built = study.models.index[study.models["family"] == "construction"]
     if built.empty or study.scores.empty:
         return

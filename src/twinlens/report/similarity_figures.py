@@ -31,8 +31,9 @@ def _select(study: StudyTables, panels: Sequence[Panel]) -> pd.DataFrame:
     return wanted.merge(study.points, on=["component", "measure"])
 
 
-def _headline_panels(study: StudyTables) -> list[Panel]:
-    return [*((component, study.inside) for component in study.focus), (LOGITS, study.outside)]
+def headline_panels(study: StudyTables, *, earlier: bool = False) -> list[Panel]:
+    inside, outside = study.leading(earlier=earlier)
+    return [*((component, inside) for component in study.focus), (LOGITS, outside)]
 
 
 def _score_axis(table: pd.DataFrame) -> alt.Y:
@@ -99,7 +100,7 @@ def _curves(points: pd.DataFrame) -> pd.DataFrame:
 
 
 def similarity_by_width(study: StudyTables) -> Iterator[Figure]:
-    points = _select(study, _headline_panels(study))
+    points = _select(study, headline_panels(study))
     if _has_last(study, points):
         yield Figure(
             "similarity_by_width",
@@ -112,8 +113,8 @@ def similarity_by_width(study: StudyTables) -> Iterator[Figure]:
 
 
 def similarity_over_training(study: StudyTables) -> Iterator[Figure]:
-    points = _select(study, _headline_panels(study))
-    if _has_last(study, points):
+    points = _select(study, headline_panels(study, earlier=True))
+    if not points.empty:
         table = _curves(points)
         yield Figure(
             "similarity_over_training",
@@ -124,13 +125,14 @@ def similarity_over_training(study: StudyTables) -> Iterator[Figure]:
 
 
 def similarity_by_activation(study: StudyTables) -> Iterator[Figure]:
-    panels = [(component, study.inside) for component in study.components]
-    points = _select(study, [*panels, (LOGITS, study.outside)])
-    if not _has_last(study, points):
+    inside, outside = study.leading(earlier=True)
+    panels = [(component, inside) for component in study.components]
+    points = _select(study, [*panels, (LOGITS, outside)])
+    if points.empty or not inside:
         return
     short = points["component"].where(points["component"] != LOGITS, points["panel"])
     table = _curves(points.assign(panel=short).query("split == 'unseen_depth'"))
-    name = _NAMES.get(study.inside, study.inside)
+    name = _NAMES.get(inside, inside)
     chart = over_training(study, _score_axis(table), width=150, height=110).facet(
         alt.Facet("panel:N", sort=list(table["panel"].unique())), data=data(table), columns=5
     )

@@ -10,6 +10,7 @@ from twinlens.report.findings import findings
 from twinlens.report.page import Listing, Page
 from twinlens.report.study_tables import StudyTables
 
+# Each draws the figure of its own name, if the tables allow.
 FIGURES = [
     # The paper's six, in its order.
     training_figures.accuracy,
@@ -21,7 +22,7 @@ FIGURES = [
     population_figures.link,
     training_figures.accuracy_by_depth,
     population_figures.maps,
-    population_figures.likeness_to_construction,
+    population_figures.construction,
     training_figures.attention,
     training_figures.loss,
 ]
@@ -29,7 +30,7 @@ FIGURES = [
 
 def study_page(tables: Mapping[str, pd.DataFrame], manifest: Mapping[str, Any]) -> Page:
     data, training = manifest["config"]["data"], manifest["config"]["training"]
-    study = StudyTables(tables, manifest["measures"], data["max_depth"])
+    study = StudyTables(tables, manifest["measures"], manifest["deepest"]["train"])
     partial = []
     if not manifest["finished"]:
         done = (study.models["state"] == "finished").sum()
@@ -39,11 +40,13 @@ def study_page(tables: Mapping[str, pd.DataFrame], manifest: Mapping[str, Any]) 
         ]
     language = f"Dyck-({data['bracket_types']}, {data['max_depth']})"
     models = study["models"][["model", "state"]].join(study.final, on="model")
+    trained = f", trained for {study.steps:,} steps of {training['batch_size']} sentences" * (
+        study.steps > 0
+    )
     return Page(
         title="Do networks that look alike inside also behave alike?",
         subtitle=f"A twinlens study of {len(models)} model{'s' * (len(models) > 1)} on "
-        f"{'your own sentences' if 'train' in data['files'] else language}, trained for "
-        f"{training['steps']:,} steps of {training['batch_size']} sentences.",
+        f"{'your own sentences' if 'train' in data['files'] else language}{trained}.",
         findings=partial + findings(study),
         warnings=list(study["warnings"].get("warning", [])),
         figures=[figure for draw in FIGURES for figure in draw(study)],

@@ -127,15 +127,30 @@ class StudyTables:
             return head
         return ["final" if "final" in self.components else self.components[-1], *head[:1]]
 
-    def _preferred(self, usual: str, *, outputs: bool) -> str:
-        kind = [name for name, d in self.measures.items() if (d["needs"] == "outputs") == outputs]
-        return usual if usual in kind else next(iter(kind), "")
+    def leading(self, *, earlier: bool = False) -> tuple[str, str]:
+        """The measures of representation and of behaviour that the report leads with.
 
-    @property
+        They are the paper's, if those were taken at the last step, or at the `earlier` ones.
+        """
+        if self.scores.empty:
+            return "", ""
+        steps = self.scores["step"]
+        between = (steps > 0) & (steps < self.steps)
+        when = between if earlier and between.any() else steps == self.steps
+        taken = list(self.scores[when]["measure"].unique())
+        inside, outside = (
+            [name for name in taken if (self.measures[name]["needs"] == "outputs") == outputs]
+            for outputs in (False, True)
+        )
+        return (
+            "cka" if "cka" in inside else next(iter(inside), ""),
+            "same_prediction" if "same_prediction" in outside else next(iter(outside), ""),
+        )
+
+    @cached_property
     def inside(self) -> str:
-        """The measure of representations that the report leads with."""
-        return self._preferred("cka", outputs=False)
+        return self.leading()[0]
 
-    @property
+    @cached_property
     def outside(self) -> str:
-        return self._preferred("same_prediction", outputs=True)
+        return self.leading()[1]

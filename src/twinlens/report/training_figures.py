@@ -70,7 +70,7 @@ def accuracy_by_depth(study: StudyTables) -> Iterator[Figure]:
         "accuracy_by_depth",
         "Accuracy by depth",
         "The last checkpoint on unseen_depth. Points are models, and lines their means. Depths to "
-        "the right of the dashed line lie beyond the training language.",
+        "the right of the dashed line never occur in training.",
         styled(chart.properties(width=480, height=240)),
     )
 
@@ -116,7 +116,7 @@ def projections(study: StudyTables) -> Iterator[Figure]:
         "projections",
         "Keys and queries, coloured by depth",
         f"Positions of {name}, on the first two singular vectors of its centred activations on "
-        f"training sentences. The training language stops at depth {study.max_depth}.",
+        f"training sentences. Those stop at depth {study.max_depth}.",
         styled(alt.vconcat(*rows)),
     )
 

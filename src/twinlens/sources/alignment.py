@@ -113,7 +113,7 @@ class Order:
         """All the warnings, given whether anything without ids shares these rows."""
         ids = self.ids if self.ids is not None and self.ids.dtype.kind in "iu" else pd.RangeIndex(0)
         doubt = (
-            f"The ids of {self.source} are row numbers out of order, but it was matched by position "
+            f"The ids of {self.source} are shuffled row numbers, but it was matched by position "
             "with rows that have no ids. Sort it by id if those are in their first order."
         )
         shuffled = not _counts_up(ids) and _counts_up(ids.sort_values())

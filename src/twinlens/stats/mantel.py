@@ -38,6 +38,8 @@ class Link:
     high: float
     """A 95% interval, from resampling the models. NaN if there are too few of them."""
     models: int
+    p_least: float
+    """The least p-value that so many models allow."""
     note: str = ""
     """Anything that limits what this link can show."""
 
@@ -96,7 +98,15 @@ class Design:
             low, high = np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
         else:
             notes.append("too few models for an interval")
-        return Link(correlation, p_value, float(low), float(high), self.models, "; ".join(notes))
+        return Link(
+            correlation,
+            p_value,
+            float(low),
+            float(high),
+            self.models,
+            1 / len(self.orders),
+            "; ".join(notes),
+        )
 
     def _parts(self, draws: np.ndarray) -> list[np.ndarray]:
         return np.array_split(draws, 1 + len(draws) * len(self.first) // _VALUES_AT_ONCE)

@@ -1,7 +1,7 @@
 """Handing a study's checkpoints to the lens, and keeping what it returns."""
 
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from twinlens.comparison import engine
@@ -21,7 +21,7 @@ def jobs_for(task: Compare, config: Config, networks: Mapping[str, Network]) -> 
     analysis = config.analysis
     measures = analysis.measures if task.in_full(config) else analysis.earlier_measures
     choices = choose_all(measures)
-    with_statistics = task.is_last(config) and task.pairs == "seeds"
+    with_statistics = task.has_statistics(config)
     for a, b in task.model_pairs(config):
         outputs = (Side(a, LOGITS), Side(b, LOGITS))
         for sides in (*side_pairs(networks, a, b, analysis.components), outputs):
@@ -44,14 +44,17 @@ def compare(task: Compare, folder: RunFolder, sentences: Sentences) -> None:
 
     jobs = {key(job): job for job in jobs_for(task, config, networks)}
     cells: dict[str, list[dict[Any, Any]]] = {}
-    cautions = []
+    cautions: list[Sequence[str]] = []
     for earlier in filter(None, map(read_json, sorted(path.parent.glob("*.json")))):
         if reusable := jobs.keys() & earlier["cells"].keys():
             cells |= {name: earlier["cells"][name] for name in reusable}
-            cautions += earlier["cautions"]
+            sides = {str(side) for name in reusable for side in (jobs[name].a, jobs[name].b)}
+            cautions += [
+                [kind, about, text] for kind, about, text in earlier["cautions"] if about in sides
+            ]
 
     if missing := [job for name, job in jobs.items() if name not in cells]:
-        warn = task.is_last(config) and task.pairs == "seeds"
+        warn = task.has_statistics(config)
         outcome = engine.run(
             networks,
             as_inputs(networks[task.models[0]], sentences[: task.sentences(config)]),

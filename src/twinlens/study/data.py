@@ -23,16 +23,26 @@ class Splits:
     warnings: list[str]
 
 
-def prepare(data: Data, stored: Callable[[Split], Sentences] | None = None) -> Splits:
+def prepare(
+    data: Data,
+    stored: Callable[[Split], Sentences] | None = None,
+    recorded: Mapping[str, dict[str, Any]] | None = None,
+) -> Splits:
+    """`stored` and `recorded` are the splits, and the facts about files, that a folder holds."""
     made: dict[Split, Sentences] = {}
     files: dict[str, dict[str, Any]] = {}
     warnings = []
     for split in SPLITS:
         if split in data.files:
-            made[split], files[split] = _from_file(Path(data.files[split]), data)
+            path = Path(data.files[split])
+            if stored and recorded and not path.exists():
+                made[split], files[split] = stored(split), recorded[split]
+                warnings.append(f"{path.name} is gone, so the run's own copy of {split} is used.")
+            else:
+                made[split], files[split] = _from_file(path, data)
             if dropped := files[split]["dropped_as_too_long"]:
                 warnings.append(
-                    f"{dropped:,} lines of {Path(data.files[split]).name} are longer than the "
+                    f"{dropped:,} lines of {path.name} are longer than the "
                     f"{data.max_length} tokens that the models have positions for, and were "
                     "dropped. Raise data.max_length to keep them."
                 )

@@ -16,7 +16,7 @@ from twinlens.files import PARTIAL, write_whole
 from twinlens.manifest import read_manifest
 from twinlens.study.config import Config, Member
 from twinlens.study.study_file import validate
-from twinlens.tensors import read_tensors, write_tensors
+from twinlens.tensors import Damaged, read_tensors, write_tensors
 
 OURS = ("data", "models", "analysis", "tables", "figures", "report.html")
 
@@ -70,6 +70,10 @@ class RunFolder:
         paths = self.model(member).glob(f"{kind}-{'[0-9]' * 9}.safetensors")
         return dict(sorted((int(path.stem[-9:]), path) for path in paths))
 
+    def furthest(self, member: Member) -> int:
+        """The latest step saved on the way to the model's last."""
+        return max((step for step in self.saved(member) if step <= member.steps), default=0)
+
     def progress(self, member: Member) -> Path:
         return self.model(member) / "progress.json"
 
@@ -77,7 +81,8 @@ class RunFolder:
         return self.model(member) / "diverged.json"
 
     def diverged_at(self, member: Member) -> int | None:
-        return (read_json(self.divergence(member)) or {}).get("step")
+        step = (read_json(self.divergence(member)) or {}).get("step")
+        return step if step is not None and step <= member.steps else None
 
     def sentences_at(self, member: Member, step: int) -> int | None:
         """How many of a split's sentences a checkpoint is scored on; None for all of them.
@@ -99,6 +104,13 @@ class RunFolder:
         needed = [self.checkpoint(member, step) for step in member.checkpoints]
         needed += [self.evaluation(member, step) for step in member.checkpoints]
         return all(path.exists() for path in (*needed, self.inspection(member)))
+
+    def intact(self, member: Member) -> bool:
+        """Whether every checkpoint is there and passes its checksum."""
+        try:
+            return all(read_tensors(self.checkpoint(member, step)) for step in member.checkpoints)
+        except Damaged:
+            return False
 
     def sweep(self) -> None:
         """Remove the half-written files that a killed run left behind."""

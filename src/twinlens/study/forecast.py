@@ -54,7 +54,7 @@ def forecast(folder: RunFolder, splits: Splits, workers: int, observer: Observer
 
 
 def _training(folder: RunFolder, member: Member, timings: Timings, rows: Rows) -> float:
-    steps = member.steps - max(folder.saved(member), default=0)
+    steps = member.steps - folder.furthest(member)
     unscored = [step for step in member.checkpoints if not folder.evaluation(member, step).exists()]
     read = sum(rows(s, folder.sentences_at(member, step)) for step in unscored for s in EVALUATION)
     return steps * timings[member.kin]["step"] + read * timings[member.kin]["forward"]
@@ -65,7 +65,7 @@ def _comparing(config: Config, task: work.Compare, timings: Timings, rows: Rows)
         return timings[config.members[name].kin][kind]
 
     pairs = task.model_pairs(config)
-    statistics = task.is_last(config) and task.pairs == "seeds"
+    statistics = task.has_statistics(config)
     # A pair's products cost about half of what a model's own moments and checks do.
     products = sum((of(a, "moments") * of(b, "moments")) ** 0.5 for a, b in pairs) / 2
     own = sum(of(name, "forward") + of(name, "moments") for name in task.models)

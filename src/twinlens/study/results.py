@@ -1,8 +1,9 @@
 """A run folder's tables and report, whether or not the study has finished."""
 
+from twinlens.errors import InputError
 from twinlens.manifest import read_manifest, write_manifest
 from twinlens.report.page import publish
-from twinlens.report.study_page import study_page
+from twinlens.report.study_page import FIGURES, study_page
 from twinlens.study import work
 from twinlens.study.folder import RunFolder
 from twinlens.study.tabulate import Tables, tabulate
@@ -18,15 +19,22 @@ def is_complete(folder: RunFolder) -> bool:
 def current_tables(folder: RunFolder) -> Tables:
     """A finished study's saved tables; otherwise tables of what is done so far."""
     manifest = read_manifest(folder.path)
-    if manifest["finished"]:
-        return read_tables(folder.path / "tables")
+    saved = read_tables(folder.path / "tables") if manifest["finished"] else {}
+    if {"models", "accuracy", "similarity", "link"} <= saved.keys():
+        return saved
+    if manifest["finished"] and not is_complete(folder):
+        if "models" not in saved:
+            raise InputError(
+                f"{folder.path} has lost its tables. Run the study again to make them."
+            )
+        return saved
     return tabulate(folder, manifest["measures"], manifest["warnings"])
 
 
 def draw(folder: RunFolder) -> list[str]:
     """Write the figures and the page. Gives the findings."""
     page = study_page(current_tables(folder), read_manifest(folder.path))
-    publish(folder.path, page)
+    publish(folder.path, page, replacing=[draw.__name__ for draw in FIGURES])
     return page.findings
 
 
@@ -36,5 +44,7 @@ def finish(folder: RunFolder) -> list[str]:
         manifest = read_manifest(folder.path)
         for name, table in tabulate(folder, manifest["measures"], manifest["warnings"]).items():
             write_table(folder.path / "tables" / f"{name}.csv", table)
-        write_manifest(folder.path, "study", manifest | {"finished": True})
+        write_manifest(
+            folder.path, "study", manifest | {"finished": True, "last_finished": manifest["config"]}
+        )
     return draw(folder)

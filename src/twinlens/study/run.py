@@ -12,7 +12,7 @@ from twinlens.measures.choice import choose_all, declarations
 from twinlens.study import data, resources, work
 from twinlens.study.config import Config
 from twinlens.study.folder import OURS, RunFolder, locked
-from twinlens.study.growth import check_growth
+from twinlens.study.growth import architectures, check_growth
 from twinlens.study.pool import Observer, Pool
 from twinlens.study.results import finish
 from twinlens.study.slurm_queue import queued_jobs
@@ -27,10 +27,10 @@ def check(folder: RunFolder) -> tuple[dict[str, Any], data.Splits]:
     _check_components(config)
     earlier = earlier_results(folder.path, "study", OURS) or {}
     if earlier:
-        check_growth(folder.path, RunFolder.open(folder.path).config, config)
+        check_growth(folder.path, earlier, config)
     resources.check_disk(folder)
 
-    splits = data.prepare(config.data, folder.read_split if earlier else None)
+    splits = data.prepare(config.data, folder.read_split if earlier else None, earlier.get("files"))
     for split, before in earlier.get("files", {}).items():
         if before["sha256"] != splits.files[split]["sha256"]:
             raise InputError(
@@ -38,7 +38,14 @@ def check(folder: RunFolder) -> tuple[dict[str, Any], data.Splits]:
                 "changed since it began. Restore the file, or use another folder."
             )
     warnings = list(splits.warnings)
-    if all(len(seeds) == 1 for seeds in work.kins(list(config.members.values()))):
+    deepest = {split: int(each.deepest.max()) for split, each in splits.sentences.items()}
+    members = config.members.values()
+    if any(m.seed is None and m.plan.max_depth < max(deepest.values()) for m in members):
+        raise InputError(
+            f"Your sentences nest {max(deepest.values())} deep, and construction counts only to "
+            f"data.deep_max_depth, {config.data.deep_max_depth}. Raise that."
+        )
+    if len(config.models.seeds) == 1 and any(member.steps for member in members):
         warnings.append(
             "With one seed there is nothing to compare within a width, so most figures are left "
             "out. Accuracy is still reported. Add seeds to models.seeds to compare them."
@@ -46,7 +53,10 @@ def check(folder: RunFolder) -> tuple[dict[str, Any], data.Splits]:
     manifest = {
         "config": config.model_dump(),
         "finished": False,
+        "last_finished": earlier.get("last_finished"),
+        "architectures": earlier.get("architectures", {}) | architectures(config),
         "files": splits.files,
+        "deepest": deepest,
         "measures": declarations(choices),
         "warnings": warnings,
         "environments": earlier.get("environments", []),
@@ -105,7 +115,7 @@ def note_environment(path: Path, observer: Observer) -> None:
 def train(pool: Pool, tasks: list[work.Train]) -> None:
     folder = pool.folder
     members = [folder.config.members[task.model] for task in tasks]
-    begun = [max(folder.saved(member), default=0) / max(member.steps, 1) for member in members]
+    begun = [folder.furthest(member) / max(member.steps, 1) for member in members]
     pool.run("Training", tasks, head_start=begun)
 
 

@@ -88,7 +88,8 @@ def _stages(folder: RunFolder) -> dict[str, list[Job]]:
     models = [
         Job(folder.path, "training", name)
         for name, member in folder.config.members.items()
-        if not folder.finished(member) and folder.diverged_at(member) is None
+        if not (folder.finished(member) and folder.intact(member))
+        and folder.diverged_at(member) is None
     ]
     stages = {f"training of {len(models)}": models} if models else {}
     if models or work.missing_comparisons(folder):

@@ -33,7 +33,7 @@ def standings(folder: RunFolder, running: bool) -> list[Standing]:
     for member in members:
         note, state = notes[member.name], _state(folder, member, running)
         # Steps since the last save count only while the worker that made them is alive.
-        step = note["step"] if state == "training" else max(folder.saved(member), default=0)
+        step = note["step"] if state == "training" else folder.furthest(member)
         pace = None if state in ("finished", "diverged") else paces.get(member.kin)
         left = pace * (member.steps - step) if pace else None
         found.append(Standing(member.name, step, member.steps, note.get("loss"), state, left))
@@ -43,7 +43,7 @@ def standings(folder: RunFolder, running: bool) -> list[Standing]:
 def _state(folder: RunFolder, member: Member, running: bool) -> str:
     if folder.diverged_at(member) is not None:
         return "diverged"
-    if folder.finished(member):
+    if folder.finished(member) or (not running and folder.furthest(member) == member.steps > 0):
         return "finished"
     if not running:
         return "stopped" if folder.saved(member) else "not started"

@@ -73,7 +73,9 @@ def _own_tables(folder: RunFolder, members: Sequence[Member]) -> Tables:
                     records[name] += [_identity(member) | {"step": step} | row for row in rows]
         if (log := folder.model(member) / "loss.csv").exists():
             rows = read_table(log).to_dict("records")
-            records["loss"] += [{"model": member.name} | row for row in rows]
+            records["loss"] += [
+                {"model": member.name} | r for r in rows if r["step"] <= member.steps
+            ]
     for first, *_ in work.kins(sound):
         for name, rows in (read_json(folder.inspection(first)) or {}).items():
             records[name] += [{"model": first.name} | row for row in rows]
@@ -85,15 +87,19 @@ def _similarity(folder: RunFolder) -> tuple[pd.DataFrame, list[Caution]]:
     for task in work.comparisons(folder.config, work.comparable(folder)):
         if result := read_json(task.result(folder)):
             records += [record for job in result["cells"].values() for record in job]
-            cautions += [
-                Caution(kind, about, f"On {task.split}, {text}")
-                for kind, about, text in result["cautions"]
-            ]
+            cautions += [_for_a_study(Caution(*each), task.split) for each in result["cautions"]]
     table = pd.DataFrame(records, columns=cells.COLUMNS)
     # Activations are float32, so further digits would only record the order of additions.
     for column in ("value", "low", "high", "floor"):
         table[column] = [float(f"{number:.9g}") for number in table[column]]
     return table, cautions
+
+
+def _for_a_study(caution: Caution, split: str) -> Caution:
+    """The lens ends each with a remedy for someone who chose the inputs. A study has its own."""
+    cause = caution.text.rpartition(". ")[0]
+    remedy = " Raise data.eval_sentences." * caution.kind.startswith("few")
+    return caution._replace(text=f"On {split}, {cause}.{remedy}")
 
 
 def _links(tables: Tables, measures: Declarations) -> pd.DataFrame:

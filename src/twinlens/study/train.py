@@ -53,9 +53,10 @@ class ModelRun:
                 if not self._intact(self.folder.checkpoint(self.member, step)):
                     self._train_to(step)
                 self._score(step)
+            self._log(read_tensors(self.folder.checkpoint(self.member, step))["losses"])
         except Diverged:
             write_json(self.folder.divergence(self.member), {"step": len(self.losses)})
-        for path in self.folder.saved(self.member, "resume").values():
+        for path in self._resume_points(up_to=self.member.steps):
             path.unlink()
 
     def _intact(self, path: Path) -> bool:
@@ -113,16 +114,22 @@ class ModelRun:
         if not all(np.isfinite(np.asarray(weights)).all() for weights in self.state.weights):
             raise Diverged
         losses = np.array(self.losses, np.float32)
-        furthest = len(losses) >= max(self.folder.saved(self.member), default=0)
-        if furthest:  # mending an earlier checkpoint must not shorten the log
-            write_whole(self.folder.model(self.member) / "loss.csv", _loss_log(losses))
+        if len(losses) >= self.folder.furthest(self.member):  # not while mending an earlier one
+            self._log(losses)
             self._note_progress(None)
         checkpoints.save(path, self.member.plan, self.state, losses)
 
     def _save_resume_point(self) -> None:
         self._save(self.folder.resume_point(self.member, len(self.losses)))
-        for older in list(self.folder.saved(self.member, "resume").values())[:-2]:
+        for older in self._resume_points(up_to=len(self.losses))[:-2]:
             older.unlink()
+
+    def _resume_points(self, up_to: int) -> list[Path]:
+        saved = self.folder.saved(self.member, "resume")
+        return [path for step, path in saved.items() if step <= up_to]
+
+    def _log(self, losses: np.ndarray) -> None:
+        write_whole(self.folder.model(self.member) / "loss.csv", _loss_log(losses))
 
     def _note_progress(self, seconds_per_step: float | None) -> None:
         path = self.folder.progress(self.member)

@@ -50,6 +50,10 @@ class Compare:
     def is_last(self, config: Config) -> bool:
         return self.step == config.training.steps
 
+    def has_statistics(self, config: Config) -> bool:
+        """Whether its scores get intervals, floors and warnings."""
+        return self.is_last(config) and self.pairs == "seeds"
+
     def in_full(self, config: Config) -> bool:
         """The last step gets every measure and sentence. So does step 0, which is its floor."""
         return self.step == 0 or self.is_last(config)
