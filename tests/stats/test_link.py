@@ -55,7 +55,10 @@ def test_holding_width_fixed_removes_a_link_that_width_made():
 
 
 def test_a_test_that_cannot_reach_significance_says_so():
-    assert "only 6 permutations" in tl.link(*population(5, 0.5), hold=[0, 0, 0, 1, 2]).note
+    link = tl.link(*population(5, 0.5), hold=[0, 0, 0, 1, 2])
+    assert "only 6 permutations" in link.note
+    assert link.p_least == 1 / 6
+    assert np.isnan([link.low, link.high]).all()
 
 
 def test_labelled_matrices_and_covariates_are_matched_by_name():

@@ -92,9 +92,10 @@ class Design:
         )
         resampled = np.clip(resampled[~np.isnan(resampled)], -1, 1)
         notes, low, high = [], math.nan, math.nan
-        if self.possible <= 20:
+        too_few = self.possible <= 20
+        if too_few:
             notes.append(f"only {self.possible} permutations exist, so p cannot fall below 0.05")
-        if len(resampled) >= RESAMPLES / 2:
+        if not too_few and len(resampled) >= RESAMPLES / 2:
             low, high = np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
         else:
             notes.append("too few models for an interval")
