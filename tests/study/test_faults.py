@@ -7,6 +7,7 @@ import signal
 import subprocess
 import time
 
+import numpy as np
 import psutil
 import pytest
 
@@ -103,10 +104,22 @@ def test_a_running_study_from_start_to_stop(tmp_path, start):
     assert "To carry on" in study.communicate()[1]
 
 
-def model_run(folder, name="decoder-w8-s0"):
+def finish(folder, names=("decoder-w8-s0",)):
     run = RunFolder.open(folder)
     splits = {split: run.read_split(split) for split in SPLITS}
-    return train.ModelRun(run, run.config.members[name], splits, print, print)
+    runs = [train.ModelRun(run, run.config.members[name], splits, print) for name in names]
+    train.finish(runs, print)
+
+
+def test_stacked_seeds_train_as_they_do_alone_even_from_different_steps(copy):
+    names = ["decoder-w8-s0", "decoder-w8-s1"]
+    paths = [sorted((copy / "models" / name).glob("step-*")) for name in names]
+    alone = [read_tensors(each[3]) for each in paths]
+    for path in (paths[0][3], paths[1][3], paths[1][2]):
+        path.unlink()
+    finish(copy, names)
+    for expected, each in zip(alone, paths, strict=True):
+        np.testing.assert_allclose(read_tensors(each[3])["losses"], expected["losses"], atol=2e-3)
 
 
 def test_resuming_between_checkpoints_is_exact(copy, tmp_path, monkeypatch):
@@ -114,7 +127,7 @@ def test_resuming_between_checkpoints_is_exact(copy, tmp_path, monkeypatch):
     last = "models/decoder-w8-s0/step-000000150.safetensors"
     for folder in (copy, other):
         (folder / last).unlink()
-    model_run(other).finish()
+    finish(other)
 
     real = train.batch
 
@@ -127,9 +140,9 @@ def test_resuming_between_checkpoints_is_exact(copy, tmp_path, monkeypatch):
         patch.setattr(train, "SAVE_SECONDS", 0)
         patch.setattr(train, "batch", crash_at_130)
         with pytest.raises(KeyboardInterrupt):
-            model_run(copy).finish()
+            finish(copy)
     assert [path.stem[-3:] for path in sorted(copy.glob("models/*/resume-*"))] == ["129", "130"]
-    model_run(copy).finish()
+    finish(copy)
     assert (copy / last).read_bytes() == (other / last).read_bytes()
     assert not list(copy.glob("models/*/resume-*"))
 

@@ -1,5 +1,8 @@
+from dataclasses import replace
+
 import jax
 import numpy as np
+import optax
 import pytest
 import torch
 from hypothesis import given
@@ -7,10 +10,11 @@ from hypothesis import strategies as st
 
 from tests.models.plans import PLANS, TYPES, padded, plan, shaken
 from twinlens.dyck.splits import Language
+from twinlens.models.tap import Recorder
 from twinlens.training.batches import batch
 from twinlens.training.packing import pack, training_shapes
 from twinlens.training.recipe import Recipe, checkpoint_steps
-from twinlens.training.step import trainer
+from twinlens.training.step import Trainer, flatten, trainer
 
 RECIPE = Recipe(16, 3, 5e-3, 0.1, 1.0, "token")
 
@@ -19,8 +23,12 @@ def sentences(count, max_length=32, seed=0):
     return Language(TYPES, 6, 8, max_length, seed).fresh("train", count)
 
 
+def gradient_of(ours, weights, chosen):
+    return jax.jit(ours.gradient)(weights, *ours.loads([chosen]))
+
+
 def padded_loss(model, tile, *, closers_only, average):
-    log_odds = jax.nn.log_softmax(tile.fold(model(tile)))
+    log_odds = jax.nn.log_softmax(tile.fold(model(tile, Recorder())))
     surprise = -jax.numpy.take_along_axis(log_odds, tile.targets[..., None], axis=2)[..., 0]
     asked = tile.weights * (tile.targets % 2 == 0 if closers_only else 1)
     if average == "sentence":
@@ -37,7 +45,7 @@ def padded_loss(model, tile, *, closers_only, average):
 def test_packing_changes_neither_the_loss_nor_the_gradient(blueprint, average):
     model, chosen = shaken(blueprint), sentences(60, blueprint.max_length)
     ours = trainer(blueprint, Recipe(16, 3, 5e-3, 0.1, 1.0, average))
-    loss, gradient = ours.gradient(jax.tree.leaves(model), chosen)
+    loss, gradient = gradient_of(ours, flatten(model), chosen)
 
     def obvious(model, tile):
         return padded_loss(model, tile, closers_only=blueprint.family == "encoder", average=average)
@@ -45,8 +53,29 @@ def test_packing_changes_neither_the_loss_nor_the_gradient(blueprint, average):
     tile = padded(chosen, blueprint.max_length)
     expected_loss, expected = jax.jit(jax.value_and_grad(obvious))(model, tile)
     assert float(loss) == pytest.approx(float(expected_loss), rel=1e-5)
-    for got, wanted in zip(gradient, jax.tree.leaves(expected), strict=True):
-        np.testing.assert_allclose(got, wanted, atol=1e-5, rtol=1e-4)
+    np.testing.assert_allclose(gradient, flatten(expected), atol=1e-5, rtol=1e-4)
+
+
+def test_the_layout_for_a_gpu_gives_each_seed_its_own_gradient_and_clipping():
+    blueprint, recipe = plan(layers=1, max_length=200), replace(RECIPE, clip_norm=0.01)
+    small, large = trainer(blueprint, recipe), Trainer(blueprint, recipe, large=True)
+    batches = [sentences(count, 200, seed=count) for count in (5, 400)]  # one tile, and two
+    stacked = large.steps([large.start(seed) for seed in (0, 1)], batches)
+    for seed, (state, loss) in enumerate(stacked):
+        alone, expected_loss = small.step(small.start(seed), batches[seed])
+        assert float(loss) == pytest.approx(float(expected_loss), rel=1e-5)
+        # After one step, Adam's mean is a tenth of the clipped gradient.
+        got, wanted = (optax.tree.get(each.optimiser, "mu") for each in (state, alone))
+        np.testing.assert_allclose(got, wanted, atol=1e-8, rtol=1e-3)
+
+
+def test_bfloat16_products_round_the_gradient_only_a_little():
+    blueprint, chosen = PLANS["decoder"], sentences(60)
+    exact, rounded = (
+        gradient_of(trainer(blueprint, recipe), flatten(shaken(blueprint)), chosen)[1]
+        for recipe in (RECIPE, replace(RECIPE, products="bfloat16"))
+    )
+    assert 1e-4 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.1
 
 
 @given(st.integers(1, 200), st.sampled_from([8, 100, 512]), st.integers(0, 999))
@@ -74,19 +103,17 @@ def test_packing_the_papers_batches_wastes_little():
 def test_the_optimiser_is_pytorchs_adamw_with_clipping_and_the_papers_schedule():
     ours, train = trainer(PLANS["decoder"], RECIPE), sentences(100)
     state = ours.start(seed=0)
-    weights = [torch.tensor(np.array(leaf), requires_grad=True) for leaf in state.weights]
-    theirs = torch.optim.AdamW(weights, betas=(0.9, 0.999), eps=1e-7, weight_decay=0.1)
+    weights = torch.tensor(np.array(state.weights), requires_grad=True)
+    theirs = torch.optim.AdamW([weights], betas=(0.9, 0.999), eps=1e-7, weight_decay=0.1)
     for step in range(1, 7):
-        _, gradient = ours.gradient(state.weights, batch(train, 16, 0, step))
-        gradient = [step * np.array(leaf) for leaf in gradient]  # so that clipping has work to do
-        for weight, leaf in zip(weights, gradient, strict=True):
-            weight.grad = torch.tensor(leaf)
-        torch.nn.utils.clip_grad_norm_(weights, 1.0)
+        _, gradient = gradient_of(ours, state.weights, batch(train, 16, 0, step))
+        gradient = step * np.array(gradient)  # so that clipping has work to do
+        weights.grad = torch.tensor(gradient)
+        torch.nn.utils.clip_grad_norm_([weights], 1.0)
         theirs.param_groups[0]["lr"] = 5e-3 * min(step / 3, (3 / step) ** 0.5)
         theirs.step()
         state = ours.update(state, gradient)
-    for got, wanted in zip(state.weights, weights, strict=True):
-        np.testing.assert_allclose(got, wanted.detach(), atol=2e-6)
+    np.testing.assert_allclose(state.weights, weights.detach(), atol=2e-6)
 
 
 def test_each_pass_sees_every_sentence_once_in_its_own_order():

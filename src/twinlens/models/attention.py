@@ -3,13 +3,16 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from twinlens.models.blueprint import Blueprint, Positions
 from twinlens.models.layers import Initialiser, Linear
 from twinlens.models.positions import linear_bias, rotate
-from twinlens.models.tap import Tap
+from twinlens.models.tap import Tap, untapped
 from twinlens.models.tile import Tile
+
+Heads = Float[Array, "row head position feature"]
+QUERIES_AT_ONCE = 128
 
 
 class Attention(eqx.Module):
@@ -36,26 +39,46 @@ class Attention(eqx.Module):
         self,
         x: Float[Array, "token width"],
         source: Float[Array, "token width"],
-        visible: Bool[Array, "row position position"],
         tile: Tile,
         tap: Tap,
+        *,
+        causal: bool,
     ) -> Float[Array, "token width"]:
         queries = self._split(tap("query", self.query(x)), tile)
         keys = self._split(tap("key", self.key(source)), tile)
         values = self._split(tap("value", self.value(source)), tile)
+        queries /= queries.shape[-1] ** 0.5
         if self.positions == "rotary":
             queries, keys = rotate(queries, tile.positions), rotate(keys, tile.positions)
 
-        scores = (queries / queries.shape[-1] ** 0.5) @ keys.mT
+        bias = jnp.where(tile.past() if causal else tile.same_sentence(), 0, -jnp.inf)[:, None]
         if self.positions == "alibi":
-            scores += linear_bias(scores.shape[-1], self.heads)
-        weights = tap("attention", jax.nn.softmax(jnp.where(visible[:, None], scores, -jnp.inf)))
+            bias += linear_bias(bias.shape[-1], self.heads)
 
-        blended = (weights @ values).swapaxes(1, 2).reshape(x.shape)
-        return tap("attention_out", self.out(blended))
+        if tap is untapped:
+            blended = _blend_quickly(queries, keys, values, bias, causal=causal)
+        else:
+            blended = tap("attention", jax.nn.softmax(queries @ keys.mT + bias)) @ values
+        return tap("attention_out", self.out(blended.swapaxes(1, 2).reshape(x.shape)))
 
-    def _split(
-        self, x: Float[Array, "token width"], tile: Tile
-    ) -> Float[Array, "row head position feature"]:
+    def _split(self, x: Float[Array, "token width"], tile: Tile) -> Heads:
         """Give each head its own slice of the features."""
         return x.reshape(*tile.inputs.shape, self.heads, -1).swapaxes(1, 2)
+
+
+def _blend_quickly(
+    queries: Heads, keys: Heads, values: Heads, bias: Array, *, causal: bool
+) -> Heads:
+    """The same blend, for when nobody is looking at the weights.
+
+    A run of queries skips the keys that lie wholly in its future, and the softmax's division waits
+    until after the product, where there are fewer numbers to divide.
+    """
+    length, blends = queries.shape[2], []
+    size = QUERIES_AT_ONCE if causal else length
+    for start in range(0, length, size):
+        now, past = slice(start, start + size), slice(start + size)
+        scores = queries[:, :, now] @ keys[:, :, past].mT + bias[:, :, now, past]
+        odds = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
+        blends.append(odds @ values[:, :, past] / odds.sum(axis=-1, keepdims=True))
+    return jnp.concatenate(blends, axis=2)

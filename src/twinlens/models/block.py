@@ -1,9 +1,10 @@
 """The Transformer block, and a stack of them."""
 
 from collections.abc import Callable
+from functools import partial
 
 import equinox as eqx
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from twinlens.models.attention import Attention
 from twinlens.models.blueprint import Blueprint, Norm
@@ -12,7 +13,6 @@ from twinlens.models.tap import Tap, within
 from twinlens.models.tile import Tile
 
 Stream = Float[Array, "token width"]
-Mask = Bool[Array, "row position position"]
 
 
 class Block(eqx.Module):
@@ -35,14 +35,15 @@ class Block(eqx.Module):
         self.norm = plan.norm
 
     def __call__(
-        self, x: Stream, visible: Mask, tile: Tile, tap: Tap, encoded: Stream | None = None
+        self, x: Stream, tile: Tile, tap: Tap, *, causal: bool, encoded: Stream | None = None
     ) -> Stream:
-        x = self._add(x, self.attention_norm, lambda h: self.attention(h, h, visible, tile, tap))
+        attend = partial(self.attention, tile=tile, tap=tap, causal=causal)
+        x = self._add(x, self.attention_norm, lambda h: attend(h, h))
         if encoded is not None:
             assert self.cross is not None
             assert self.cross_norm is not None
-            cross, whole, cross_tap = self.cross, tile.same_sentence(), within("cross_", tap)
-            x = self._add(x, self.cross_norm, lambda h: cross(h, encoded, whole, tile, cross_tap))
+            consult = partial(self.cross, tile=tile, tap=within("cross_", tap), causal=False)
+            x = self._add(x, self.cross_norm, lambda h: consult(h, encoded))
         x = self._add(x, self.mlp_norm, lambda h: tap("mlp_out", self.mlp(h)))
         return tap("residual", x)
 
@@ -62,9 +63,9 @@ class Stack(eqx.Module):
         self.final_norm = LayerNorm(plan.width) if plan.norm == "before" else None
 
     def __call__(
-        self, x: Stream, visible: Mask, tile: Tile, tap: Tap, encoded: Stream | None = None
+        self, x: Stream, tile: Tile, tap: Tap, *, causal: bool, encoded: Stream | None = None
     ) -> Stream:
         x = tap("embedding", x)
         for number, block in enumerate(self.blocks, start=1):
-            x = block(x, visible, tile, within(f"layer{number}.", tap), encoded)
+            x = block(x, tile, within(f"layer{number}.", tap), causal=causal, encoded=encoded)
         return tap("final", x if self.final_norm is None else self.final_norm(x))

@@ -34,7 +34,7 @@ class Decoder(eqx.Module):
 
     def __call__(self, tile: Tile, tap: Tap = untapped) -> Float[Array, "token vocab"]:
         x = self.embedding(tile.inputs, tile)
-        return self.embedding.scores(self.stack(x, tile.past(), tile, tap))
+        return self.embedding.scores(self.stack(x, tile, tap, causal=True))
 
 
 class Encoder(eqx.Module):
@@ -48,7 +48,7 @@ class Encoder(eqx.Module):
 
     def __call__(self, tile: Tile, tap: Tap = untapped) -> Float[Array, "token vocab"]:
         x = self.embedding(masked(tile), tile)
-        return self.embedding.scores(self.stack(x, tile.same_sentence(), tile, tap))
+        return self.embedding.scores(self.stack(x, tile, tap, causal=False))
 
 
 class EncoderDecoder(eqx.Module):
@@ -66,6 +66,6 @@ class EncoderDecoder(eqx.Module):
 
     def __call__(self, tile: Tile, tap: Tap = untapped) -> Float[Array, "token vocab"]:
         source = self.source_embedding(masked(tile), tile)
-        encoded = self.encoder(source, tile.same_sentence(), tile, within("encoder.", tap))
+        encoded = self.encoder(source, tile, within("encoder.", tap), causal=False)
         x = self.embedding(tile.inputs, tile)
-        return self.embedding.scores(self.decoder(x, tile.past(), tile, tap, encoded))
+        return self.embedding.scores(self.decoder(x, tile, tap, causal=True, encoded=encoded))

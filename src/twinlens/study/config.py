@@ -21,7 +21,7 @@ from twinlens.models.blueprint import (
     Positions,
     construction_width,
 )
-from twinlens.training.recipe import LossAverage, Recipe, checkpoint_steps
+from twinlens.training.recipe import LossAverage, Products, Recipe, checkpoint_steps
 
 FAMILIES: tuple[Family, ...] = get_args(Family)
 MAX_MODELS = 500
@@ -151,6 +151,7 @@ class Training(Section):
     weight_decay: float = Field(ge=0)
     clip_norm: float = Field(gt=0)
     loss_average: LossAverage
+    products: Products = "float32"
     checkpoints_per_decade: int = Field(ge=1, le=100)
 
     @property

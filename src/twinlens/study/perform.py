@@ -7,7 +7,7 @@ from typing import Any
 from twinlens.dyck.language import Sentences
 from twinlens.dyck.splits import SPLITS, Split
 from twinlens.study.folder import RunFolder
-from twinlens.study.train import ModelRun
+from twinlens.study.train import ModelRun, finish
 from twinlens.study.work import Compare, Task, Train
 
 
@@ -22,13 +22,12 @@ class Performer:
     def perform(self, task: Task) -> Any:
         # The lens is imported only when needed, so that a training job carries none of it.
         if isinstance(task, Train):
-            return ModelRun(
-                self.folder,
-                self.folder.config.members[task.model],
-                self.splits,
-                on_progress=lambda share: self.tell(progress=share),
-                on_warning=lambda text: self.tell(warning=text),
-            ).finish()
+            members = [self.folder.config.members[name] for name in task.models]
+            runs = [
+                ModelRun(self.folder, member, self.splits, lambda text: self.tell(warning=text))
+                for member in members
+            ]
+            return finish(runs, lambda share: self.tell(progress=share))
         if isinstance(task, Compare):
             from twinlens.study.compare import compare
 

@@ -13,6 +13,7 @@ from twinlens.study import data, resources, work
 from twinlens.study.config import Config
 from twinlens.study.folder import OURS, RunFolder, locked
 from twinlens.study.growth import architectures, check_growth
+from twinlens.study.machine import gpus
 from twinlens.study.pool import Observer, Pool
 from twinlens.study.results import finish
 from twinlens.study.slurm_queue import queued_jobs
@@ -114,7 +115,7 @@ def note_environment(path: Path, observer: Observer) -> None:
 
 def train(pool: Pool, tasks: list[work.Train]) -> None:
     folder = pool.folder
-    members = [folder.config.members[task.model] for task in tasks]
+    members = [folder.config.members[task.models[0]] for task in tasks]
     begun = [folder.furthest(member) / max(member.steps, 1) for member in members]
     pool.run("Training", tasks, head_start=begun)
 
@@ -124,7 +125,8 @@ def run_study(folder: RunFolder, workers: int, observer: Observer) -> list[str]:
     with opened(folder, observer):
         note_environment(folder.path, observer)
         with Pool(folder, workers, observer) as pool:
-            train(pool, work.training(folder.config))
+            members = list(folder.config.members.values())
+            train(pool, work.training(members, stacked=bool(gpus())))
             for warning in population_warnings(folder):
                 observer.warn(warning)
             pool.run("Comparing", work.missing_comparisons(folder))

@@ -5,6 +5,7 @@ import secrets
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any, Literal
@@ -27,8 +28,8 @@ Stage = Literal["training", "analysis", "report"]
 class Job:
     """What one Slurm job does. submitit calls `checkpoint` when the job is about to be ended."""
 
-    def __init__(self, path: Path, stage: Stage, model: str = "") -> None:
-        self.path, self.stage, self.model = path, stage, model
+    def __init__(self, path: Path, stage: Stage, models: Sequence[str] = ()) -> None:
+        self.path, self.stage, self.models = path, stage, models
         self.import_path = [str(Path(entry).absolute()) for entry in sys.path]
         self._pool: Pool | None = None
 
@@ -44,7 +45,7 @@ class Job:
             return
         with Pool(folder, machine.default_workers(), observer) as self._pool:
             if self.stage == "training":
-                train(self._pool, [work.Train(self.model)])
+                train(self._pool, [work.Train(self.models)])
             else:
                 self._pool.run("Comparing", work.missing_comparisons(folder))
         if self._pool.failures:
@@ -55,7 +56,7 @@ class Job:
 
         if self._pool:
             self._pool.close()
-        return DelayedSubmission(Job(self.path, self.stage, self.model))
+        return DelayedSubmission(Job(self.path, self.stage, self.models))
 
 
 def submit(folder: RunFolder, observer: Observer) -> dict[str, str]:
@@ -86,12 +87,14 @@ def submit(folder: RunFolder, observer: Observer) -> dict[str, str]:
 
 def _stages(folder: RunFolder) -> dict[str, list[Job]]:
     models = [
-        Job(folder.path, "training", name)
-        for name, member in folder.config.members.items()
+        member
+        for member in folder.config.members.values()
         if not (folder.finished(member) and folder.intact(member))
         and folder.diverged_at(member) is None
     ]
-    stages = {f"training of {len(models)}": models} if models else {}
+    tasks = work.training(models, stacked=folder.config.slurm.gpus > 0)
+    jobs = [Job(folder.path, "training", task.models) for task in tasks]
+    stages = {f"training of {len(models)}": jobs} if models else {}
     if models or work.missing_comparisons(folder):
         stages["analysis"] = [Job(folder.path, "analysis")]
     return stages | {"report": [Job(folder.path, "report")]}

@@ -1,9 +1,9 @@
-"""Taking one model from wherever it was left to its last checkpoint, scoring each on the way."""
+"""Taking models from wherever they were left to their last checkpoint, scoring each on the way."""
 
 import math
 import time
 from array import array
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,45 +19,104 @@ from twinlens.study.signals import Stopped, deferred_stop
 from twinlens.tensors import Damaged, read_tensors
 from twinlens.training import checkpoints
 from twinlens.training.batches import batch
-from twinlens.training.step import State, trainer
+from twinlens.training.step import Loss, State, trainer
 
 SAVE_SECONDS = 45
 REPORT_SECONDS = 1
 STATUS_SECONDS = 5
 
 
-class Diverged(Exception):
-    pass
+def finish(runs: Sequence["ModelRun"], on_progress: Callable[[float], None]) -> None:
+    """Several runs must be seeds of one kin. They then share each compiled step."""
+    for step in runs[0].member.checkpoints:
+        _train_to(step, [run for run in runs if run.resume_for(step)], on_progress)
+        for run in runs:
+            run.score(step)
+    for run in runs:
+        run.tidy()
+
+
+def _train_to(target: int, runs: list["ModelRun"], on_progress: Callable[[float], None]) -> None:
+    began, made = time.monotonic(), 0
+    saved = reported = noted = began
+    with deferred_stop() as stop:
+        while behind := [run for run in runs if run.step < target and not run.diverged]:
+            now, first = time.monotonic(), behind[0]
+            if stop.is_set() or now - saved > SAVE_SECONDS:
+                for run in behind:
+                    run.save_resume_point()
+                saved = now
+            if stop.is_set():
+                raise Stopped
+            if now - reported > REPORT_SECONDS:
+                on_progress(first.step / first.member.steps)
+                reported = now
+            if now - noted > STATUS_SECONDS:
+                for run in behind:
+                    run.note_progress((now - began) / made)
+                noted = now
+            states, batches = [run.state for run in behind], [run.batch() for run in behind]
+            for run, result in zip(behind, first.trainer.steps(states, batches), strict=True):
+                run.advance(*result)
+            made += len(behind)
+        for run in runs:
+            run.save(run.folder.checkpoint(run.member, target))
 
 
 class ModelRun:
+    """One model's state, and its files."""
+
+    state: State
+
     def __init__(
         self,
         folder: RunFolder,
         member: Member,
         splits: Mapping[Split, Sentences],
-        on_progress: Callable[[float], None],
         on_warning: Callable[[str], None],
     ) -> None:
-        self.folder, self.member, self.splits = folder, member, splits
-        self.on_progress, self.on_warning = on_progress, on_warning
+        self.folder, self.member, self.splits, self.on_warning = folder, member, splits, on_warning
         self.trainer = trainer(member.plan, folder.config.training.recipe)
-        self.state: State | None = None
         self.losses = array("f")
+        self.diverged = folder.diverged_at(member) is not None
 
-    def finish(self) -> None:
-        if self.folder.diverged_at(self.member) is not None:
-            return
-        try:
-            for step in self.member.checkpoints:
-                if not self._intact(self.folder.checkpoint(self.member, step)):
-                    self._train_to(step)
-                self._score(step)
-            self._log(read_tensors(self.folder.checkpoint(self.member, step))["losses"])
-        except Diverged:
-            write_json(self.folder.divergence(self.member), {"step": len(self.losses)})
+    @property
+    def step(self) -> int:
+        return len(self.losses)
+
+    def resume_for(self, target: int) -> bool:
+        """Whether that checkpoint is still to be made. If so, take up the furthest state on the
+        way to it: in memory, on disk, or the very start."""
+        if self.diverged or self._intact(self.folder.checkpoint(self.member, target)):
+            return False
+        for step, path in reversed(self.folder.saved(self.member).items()):
+            if self.step < step <= target and self._intact(path):
+                self.state, losses = checkpoints.load_state(path, self.trainer)
+                self.losses = array("f", losses.tobytes())
+        if not self.step:
+            self.state = self.trainer.start(self.member.seed or 0)
+        return True
+
+    def batch(self) -> Sentences:
+        size = self.trainer.recipe.batch_size
+        return batch(self.splits["train"], size, self.member.seed or 0, self.step)
+
+    def advance(self, state: State, loss: Loss) -> None:
+        self.state = state
+        self.losses.append(float(loss))
+        if not math.isfinite(self.losses[-1]):
+            self._diverge()
+
+    def tidy(self) -> None:
+        if not self.diverged:
+            last = self.folder.checkpoint(self.member, self.member.steps)
+            self._log(read_tensors(last)["losses"])
         for path in self._resume_points(up_to=self.member.steps):
             path.unlink()
+
+    def _diverge(self) -> None:
+        self.diverged = True
+        write_json(self.folder.divergence(self.member), {"step": self.step})
 
     def _intact(self, path: Path) -> bool:
         """Whether the file is there and whole. A damaged one is removed, with a warning."""
@@ -71,57 +130,18 @@ class ModelRun:
             return False
         return True
 
-    def _latest_state(self, target: int) -> State:
-        """The furthest point on the way to `target`: in memory, on disk, or the very start."""
-        for step, path in reversed(self.folder.saved(self.member).items()):
-            if self.state is not None and step <= len(self.losses):
-                break
-            if step <= target and self._intact(path):
-                self.state, losses = checkpoints.load_state(path, self.trainer)
-                self.losses = array("f", losses.tobytes())
-                break
-        return self.state or self.trainer.start(self.member.seed or 0)
-
-    def _train_to(self, target: int) -> None:
-        self.state = self._latest_state(target)
-        size, seed = self.trainer.recipe.batch_size, self.member.seed or 0
-        began, first = time.monotonic(), len(self.losses)
-        saved = reported = noted = began
-        with deferred_stop() as stop:
-            for step in range(first, target):
-                now = time.monotonic()
-                if stop.is_set() or now - saved > SAVE_SECONDS:
-                    self._save_resume_point()
-                    saved = now
-                if stop.is_set():
-                    raise Stopped
-                if now - reported > REPORT_SECONDS:
-                    self.on_progress(step / self.member.steps)
-                    reported = now
-                if now - noted > STATUS_SECONDS:
-                    self._note_progress((now - began) / (step - first))
-                    noted = now
-                self.state, loss = self.trainer.step(
-                    self.state, batch(self.splits["train"], size, seed, step)
-                )
-                self.losses.append(float(loss))
-                if not math.isfinite(self.losses[-1]):
-                    raise Diverged
-            self._save(self.folder.checkpoint(self.member, target))
-
-    def _save(self, path: Path) -> None:
-        assert self.state is not None
-        if not all(np.isfinite(np.asarray(weights)).all() for weights in self.state.weights):
-            raise Diverged
+    def save(self, path: Path) -> None:
+        if self.diverged or not np.isfinite(np.asarray(self.state.weights)).all():
+            return self._diverge()
         losses = np.array(self.losses, np.float32)
-        if len(losses) >= self.folder.furthest(self.member):  # not while mending an earlier one
+        if self.step >= self.folder.furthest(self.member):  # not while mending an earlier one
             self._log(losses)
-            self._note_progress(None)
-        checkpoints.save(path, self.member.plan, self.state, losses)
+            self.note_progress(None)
+        return checkpoints.save(path, self.member.plan, self.state, losses)
 
-    def _save_resume_point(self) -> None:
-        self._save(self.folder.resume_point(self.member, len(self.losses)))
-        for older in self._resume_points(up_to=len(self.losses))[:-2]:
+    def save_resume_point(self) -> None:
+        self.save(self.folder.resume_point(self.member, self.step))
+        for older in self._resume_points(up_to=self.step)[:-2]:
             older.unlink()
 
     def _resume_points(self, up_to: int) -> list[Path]:
@@ -131,13 +151,15 @@ class ModelRun:
     def _log(self, losses: np.ndarray) -> None:
         write_whole(self.folder.model(self.member) / "loss.csv", _loss_log(losses))
 
-    def _note_progress(self, seconds_per_step: float | None) -> None:
+    def note_progress(self, seconds_per_step: float | None) -> None:
         path = self.folder.progress(self.member)
         pace = seconds_per_step or (read_json(path) or {}).get("seconds_per_step")
         loss = float(np.mean(self.losses[-100:])) if self.losses else None
-        write_json(path, {"step": len(self.losses), "loss": loss, "seconds_per_step": pace})
+        write_json(path, {"step": self.step, "loss": loss, "seconds_per_step": pace})
 
-    def _score(self, step: int) -> None:
+    def score(self, step: int) -> None:
+        if self.diverged:
+            return
         folder, member = self.folder, self.member
         if read_json(path := folder.evaluation(member, step)) is None:
             network = Network.load(folder, member, step)

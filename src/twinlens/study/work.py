@@ -16,6 +16,7 @@ from twinlens.dyck.splits import EVALUATION, Split
 from twinlens.study.config import Config, Member
 from twinlens.study.folder import RunFolder, read_json
 
+MOST_STACKED = 8
 _OVERHEAD = 40_000
 """A token costs a model about as much as this many more weights would. Used only to order the
 work and to weigh progress."""
@@ -23,16 +24,16 @@ work and to weigh progress."""
 
 @dataclass(frozen=True)
 class Train:
-    """Train one model, and score each of its checkpoints."""
+    """Train one model, or a kin's seeds stacked, and score each checkpoint."""
 
-    model: str
+    models: Sequence[str]
 
     def __str__(self) -> str:
-        return self.model
+        return ", ".join(self.models)
 
     def cost(self, config: Config) -> float:
-        member = config.members[self.model]
-        return (member.steps + 1) * (member.plan.parameters + _OVERHEAD)
+        member = config.members[self.models[0]]
+        return len(self.models) * (member.steps + 1) * (member.plan.parameters + _OVERHEAD)
 
 
 @dataclass(frozen=True)
@@ -112,8 +113,14 @@ def kins(members: Sequence[Member]) -> list[list[Member]]:
     return [list(seeds) for _, seeds in groupby(members, key=lambda member: member.kin)]
 
 
-def training(config: Config) -> list[Train]:
-    return [Train(name) for name in config.members]
+def training(members: Sequence[Member], *, stacked: bool) -> list[Train]:
+    """One small model cannot keep a GPU busy, so there a kin's seeds are `stacked`."""
+    size = MOST_STACKED if stacked else 1
+    return [
+        Train([member.name for member in seeds[start : start + size]])
+        for seeds in kins(members)
+        for start in range(0, len(seeds), size)
+    ]
 
 
 def comparisons(config: Config, members: Sequence[Member]) -> list[Compare]:

@@ -6,27 +6,33 @@ the work. Packing only changes where each token sits: the loss and gradient are 
 
 from bisect import bisect_left, insort
 from dataclasses import dataclass
+from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from twinlens.dyck.language import Sentences, offsets, spans
+from twinlens.dyck.language import Sentences, spans
 from twinlens.models.blueprint import RECURRENT, Blueprint
 from twinlens.models.tile import Tile
 
 Shape = tuple[int, int]
 """A tile's rows, and the slots in each."""
+LARGE_TILE = 8192
 
 
-def training_shapes(plan: Blueprint) -> list[Shape]:
+def training_shapes(plan: Blueprint, *, large: bool = False) -> list[Shape]:
     """Shortest rows first. Each shape costs a compilation, so there are only a few.
 
     Attention costs the square of a row's length, so short sentences get short rows, and a tile is
     kept small enough for its activations to stay in the cache. Recurrence gains nothing from
-    short rows, and is faster with several rows advancing together.
+    short rows, and is faster with several rows advancing together. A GPU is held back by the
+    number of kernels that it launches, so it gets one `large` shape.
     """
     longest = plan.max_length
+    if large:
+        return [(max(1, LARGE_TILE // longest), longest)]
     if plan.family in RECURRENT:
         return [(3, longest)]
     if longest <= 128:
@@ -37,9 +43,20 @@ def training_shapes(plan: Blueprint) -> list[Shape]:
 
 @dataclass(frozen=True)
 class Packed:
-    tiles: list[Tile]
+    columns: Tile
+    """Every tile's slots, end to end in one dimension."""
+    shapes: list[Shape]
+    """Each tile's, longest rows first."""
     slots: Int[np.ndarray, " row"]
-    """Where each row of the batch went, counting through the tiles' slots in order."""
+    """Where each row of the batch went."""
+
+    @cached_property
+    def tiles(self) -> list[Tile]:
+        ends = np.prod(self.shapes, axis=1).cumsum()
+        return [
+            Tile(*(column[end - prod(shape) : end].reshape(shape) for column in self.columns))
+            for end, shape in zip(ends, self.shapes, strict=True)
+        ]
 
 
 def pack(
@@ -50,10 +67,10 @@ def pack(
 ) -> Packed:
     counts = sentences.row_counts
     starts, used = _place(counts.tolist(), shapes)
-    slots, sizes = spans(starts, counts), np.prod(used, axis=1)
+    slots, size = spans(starts, counts), sum(map(prod, used))
 
     def spread(values: Any, padding: int = 0, dtype: type = np.int32) -> np.ndarray:
-        flat = np.full(sizes.sum(), padding, dtype)
+        flat = np.full(size, padding, dtype)
         flat[slots] = values
         return flat
 
@@ -64,11 +81,7 @@ def pack(
         spread(np.repeat(np.arange(len(counts)), counts), padding=-1),
         spread(0 if weights is None else weights, dtype=np.float32),
     ]
-    tiles = [
-        Tile(*(column[start : start + size].reshape(shape) for column in columns))
-        for start, size, shape in zip(offsets(sizes), sizes, used, strict=True)
-    ]
-    return Packed(tiles, slots)
+    return Packed(Tile(*columns), used, slots)
 
 
 def _place(counts: list[int], shapes: list[Shape]) -> tuple[np.ndarray, list[Shape]]:

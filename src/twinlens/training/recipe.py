@@ -5,6 +5,7 @@ from itertools import count, takewhile
 from typing import Literal
 
 LossAverage = Literal["token", "sentence"]
+Products = Literal["float32", "bfloat16"]
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Recipe:
     weight_decay: float
     clip_norm: float
     loss_average: LossAverage
+    products: Products = "float32"
 
 
 def checkpoint_steps(steps: int, per_decade: int) -> list[int]:

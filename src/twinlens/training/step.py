@@ -1,34 +1,55 @@
 """One step of training: add up the gradient tile by tile, then let AdamW move the weights."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache, partial
+from math import prod
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from twinlens.dyck.language import Sentences
 from twinlens.models.blueprint import Blueprint
 from twinlens.models.families import Model, build, skeleton
 from twinlens.models.tile import Tile
 from twinlens.training.batches import loss_weights
-from twinlens.training.packing import pack, training_shapes
+from twinlens.training.packing import Shape, pack, training_shapes
 from twinlens.training.recipe import Recipe
+from twinlens.training.rounding import rounded
 
-Leaves = list[Array]
-"""A model's arrays as a plain list, which a compiled call unpacks far faster than a module."""
+Loss = Float[Array, ""]
+Vector = Float[Array, " weight"]
+"""All of a model's arrays end to end, so that the optimiser is a few passes over one array."""
+
+_ROOM = 2**14
+"""A batch is sent in this many slots, or a power of two more, so that its shape rarely changes."""
+
+_CPU_OPTIONS = {
+    # The kernel library's sums cost more to call than to do, at these sizes.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    "xla_cpu_prefer_vector_width": 512,
+}
 
 
 class State(NamedTuple):
-    weights: Leaves
+    weights: Vector
     optimiser: Any
 
 
-def loss(model: Model, tile: Tile) -> Float[Array, ""]:
+class Load(NamedTuple):
+    """A packed batch, as the compiled step takes it."""
+
+    columns: Tile
+    counts: Int[Array, " shape"]
+    """How many tiles of each shape lie in the columns."""
+
+
+def loss(model: Model, tile: Tile) -> Loss:
     """This tile's part of the batch's negative log-likelihood."""
     log_odds = jax.nn.log_softmax(model(tile))
     truth = jax.nn.one_hot(tile.targets.ravel(), log_odds.shape[1])
@@ -54,59 +75,113 @@ def optimiser(recipe: Recipe) -> Any:
     )
 
 
-@dataclass(frozen=True)
+def flatten(model: Model) -> Vector:
+    return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(model)])
+
+
+def unflatten(plan: Blueprint, weights: Any) -> Model:
+    leaves, structure = jax.tree.flatten(skeleton(plan))
+    ends = np.cumsum([leaf.size for leaf in leaves])
+    parts = (
+        weights[end - x.size : end].reshape(x.shape) for x, end in zip(leaves, ends, strict=True)
+    )
+    model: Model = jax.tree.unflatten(structure, parts)
+    return model
+
+
 class Trainer:
     """The compiled programs for one blueprint. Every seed shares them."""
 
-    plan: Blueprint
-    recipe: Recipe
-    assemble: Callable[[Leaves], Model]
-    add_tile: Callable[[Leaves, tuple[Array, Leaves], Tile], tuple[Array, Leaves]]
-    update: Callable[[State, Leaves], State]
-    zeros: Callable[[Leaves], tuple[Array, Leaves]]
+    def __init__(self, plan: Blueprint, recipe: Recipe, *, large: bool) -> None:
+        self.plan, self.recipe = plan, recipe
+        self._shapes = training_shapes(plan, large=large)
+        self._compiled = jax.jit(self._steps, donate_argnames="states", compiler_options=_options())
 
     def start(self, seed: int) -> State:
-        weights = jax.tree.leaves(build(self.plan, seed))
+        leaves = jax.tree.leaves(build(self.plan, seed))
+        weights = np.concatenate([np.ravel(np.asarray(leaf)) for leaf in leaves])
         layout = jax.eval_shape(optimiser(self.recipe).init, weights)
-        blank = jax.tree.map(lambda x: jax.device_put(np.zeros(x.shape, x.dtype)), layout)
-        return State(weights, blank)
+        blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), layout)
+        return own_copy(State(weights, blank))
 
-    def gradient(self, weights: Leaves, batch: Sentences) -> tuple[Float[Array, ""], Leaves]:
-        """The batch's loss and its gradient."""
-        # The encoder reads its targets, so only the masked ones are worth asking for.
-        closers_only = self.plan.family == "encoder"
-        shares = loss_weights(batch, self.recipe.loss_average, closers_only=closers_only)
-        total = self.zeros(weights)
-        for tile in pack(batch, self.plan.bracket_types, training_shapes(self.plan), shares).tiles:
-            total = self.add_tile(weights, total, tile)
-        return total
-
-    def step(self, state: State, batch: Sentences) -> tuple[State, Float[Array, ""]]:
+    def step(self, state: State, batch: Sentences) -> tuple[State, Loss]:
         """Train on one batch. The old state's memory is reused, so it must not be read again."""
-        batch_loss, gradient = self.gradient(state.weights, batch)
-        return self.update(state, gradient), batch_loss
+        return self.steps([state], [batch])[0]
+
+    def steps(
+        self, states: Sequence[State], batches: Sequence[Sentences]
+    ) -> list[tuple[State, Loss]]:
+        """The same for several seeds at once, each on its own batch."""
+        return list(self._compiled(list(states), self.loads(batches)))
+
+    def loads(self, batches: Sequence[Sentences]) -> list[Load]:
+        packs = []
+        for batch in batches:
+            # The encoder reads its targets, so only the masked ones are worth asking for.
+            closers_only = self.plan.family == "encoder"
+            shares = loss_weights(batch, self.recipe.loss_average, closers_only=closers_only)
+            packs.append(pack(batch, self.plan.bracket_types, self._shapes, shares))
+        room = max(_ROOM, *(1 << len(packed.columns.inputs).bit_length() for packed in packs))
+
+        def widened(column: Any) -> Any:
+            return np.concatenate([column, np.zeros(room - len(column), column.dtype)])
+
+        def counts(used: list[Shape]) -> Any:
+            return np.array([used.count(shape) for shape in self._shapes], np.int32)
+
+        return [Load(Tile(*map(widened, each.columns)), counts(each.shapes)) for each in packs]
+
+    def gradient(self, weights: Vector, load: Load) -> tuple[Loss, Vector]:
+        """The batch's loss and its gradient, added up over as many tiles as it has."""
+        model = unflatten(self.plan, weights)
+        if self.recipe.products == "bfloat16":
+            model = rounded(model)
+
+        def add_tile(shape: Shape, first: Array, number: Array, total: Any) -> Any:
+            at, size = first + number * prod(shape), prod(shape)
+            slots = (jax.lax.dynamic_slice_in_dim(x, at, size).reshape(shape) for x in load.columns)
+            return jax.tree.map(jnp.add, total, jax.value_and_grad(loss)(model, Tile(*slots)))
+
+        total, first = (jnp.zeros(()), jax.tree.map(jnp.zeros_like, model)), jnp.int32(0)
+        for shape, count in reversed(list(zip(self._shapes, load.counts, strict=True))):
+            with jax.default_matmul_precision("highest"):  # or a GPU would round to TF32
+                total = jax.lax.fori_loop(0, count, partial(add_tile, shape, first), total)
+            first += count * prod(shape)
+        return total[0], flatten(total[1])
+
+    def update(self, state: State, gradient: Vector) -> State:
+        changes, moments = optimiser(self.recipe).update(gradient, state.optimiser, state.weights)
+        return State(optax.apply_updates(state.weights, changes), moments)
+
+    def _steps(self, states: list[State], loads: list[Load]) -> list[tuple[State, Loss]]:
+        def one(state: State, load: Load) -> tuple[State, Loss]:
+            batch_loss, gradient = self.gradient(state.weights, load)
+            return self.update(state, gradient), batch_loss
+
+        if len(states) == 1:
+            return [one(states[0], loads[0])]
+        stacked = jax.tree.map(lambda *each: jnp.stack(each), *zip(states, loads, strict=True))
+        results = jax.vmap(one)(*stacked)  # clipping is inside, so each seed has its own norm
+        return [jax.tree.map(itemgetter(seed), results) for seed in range(len(states))]
+
+
+def own_copy(state: State) -> State:
+    """A step reuses its state's memory, so each array must have memory of its own."""
+    copied: State = jax.device_put(state, may_alias=False)
+    return copied
 
 
 @cache
 def trainer(plan: Blueprint, recipe: Recipe) -> Trainer:
-    assemble = partial(jax.tree.unflatten, jax.tree.structure(skeleton(plan)))
+    return Trainer(plan, recipe, large=jax.default_backend() != "cpu")
 
-    def zeros(weights: Leaves) -> tuple[Array, Leaves]:
-        return jnp.zeros(()), [jnp.zeros_like(leaf) for leaf in weights]
 
-    def add_tile(weights: Leaves, total: tuple[Array, Leaves], tile: Tile) -> tuple[Array, Leaves]:
-        part = jax.value_and_grad(lambda leaves: loss(assemble(leaves), tile))(weights)
-        return total[0] + part[0], jax.tree.map(jnp.add, total[1], part[1])
-
-    def update(state: State, gradient: Leaves) -> State:
-        changes, moments = optimiser(recipe).update(gradient, state.optimiser, state.weights)
-        return State(optax.apply_updates(state.weights, changes), moments)
-
-    return Trainer(
-        plan,
-        recipe,
-        assemble,
-        add_tile=jax.jit(add_tile, donate_argnames="total"),
-        update=jax.jit(update, donate_argnames="state"),
-        zeros=jax.jit(zeros),
-    )
+@cache
+def _options() -> dict[str, Any]:
+    """Those that this version of XLA knows. They change only the speed and the last digits."""
+    known = {}
+    for name, value in _CPU_OPTIONS.items() if jax.default_backend() == "cpu" else ():
+        with suppress(jax.errors.JaxRuntimeError):
+            jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
+            known[name] = value
+    return known
