@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Bool, Int
+
+from twinlens.errors import Undefined
+from twinlens.randomness import scramble
 
 LOGITS = "logits"
 """The component that holds a subject's output scores, rows × classes."""
@@ -89,6 +92,74 @@ class Subject:
     def release(self) -> None:
         """Give that memory back, if it can be had again when needed."""
 
+
+def class_fault(a: Subject, b: Subject) -> str:
+    """Why two subjects' predictions cannot be compared, if that is so."""
+    if a.widths[LOGITS] != b.widths[LOGITS]:
+        return f"the outputs have different classes: {a.widths[LOGITS]:,} and {b.widths[LOGITS]:,}"
+    for ours, theirs in zip(a.classes or (), b.classes or (), strict=False):
+        if ours.lower() != theirs.lower():
+            return f"the outputs have different classes, such as {ours!r} and {theirs!r}"
+    return a.output_fault or b.output_fault
+
+
+class Rows(NamedTuple):
+    """Something that a network computes, at each real position that it has: never pooled."""
+
+    values: np.ndarray
+    examples: Int[np.ndarray, " row"]
+    positions: Int[np.ndarray, " row"]
+
+    def lines_up_with(self, other: "Rows") -> bool:
+        return np.array_equal(self.examples, other.examples)
+
+
+class Living(Subject):
+    """A subject that can be run, and so be looked into and interfered with."""
+
+    @property
+    def attention_layers(self) -> Sequence[str]:
+        raise NotImplementedError
+
+    @property
+    def totals(self) -> Sequence[str]:
+        """The layers that carry all that came before them, in forward order, shown or not."""
+        raise NotImplementedError
+
+    @property
+    def position_fault(self) -> str:
+        """Why its positions are not the other subjects', if that is so."""
+        return ""
+
+    @property
+    def positions_per_row(self) -> int:
+        """About how many of its own `Rows` are pooled into one row of a batch."""
+        return 1
+
+    def look(self, batch: Batch, names: Collection[str]) -> Mapping[str, Rows]:
+        """A layer is rows × features, and attention rows × heads × positions. `LOGITS` gives the
+        class that is predicted, on the rows whose outputs count."""
+        raise NotImplementedError
+
+    def patched(self, batch: Batch, layer: str, values: np.ndarray) -> Int[np.ndarray, " row"]:
+        """The predictions, when the layer's rows are replaced by these."""
+        raise NotImplementedError
+
+    def gradients(
+        self, batch: Batch, layers: Collection[str], seed: int
+    ) -> Mapping[str, np.ndarray | Undefined]:
+        """At each of the rows that `read` gives, the gradient of the summed log-probability of
+        classes drawn from the network's own outputs, by `draws`. Or why there is none."""
+        raise NotImplementedError
+
+
+def draws(examples: np.ndarray, positions: np.ndarray, seed: int) -> np.ndarray:
+    """A uniform number for each prediction: the same for every network, however it is batched."""
+    return np.asarray(scramble(examples * 2**24 + positions, "drawn classes", seed) / 2.0**64)
+
+
+Sampler = Callable[[int, bool], tuple[Inputs, Inputs | None]]
+"""Gives at most so many of the examples and, if asked, separate ones to fit a map on."""
 
 Setting = tuple[Mapping[str, Subject], Inputs]
 """Subjects by name, and the inputs that they share."""

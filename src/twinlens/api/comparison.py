@@ -12,11 +12,12 @@ import pandas as pd
 
 from twinlens.comparison import links
 from twinlens.comparison.disagreements import COLUMNS as DISAGREEMENT_COLUMNS
+from twinlens.comparison.parting import COLUMNS as PARTING_COLUMNS
 from twinlens.errors import InputError, listing, unknown
 from twinlens.manifest import earlier_results, environment, write_manifest
 from twinlens.measures.choice import Declarations, is_distance, stored_label
 from twinlens.measures.registry import Measure
-from twinlens.tables import read_table, tidy, write_table
+from twinlens.tables import read_table, read_tables, tidy, write_table
 
 if TYPE_CHECKING:
     from twinlens.report.page import Page
@@ -34,6 +35,7 @@ class Comparison:
         table: One row for each pair of subjects, pair of components and measure.
         warnings: Reasons not to take the scores at face value, each with its remedy.
         disagreements: For each pair with outputs, the ten inputs on which they disagree most.
+        parting: For each stitch of A into B, the share of their disagreements that it turns.
     """
 
     def __init__(
@@ -44,11 +46,13 @@ class Comparison:
         seed: int = 0,
         disagreements: pd.DataFrame | None = None,
         subjects: Sequence[str] | None = None,
+        parting: pd.DataFrame | None = None,
     ) -> None:
         self.table = tidy(table)
         self.warnings = list(warnings)
         none = pd.DataFrame(columns=DISAGREEMENT_COLUMNS)
         self.disagreements = tidy(none if disagreements is None else disagreements)
+        self.parting = tidy(pd.DataFrame(columns=PARTING_COLUMNS) if parting is None else parting)
         named = self.table[["model_a", "model_b"]].to_numpy().ravel()
         self._subjects = list(subjects or pd.unique(named))
         self._measures, self._seed = measures, seed
@@ -114,27 +118,28 @@ class Comparison:
         write_table(folder / "tables" / "similarity.csv", self.table)
         write_table(folder / "tables" / "link.csv", self.links)
         write_table(folder / "tables" / "disagreements.csv", self.disagreements)
+        write_table(folder / "tables" / "parting.csv", self.parting)
         publish(folder, page, replacing=earlier.get("figures", ()))
 
     def _page(self) -> "Page":
         from twinlens.report.comparison_page import comparison_page
 
         return comparison_page(
-            self.table, self.links, self.disagreements, self._measures, self.warnings
+            self.table, self.links, self.disagreements, self.parting, self._measures, self.warnings
         )
 
     @staticmethod
     def _open(folder: Path, manifest: Mapping[str, Any]) -> "Comparison":
         table = read_table(folder / "tables" / "similarity.csv")
-        examples = folder / "tables" / "disagreements.csv"
-        found = read_table(examples) if examples.exists() else None
+        others = read_tables(folder / "tables")
         return Comparison(
             table,
             manifest["warnings"],
             manifest["measures"],
             manifest["seed"],
-            found,
+            others.get("disagreements"),
             manifest["subjects"],
+            others.get("parting"),
         )
 
     def _cells(self, measure: str | Measure) -> tuple[str, pd.DataFrame]:

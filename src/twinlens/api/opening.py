@@ -15,7 +15,7 @@ from twinlens.sources.formats import require, require_torch
 from twinlens.sources.patterns import select
 from twinlens.sources.saved import read_saved
 from twinlens.sources.source import Source, is_checkpoint, is_hub_model, is_model
-from twinlens.subjects import LOGITS, Setting
+from twinlens.subjects import LOGITS, Inputs, Sampler, Setting
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Opened:
     outputs: Setting
     """The same, unless behaviour has to be scored on other rows than representations."""
     warnings: list[str]
+    sampler: Sampler | None = None
+    """For subjects that can be run."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Shared:
     groups: Any = None
     drop_first: bool = False
     seed: int = 0
+    fit_inputs: Any = None
 
 
 def as_source(value: Any, defaults: Source) -> Source:
@@ -94,7 +97,7 @@ def _models(sources: Mapping[str, Source], shared: Shared) -> Opened:
     from twinlens.sources.running import Running
 
     running = Running(sources, **vars(shared))
-    return Opened(running.layers, running.outputs, running.warnings)
+    return Opened(running.layers, running.outputs, running.warnings, running.sample)
 
 
 def open_checkpoint(value: Any) -> Any:
@@ -111,7 +114,7 @@ def open_checkpoint(value: Any) -> Any:
 
 
 def _checkpoints(sources: Mapping[str, Source], shared: Shared) -> Opened:
-    from twinlens.study.network import inputs_for
+    from twinlens.study.network import inputs_for, sampler
 
     pooled = any(source.pool not in (None, "positions") for source in sources.values())
     if pooled or shared.drop_first or shared.labels is not None or shared.groups is not None:
@@ -127,5 +130,13 @@ def _checkpoints(sources: Mapping[str, Source], shared: Shared) -> Opened:
         for name, network in networks.items()
         for layers in [sources[name].layers]
     }
-    setting = (subjects, inputs_for(list(networks.values()), shared.inputs))
-    return Opened(setting, setting, [])
+    models = list(networks.values())
+    inputs, fit = inputs_for(models, shared.inputs), shared.fit_inputs
+    if fit is None and models[0].folder and len({m.plan.max_length for m in models}) == 1:
+        fit = "train"
+
+    def sample(count: int, fitting: bool) -> tuple[Inputs, Inputs | None]:
+        others = inputs_for(models, fit) if fitting and fit is not None else None
+        return sampler(inputs, others, shared.seed)(count, fitting)
+
+    return Opened((subjects, inputs), (subjects, inputs), [], sample)

@@ -11,7 +11,7 @@ import pandas as pd
 from twinlens.api.capturing import subject
 from twinlens.api.comparison import Comparison
 from twinlens.api.opening import Shared, as_source, open_subjects
-from twinlens.comparison import engine, jobs
+from twinlens.comparison import engine, jobs, roles
 from twinlens.comparison.budget import memory_budget
 from twinlens.comparison.cautions import condense
 from twinlens.errors import InputError, ScoreWarning, Undefined, unknown
@@ -41,6 +41,8 @@ def score(
     """
     choice = choose(measure, **options)
     _check_settings([choice], labels is not None, sample, seed)
+    if choice.measure.live:
+        raise InputError(f"{choice.label} must run the networks. Pass them to twinlens.compare.")
     if isinstance(x, Mapping) or isinstance(y, Mapping):
         raise InputError("score takes two arrays. For several named layers, use compare.")
     component = LOGITS if choice.measure.needs == "outputs" else ""
@@ -62,6 +64,7 @@ def compare(
     measures: str | Measure | Iterable[str | Measure] | None = None,
     *,
     inputs: Any = None,
+    fit_inputs: Any = None,
     column: str | None = None,
     labels: Any = None,
     groups: Any = None,
@@ -88,6 +91,8 @@ def compare(
             `cka_debiased`, and `same_prediction` if the subjects have outputs.
         inputs: What models are run on: texts or a file of them, a folder of images, a tensor or a
             loader of batches. For checkpoints, sentences or the name of a split.
+        fit_inputs: Other inputs, in distribution, on which `stitching` fits its maps. By default
+            some of `inputs` are set aside, and checkpoints use their training sentences.
         column: Which column of a CSV or JSON Lines file holds the texts.
         labels: Each example's true class, as the number of a column of `logits`; or a file.
         groups: A value for each example, equal for those that are not independent; or a file.
@@ -97,8 +102,9 @@ def compare(
         pairs: `"all"`, `"consecutive"`, `"within"` (each subject with itself), or a list of pairs.
             By default all, or within if there is one subject.
         against: In place of `pairs`, the one subject that each of the others is compared with.
-        components: `"all"` against all, `"matching"` names only, or a list of names to match. By
-            default all, or matching for a series: consecutive pairs, or `against`.
+        components: `"all"` against all, `"matching"` names only, those at the same relative
+            `"depth"`, or a list of names to match. By default all; matching for a series
+            (consecutive pairs, or `against`); and by depth for `stitching`.
         intervals: Whether to give 95% intervals. Measures on rows get them only with `"all"`.
         floors: Whether to give each score again with one side's rows shuffled.
         sample: The most rows that a measure on rows is given.
@@ -120,38 +126,52 @@ def compare(
     _check_settings(choices, True, sample, seed)
 
     only_outputs = bool(choices) and all(c.measure.needs == "outputs" for c in choices)
-    shared = Shared(inputs, column, labels, groups, drop_first, seed)
+    shared = Shared(inputs, column, labels, groups, drop_first, seed, fit_inputs)
     opened = open_subjects(sources, shared, as_outputs=only_outputs)
     choices = choices or _usual_choices(
         opened.layers[0], any(is_model(s.value) for s in sources.values())
     )
     _check_settings(choices, opened.outputs[1].labelled, sample, seed)
-    components = ("matching" if series else "all") if components is None else components
+    usual: jobs.Components = "matching" if series else "all"
     work = jobs.plan(
-        opened.layers[0], choices, pairs, components, intervals=intervals, floors=floors
+        opened.layers[0],
+        choices,
+        pairs,
+        usual if components is None else components,
+        stitched="depth" if components is None else components,
+        intervals=intervals,
+        floors=floors,
     )
 
+    def shown(title: str) -> engine.Progress:
+        return when_slow(title) if progress else lambda share: None
+
+    by_role, parting = roles.run(
+        opened.layers[0],
+        opened.sampler,
+        [job for job in work if job.choice.measure.live],
+        memory=budget,
+        seed=seed,
+        progress=shown("Running the models"),
+    )
+    work = [job for job in work if not job.choice.measure.live]
     apart = [job for job in work if job.needs == "outputs" and opened.outputs != opened.layers]
     together = [job for job in work if not apart or job.needs != "outputs"]
     outcomes = [
         engine.run(
-            *setting,
-            some,
-            memory=budget,
-            seed=seed,
-            sample=sample,
-            progress=when_slow("Comparing") if progress else lambda share: None,
+            *setting, some, memory=budget, seed=seed, sample=sample, progress=shown("Comparing")
         )
         for setting, some in ((opened.layers, together), (opened.outputs, apart))
         if some
     ]
     return Comparison(
-        pd.concat(outcome.table for outcome in outcomes),
+        pd.concat(table for table in (*(each.table for each in outcomes), by_role) if len(table)),
         opened.warnings + condense(each for outcome in outcomes for each in outcome.cautions),
         declarations(choices),
         seed,
-        outcomes[-1].disagreements,
+        outcomes[-1].disagreements if outcomes else None,
         list(sources),
+        parting,
     )
 
 

@@ -27,6 +27,9 @@ def compare(
     ],
     measure: Annotated[list[str] | None, _flag("NAME[:option=value]", "Repeat for more.")] = None,
     inputs: Annotated[str | None, _flag("PATH", "Texts, a folder of images, or a split.")] = None,
+    fit_inputs: Annotated[
+        str | None, _flag("PATH", "Others, on which stitching is fitted.")
+    ] = None,
     column: Annotated[str | None, _flag("NAME", "The texts' column, in CSV or JSON Lines.")] = None,
     labels: Annotated[Path | None, _flag("FILE", "Each example's class.")] = None,
     groups: Annotated[
@@ -39,7 +42,7 @@ def compare(
     ] = False,
     pairs: Annotated[str | None, _flag("WHICH", "all, consecutive or within.")] = None,
     against: Annotated[str | None, _flag("SUBJECT", "Compare the others with this one.")] = None,
-    components: Annotated[str | None, _flag("WHICH", "all, or matching names only.")] = None,
+    components: Annotated[str | None, _flag("WHICH", "all, matching, or depth.")] = None,
     intervals: Annotated[bool, typer.Option(help="Give 95% intervals.")] = True,
     all_intervals: Annotated[
         bool, _flag("", "For measures on rows too.", "--all-intervals")
@@ -69,6 +72,7 @@ def compare(
         {name: twinlens.subject(spec, **saved) for name, spec in zip(names, subjects, strict=True)},
         measure or None,
         inputs=inputs,
+        fit_inputs=fit_inputs,
         column=column,
         labels=labels,
         groups=groups,
@@ -120,11 +124,15 @@ def _names(subjects: list[str]) -> list[str]:
 
 
 def _summarise(result: "Comparison") -> None:
-    from twinlens.report.summary import behaviour, best_matches, link_findings
+    from twinlens.report.summary import behaviour, best_matches, link_findings, partings
 
     matches = best_matches(result.table, result._measures)
     if len(matches):
         print_table(list(matches.columns), matches.head(60).itertuples(index=False))
         print(f"... and {len(matches) - 60:,} more: use --out or --json.\n" * (len(matches) > 60))
-    if sentences := [*behaviour(result.table), *link_findings(result.links)]:
+    if sentences := [
+        *behaviour(result.table),
+        *partings(result.parting),
+        *link_findings(result.links),
+    ]:
         print_paragraphs(sentences)

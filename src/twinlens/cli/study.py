@@ -18,7 +18,8 @@ def study(
     source: Annotated[
         str,
         typer.Argument(
-            metavar="PRESET|FILE", help="quick, families, laptop, paper, or a TOML file."
+            metavar="PRESET|FILE",
+            help="quick, families, population, laptop, long, paper, or a TOML file.",
         ),
     ],
     out: Annotated[

@@ -1,7 +1,7 @@
 """One cell of the similarity table: a score, its interval and floor, and a note."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from twinlens.comparison.chunk import Variant
@@ -25,6 +25,17 @@ class Cell:
     reasons: dict[Variant, str] = field(default_factory=dict)
     """Why a variant has no score."""
     rows: int = 0
+    doubt: str = ""
+
+    @staticmethod
+    def of(job: Job) -> list["Cell"]:
+        return [Cell(job, bool(order)) for order in range(len(job.orders))]
+
+    @staticmethod
+    def empty(job: Job, reason: str) -> list[dict[str, Any]]:
+        """The records of a job that cannot be done."""
+        cells = (replace(cell, reasons={"whole": reason}) for cell in Cell.of(job))
+        return [cell.record(all_rows=0, groups=0, width=1) for cell in cells]
 
     def record(self, *, all_rows: int, groups: int, width: int) -> dict[str, Any]:
         (a, b), choice = self.job.orders[self.swapped], self.job.choice
@@ -35,7 +46,7 @@ class Cell:
             notes.append(f"on a sample of {self.rows:,} of the {all_rows:,} rows")
         if self.job.interval and "whole" in self.scores:
             low, high, doubt = self._interval(value, groups, width)
-            notes += [doubt] if doubt else []
+            notes.append(doubt)
         return {
             "model_a": a.subject,
             "model_b": b.subject,
@@ -48,7 +59,7 @@ class Cell:
             "high": high,
             "floor": floor,
             "rows": self.rows,
-            "note": "; ".join(notes),
+            "note": "; ".join(filter(None, [self.doubt, *notes])),
         }
 
     def _interval(self, value: float, groups: int, width: int) -> tuple[float, float, str]:
@@ -70,7 +81,7 @@ class Cell:
         return low, high, self._doubt(value, found, groups, width)
 
     def _doubt(self, value: float, found: jackknife.Interval, groups: int, width: int) -> str:
-        if self.job.needs == "outputs":
+        if self.job.needs not in ("moments", "rows"):
             few = groups < TRUSTED_GROUPS_PER_FEATURE
             return f"interval may be too narrow: only {groups} groups" if few else ""
         if groups < TRUSTED_GROUPS_PER_FEATURE * width:

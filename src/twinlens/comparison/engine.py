@@ -24,7 +24,7 @@ from twinlens.comparison.snapshots import Snapshot, Stateful
 from twinlens.errors import Undefined
 from twinlens.measures.views import is_wide
 from twinlens.stats import jackknife
-from twinlens.subjects import LOGITS, Inputs, Subject
+from twinlens.subjects import LOGITS, Inputs, Subject, class_fault
 
 SAMPLE = 4000
 """Measures on rows take a sample when there are more rows than this."""
@@ -69,7 +69,7 @@ def run(
         for name, subject in subjects.items()
         for component, width in subject.widths.items()
     }
-    cells = {job: [Cell(job, bool(order)) for order in range(len(job.orders))] for job in jobs}
+    cells = {job: Cell.of(job) for job in jobs}
     for job in jobs:
         if job.needs == "outputs" and (reason := _obstacle(job, subjects)):
             for cell in cells[job]:
@@ -119,12 +119,7 @@ def _obstacle(job: Job, subjects: Mapping[str, Subject]) -> str:
             return f"{side.subject} has no outputs, which would be a component named 'logits'"
         if subject.widths[LOGITS] < 2:
             return f"{side} has one column; give a score for each class, such as (0, logit)"
-    if a.widths[LOGITS] != b.widths[LOGITS]:
-        return f"the outputs have different classes: {a.widths[LOGITS]:,} and {b.widths[LOGITS]:,}"
-    for ours, theirs in zip(a.classes or (), b.classes or (), strict=False):
-        if ours.lower() != theirs.lower():
-            return f"the outputs have different classes, such as {ours!r} and {theirs!r}"
-    return a.output_fault or b.output_fault
+    return class_fault(a, b)
 
 
 def _digest(work: Pass) -> str:

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, combinations, combinations_with_replacement, pairwise, product
+from itertools import combinations, combinations_with_replacement, pairwise, product
 from typing import Literal, NamedTuple
 
 from twinlens.errors import InputError, listing, unknown
 from twinlens.measures.choice import Choice
-from twinlens.subjects import LOGITS, Subject
+from twinlens.subjects import LOGITS, Living, Subject
 
 Pairs = Literal["all", "consecutive", "within"] | Sequence[tuple[str, str]]
-Components = Literal["all", "matching"] | Sequence[str]
+Components = Literal["all", "matching", "depth"] | Sequence[str]
 MAX_CELLS = 2_000_000
+NO_ATTENTION = "attention"
 
 
 class Side(NamedTuple):
@@ -41,6 +42,13 @@ class Job:
     def orders(self) -> list[tuple[Side, Side]]:
         once = self.one_way or self.choice.measure.symmetric or self.a == self.b
         return [(self.a, self.b)] if once else [(self.a, self.b), (self.b, self.a)]
+
+
+def by_subject(sides: Iterable[Side]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for side in dict.fromkeys(sides):
+        found.setdefault(side.subject, []).append(side.component)
+    return found
 
 
 def wants_interval(choice: Choice, intervals: bool | Literal["all"]) -> bool:
@@ -85,18 +93,55 @@ def _listed(names: Sequence[str]) -> Callable[[Sequence[str]], tuple[str, str]]:
     return check
 
 
+def _named(subject: Subject, needs: str) -> Sequence[str]:
+    """What a measure reads of a subject. Attention that it lacks still gets a cell, to say so."""
+    if needs != "attention":
+        return layers(subject)
+    return (isinstance(subject, Living) and subject.attention_layers) or [NO_ATTENTION]
+
+
+def _by_depth(ours: Sequence[str], theirs: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Each layer of the shallower subject, with the one equally far through the deeper."""
+    count = min(len(ours), len(theirs))
+    for step in range(count):
+        share = step / (count - 1) if count > 1 else 1
+        yield ours[round(share * (len(ours) - 1))], theirs[round(share * (len(theirs) - 1))]
+
+
 def side_pairs(
-    subjects: Mapping[str, Subject], a: str, b: str, components: Components
+    subjects: Mapping[str, Subject], a: str, b: str, components: Components, needs: str
 ) -> Iterator[tuple[Side, Side]]:
     """The components of one pair of subjects that are scored against each other."""
-    ours, theirs = layers(subjects[a]), layers(subjects[b])
+    ours, theirs = _named(subjects[a], needs), _named(subjects[b], needs)
     found: Iterable[tuple[str, str]]
-    if components == "all":
+    if needs == "outputs":
+        found = [(LOGITS, LOGITS)] * (a != b)
+    elif needs == "attention" and NO_ATTENTION in (*ours, *theirs):
+        found = [(ours[0], theirs[0])]
+    elif components == "all":
         found = combinations_with_replacement(ours, 2) if a == b else product(ours, theirs)
+    elif components == "depth":
+        found = _by_depth(ours, theirs)
     else:
-        wanted = set(theirs) if components == "matching" else set(theirs) & set(components)
+        named = components != "matching" and (needs != "attention" or set(ours) & set(components))
+        wanted = set(theirs) & set(components) if named else set(theirs)
         found = ((name, name) for name in ours if name in wanted)
     return ((Side(a, first), Side(b, second)) for first, second in found)
+
+
+def pair_work(
+    subjects: Mapping[str, Subject],
+    a: str,
+    b: str,
+    choices: Sequence[Choice],
+    components: Components,
+    stitched: Components,
+) -> Iterator[tuple[tuple[Side, Side], Choice]]:
+    """One pair's work, with the measures that read the same components side by side."""
+    for kinds in (("moments", "rows"), ("outputs",), ("attention",), ("gradients",), ("patching",)):
+        if chosen := [choice for choice in choices if choice.measure.needs in kinds]:
+            wanted = stitched if "patching" in kinds else components
+            yield from product(side_pairs(subjects, a, b, wanted, kinds[0]), chosen)
 
 
 def plan(
@@ -105,24 +150,23 @@ def plan(
     pairs: Pairs,
     components: Components,
     *,
+    stitched: Components,
     intervals: bool | Literal["all"],
     floors: bool,
 ) -> list[Job]:
-    """Every job, grouped by pair."""
+    """Every job, grouped by pair. Stitching has its own choice of components."""
     known = list(dict.fromkeys(name for subject in subjects.values() for name in layers(subject)))
-    if isinstance(components, str) and components not in ("all", "matching"):
-        raise unknown("choice of components", components, ["all", "matching"])
+    heads = [name for subject in subjects.values() for name in _named(subject, "attention")]
+    if isinstance(components, str) and components not in ("all", "matching", "depth"):
+        raise unknown("choice of components", components, ["all", "matching", "depth"])
     for name in () if isinstance(components, str) else components:
-        if name not in known:
+        if name not in (*known, *heads):
             raise unknown("component", name, known)
 
     inside = [choice for choice in choices if choice.measure.needs != "outputs"]
-    outside = [choice for choice in choices if choice.measure.needs == "outputs"]
     jobs: list[Job] = []
     for a, b in subject_pairs(list(subjects), pairs):
-        work = product(side_pairs(subjects, a, b, components), inside)
-        outputs = product([(Side(a, LOGITS), Side(b, LOGITS))], outside if a != b else [])
-        for sides, choice in chain(work, outputs):
+        for sides, choice in pair_work(subjects, a, b, choices, components, stitched):
             jobs.append(Job(*sides, choice, wants_interval(choice, intervals), floors))
         if len(jobs) > MAX_CELLS:
             raise InputError(

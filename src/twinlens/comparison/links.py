@@ -1,6 +1,7 @@
 """From a similarity table to models × models matrices, and to the table of links between them."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -10,7 +11,7 @@ import pandas as pd
 
 from twinlens.errors import Undefined, listing
 from twinlens.measures.choice import Declarations, is_distance, label
-from twinlens.stats.mantel import FEWEST_MODELS, Design, holm
+from twinlens.stats.mantel import FEWEST_MODELS, Design, Link, holm
 from twinlens.subjects import LOGITS
 
 COLUMNS = [
@@ -37,6 +38,19 @@ def square(cells: pd.DataFrame, models: Sequence[str]) -> np.ndarray:
     return matrix
 
 
+def matrices(
+    similarity: pd.DataFrame, measures: Declarations, models: Sequence[str]
+) -> dict[tuple[str, str, str], np.ndarray]:
+    """By split, like-named component and measure: symmetric, and with higher meaning more alike."""
+    matching = labelled(similarity[similarity["component_a"] == similarity["component_b"]])
+    found = {}
+    for key, cells in matching.groupby(["split", "component_a", "measure"], sort=False):
+        split, component, measure = map(str, key)
+        matrix = square(cells, models) * (-1 if is_distance(measures, measure) else 1)
+        found[split, component, measure] = (matrix + matrix.T) / 2
+    return found
+
+
 def link_table(
     similarity: pd.DataFrame,
     measures: Declarations,
@@ -53,58 +67,70 @@ def link_table(
     """
     if len(models) < FEWEST_MODELS:
         return pd.DataFrame(columns=COLUMNS)
-    matching = labelled(similarity[similarity["component_a"] == similarity["component_b"]])
-    inside, outside = {}, {}
-    for key, cells in matching.groupby(["split", "component_a", "measure"], sort=False):
-        split, component, measure = map(str, key)
-        matrix = square(cells, models) * (-1 if is_distance(measures, measure) else 1)
-        if component == LOGITS:
-            outside[split, measure] = (matrix + matrix.T) / 2
-        else:
-            inside[split, component, measure] = (matrix + matrix.T) / 2
-
+    found = matrices(similarity, measures, models)
+    inside = {key: matrix for key, matrix in found.items() if key[1] != LOGITS}
     first_split = next(iter(inside), [""])[0]
     families = []
     for held, levels in {"": [0] * len(models), **hold}.items():
-        designs = _Designs(models, pd.factorize(pd.Series(levels))[0], seed)
-        for (behaviour_split, behaviour), behaviours in outside.items():
+        designs = Designs(models, pd.factorize(pd.Series(levels))[0], seed)
+        for behaviour_split, _, behaviour in (key for key in found if key not in inside):
             for split in dict.fromkeys([first_split, behaviour_split]):
-                shared = {"behaviour_split": behaviour_split, "behaviour": behaviour}
-                family = pd.DataFrame(
-                    {"split": split, "component": key[1], "measure": key[2], "held_fixed": held}
-                    | shared
-                    | designs.link(matrix, behaviours)
-                    for key, matrix in inside.items()
-                    if key[0] == split
-                )
-                if len(family):
-                    families.append(family.assign(p_adjusted=holm(family["p_value"].to_numpy())))
+                if keys := [key for key in inside if key[0] == split]:
+                    outside = found[behaviour_split, LOGITS, behaviour]
+                    links = pd.DataFrame(designs.links([inside[key] for key in keys], outside))
+                    family = pd.DataFrame(keys, columns=COLUMNS[:3]).join(links)
+                    families.append(
+                        family.assign(
+                            behaviour_split=behaviour_split,
+                            behaviour=behaviour,
+                            held_fixed=held,
+                            p_adjusted=holm(links["p_value"].to_numpy()),
+                        )
+                    )
     table = pd.concat(families, ignore_index=True) if families else pd.DataFrame()
     return table.reindex(columns=COLUMNS)
 
 
-class _Designs:
+class Designs:
     """Links among whichever models have both scores. Those with the same models share a design."""
 
     def __init__(self, models: Sequence[str], levels: np.ndarray, seed: int) -> None:
         self._models, self._levels, self._seed = np.array(models), levels, seed
-        self._made: dict[bytes, Design] = {}
+        self._made: dict[tuple[bytes, bool], Design] = {}
 
-    def link(self, inside: np.ndarray, outside: np.ndarray) -> dict[str, Any]:
-        missing = np.isnan(inside + outside) & ~np.eye(len(inside), dtype=bool)
-        used = ~(missing | np.eye(len(inside), dtype=bool)).all(axis=1)
-        among = np.ix_(used, used)
-        try:
-            if missing[among].any():
-                raise Undefined("not every pair of models has both scores")
-            if used.sum() < FEWEST_MODELS:
-                raise Undefined(f"fewer than {FEWEST_MODELS} models have both scores")
-            if (key := used.tobytes()) not in self._made:
-                self._made[key] = Design(self._levels[used], self._seed)
-            link = asdict(self._made[key].link(inside[among], outside[among]))
-        except Undefined as reason:
-            return {"models": int(used.sum()), "p_value": math.nan, "note": str(reason)}
-        if not used.all():
-            absent = f"without {listing(self._models[~used])}"
-            link["note"] = "; ".join(filter(None, [link["note"], absent]))
-        return link
+    def links(self, insides: Sequence[np.ndarray], outside: np.ndarray) -> list[dict[str, Any]]:
+        alike: dict[bytes, list[int]] = defaultdict(list)
+        for number, inside in enumerate(insides):
+            alike[np.isnan(inside + outside).tobytes()].append(number)
+        records: dict[int, dict[str, Any]] = {}
+        for numbers in alike.values():
+            found = self._links([insides[number] for number in numbers], outside)
+            records |= dict(zip(numbers, found, strict=True))
+        return [records[number] for number in range(len(insides))]
+
+    def _links(self, insides: Sequence[np.ndarray], outside: np.ndarray) -> list[dict[str, Any]]:
+        """These all have scores for the same pairs."""
+        scored = ~np.isnan(insides[0] + outside) & ~np.eye(len(outside), dtype=bool)
+        used = scored.any(axis=1)
+        among, levels = np.ix_(used, used), self._levels[used]
+        known = scored[among] | np.eye(len(levels), dtype=bool)
+        within = not known.all() and np.array_equal(known, levels[:, None] == levels)
+        links: Sequence[Link | Undefined]
+        if not (known.all() or within):
+            links = [Undefined("not every pair of models has both scores")] * len(insides)
+        elif len(levels) < FEWEST_MODELS:
+            links = [Undefined(f"fewer than {FEWEST_MODELS} models have both scores")] * len(
+                insides
+            )
+        else:
+            if (key := (used.tobytes(), within)) not in self._made:
+                self._made[key] = Design(levels, self._seed, within)
+            links = self._made[key].links([inside[among] for inside in insides], outside[among])
+        notes = ["only pairs of one kind have both scores"] * within
+        notes += [f"without {listing(self._models[~used])}"] * (not used.all())
+        return [
+            {"models": len(levels), "p_value": math.nan, "note": str(link)}
+            if isinstance(link, Undefined)
+            else asdict(link) | {"note": "; ".join(filter(None, [link.note, *notes]))}
+            for link in links
+        ]

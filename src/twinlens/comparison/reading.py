@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from twinlens.comparison.chunk import Chunk
-from twinlens.comparison.jobs import Side
+from twinlens.comparison.jobs import Side, by_subject
 from twinlens.comparison.snapshots import State, nest, part
 from twinlens.comparison.watch import Watch, check_outputs
 from twinlens.measures.views import augment
@@ -100,8 +100,7 @@ class Reader:
 
     def _read(self, batch: Batch, sides: Sequence[Side]) -> Read:
         values: dict[Side, np.ndarray] = {}
-        for name in dict.fromkeys(side.subject for side in sides):
-            components = [side.component for side in sides if side.subject == name]
+        for name, components in by_subject(sides).items():
             read = self.subjects[name].read(batch, components)
             values |= {Side(name, component): read[component] for component in components}
         return batch, values

@@ -10,6 +10,17 @@ from twinlens.measures import (  # isort: skip
     geometry,
     neighbours,
     behaviour,
+    roles,
 )
 
-__all__ = ["behaviour", "cca", "cka", "geometry", "neighbours", "neurons", "shape", "spread"]
+__all__ = [
+    "behaviour",
+    "cca",
+    "cka",
+    "geometry",
+    "neighbours",
+    "neurons",
+    "roles",
+    "shape",
+    "spread",
+]

@@ -13,9 +13,10 @@ from typing import Any, Literal, get_args
 
 from twinlens.errors import InputError, Undefined, unknown
 from twinlens.measures.moments import View
-from twinlens.measures.options import Option, options_of
+from twinlens.measures.options import Only, Option, options_of
 
-Needs = Literal["moments", "rows", "outputs"]
+Needs = Literal["moments", "rows", "outputs", "attention", "gradients", "patching"]
+LIVE: tuple[Needs, ...] = ("attention", "gradients", "patching")
 Direction = Literal["similarity", "distance"]
 Invariance = Literal["permutation", "rotation", "linear", "scaling", "translation"]
 """What can be done to one side's features without changing the score."""
@@ -23,6 +24,7 @@ Invariance = Literal["permutation", "rotation", "linear", "scaling", "translatio
 SHAPE: tuple[Invariance, ...] = ("permutation", "rotation", "scaling", "translation")
 SPAN: tuple[Invariance, ...] = (*SHAPE, "linear")
 RESERVED = ("labels", "measure", "sample", "seed")  # `twinlens.score` takes these itself
+_EXAMPLES = Option("examples", 200, Only("from 2 to 1,000,000", lambda count: 2 <= count <= 10**6))
 _ROUNDING = 1e-6
 
 REGISTRY: dict[str, "Measure"] = {}
@@ -56,6 +58,11 @@ class Measure:
     def built_in(self) -> bool:
         return self.function.__module__.startswith("twinlens.measures.")
 
+    @property
+    def live(self) -> bool:
+        """Whether it must run the networks, and so takes only some of the examples."""
+        return self.needs in LIVE
+
     @cached_property
     def needs_labels(self) -> bool:
         return "labels" in inspect.signature(self.function).parameters
@@ -63,7 +70,7 @@ class Measure:
     @cached_property
     def options(self) -> dict[str, Option]:
         prepared = options_of(self.prepare) if self.prepare else {}
-        return prepared | options_of(self.function)
+        return prepared | options_of(self.function) | ({"examples": _EXAMPLES} if self.live else {})
 
     def describe(self) -> dict[str, Any]:
         """The declaration as plain data. An open end of the range is None."""
@@ -108,7 +115,7 @@ def measure(
         needs: What the function is given. With `"rows"`, two read-only float64 arrays of
             rows × features; it returns a number. With `"outputs"`, two arrays of rows × classes
             for some of the rows, and `labels` if it has that parameter; it returns one number for
-            each row, and the score is their mean. `"moments"` is for the built-in measures.
+            each row, and the score is their mean. The other kinds are for the built-in measures.
         name: What it is called; by default, the function's name.
         range: The least and greatest score.
         direction: `"similarity"` if higher means more alike, `"distance"` if lower does.

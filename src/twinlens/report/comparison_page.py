@@ -7,7 +7,7 @@ import pandas as pd
 
 from twinlens.comparison.links import labelled
 from twinlens.measures.choice import Declarations, is_distance
-from twinlens.report import comparison_figures, summary
+from twinlens.report import comparison_figures, role_figures, summary
 from twinlens.report.page import Listing, Page
 from twinlens.report.style import Figure
 from twinlens.stats.mantel import FEWEST_MODELS
@@ -20,12 +20,13 @@ def comparison_page(
     table: pd.DataFrame,
     links: pd.DataFrame,
     disagreements: pd.DataFrame,
+    parting: pd.DataFrame,
     measures: Declarations,
     warnings: Sequence[str],
 ) -> Page:
     subjects = dict.fromkeys([*table["model_a"], *table["model_b"]])
     findings = [*_likeness(labelled(table), measures), *summary.behaviour(table)]
-    findings += summary.link_findings(links)
+    findings += [*summary.partings(parting), *summary.link_findings(links)]
     if 1 < len(subjects) < FEWEST_MODELS and (table["component_a"] == LOGITS).any():
         findings.append(
             f"Testing whether likeness inside explains behaviour takes {FEWEST_MODELS} subjects "
@@ -56,7 +57,7 @@ def comparison_page(
         f"on {table['rows'].max():,} rows.",
         findings=findings or ["No score is defined on these inputs."],
         warnings=list(warnings),
-        figures=list(_figures(labelled(table), links, measures)),
+        figures=[*_figures(labelled(table), links, measures), *role_figures.of_pairs(parting)],
         listings=[_cut(listing) for listing in listings if len(listing.table)],
     )
 

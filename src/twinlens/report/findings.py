@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from twinlens.comparison.parting import blame
 from twinlens.models.blueprint import SEES_FUTURE
-from twinlens.report.link_words import SIGNIFICANT, in_numbers, strongest
+from twinlens.report.link_words import SIGNIFICANT, in_numbers
 from twinlens.report.similarity_figures import name_of
 from twinlens.report.study_tables import LEARNED, StudyTables
 from twinlens.stats.mantel import FEWEST_MODELS
@@ -18,7 +19,7 @@ FLAT = 0.02
 
 
 def findings(study: StudyTables) -> list[str]:
-    parts = (_answer, _learning, _between_seeds, _links, _different_tasks)
+    parts = (_answer, _learning, _between_seeds, _links, _leader, _parting, _different_tasks)
     return [sentence for part in parts for sentence in part(study)]
 
 
@@ -158,16 +159,35 @@ def _links(study: StudyTables) -> Iterator[str]:
         sentences.append(
             f"Over the pairs of {who.format(count)}, the link is {', and '.join(numbers)}."
         )
-    family = study["link"].query(
-        "split == 'in_distribution' and behaviour_split == 'unseen_depth' and among == 'all'"
-    )
-    family = family[(family["behaviour"] == study.outside) & (family["held_fixed"] != "")]
     yield " ".join(sentences)
-    if best := strongest(family):
-        held = family["held_fixed"].iloc[0]
+
+
+def _leader(study: StudyTables) -> Iterator[str]:
+    if (table := study["leaderboard"]).empty or pd.isna(table["correlation_held"].iloc[0]):
+        return
+    best = table.iloc[0]
+    held = best.filter(like="_held").rename(lambda name: name.removesuffix("_held"))
+    verdict = "still holds" if held["p_adjusted"] < SIGNIFICANT else "could be chance"
+    yield (
+        f"As a way to predict agreement on unseen depths from in-distribution inputs alone, with "
+        f"{study.held} held fixed, the best of {table['correlation_held'].count()} tried is "
+        f"{best['measure']} of {best['component']}, at {in_numbers(held)}. Allowing for the number "
+        f"tried, it {verdict}."
+    )
+
+
+def _parting(study: StudyTables) -> Iterator[str]:
+    places = [
+        f"{shares.index[0]} ({shares.iloc[0]:.0%}) for {'width ' * study.by_width}{kin}"
+        for kin, stitches in (
+            study.parting.groupby("kin", sort=False) if len(study.parting) else ()
+        )
+        if len(shares := blame(stitches))
+    ]
+    if places:
         yield (
-            "As a way to predict agreement on unseen depths from in-distribution inputs alone, "
-            f"with {held} held fixed, {best}"
+            "Where two seeds disagree on unseen depths, the one part that most often brings a "
+            f"model round to the other's prediction is {_joined(places)}."
         )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import altair as alt
 import pandas as pd
 
+from twinlens.measures.registry import LIVE
 from twinlens.report.study_tables import StudyTables
 from twinlens.report.style import GREY, INK, Chart, Figure, data, score, styled
 from twinlens.report.training_figures import SPLITS, kin_colour, over_training
@@ -146,7 +147,11 @@ def similarity_by_activation(study: StudyTables) -> Iterator[Figure]:
 
 
 def measures(study: StudyTables) -> Iterator[Figure]:
-    names = [name for name, declared in study.measures.items() if declared["needs"] != "outputs"]
+    names = [
+        name
+        for name, declared in study.measures.items()
+        if declared["needs"] in ("moments", "rows") and name not in study.only_ranked
+    ]
     components = study.focus if len(names) <= 3 else study.focus[:1]
     points = _select(study, [(component, name) for component in components for name in names])
     if _has_last(study, points):
@@ -156,4 +161,23 @@ def measures(study: StudyTables) -> Iterator[Figure]:
             "The last checkpoint, drawn as in the first comparison. A measure that is not "
             "symmetric is averaged over both orders.",
             _by_kin(study, points, width=max(125, 22 * len(study.kins))),
+        )
+
+
+def roles(study: StudyTables) -> Iterator[Figure]:
+    panels = [
+        (component, name)
+        for name, declared in study.measures.items()
+        if declared["needs"] in LIVE
+        for focus in study.focus[:1]
+        for component in (focus, focus.replace("key", "attention"))
+    ]
+    points = _select(study, list(dict.fromkeys(panels)))
+    if _has_last(study, points):
+        yield Figure(
+            "roles",
+            "The same models, judged by role",
+            "Measures that no change of basis between keys and queries can move. If stitching is "
+            "no higher than with rows shuffled, the component does little.",
+            _by_kin(study, points, width=220),
         )

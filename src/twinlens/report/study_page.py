@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from twinlens.report import population_figures, similarity_figures, training_figures
+from twinlens.report import population_figures, role_figures, similarity_figures, training_figures
 from twinlens.report.findings import findings
 from twinlens.report.page import Listing, Page
 from twinlens.report.study_tables import StudyTables
@@ -20,6 +20,10 @@ FIGURES = [
     training_figures.projections,
     similarity_figures.measures,
     population_figures.link,
+    role_figures.leaderboard,
+    similarity_figures.roles,
+    role_figures.parting,
+    role_figures.algorithm,
     training_figures.accuracy_by_depth,
     population_figures.maps,
     population_figures.construction,
@@ -30,7 +34,9 @@ FIGURES = [
 
 def study_page(tables: Mapping[str, pd.DataFrame], manifest: Mapping[str, Any]) -> Page:
     data, training = manifest["config"]["data"], manifest["config"]["training"]
-    study = StudyTables(tables, manifest["measures"], manifest["deepest"]["train"])
+    study = StudyTables(
+        tables, manifest["measures"], manifest["deepest"]["train"], manifest.get("only_ranked", ())
+    )
     partial = []
     if not manifest["finished"]:
         done = (study.models["state"] == "finished").sum()

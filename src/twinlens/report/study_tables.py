@@ -1,6 +1,6 @@
 """A study's tables, in the shapes that its figures and findings share."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -37,6 +37,8 @@ class StudyTables:
     tables: Mapping[str, pd.DataFrame]
     measures: Declarations
     max_depth: int
+    only_ranked: Collection[str] = ()
+    """Measures that were taken for the leaderboard alone."""
 
     def __getitem__(self, name: str) -> pd.DataFrame:
         """A table that is absent is an empty one."""
@@ -61,6 +63,18 @@ class StudyTables:
     def kin_title(self) -> str:
         return "Width" if self.by_width else "Architecture"
 
+    @property
+    def held(self) -> str:
+        """What a link holds fixed."""
+        return "width" if self.by_width else "architecture and width"
+
+    @cached_property
+    def parting(self) -> pd.DataFrame:
+        if self["parting"].empty:
+            return pd.DataFrame()
+        table = self["parting"]
+        return table.assign(kin=table["model_a"].map(self.models["kin"]))
+
     @cached_property
     def kins(self) -> list[str]:
         return list(self.models["kin"].unique())
@@ -84,6 +98,7 @@ class StudyTables:
         if self["similarity"].empty:
             return pd.DataFrame()
         table = labelled(self["similarity"].query("component_a == component_b"))
+        table = table[~table["measure"].isin(self.only_ranked)]
         order = pd.Series(range(len(self.models)), self.models.index)
         a, b = table["model_a"], table["model_b"]
         forward = a.map(order) < b.map(order)
@@ -112,7 +127,7 @@ class StudyTables:
     def components(self) -> list[str]:
         """In forward order."""
         found = self.scores["component"].unique() if len(self.scores) else []
-        return [name for name in found if name != LOGITS]
+        return [name for name in found if name != LOGITS and not name.endswith("attention")]
 
     @cached_property
     def focus(self) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from twinlens.comparison.links import labelled
+from twinlens.comparison.parting import blame
 from twinlens.measures.choice import Declarations, is_distance
 from twinlens.report.link_words import strongest
 from twinlens.subjects import LOGITS
@@ -63,6 +64,18 @@ def behaviour(table: pd.DataFrame) -> list[str]:
             )
             pair = f"{cell['model_a']} and {cell['model_b']}"
             sentences.append(f"In behaviour, {measure} between {pair} is {_score(cell)}{floor}.")
+    return sentences
+
+
+def partings(parting: pd.DataFrame) -> list[str]:
+    sentences = []
+    for (a, b), stitches in list(parting.groupby(["model_a", "model_b"], sort=False))[:MOST_PAIRS]:
+        if len(shares := blame(stitches)):
+            sentences.append(
+                f"Stitching {a} into {b}, they part ways most at {shares.index[0]}, which accounts "
+                f"for {shares.iloc[0]:.0%} of the {stitches['disagreements'].max():,} predictions "
+                "on which they disagree."
+            )
     return sentences
 
 

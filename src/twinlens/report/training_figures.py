@@ -79,13 +79,24 @@ def loss(study: StudyTables) -> Iterator[Figure]:
     if study["loss"].empty:
         return
     table = study.with_kin(study["loss"].rename(columns={"loss": "value"}))
-    y = alt.Y("value:Q", title="Training loss (nats a token)", scale=alt.Scale(zero=False))
-    lines, _ = over_training(study, y, width=480, height=240).layer
+    y = alt.Y("value:Q", title="Loss (nats a token)", scale=alt.Scale(zero=False))
+    curves = [table.assign(panel="Training batches")]
+    if "loss" in (scored := study["accuracy"]):
+        held_out = scored.query("split == 'in_distribution' and step > 0")
+        curves.append(study.with_kin(held_out.assign(value=held_out["loss"], panel="Held out")))
+    table = pd.concat(curves)[["model", "kin", "step", "value", "panel"]]
+    late = table["step"] >= study.steps / 100
+    lines, _ = over_training(study, y, width=340, height=240).layer
     yield Figure(
         "loss",
-        "Training loss",
-        "Each line is one model. Later points average more steps.",
-        styled(lines.encode(tooltip=["model:N"]).properties(data=data(table))),
+        "Loss in training, and on held-out sentences",
+        "Each line is one model, without the first hundredth of its training. Later points average "
+        "more batches. A model that overfits has a training loss that falls while the other rises.",
+        styled(
+            lines.encode(tooltip=["model:N"]).facet(
+                column=alt.Column("panel:N", sort="descending"), data=data(table[late])
+            )
+        ),
     )
 
 

@@ -47,6 +47,11 @@ class Listed:
             return Part(tuple(value[numbers] for value in self.items), numbers)
         return Part(self.items[numbers], numbers)
 
+    def subset(self, numbers: np.ndarray) -> "Listed":
+        chosen = Listed(self.take(numbers).content, self._folder)
+        chosen.part_size = self.part_size
+        return chosen
+
     def describe(self, example: int) -> str:
         item = self.items[example] if isinstance(self.items, list) else None
         if isinstance(item, Path):

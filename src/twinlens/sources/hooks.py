@@ -48,21 +48,8 @@ def to_array(tensor: torch.Tensor, *, copy: bool = False) -> np.ndarray:
 
 
 @contextmanager
-def watching(module: nn.Module, layers: Sequence[str]) -> Iterator[dict[str, np.ndarray]]:
-    """Run in evaluation mode, and keep each layer's output. A second call is `NAME#2`."""
-    found: dict[str, np.ndarray] = {}
-
-    def keep(name: str, layer: nn.Module, _: Any, output: Any) -> None:
-        if (tensor := first_tensor(output)) is None:
-            return
-        packed = isinstance(output, tuple) and isinstance(output[0], nn.utils.rnn.PackedSequence)
-        if tensor.ndim == 3 and not packed and _has_positions_first(module, name):
-            tensor = tensor.transpose(0, 1)
-        calls = sum(key.partition("#")[0] == name for key in found)
-        # A copy, because an in-place ReLU may be about to write over it.
-        found[f"{name}#{calls + 1}" if calls else name] = to_array(tensor, copy=True)
-
-    with ExitStack() as undo, torch.no_grad():
+def evaluating(module: nn.Module) -> Iterator[None]:
+    with ExitStack() as undo:
         for inner in module.modules():
             undo.callback(setattr, inner, "training", inner.training)
             inner.training = False
@@ -70,6 +57,30 @@ def watching(module: nn.Module, layers: Sequence[str]) -> Iterator[dict[str, np.
         mha = torch.backends.mha
         undo.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
         mha.set_fastpath_enabled(False)
+        yield
+
+
+@contextmanager
+def watching(
+    module: nn.Module, layers: Sequence[str], turned: set[str]
+) -> Iterator[dict[str, np.ndarray]]:
+    """Run in evaluation mode, and keep each layer's output. A second call is `NAME#2`.
+
+    The outputs that have positions on their first axis are noted in `turned`.
+    """
+    found: dict[str, np.ndarray] = {}
+
+    def keep(name: str, layer: nn.Module, _: Any, output: Any) -> None:
+        if (tensor := first_tensor(output)) is None:
+            return
+        calls = sum(key.partition("#")[0] == name for key in found)
+        key = f"{name}#{calls + 1}" if calls else name
+        packed = isinstance(output, tuple) and isinstance(output[0], nn.utils.rnn.PackedSequence)
+        if tensor.ndim == 3 and not packed and _has_positions_first(module, name):
+            turned.add(key)
+        found[key] = to_array(tensor, copy=True)  # an in-place ReLU may be about to write over it
+
+    with ExitStack() as undo, evaluating(module), torch.no_grad():
         for name in layers:
             undo.enter_context(
                 module.get_submodule(name).register_forward_hook(partial(keep, name))

@@ -15,6 +15,7 @@ from twinlens.errors import InputError
 from twinlens.sources import hooks
 from twinlens.sources.batches import inputs_of, is_raw
 from twinlens.sources.examples import open_image
+from twinlens.sources.interventions import Site, sources_of
 from twinlens.sources.modules import TorchModel
 from twinlens.sources.patterns import select
 from twinlens.sources.source import Source
@@ -34,6 +35,7 @@ class HubModel(TorchModel):
         self._given = not isinstance(source.value, str)
         self._loaded = source.value if self._given else None
         self._place = source.value.name_or_path if self._given else source.value.removeprefix("hf:")
+        self._traced: Mapping[str, Site | None] = {}
         self._options: dict[str, Any] = {"trust_remote_code": False}
         if "@" in self._place and not Path(self._place).expanduser().is_dir():
             self._place, _, self._options["revision"] = self._place.rpartition("@")
@@ -203,7 +205,39 @@ class HubModel(TorchModel):
         ]
         return select(self._layer_names(), others, self.name)
 
-    def _call(self, batch: Any, with_logits: bool) -> dict[str, np.ndarray]:
+    def laid_out(self, name: str, x: np.ndarray) -> np.ndarray:
+        return x if name == LOGITS or _names_states(name) else super().laid_out(name, x)
+
+    def site(self, layer: str, sample: Any) -> Site | None:
+        return self._sites(sample)[layer] if _names_states(layer) else super().site(layer, sample)
+
+    def totals(self, sample: Any) -> list[str]:
+        decoded = [name for name in self._sites(sample) if name.startswith("decoder")]
+        return decoded or list(self._sites(sample))
+
+    def _sites(self, sample: Any) -> Mapping[str, Site | None]:
+        """A model returns its hidden states without saying where they came from, so one call is
+        traced to find out."""
+        if not self._traced:
+
+            def run() -> dict[str, torch.Tensor]:
+                return self._states(self._forward(self._on_device(self.encode(sample)), False))
+
+            with hooks.evaluating(self.module), torch.no_grad():
+                self._traced = sources_of(self.module, run)
+        return self._traced
+
+    def _call(self, batch: Any, with_logits: bool) -> dict[str, torch.Tensor]:
+        fields = self._forward(batch, with_logits)
+        states = self._states(fields)
+        if self.source.layers is not None:
+            chosen = select(states, list(filter(_names_states, self.source.layers)), self.name)
+            states = {name: states[name] for name in chosen}
+        if isinstance(fields.get(LOGITS), torch.Tensor) and fields[LOGITS].ndim <= 3:
+            states[LOGITS] = fields[LOGITS]
+        return states
+
+    def _forward(self, batch: Any, with_logits: bool) -> Mapping[str, Any]:
         if self.source.forward:
             output = self.source.forward(self.module, batch)
         else:
@@ -215,19 +249,15 @@ class HubModel(TorchModel):
             output = (self.module if with_logits or self.layers else self.module.base_model)(
                 **options
             )
+        return output if isinstance(output, Mapping) else {LOGITS: output}
 
-        fields = output if isinstance(output, Mapping) else {LOGITS: output}
-        states = {
+    @staticmethod
+    def _states(fields: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+        return {
             f"{prefix}.{number}": state
             for key, prefix in _STATES.items()
             for number, state in enumerate(fields.get(key) or ())
         }
-        if self.source.layers is not None:
-            chosen = select(states, list(filter(_names_states, self.source.layers)), self.name)
-            states = {name: states[name] for name in chosen}
-        if isinstance(fields.get(LOGITS), torch.Tensor) and fields[LOGITS].ndim <= 3:
-            states[LOGITS] = fields[LOGITS]
-        return {name: hooks.to_array(state) for name, state in states.items()}
 
     def _decoder_inputs(self, options: Mapping[str, Any]) -> torch.Tensor:
         """The decoder is asked to write the input out again, one step behind."""

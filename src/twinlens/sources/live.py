@@ -27,7 +27,7 @@ class Probed:
     def __init__(self, model: TorchModel, examples: Listed | Streamed) -> None:
         if isinstance(examples, Listed) and not model.takes_padding:
             examples.part_size = 1
-        self.model, first = model, first_part(examples)
+        self.model, self.first = model, (first := first_part(examples))
         batch = model.encode(first.content)
         self.mask = model.mask(batch)
         try:

@@ -14,6 +14,7 @@ from twinlens.errors import InputError
 from twinlens.sources import hooks
 from twinlens.sources.arrays import to_numpy
 from twinlens.sources.batches import field_of, inputs_of, is_raw
+from twinlens.sources.interventions import Site
 from twinlens.sources.patterns import select
 from twinlens.sources.pooling import with_features_at
 from twinlens.sources.source import Source
@@ -31,6 +32,7 @@ class TorchModel:
     def __init__(self, name: str, source: Source) -> None:
         self.name, self.source = name, source
         self.warnings: list[str] = []
+        self._turned: set[str] = set()
 
     @property
     def module(self) -> nn.Module:
@@ -82,9 +84,11 @@ class TorchModel:
         """These components; or with None, all that there are, in forward order."""
         asked = {name.partition("#")[0] for name in components or self.layers}
         modules = set(self._layer_names())
-        with hooks.watching(self.module, [n for n in self.layers if n in asked & modules]) as found:
+        watched = [name for name in self.layers if name in asked & modules]
+        with hooks.watching(self.module, watched, self._turned) as found:
             outputs = self._call(self._on_device(batch), components is None or LOGITS in asked)
-        found = {name: self._features_last(name, x) for name, x in found.items()} | outputs
+        found |= {name: hooks.to_array(tensor) for name, tensor in outputs.items()}
+        found = {name: self.laid_out(name, x) for name, x in found.items()}
         if components is None:
             for name in set(self.source.layers or ()) & modules - found.keys():
                 raise InputError(
@@ -93,7 +97,22 @@ class TorchModel:
                 )
         return found
 
-    def _call(self, batch: Any, with_logits: bool) -> dict[str, np.ndarray]:
+    def scores(self, batch: Any) -> torch.Tensor:
+        """The outputs, with classes on the last axis, still attached to their gradient."""
+        with hooks.evaluating(self.module):
+            scores = self._call(self._on_device(batch), with_logits=True)[LOGITS]
+        return scores.movedim(self.source.feature_axis or -1, -1) if scores.ndim == 3 else scores
+
+    def site(self, layer: str, sample: Any) -> Site | None:
+        """Where a layer's values can be changed. `sample` is any few examples."""
+        name, _, call = layer.partition("#")
+        return name, int(call or 1)
+
+    def totals(self, sample: Any) -> list[str]:
+        """The layers that all of the computation passes through: its blocks, presumably."""
+        return list(hooks.default_layers(self.module))
+
+    def _call(self, batch: Any, with_logits: bool) -> dict[str, torch.Tensor]:
         if self.source.forward:
             output = self.source.forward(self.module, batch)
         else:
@@ -113,7 +132,7 @@ class TorchModel:
                 f"{self.name} returns several tensors, and the first is taken for its outputs. "
                 "To choose another, pass forward=."
             )
-        return {LOGITS: self._features_last(LOGITS, hooks.to_array(scores))}
+        return {LOGITS: scores}
 
     def _keywords(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         parameters = inspect.signature(self.module.forward).parameters
@@ -134,9 +153,9 @@ class TorchModel:
         floating = value.is_floating_point() and weights.is_floating_point()
         return value.to(weights.device, weights.dtype if floating else None, copy=True)
 
-    def _features_last(self, name: str, x: np.ndarray) -> np.ndarray:
+    def laid_out(self, name: str, x: np.ndarray) -> np.ndarray:
         """Into the layouts that `pooling` expects."""
-        axis = self.source.feature_axis
+        axis, x = self.source.feature_axis, x.swapaxes(0, 1) if name in self._turned else x
         if x.ndim < 3:
             return x.reshape(-1, 1) if x.ndim < 2 else x
         if axis is not None:

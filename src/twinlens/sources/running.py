@@ -11,11 +11,13 @@ import pandas as pd
 from twinlens.errors import InputError
 from twinlens.sources.alignment import Order, class_numbers, group_numbers
 from twinlens.sources.examples import Listed, Streamed, open_examples
-from twinlens.sources.live import Live, Probed, RowCounter, choose_pools
+from twinlens.sources.live import Probed, RowCounter, choose_pools
 from twinlens.sources.live_inputs import ListedInputs, StreamedInputs
+from twinlens.sources.living import LivingModel
 from twinlens.sources.modules import TorchModel
+from twinlens.sources.samples import draw
 from twinlens.sources.source import Source, is_hub_model
-from twinlens.subjects import LOGITS, Setting
+from twinlens.subjects import LOGITS, Inputs, Setting
 
 
 @dataclass(frozen=True)
@@ -74,8 +76,10 @@ class Running:
         groups: Any,
         drop_first: bool,
         seed: int,
+        fit_inputs: Any,
     ) -> None:
         self._examples = examples = open_examples(inputs, column)
+        self._fit = None if fit_inputs is None else open_examples(fit_inputs, column)
         self._drop_first, self._seed = drop_first, seed
         # The batches are shared, so a mask that is given for one subject serves for the others.
         mask = next((source.mask for source in sources.values() if source.mask), None)
@@ -87,13 +91,10 @@ class Running:
                 model.release()
         self.warnings = [warning for probe in self._probes for warning in probe.warnings]
 
-        self._tokens = None
-        readers = [m for m in models if hasattr(m, "tokens") and not m.source.forward]
-        if isinstance(examples, Listed) and examples.texts and len(readers) == len(models):
-            self._tokens = _tokenise(readers, examples.items)
-            self.warnings += self._tokens.warnings
+        self._tokens = self._tokenised(examples)
+        self.warnings += self._tokens.warnings if self._tokens else []
         masks = [probe.mask for probe in self._probes if probe.mask is not None]
-        same = (
+        self._same = same = (
             self._tokens.same if self._tokens else all(np.array_equal(masks[0], m) for m in masks)
         )
         images = isinstance(examples, Listed) and examples.images
@@ -111,6 +112,12 @@ class Running:
         self.layers = self.outputs = self._setting(pools, fault, per_example=not by_position)
         if by_position and not fault and pools[0] != "positions":
             self.outputs = self._setting(["positions"] * len(pools), "", per_example=False)
+
+    def _tokenised(self, examples: Listed | Streamed) -> Tokenised | None:
+        models = [probe.model for probe in self._probes]
+        readers = all(hasattr(model, "tokens") and not model.source.forward for model in models)
+        texts = isinstance(examples, Listed) and examples.texts
+        return _tokenise(models, examples.items) if texts and readers else None  # type: ignore[union-attr]
 
     def _columns(self, labels: Any, groups: Any) -> tuple[np.ndarray | None, np.ndarray | None]:
         """The user's labels and groups, which are one for each example."""
@@ -136,20 +143,31 @@ class Running:
         return found
 
     def _setting(self, pools: Sequence[str], fault: str, *, per_example: bool) -> Setting:
-        subjects = [
-            Live(probe, pool, self._drop_first, fault)
+        subjects = {
+            probe.model.name: LivingModel(probe, pool, self._drop_first, fault)
             for probe, pool in zip(self._probes, pools, strict=True)
-        ]
-        named = {subject.probe.model.name: subject for subject in subjects}
+        }
+        for subject in subjects.values():
+            subject.same_tokens = self._same
         shared = {"labels": self._labels, "groups": self._groups, "per_example": per_example}
-        examples, count = self._examples, RowCounter(subjects[0])
+        return subjects, self._inputs(subjects, self._examples, self._tokens, shared)
+
+    def _inputs(
+        self,
+        subjects: Mapping[str, Any],
+        examples: Listed | Streamed,
+        tokens: Tokenised | None,
+        shared: Mapping[str, Any],
+    ) -> Inputs:
+        first = next(iter(subjects.values()))
+        count = RowCounter(first)
         inputs: ListedInputs | StreamedInputs
         if isinstance(examples, Streamed):
-            widths = [w for s in subjects for name, w in s.widths.items() if name != LOGITS]
+            widths = [w for s in subjects.values() for n, w in s.widths.items() if n != LOGITS]
             inputs = StreamedInputs(examples, count, max(widths, default=0), **shared)
         else:
-            sizes = self._tokens.lengths if self._tokens else None
-            if pools[0] != "positions":
+            sizes = tokens.lengths if tokens else None
+            if first.pool != "positions":
                 counts = np.ones(examples.count, np.int64)
             elif sizes is not None:
                 counts = sizes - self._drop_first
@@ -160,4 +178,20 @@ class Running:
             inputs = ListedInputs(examples, counts, sizes, self._seed, **shared)
         if not inputs.rows:
             raise InputError("The inputs give no rows. Check the mask, and drop_first.")
-        return named, inputs
+        return inputs
+
+    def sample(self, count: int, fitting: bool) -> tuple[Inputs, Inputs | None]:
+        """A `Sampler`. Take samples before the main pass, which may use up a generator."""
+
+        def opened(some: Listed | Streamed, groups: np.ndarray | None) -> Inputs:
+            if isinstance(some, Listed) and isinstance(self._examples, Listed):
+                some.part_size = min(some.part_size, self._examples.part_size)
+            shared = {"labels": None, "groups": groups, "per_example": False}
+            return self._inputs(self.layers[0], some, self._tokenised(some), shared)
+
+        scored, *rest = draw(
+            self._examples, self._groups, count, self._seed, fitting and not self._fit
+        )
+        if fitting and self._fit:
+            rest = draw(self._fit, None, 2 * count, self._seed, set_aside=False)
+        return opened(*scored), opened(*rest[0]) if rest else None

@@ -6,6 +6,7 @@ often.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import permutations, product
 
@@ -24,6 +25,7 @@ RESAMPLES = 1_000
 _VALUES_AT_ONCE = 2**21
 
 Square = Float[np.ndarray, "model model"]
+ByDraw = Float[np.ndarray, "pair draw"]
 
 
 @dataclass(frozen=True)
@@ -48,15 +50,18 @@ class Design:
     """The models, and the level of the covariate that each has; all 0 if nothing is held fixed.
 
     Pairs are compared only with pairs of the same two levels, and a model is only ever swapped or
-    resampled with others of its own level. One design serves any number of links.
+    resampled with others of its own level. One design serves any number of links. `within` leaves
+    out the pairs whose levels differ.
     """
 
-    def __init__(self, levels: Int[np.ndarray, " model"], seed: int) -> None:
+    def __init__(self, levels: Int[np.ndarray, " model"], seed: int, within: bool = False) -> None:
         self.models = len(levels)
-        self.first, self.second = np.triu_indices(self.models, k=1)
+        self.first, self.second = np.nonzero(np.triu((levels[:, None] == levels) | (not within), 1))
         ends = np.sort([levels[self.first], levels[self.second]], axis=0)
-        kinds = np.unique(ends, axis=1, return_inverse=True)[1]
-        self.kinds = [np.flatnonzero(kinds == kind) for kind in range(kinds.max() + 1)]
+        self.kinds = np.unique(ends, axis=1, return_inverse=True)[1]
+        self.members = scipy.sparse.csr_array(
+            (np.ones(ends.shape[1]), (self.kinds, range(ends.shape[1])))
+        )
 
         strata = [np.flatnonzero(levels == level) for level in np.unique(levels)]
         self.possible = math.prod(math.factorial(len(members)) for members in strata)
@@ -67,29 +72,46 @@ class Design:
             orders = np.hstack([np.tile(members, (PERMUTATIONS + 1, 1)) for members in strata])
             orders[1:] = np.hstack([rng.permuted(orders[1:, places][:, m], axis=1) for m in strata])
         self.orders = orders[:, places]
-        self.resamples = np.hstack([rng.choice(m, (RESAMPLES, len(m))) for m in strata])[:, places]
+        drawn = np.hstack([rng.choice(m, (RESAMPLES, len(m))) for m in strata])
+        self.copies = np.stack([np.bincount(each, minlength=self.models) for each in drawn])
 
     def link(self, inside: Square, outside: Square) -> Link:
-        """Both matrices must be symmetric, and finite off the diagonal."""
-        x, y = (
-            self._ranks(matrix, np.arange(self.models)[None])[0] for matrix in (inside, outside)
-        )
-        if np.isnan(x).any() or np.isnan(y).any():
-            which = "representational" if np.isnan(x).any() else "behavioural"
-            raise Undefined(f"the {which} scores do not vary among comparable pairs")
-        correlation = float(np.clip(x @ y, -1, 1))
+        if isinstance(found := self.links([inside], outside)[0], Undefined):
+            raise found
+        return found
 
-        ranks = np.zeros_like(inside)
-        ranks[self.first, self.second] = ranks[self.second, self.first] = x
-        null = np.concatenate([self._pairs(ranks, part) @ y for part in self._parts(self.orders)])
-        p_value = float(np.mean(np.abs(null) >= abs(correlation) - 1e-12))
+    def links(self, insides: Sequence[Square], outside: Square) -> list[Link | Undefined]:
+        """Each matrix must be symmetric, and finite for the design's pairs."""
+        once = np.ones((len(self.first), 1))
+        xs = np.stack([self._ranks(matrix, once)[:, 0] for matrix in insides])
+        y = self._ranks(outside, once)[:, 0]
+        correlations = np.clip(xs @ y, -1, 1)
 
-        resampled = np.concatenate(
-            [
-                np.sum(self._ranks(inside, part) * self._ranks(outside, part), axis=1)
-                for part in self._parts(self.resamples)
-            ]
-        )
+        ranks, as_large = np.zeros_like(outside), np.zeros(len(xs))
+        ranks[self.first, self.second] = ranks[self.second, self.first] = y
+        for part in self._parts(self.orders):
+            null = ranks[part[:, self.first], part[:, self.second]] @ xs.T
+            as_large += np.sum(np.abs(null) >= np.abs(correlations) - 1e-12, axis=0)
+
+        resampled = []
+        for part in self._parts(self.copies):
+            # A model drawn twice makes a pair with itself, which is left out.
+            copies = np.ascontiguousarray((part[:, self.first] * part[:, self.second]).T, float)
+            behaviour = copies * self._ranks(outside, copies)
+            resampled.append(
+                [np.einsum("pd,pd->d", self._ranks(x, copies), behaviour) for x in insides]
+            )
+        which = "behavioural" if np.isnan(y).any() else "representational"
+        return [
+            Undefined(f"the {which} scores do not vary among comparable pairs")
+            if np.isnan(correlation)
+            else self._described(correlation, count / len(self.orders), draws)
+            for correlation, count, draws in zip(
+                correlations, as_large, np.hstack(resampled), strict=True
+            )
+        ]
+
+    def _described(self, correlation: float, p_value: float, resampled: np.ndarray) -> Link:
         resampled = np.clip(resampled[~np.isnan(resampled)], -1, 1)
         notes, low, high = [], math.nan, math.nan
         too_few = self.possible <= 20
@@ -100,8 +122,8 @@ class Design:
         else:
             notes.append("too few models for an interval")
         return Link(
-            correlation,
-            p_value,
+            float(correlation),
+            float(p_value),
             float(low),
             float(high),
             self.models,
@@ -112,22 +134,21 @@ class Design:
     def _parts(self, draws: np.ndarray) -> list[np.ndarray]:
         return np.array_split(draws, 1 + len(draws) * len(self.first) // _VALUES_AT_ONCE)
 
-    def _pairs(self, matrix: Square, draws: np.ndarray) -> Float[np.ndarray, "draw pair"]:
-        return np.asarray(matrix[draws[:, self.first], draws[:, self.second]])
+    def _ranks(self, matrix: Square, copies: ByDraw) -> ByDraw:
+        """The pairs' ranks in draws that hold so many `copies` of each. One sort serves them all.
 
-    def _ranks(self, matrix: Square, draws: np.ndarray) -> Float[np.ndarray, "draw pair"]:
-        """Each draw's ranks, centred within each kind of pair and scaled to length 1.
-
-        A model drawn twice makes a pair with itself, which is left out. NaN if nothing varies.
+        They are centred within each kind of pair, and scaled to length 1. NaN if nothing varies.
         """
-        real = draws[:, self.first] != draws[:, self.second]
-        ranks = scipy.stats.rankdata(np.where(real, self._pairs(matrix, draws), np.inf), axis=1)
-        ranks *= real
-        for kind in self.kinds:
-            count = np.maximum(real[:, kind].sum(axis=1, keepdims=True), 1)
-            ranks[:, kind] -= ranks[:, kind].sum(axis=1, keepdims=True) / count
-        ranks *= real
-        lengths = np.linalg.norm(ranks, axis=1, keepdims=True)
+        values = matrix[self.first, self.second]
+        order, places = np.argsort(values), np.unique(values, return_inverse=True)[1]
+        tied = copies[order]
+        if places.max() + 1 < len(values):
+            tied = np.add.reduceat(tied, np.flatnonzero(np.diff(places[order], prepend=-1)))
+        ranks = (tied.cumsum(axis=0) - tied / 2)[places]
+        ranks -= (self.members @ (copies * ranks) / np.maximum(self.members @ copies, 1))[
+            self.kinds
+        ]
+        lengths = np.sqrt(np.einsum("pd,pd,pd->d", copies, ranks, ranks))
         return np.asarray(ranks / np.where(lengths > 1e-9, lengths, np.nan))
 
 

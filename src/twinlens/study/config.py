@@ -169,6 +169,9 @@ class Analysis(Section):
     earlier_measures: Annotated[list[str], Once]
     earlier_pairs: Literal["seeds", "all"]
     earlier_sentences: Sentences
+    role_measures: Annotated[list[str], Once] = []
+    stitched: Annotated[list[str], Listed] = ["final"]
+    ranked_measures: Literal["all"] | Annotated[list[str], Once] = []
 
 
 Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.,:-]+$")]

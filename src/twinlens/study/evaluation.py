@@ -4,13 +4,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import scipy
 
 from twinlens.dyck.accuracy import Accuracy
-from twinlens.dyck.language import Sentences, nesting, partners
+from twinlens.dyck.language import CLOSERS, Sentences
 from twinlens.dyck.splits import EVALUATION, Split
 from twinlens.dyck.text import WORDS
-from twinlens.study.network import Network, SentenceInputs
-from twinlens.subjects import LOGITS
+from twinlens.models.passes import SCORES
+from twinlens.study import algorithm
+from twinlens.study.network import Network, as_inputs
+from twinlens.training.batches import loss_weights
 
 Records = dict[str, list[dict[str, Any]]]
 """Rows for each of several tables."""
@@ -19,21 +22,20 @@ PROJECTED_SENTENCES, PROJECTED_POINTS = 200, 1200
 _FAINT = 0.005  # an attention weight below this could not be seen, so it is not stored
 
 
-def as_inputs(network: Network, sentences: Sentences) -> SentenceInputs:
-    return SentenceInputs(sentences, network.plan.bracket_types, network.plan.max_length)
-
-
 def accuracy(network: Network, splits: Mapping[Split, Sentences], most: int | None) -> Records:
     records: Records = {"accuracy": [], "accuracy_by_depth": [], "accuracy_by_distance": []}
     for split in EVALUATION:
-        sentences, counts = splits[split][:most], Accuracy()
+        sentences, counts, surprises = splits[split][:most], Accuracy(), np.zeros(2)
         for _, piece, packed in as_inputs(network, sentences).pieces():
-            counts.add(piece, network.activations(packed, [LOGITS])[LOGITS])
+            scores = network.activations(packed, [SCORES])[SCORES]
+            counts.add(piece, scores[:, CLOSERS])
+            surprises += _surprise(network, piece, scores)
         records["accuracy"].append(
             {
                 "split": split,
                 "accuracy": counts.overall,
                 "hewitt": counts.hewitt,
+                "loss": round(surprises[0] / surprises[1], 6),
                 "closers": counts.closers,
                 "sentences": len(sentences),
             }
@@ -43,7 +45,15 @@ def accuracy(network: Network, splits: Mapping[Split, Sentences], most: int | No
                 {"split": split, column: value, "accuracy": share, "closers": closers}
                 for value, share, closers in count.shares()
             ]
-    return records
+    return records | {"algorithm": list(algorithm.readings(network, splits["unseen_depth"]))}
+
+
+def _surprise(network: Network, sentences: Sentences, scores: np.ndarray) -> tuple[float, int]:
+    """The summed negative log-likelihood of the tokens that training asks for, and their number."""
+    shares = loss_weights(sentences, "token", closers_only=network.plan.family == "encoder")
+    rows, targets = np.flatnonzero(shares), sentences.targets(network.plan.bracket_types)
+    logs = scipy.special.log_softmax(scores, axis=1)
+    return -float(logs[rows, targets[rows]].sum(dtype=np.float64)), len(rows)
 
 
 def inspect(network: Network, splits: Mapping[Split, Sentences]) -> Records:
@@ -56,14 +66,13 @@ def inspect(network: Network, splits: Mapping[Split, Sentences]) -> Records:
 
 def _projections(network: Network, splits: Mapping[Split, Sentences]) -> Iterator[dict[str, Any]]:
     """Layer 2's keys and queries on the first two singular vectors of those seen in training."""
-    layer = f"layer{min(2, network.plan.layers)}"
+    layer = algorithm.second_layer(network)
     names = [name for name in (f"{layer}.key", f"{layer}.query") if name in network.widths]
     axes: dict[str, tuple[np.ndarray, np.ndarray]] = {}
     for split in ("train", "unseen_depth") if names else ():
         sentences = splits[split][:PROJECTED_SENTENCES]
         pieces = [network.read(batch, names) for batch in as_inputs(network, sentences).batches()]
-        # The depth just before the token to be predicted.
-        depth = sentences.by_row(nesting(sentences.opens) - sentences.opens, at_end=0)
+        depth = algorithm.depths(sentences)
         shown = np.unique(np.linspace(0, len(depth) - 1, PROJECTED_POINTS).astype(int))
         for name in names:
             x = np.concatenate([piece[name] for piece in pieces]).astype(np.float64)
@@ -83,12 +92,9 @@ def _attention(network: Network, split: Split, one: Sentences) -> Iterator[dict[
     """Every head's weights on one sentence. `match` marks the opener of the closer asked for."""
     words = [WORDS[token] for token in one.brackets.tolist()]
     _, _, packed = next(as_inputs(network, one).pieces())
-    opener = one.by_row(np.where(one.opens, -2, partners(one.opens)), at_end=-2)
     for name, weights in network.attention(packed, len(words) + 1).items():
-        # An encoder's slot holds the token itself; a decoder's holds the one before it.
-        encoded = network.plan.family == "encoder" or "cross" in name or name.startswith("encoder")
-        slots = [*words, "END"] if encoded else ["START", *words]
-        match = np.arange(len(slots)) == (opener + (not encoded))[:, None, None]
+        slots = [*words, "END"] if algorithm.reads_own_token(network, name) else ["START", *words]
+        match = np.arange(len(slots)) == algorithm.opener_slots(network, one, name)[:, None, None]
         for row, head, column in np.argwhere((weights >= _FAINT) | match).tolist():
             yield {
                 "split": split,

@@ -4,28 +4,26 @@ A row is a position that predicts a token. Every family fills the same slots wit
 targets, so the rows of any two networks line up.
 """
 
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
-from jaxtyping import Array
 
 from twinlens.dyck import text
 from twinlens.dyck.language import CLOSERS, MAX_LENGTH, Sentences, spans
 from twinlens.dyck.splits import SPLITS
-from twinlens.errors import InputError
+from twinlens.errors import InputError, Undefined
+from twinlens.models import passes
 from twinlens.models.blueprint import RECURRENT, Blueprint
-from twinlens.models.families import Model, skeleton
-from twinlens.models.tap import Recorder
-from twinlens.models.tile import Tile
+from twinlens.models.families import Model
+from twinlens.randomness import stream
 from twinlens.study.config import Member
 from twinlens.study.folder import RunFolder
-from twinlens.subjects import LOGITS, Batch, Subject, Wanted
+from twinlens.subjects import LOGITS, Batch, Inputs, Living, Rows, Sampler, Wanted, draws
 from twinlens.training.checkpoints import load_model
 from twinlens.training.packing import Packed, pack
 
@@ -34,31 +32,10 @@ BATCH_ROWS = 4096
 TILE_SLOTS = 512
 
 
-def is_attention(name: str) -> bool:
-    return name.endswith("attention")
-
-
-def _record(model: Model, tile: Tile, attention: bool) -> list[tuple[str, Array]]:
-    recorded = Recorder()
-    with jax.default_matmul_precision("highest"):  # or a GPU would round products to TF32
-        recorded[LOGITS] = model(tile, recorded)[:, CLOSERS]
-    return [(name, x) for name, x in recorded.items() if is_attention(name) == attention]
-
-
-@cache
 def component_widths(plan: Blueprint) -> dict[str, int]:
-    widths = {}
-
-    def note(model: Model, tile: Tile) -> None:
-        widths.update({name: x.shape[1] for name, x in _record(model, tile, attention=False)})
-
-    jax.eval_shape(note, skeleton(plan), Tile(*np.zeros((5, 1, 2), np.int32)))
-    return widths
-
-
-@jax.jit(static_argnames=("structure", "attention"))
-def _run(weights: list[Array], tile: Tile, structure: Any, attention: bool) -> dict[str, Array]:
-    return dict(_record(jax.tree.unflatten(structure, weights), tile, attention))
+    shapes = passes.shapes(plan)
+    widths = {name: shape[1] for name, shape in shapes.items() if len(shape) == 2}
+    return widths | {LOGITS: plan.bracket_types}
 
 
 @dataclass(frozen=True)
@@ -108,7 +85,7 @@ class SentenceInputs:
 
 
 @dataclass(frozen=True)
-class Network(Subject):
+class Network(Living):
     """One of a study's models, at one step. `model` is the Equinox module."""
 
     name: str
@@ -137,26 +114,107 @@ class Network(Subject):
         return self.activations(batch.content, components)
 
     def activations(self, packed: Packed, names: Collection[str]) -> dict[str, np.ndarray]:
-        """Each as rows × features. `logits` are the scores of the k closers."""
-        tiles = list(self._outputs(packed, attention=False))
-        return {name: np.concatenate([t[name] for t in tiles])[packed.slots] for name in names}
+        """Each as rows × features. `logits` are the scores of the k closers, and `passes.SCORES`
+        those of the whole vocabulary."""
+        recorded = [passes.SCORES if name == LOGITS else name for name in names]
+        found = _gather(
+            packed, (passes.record(self._parts, tile) for tile in packed.tiles), recorded
+        )
+        return {n: found[passes.SCORES][:, CLOSERS] if n == LOGITS else found[n] for n in names}
 
     def attention(self, packed: Packed, longest: int) -> dict[str, np.ndarray]:
         """Each layer's weights as rows × heads × positions of the row's own sentence."""
-        length = packed.tiles[0].inputs.shape[1]
-        positions = np.concatenate([tile.positions.ravel() for tile in packed.tiles])
-        firsts = packed.slots % length - positions[packed.slots]
-        columns = firsts[:, None, None] + np.arange(longest)
-        tiles, found = list(self._outputs(packed, attention=True)), {}
-        for name in tiles[0]:
-            weights = np.concatenate([tile[name] for tile in tiles]).swapaxes(1, 2)
-            by_row = weights.reshape(-1, *weights.shape[2:])[packed.slots]
-            found[name] = np.take_along_axis(by_row, columns % length, axis=2) * (columns < length)
+        length = packed.shapes[0][1]
+        firsts = packed.slots % length - np.asarray(packed.columns.positions)[packed.slots]
+        tiles = (passes.record(self._parts, tile, attention=True) for tile in packed.tiles)
+        found = _gather(packed, tiles, self.attention_layers)
+        for name, weights in found.items():
+            padded = np.pad(weights, [(0, 0), (0, 0), (0, longest)])
+            windows = np.lib.stride_tricks.sliding_window_view(padded, longest, axis=2)
+            found[name] = windows[np.arange(len(firsts)), :, firsts]
         return found
 
-    def _outputs(self, packed: Packed, attention: bool) -> Iterator[dict[str, Array]]:
-        weights, structure = jax.tree.flatten(self.model)
-        return (_run(weights, tile, structure, attention) for tile in packed.tiles)
+    @cached_property
+    def _parts(self) -> passes.Parts:
+        return passes.Parts.of(self.model)
+
+    @property
+    def attention_layers(self) -> list[str]:
+        return [name for name in passes.shapes(self.plan) if passes.is_attention(name)]
+
+    @property
+    def totals(self) -> list[str]:
+        own = [name for name in component_widths(self.plan) if not name.startswith("encoder.")]
+        return [name for name in own if name.endswith(("embedding", "residual", "hidden", "final"))]
+
+    def look(self, batch: Batch, names: Collection[str]) -> dict[str, Rows]:
+        assert batch.examples is not None
+        assert batch.positions is not None
+        found = {}
+        if layers := [name for name in names if not passes.is_attention(name)]:
+            found |= self.activations(batch.content, layers)
+        if len(layers) < len(names):
+            found |= self.attention(batch.content, int(batch.positions.max()) + 1)
+        rows = {name: Rows(found[name], batch.examples, batch.positions) for name in names}
+        if LOGITS in rows:
+            columns = (found[LOGITS].argmax(axis=1), batch.examples, batch.positions)
+            rows[LOGITS] = Rows(*(column[batch.scored] for column in columns))
+        return rows
+
+    def patched(self, batch: Batch, layer: str, values: np.ndarray) -> np.ndarray:
+        packed, which = batch.content, list(passes.shapes(self.plan)).index(layer)
+        tiles = zip(packed.tiles, _scatter(packed, values), strict=True)
+        scores = ({LOGITS: passes.patch(self._parts, tile, which, part)} for tile, part in tiles)
+        return np.asarray(
+            _gather(packed, scores, [LOGITS])[LOGITS][batch.scored, CLOSERS].argmax(1)
+        )
+
+    def gradients(self, batch: Batch, layers: Collection[str], seed: int) -> dict[str, np.ndarray]:
+        """Tokens are drawn from the whole vocabulary, wherever the family learns to predict."""
+        assert batch.examples is not None
+        assert batch.positions is not None
+        packed = batch.content
+        asked = batch.scored if self.plan.family == "encoder" else np.ones(len(batch.ids))
+        chances = np.column_stack([draws(batch.examples, batch.positions, seed), asked])
+        tiles = zip(packed.tiles, _scatter(packed, chances), strict=True)
+        slopes = (passes.slopes(self._parts, tile, *part.T) for tile, part in tiles)
+        return _gather(packed, slopes, layers)
+
+
+def _gather(
+    packed: Packed, tiles: Iterable[Mapping[str, Any]], names: Collection[str]
+) -> dict[str, np.ndarray]:
+    """From each tile's slots to the batch's rows."""
+    tiles = list(tiles)
+    return {name: np.concatenate([tile[name] for tile in tiles])[packed.slots] for name in names}
+
+
+def _scatter(packed: Packed, rows: np.ndarray) -> np.ndarray:
+    """The other way, with zeros for padding."""
+    slots = np.zeros((len(packed.columns.inputs), rows.shape[1]), np.float32)
+    slots[packed.slots] = rows
+    return slots.reshape(len(packed.shapes), -1, rows.shape[1])
+
+
+def as_inputs(network: Network, sentences: Sentences) -> SentenceInputs:
+    return SentenceInputs(sentences, network.plan.bracket_types, network.plan.max_length)
+
+
+def sampler(inputs: SentenceInputs, fit: SentenceInputs | None, seed: int) -> Sampler:
+    """Without sentences to `fit` on, some of the inputs are set aside for that."""
+
+    def some(source: SentenceInputs, start: int, stop: int) -> SentenceInputs:
+        order = stream("examples", seed).permutation(source.groups)
+        return replace(source, sentences=source.sentences[np.sort(order[start:stop])])
+
+    def sample(count: int, fitting: bool) -> tuple[Inputs, Inputs | None]:
+        if not fitting or fit:
+            return some(inputs, 0, count), some(fit, 0, 2 * count) if fitting and fit else None
+        if not (scored := min(count, inputs.groups // 2)):
+            raise Undefined("there is no other sentence to fit the map on")
+        return some(inputs, 0, scored), some(inputs, scored, scored + 2 * count)
+
+    return sample
 
 
 def inputs_for(networks: Collection[Network], source: Any) -> SentenceInputs:

@@ -31,7 +31,7 @@ class Performer:
         if isinstance(task, Compare):
             from twinlens.study.compare import compare
 
-            return compare(task, self.folder, self.splits[task.split])
+            return compare(task, self.folder, self.splits)
         from twinlens.study.trial import trial
 
         return trial(self.folder.config, task.model)

@@ -28,7 +28,7 @@ def current_tables(folder: RunFolder) -> Tables:
                 f"{folder.path} has lost its tables. Run the study again to make them."
             )
         return saved
-    return tabulate(folder, manifest["measures"], manifest["warnings"])
+    return tabulate(folder, manifest)
 
 
 def draw(folder: RunFolder) -> list[str]:
@@ -42,7 +42,7 @@ def finish(folder: RunFolder) -> list[str]:
     """Save the tables if the work is complete, and draw the report either way."""
     if is_complete(folder):
         manifest = read_manifest(folder.path)
-        for name, table in tabulate(folder, manifest["measures"], manifest["warnings"]).items():
+        for name, table in tabulate(folder, manifest).items():
             write_table(folder.path / "tables" / f"{name}.csv", table)
         write_manifest(
             folder.path, "study", manifest | {"finished": True, "last_finished": manifest["config"]}

@@ -8,8 +8,8 @@ from typing import Any
 from twinlens.comparison.budget import memory_budget
 from twinlens.errors import Failure, InputError, unknown
 from twinlens.manifest import earlier_results, environment, read_manifest, write_manifest
-from twinlens.measures.choice import choose_all, declarations
-from twinlens.study import data, resources, work
+from twinlens.measures.choice import declarations
+from twinlens.study import data, measuring, resources, work
 from twinlens.study.config import Config
 from twinlens.study.folder import OURS, RunFolder, locked
 from twinlens.study.growth import architectures, check_growth
@@ -23,7 +23,7 @@ from twinlens.study.tabulate import population_warnings
 def check(folder: RunFolder) -> tuple[dict[str, Any], data.Splits]:
     """Everything that can be wrong before the work starts. Gives the manifest and splits."""
     config = folder.config
-    choices = choose_all([*config.analysis.measures, *config.analysis.earlier_measures])
+    choices = measuring.every_choice(config.analysis)
     memory_budget(config.analysis.memory)
     _check_components(config)
     earlier = earlier_results(folder.path, "study", OURS) or {}
@@ -59,6 +59,7 @@ def check(folder: RunFolder) -> tuple[dict[str, Any], data.Splits]:
         "files": splits.files,
         "deepest": deepest,
         "measures": declarations(choices),
+        "only_ranked": [choice.label for choice in measuring.only_ranked(config.analysis)],
         "warnings": warnings,
         "environments": earlier.get("environments", []),
     }
@@ -66,13 +67,21 @@ def check(folder: RunFolder) -> tuple[dict[str, Any], data.Splits]:
 
 
 def _check_components(config: Config) -> None:
-    if not isinstance(wanted := config.analysis.components, str):
+    """The usual stitches are simply left out where a model lacks them."""
+    usual = ["layer2.key", "layer2.query", "layer2.mlp_out", "final"]
+    analysis = config.analysis
+    wanted = {
+        "components": [] if isinstance(analysis.components, str) else analysis.components,
+        "stitched": [name for name in analysis.stitched if name not in usual],
+    }
+    if any(wanted.values()):
         from twinlens.study.network import component_widths  # JAX is needed only for this
 
         plans = {member.plan for member in config.members.values()}
         known = {name for plan in plans for name in component_widths(plan)} - {"logits"}
-        for name in set(wanted) - known:
-            raise unknown("component in analysis.components:", name, sorted(known))
+        for setting, names in wanted.items():
+            for name in set(names) - known:
+                raise unknown(f"component in analysis.{setting}:", name, sorted(known))
 
 
 @contextmanager

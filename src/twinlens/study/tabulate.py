@@ -1,7 +1,7 @@
 """Gathering the tasks' results into the study's tables."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -10,22 +10,25 @@ from twinlens.comparison import cells, links
 from twinlens.comparison.cautions import Caution, condense
 from twinlens.measures.choice import Declarations
 from twinlens.report.study_tables import last_step, learned
+from twinlens.stats.mantel import FEWEST_MODELS
 from twinlens.study import work
 from twinlens.study.config import Member
 from twinlens.study.folder import RunFolder, read_json
+from twinlens.study.leaderboard import leaderboard
 from twinlens.tables import read_table, tidy
 
 Tables = dict[str, pd.DataFrame]
 
 
-def tabulate(folder: RunFolder, measures: Declarations, warnings: Sequence[str]) -> Tables:
+def tabulate(folder: RunFolder, manifest: Mapping[str, Any]) -> Tables:
     """The tables of whatever is finished. Those with no rows yet are left out."""
     members = list(folder.config.members.values())
     tables = _own_tables(folder, members)
     tables["models"] = _frame([_describe(folder, member) for member in members])
-    tables["similarity"], cautions = _similarity(folder)
-    tables["link"] = _links(tables, measures)
-    warnings = [*warnings, *population_warnings(folder), *condense(cautions)]
+    tables["similarity"], tables["parting"], cautions = _similarity(folder)
+    tables |= _links(tables, manifest["measures"], manifest.get("only_ranked", []))
+    tables = {name: t for name, t in tables.items() if len(t) or name in ("similarity", "link")}
+    warnings = [*manifest["warnings"], *population_warnings(folder), *condense(cautions)]
     tables["warnings"] = pd.DataFrame({"warning": warnings})
     return {name: tidy(table) for name, table in tables.items()}
 
@@ -69,7 +72,7 @@ def _own_tables(folder: RunFolder, members: Sequence[Member]) -> Tables:
     for member in sound:
         for step in member.checkpoints:
             for name, rows in (read_json(folder.evaluation(member, step)) or {}).items():
-                if name == "accuracy" or step == member.steps:
+                if name in ("accuracy", "algorithm") or step == member.steps:
                     records[name] += [_identity(member) | {"step": step} | row for row in rows]
         if (log := folder.model(member) / "loss.csv").exists():
             rows = read_table(log).to_dict("records")
@@ -82,17 +85,18 @@ def _own_tables(folder: RunFolder, members: Sequence[Member]) -> Tables:
     return {name: _frame(rows) for name, rows in records.items() if rows}
 
 
-def _similarity(folder: RunFolder) -> tuple[pd.DataFrame, list[Caution]]:
-    records, cautions = [], []
+def _similarity(folder: RunFolder) -> tuple[pd.DataFrame, pd.DataFrame, list[Caution]]:
+    records, parting, cautions = [], [], []
     for task in work.comparisons(folder.config, work.comparable(folder)):
         if result := read_json(task.result(folder)):
             records += [record for job in result["cells"].values() for record in job]
+            parting += result.get("parting", [])
             cautions += [_for_a_study(Caution(*each), task.split) for each in result["cautions"]]
     table = pd.DataFrame(records, columns=cells.COLUMNS)
     # Activations are float32, so further digits would only record the order of additions.
     for column in ("value", "low", "high", "floor"):
         table[column] = [float(f"{number:.9g}") for number in table[column]]
-    return table, cautions
+    return table, pd.DataFrame(parting), cautions
 
 
 def _for_a_study(caution: Caution, split: str) -> Caution:
@@ -102,19 +106,23 @@ def _for_a_study(caution: Caution, split: str) -> Caution:
     return caution._replace(text=f"On {split}, {cause}.{remedy}")
 
 
-def _links(tables: Tables, measures: Declarations) -> pd.DataFrame:
+def _links(tables: Tables, measures: Declarations, only_ranked: Sequence[str]) -> Tables:
     """Among all the models, and again among those that learned the task, if only some did."""
     models = tables["models"].query("state == 'finished'").set_index("model")
     if tables["similarity"].empty:
-        return pd.DataFrame(columns=links.COLUMNS)
+        return {"link": pd.DataFrame(columns=links.COLUMNS)}
     last = last_step(tables["similarity"], int(models["steps"].max()))
     held = "width" if models["architecture"].nunique() == 1 else "architecture and width"
     able = models.loc[learned(tables["accuracy"], tables["models"])]
-    found = []
+    found, chief = [], last[~links.labelled(last)["measure"].isin(only_ranked)]
     for among, chosen in {"all": models, "learned": able}.items():
         if among == "all" or len(chosen) < len(models):
             kins = list(zip(chosen["architecture"], chosen["width"], strict=True))
             names = list(chosen.index)
-            table = links.link_table(last, measures, names, hold={held: kins})
+            table = links.link_table(chief, measures, names, hold={held: kins})
             found.append(table.assign(among=among))
-    return pd.concat([table for table in found if len(table)] or found, ignore_index=True)
+    ranked = (able, "learned") if len(able) >= FEWEST_MODELS else (models, "all")
+    return {
+        "link": pd.concat([table for table in found if len(table)] or found, ignore_index=True),
+        "leaderboard": leaderboard(last, measures, *ranked),
+    }

@@ -9,8 +9,7 @@ from twinlens.dyck.language import Sentences
 from twinlens.models.families import build
 from twinlens.study.compare import jobs_for
 from twinlens.study.config import Config, Member
-from twinlens.study.evaluation import as_inputs
-from twinlens.study.network import Network
+from twinlens.study.network import Network, as_inputs
 from twinlens.study.work import Compare
 from twinlens.training.batches import batch
 from twinlens.training.step import trainer
