@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from twinlens.errors import InputError, listing, unknown
 from twinlens.measures.choice import Choice
+from twinlens.measures.registry import LIVE
 from twinlens.subjects import LOGITS, Living, Subject
 
 Pairs = Literal["all", "consecutive", "within"] | Sequence[tuple[str, str]]
@@ -138,7 +139,7 @@ def pair_work(
     stitched: Components,
 ) -> Iterator[tuple[tuple[Side, Side], Choice]]:
     """One pair's work, with the measures that read the same components side by side."""
-    for kinds in (("moments", "rows"), ("outputs",), ("attention",), ("gradients",), ("patching",)):
+    for kinds in (("moments", "rows"), ("outputs",), *zip(LIVE)):
         if chosen := [choice for choice in choices if choice.measure.needs in kinds]:
             wanted = stitched if "patching" in kinds else components
             yield from product(side_pairs(subjects, a, b, wanted, kinds[0]), chosen)

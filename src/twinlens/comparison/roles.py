@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from twinlens.comparison import attention_scorer, fisher, parting, stitch_scorer
+from twinlens.comparison import attention_scorer, fisher, parting, stitch_scorer, stress_scorer
 from twinlens.comparison.cells import COLUMNS, Cell
 from twinlens.comparison.engine import Progress
 from twinlens.comparison.jobs import Job
 from twinlens.errors import Undefined
-from twinlens.subjects import LOGITS, Inputs, Living, Sampler, Subject
+from twinlens.subjects import LOGITS, Inputs, Living, Sampler, Subject, class_fault
 
 MOST_FEATURES = 8192
 """Each of these measures decomposes a features × features matrix."""
@@ -56,7 +56,8 @@ def run(
             records |= fisher.score(living, inputs, some, memory, seed, report)
             continue
         if fit is None:
-            cells = attention_scorer.score(living, inputs, some, seed, report)
+            scorer = attention_scorer if choice.measure.needs == "attention" else stress_scorer
+            cells = scorer.score(living, inputs, some, seed, report)
         else:
             cells, found = stitch_scorer.score(living, inputs, fit, some, seed, report)
             switches += found
@@ -80,7 +81,7 @@ def _obstacle(job: Job, subjects: Mapping[str, Subject]) -> str:
             return f"{side.subject} makes no predictions: it gives no score for each class"
         elif job.needs == "gradients" and subject.widths[side.component] > MOST_FEATURES:
             return f"{side} has more than the limit of {MOST_FEATURES:,} features; pool it"
-    return ""
+    return class_fault(subjects[job.a[0]], subjects[job.b[0]]) if job.needs == "stress" else ""
 
 
 def _record(cell: Cell, inputs: Inputs) -> dict[str, Any]:

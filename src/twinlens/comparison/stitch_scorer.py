@@ -9,7 +9,7 @@ from twinlens.comparison.cells import Cell
 from twinlens.comparison.engine import Progress
 from twinlens.comparison.jobs import Job, Side, by_subject
 from twinlens.comparison.parting import Switches
-from twinlens.comparison.terms import Terms, batches, blocks_of, partners
+from twinlens.comparison.terms import POSITIONS, Terms, batches, blocks_of, partners
 from twinlens.errors import Undefined
 from twinlens.measures.moments import ONE, Frame, Layer, Pair
 from twinlens.measures.views import augment, typical_row
@@ -17,7 +17,6 @@ from twinlens.randomness import stream
 from twinlens.subjects import LOGITS, Batch, Inputs, Living, Rows, class_fault
 
 FEW_ROWS_PER_FEATURE = 5
-_POSITIONS = 2048
 
 Stitch = tuple[Side, Side]
 """From the first into the second."""
@@ -95,7 +94,7 @@ def score(
     cells = {job: Cell.of(job) for job in jobs}
     terms = {job.orders[c.swapped]: Terms(c, inputs) for job in jobs for c in cells[job]}
     fit, seen = Fit(list(terms)), 0
-    for batch in batches(subjects, fit_inputs, _POSITIONS):
+    for batch in batches(subjects, fit_inputs, POSITIONS):
         fit.add(_look(subjects, batch, fit.sides))
         progress(0.2 * (seen := seen + len(batch.ids)) / fit_inputs.rows)
 
@@ -106,7 +105,7 @@ def score(
     }
     outputs, seen = [Side(name, LOGITS) for name in by_subject(fit.sides)], 0
     rng = stream("shuffled stitches", seed)
-    for batch in batches(subjects, inputs, _POSITIONS):
+    for batch in batches(subjects, inputs, POSITIONS):
         found = _look(subjects, batch, [*fit.sides, *outputs])
         blocks = {side.subject: blocks_of(found[side], batch, inputs, seed) for side in outputs}
         draws = rng.random(max(len(rows.values) for rows in found.values()))

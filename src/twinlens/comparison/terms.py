@@ -10,6 +10,8 @@ from twinlens.errors import InputError, Undefined
 from twinlens.stats import jackknife
 from twinlens.subjects import Batch, Inputs, Living, Rows
 
+POSITIONS = 2048
+
 
 def batches(subjects: Mapping[str, Living], inputs: Inputs, positions: int) -> Iterator[Batch]:
     """One pass, in batches of about this many positions, however they are pooled into rows."""

@@ -15,8 +15,8 @@ from twinlens.errors import InputError, Undefined, unknown
 from twinlens.measures.moments import View
 from twinlens.measures.options import Only, Option, options_of
 
-Needs = Literal["moments", "rows", "outputs", "attention", "gradients", "patching"]
-LIVE: tuple[Needs, ...] = ("attention", "gradients", "patching")
+Needs = Literal["moments", "rows", "outputs", "attention", "gradients", "patching", "stress"]
+LIVE: tuple[Needs, ...] = ("attention", "gradients", "patching", "stress")
 Direction = Literal["similarity", "distance"]
 Invariance = Literal["permutation", "rotation", "linear", "scaling", "translation"]
 """What can be done to one side's features without changing the score."""

@@ -4,12 +4,15 @@ Multiply a head's queries by any invertible M and its keys by M⁻ᵀ: the netwo
 did, but the CKA of its keys with their old values can fall to nothing. These measures stay put.
 """
 
+from typing import Annotated
+
 import numpy as np
 import scipy
 from jaxtyping import Float, Int
 
 from twinlens.measures.cka import cka
 from twinlens.measures.moments import Moments
+from twinlens.measures.options import Only
 from twinlens.measures.registry import measure
 
 Weights = Float[np.ndarray, "row head position"]
@@ -57,3 +60,22 @@ def stitching(own: Predictions, stitched: Predictions) -> np.ndarray:
     """How often Y's network keeps its prediction when Y is replaced by the affine function of X
     that fits it best on other inputs."""
     return np.asarray(own == stitched)
+
+
+def _pushed(
+    x: np.ndarray,
+    others: np.ndarray,
+    *,
+    strength: Annotated[float, Only("from 0 to 100", lambda t: 0 <= t <= 100)] = 0.5,
+) -> np.ndarray:
+    return np.asarray(x + strength * (x - others))
+
+
+@measure(needs="stress", range=(0, 1), symmetric=True, source="twinlens", prepare=_pushed)
+def stress_agreement(a: Predictions, b: Predictions) -> np.ndarray:
+    """How often two networks agree when each row x of a layer is pushed away from a random other
+    row x′, to x + strength·(x − x′), with the same x′ in both.
+
+    The push takes familiar inputs to unfamiliar activations, and no change of basis alters it.
+    """
+    return np.asarray(a == b)

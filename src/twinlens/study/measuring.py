@@ -11,7 +11,7 @@ def at_last_step(analysis: Analysis) -> list[Choice]:
 
 def only_ranked(analysis: Analysis) -> list[Choice]:
     """Those taken for the leaderboard alone: in distribution, with no interval and no floor."""
-    built_in = [name for name, each in REGISTRY.items() if each.built_in and not each.live]
+    built_in = [name for name, each in REGISTRY.items() if each.built_in]
     wanted = built_in if analysis.ranked_measures == "all" else analysis.ranked_measures
     taken = {choice.label for choice in at_last_step(analysis)}
     return [choice for choice in choose_all(wanted) if choice.label not in taken]
