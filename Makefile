@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PIP := python -m pip install --quiet --constraint constraints.txt
 
 .PHONY: demo test lint test-slurm bench docs
 
@@ -18,8 +18,10 @@ lint: .venv/.dev
 test-slurm: .venv/.dev
 	tests/with-slurm.sh $(BIN)/pytest -m slurm tests/study/test_slurm.py
 
-bench: .venv/.base
-	for script in training scaling calibration faults; do $(BIN)/python benchmarks/$$script.py || exit; done
+# The benchmarks have an environment of their own, with the packages that twinlens is timed against.
+BENCHMARKS ?= training comparison study scaling calibration faults
+bench: .venv-bench/.ready
+	for name in $(BENCHMARKS); do .venv-bench/bin/python -m benchmarks.$$name || exit; done
 
 # Rewrite the table of measures in docs/measures.md from their declarations.
 docs: .venv/.base
@@ -27,9 +29,16 @@ docs: .venv/.base
 
 .venv/.base: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(INSTALL) --editable .
+	$(BIN)/$(PIP) --editable .
 	touch $@
 
 .venv/.dev: .venv/.base
-	$(INSTALL) --editable '.[dev]'
+	$(BIN)/$(PIP) --editable '.[dev]'
+	touch $@
+
+.venv-bench/.ready: pyproject.toml constraints.txt
+	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/$(PIP) --editable '.[torch]'
+	-$(@D)/bin/$(PIP) ckatorch
+	-$(@D)/bin/$(PIP) rsatoolbox
 	touch $@

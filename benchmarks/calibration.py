@@ -1,6 +1,6 @@
 """Do the statistics hold? Simulations in which the truth is known.
 
-    python benchmarks/calibration.py
+    python -m benchmarks.calibration
 
 Intervals: rows come in groups as long as Dyck sentences, and half of each row's variance is shared
 with its group. The population's scores follow from its covariance, or for `same_prediction` from

@@ -1,6 +1,6 @@
 """Kill a study at random moments, and check that it still ends with an undisturbed run's tables.
 
-    python benchmarks/faults.py [KILLS] [SEED]
+    python -m benchmarks.faults [KILLS] [SEED]
 
 The kills are shared among sampling, training, analysis and reporting. Each is SIGKILL, to the
 study and all its workers at once, and the number of workers changes from one attempt to the next.

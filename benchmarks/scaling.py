@@ -1,32 +1,16 @@
 """How time and memory grow with the number of rows. Linux only; needs 4 GB of temporary disk.
 
-    python benchmarks/scaling.py
-
-Each case runs in a new process. Memory is the peak of what the process itself holds, which leaves
-out the system's cache of mapped files.
+python -m benchmarks.scaling
 """
 
-import multiprocessing
 import tempfile
-import threading
-import time
 from pathlib import Path
 
 import numpy as np
-import psutil
+
+from benchmarks.harness import Side
 
 ROWS, FEATURES = 2_000_000, 256
-
-
-def watched(title, prepare, *arguments):
-    work, process, peak = prepare(*arguments), psutil.Process(), 0
-    thread, began = threading.Thread(target=work), time.perf_counter()
-    thread.start()
-    while thread.is_alive():
-        memory = process.memory_info()
-        peak = max(peak, memory.rss - memory.shared)
-        thread.join(0.01)
-    print(f"{title:56} {time.perf_counter() - began:7.2f} s {peak / 1e6:6.0f} MB", flush=True)
 
 
 def mapped_cka(folder, rows, call):
@@ -43,28 +27,10 @@ def paper_splits():
     return lambda: prepare(load_config("paper").data)
 
 
-def analysis(sentences):
-    """Three seeds of width 32 on the paper's `unseen_depth`, with intervals and floors."""
-    from twinlens.comparison import engine
-    from twinlens.models.families import build
-    from twinlens.study.compare import jobs_for
-    from twinlens.study.evaluation import as_inputs
-    from twinlens.study.network import Network
-    from twinlens.study.study_file import load_config
-    from twinlens.study.work import Compare
-
-    config = load_config("paper", ["models.widths=[32]"])
-    networks = {n: Network(n, 0, m.plan, build(m.plan, m.seed)) for n, m in config.members.items()}
-    task = Compare(list(networks), "seeds", config.training.steps, "unseen_depth")
-    inputs = as_inputs(networks[task.models[0]], config.data.language.unseen_depth(sentences))
-    jobs = list(jobs_for(task, config, networks))
-    return lambda: engine.run(networks, inputs, jobs, memory=4 * 10**9)
-
-
-def case(*arguments):
-    process = multiprocessing.get_context("spawn").Process(target=watched, args=arguments)
-    process.start()
-    process.join()
+def case(title, prepare, *arguments):
+    with Side(prepare, *arguments) as side:
+        side.run()
+    print(f"{title:56} {side.seconds[0]:7.2f} s {side.peak / 1e6:6.0f} MB", flush=True)
 
 
 def main():
@@ -78,8 +44,6 @@ def main():
                     f"CKA by {call}, {rows:,} × {FEATURES}, mapped", mapped_cka, folder, rows, call
                 )
     case("Sampling the paper's four splits", paper_splits)
-    for sentences in (500, 5000):
-        case(f"Comparing three models on {sentences:,} sentences", analysis, sentences)
 
 
 if __name__ == "__main__":

@@ -1,108 +1,164 @@
-"""Training speed against the obvious JAX program, which pads every sentence to 512 tokens.
+"""Training speed against three baselines, and against the machine's best matrix product.
 
-    python benchmarks/training.py [WIDTH]...
+    python -m benchmarks.training [WIDTH]...
 
-Both sides train the paper's model on the same batches of 128 sentences, and must reach the same
-losses. The baseline is tried with one process for each core and with one threaded process, and
+Every side trains the paper's model from the same weights on the same batches of 128 sentences, and
+must reach the same losses. Each is tried with one process for each core and with threads, and
 keeps the faster. Packing is included in the times; compiling is given apart.
 """
 
-import json
 import os
-import subprocess
 import sys
-import time
+from importlib import import_module
+from itertools import count
 
-from twinlens.study.machine import cores, start_jax, worker_environment
+import numpy as np
 
-BATCH, LENGTH, TYPES = 128, 512, 20
-STEPS = {"packed": 40, "padded": 2}
-ROUNDS = 2
+from benchmarks.harness import Side, best_layout, spread
+from twinlens.dyck.splits import Language
+from twinlens.models.blueprint import Blueprint
+from twinlens.study.machine import start_jax
+from twinlens.training.batches import batch
+from twinlens.training.recipe import Recipe
+
+LENGTH, TYPES = 512, 20
+RECIPE = Recipe(128, 10, 5e-3, 1e-4, 1.0, "token")
+ROUNDS, SIZE, PRODUCTS = 3, 1536, 8
 
 
-def side(name: str, width: int, threaded: bool) -> None:
-    """In a process of its own: compile, say so, wait for the others, then time some steps."""
-    if not threaded:
-        start_jax()
-    import jax
-    import numpy as np
-
-    from twinlens.dyck.splits import Language
-    from twinlens.models.blueprint import Blueprint
-    from twinlens.models.tile import Tile
-    from twinlens.training.batches import batch
-    from twinlens.training.recipe import Recipe
-    from twinlens.training.step import loss, trainer
-
+def batches():
+    """Slow sides can afford few steps, so these are the two most typical of a hundred batches."""
     train = Language(TYPES, 10, 20, LENGTH, seed=0).fresh("train", 20_000)
-    recipe = Recipe(BATCH, 10, 5e-3, 1e-4, 1.0, "token")
-    ours = trainer(Blueprint("decoder", width, TYPES, LENGTH, 20), recipe)
+    found = [batch(train, RECIPE.batch_size, 0, step) for step in range(100)]
+    counts = [each.row_counts for each in found]
+    traits = np.array([(n.sum(), n.max(), np.square(n).sum()) for n in counts])
+    oddness = np.abs(traits / traits.mean(axis=0) - 1).max(axis=1)
+    return [found[number] for number in oddness.argsort()[:2]]
 
-    @jax.jit
+
+def useful_operations(width):
+    """Forward and backward, on real tokens only, and on the causal half of attention."""
+    counts = np.concatenate([each.row_counts for each in batches()])
+    linear = counts.sum() * (24 * width**2 + (2 * TYPES + 2) * width)
+    return 6 * (linear + 2 * width * np.sum(counts * (counts + 1))) / len(batches())
+
+
+def twinlens(plan):
+    from twinlens.training.step import trainer
+
+    ours = trainer(plan, RECIPE)
+    ours.step(ours.start(seed=0), batches()[0])
+    states = [ours.start(seed=0)]
+
+    def step(number, sentences):
+        states[0], loss = ours.step(states[0], sentences)
+        return float(loss)
+
+    return step
+
+
+def jax_padded(plan):
+    import jax
+
+    from twinlens.models.tile import Tile
+    from twinlens.training.step import loss, trainer, unflatten
+
+    ours = trainer(plan, RECIPE)
+
+    def plain_loss(weights, tile):  # a tap that touches the weights gets the textbook attention
+        return loss(lambda tile: unflatten(plan, weights)(tile, lambda name, x: 1 * x), tile)
+
     def whole_step(state, tile):
-        value, gradient = jax.value_and_grad(lambda w: loss(ours.assemble(w), tile))(state.weights)
+        value, gradient = jax.value_and_grad(plain_loss)(state.weights, tile)
         return ours.update(state, gradient), value
 
-    def padded_step(state, sentences):
+    def pad(sentences):
         real = np.arange(LENGTH) < sentences.row_counts[:, None]
-        inputs, targets = np.zeros((2, BATCH, LENGTH), np.int32)
+        inputs, targets = np.zeros((2, *real.shape), np.int32)
         inputs[real], targets[real] = sentences.inputs(), sentences.targets(TYPES)
-        positions = np.tile(np.arange(LENGTH), (BATCH, 1))
-        return whole_step(state, Tile(inputs, targets, positions, 0 * inputs, real / real.sum()))
+        positions = np.tile(np.arange(LENGTH), (len(real), 1))
+        return Tile(inputs, targets, positions, 0 * inputs, real / real.sum())
 
-    def losses(steps: int) -> list[float]:
-        state, values = ours.start(seed=0), []
-        for number in range(steps):
-            step = ours.step if name == "packed" else padded_step
-            state, value = step(state, batch(train, BATCH, 0, number))
-            values.append(float(value))
-        return values
+    states = [ours.start(seed=0)]
+    program = jax.jit(whole_step).lower(states[0], pad(batches()[0])).compile()
 
-    warm_up = STEPS[name] if name == "packed" else 1  # enough to meet every shape of tile
-    began = time.perf_counter()
-    losses(warm_up)
-    first = time.perf_counter() - began
-    print("ready", flush=True)
-    sys.stdin.readline()
-    began = time.perf_counter()
-    values = losses(STEPS[name])
-    each = (time.perf_counter() - began) / STEPS[name]
-    print(json.dumps({"step": each, "compiling": first - warm_up * each, "losses": values}))
+    def step(number, sentences):
+        states[0], value = program(states[0], pad(sentences))
+        return float(value)
+
+    return step
 
 
-def measure(name: str, width: int, *, threaded: bool = False) -> dict:
-    """Steps per second over the whole machine."""
-    command = [sys.executable, __file__, "--side", name, str(width), str(int(threaded))]
-    environments = [os.environ] if threaded else map(worker_environment, range(cores()))
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    processes = [subprocess.Popen(command, env=each, **pipes) for each in environments]
-    for process in processes:
-        process.stdout.readline()
-    for process in processes:
-        print(file=process.stdin, flush=True)
-    results = [json.loads(process.communicate()[0]) for process in processes]
-    return results[0] | {"rate": sum(1 / result["step"] for result in results)}
+def torch_padded(plan, cuts=()):
+    from benchmarks.torch_baseline import stepper
+    from twinlens.models.families import build
+
+    return stepper(build(plan, seed=0), RECIPE, TYPES, cuts)
 
 
-def main(widths: list[int]) -> None:
-    print("width  round  packed ms  padded ms (processes, threads)  ratio  compiling s")
-    for width in widths:
-        for number in range(1, ROUNDS + 1):
-            packed = measure("packed", width)
-            padded = [measure("padded", width, threaded=threaded) for threaded in (False, True)]
-            for ours, theirs in zip(packed["losses"], padded[0]["losses"], strict=False):
-                assert abs(ours - theirs) < 1e-4, "the two sides do not compute the same thing"
-            times = ", ".join(f"{1000 / each['rate']:.0f}" for each in padded)
-            ratio = packed["rate"] / max(each["rate"] for each in padded)
-            print(
-                f"{width:5}  {number:5}  {1000 / packed['rate']:9.1f}  {times:>30}  {ratio:5.1f}  "
-                f"{packed['compiling']:11.0f}",
-                flush=True,
+def torch_groups(plan):
+    return torch_padded(plan, cuts=(12, 40, 100, 220))
+
+
+def training(side, width, steps):
+    if "PJRT_NPROC" in os.environ:
+        start_jax()
+    step, chosen, numbers = side(Blueprint("decoder", width, TYPES, LENGTH, 20)), batches(), count()
+    return lambda: [step(n := next(numbers), chosen[n % len(chosen)]) for _ in range(steps)]
+
+
+def products(library):
+    if library == "jax.numpy" and "PJRT_NPROC" in os.environ:
+        start_jax()
+    module = import_module(library)
+    x, y = (module.asarray(np.ones((SIZE, SIZE), np.float32)) for _ in range(2))
+    float((x @ y)[0, 0])
+    return lambda: [float((x @ y)[0, 0]) for _ in range(PRODUCTS)]
+
+
+def limit():
+    """The best float32 rate, in operations a second, that any library reaches here."""
+    rates = {}
+    for library in ("numpy", "torch", "jax.numpy"):
+        with best_layout(products, library) as side:
+            for _ in range(ROUNDS):
+                side.run()
+        rates[library] = PRODUCTS * 2 * SIZE**3 / min(side.seconds)
+    print("GFLOP/s:", ", ".join(f"{name} {rate / 1e9:.0f}" for name, rate in rates.items()))
+    return max(rates.values())
+
+
+def contest(width, best_rate):
+    many = 2 * max(2, 320 // width)
+    steps = {twinlens: many, jax_padded: 1, torch_padded: 2, torch_groups: many}
+    sides = {twinlens: Side(training, twinlens, width, many, each_core=True)}
+    sides[twinlens].layout = "processes"
+    sides[twinlens].run()
+    sides |= {each: best_layout(training, each, width, steps[each]) for each in list(steps)[1:]}
+    for _ in range(ROUNDS - 1):
+        for side in sides.values():
+            side.run()
+
+    times = {each: np.array(side.seconds) / steps[each] for each, side in sides.items()}
+    expected = np.concatenate(sides[twinlens].results)[:ROUNDS]
+    for each, side in sides.items():
+        side.close()
+        losses = np.concatenate(side.results)[:ROUNDS]
+        assert np.allclose(losses, expected, atol=1e-3), f"{each.__name__}: {losses}, {expected}"
+        verdict = spread(times[each] / times[twinlens]) + "×"
+        if each is twinlens:
+            share = 100 * useful_operations(width) / times[each] / best_rate
+            verdict = (
+                f"{spread(share, 0)}% of the limit; {side.preparing:.0f} s to start and compile"
             )
+        print(
+            f"{width:5} {each.__name__:13} {side.layout:10} {spread(1000 * times[each]):>28} ms "
+            f"{side.peak / 1e6:6.0f} MB  {verdict}",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--side"]:
-        side(sys.argv[2], int(sys.argv[3]), sys.argv[4] == "1")
-    else:
-        main([int(width) for width in sys.argv[1:]] or [32, 128])
+    rate = limit()
+    for asked in map(int, sys.argv[1:] or (16, 32, 64, 128, 256)):
+        contest(asked, rate)

@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from tests.measures.cases import BUILT_IN
+from tests.measures.cases import DECLARED
 
 PAGE = Path(__file__).parents[1] / "docs" / "measures.md"
 MARK = "<!-- The rest is written by `make docs`. -->\n"
@@ -28,7 +28,7 @@ def page():
     head = (
         "\n| Measure | Definition | Needs | Range | Unchanged by | Source |\n" + "|---" * 6 + "|\n"
     )
-    return PAGE.read_text().partition(MARK)[0] + MARK + head + "".join(map(row, BUILT_IN.values()))
+    return PAGE.read_text().partition(MARK)[0] + MARK + head + "".join(map(row, DECLARED.values()))
 
 
 if __name__ == "__main__":

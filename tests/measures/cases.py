@@ -7,7 +7,10 @@ import numpy as np
 import twinlens as tl
 from twinlens.measures.registry import REGISTRY
 
-BUILT_IN = {name: measure for name, measure in REGISTRY.items() if measure.built_in}
+DECLARED = {name: measure for name, measure in REGISTRY.items() if measure.built_in}
+LIVE = [name for name, measure in DECLARED.items() if measure.live]
+BUILT_IN = {name: measure for name, measure in DECLARED.items() if not measure.live}
+"""Those that can be taken on arrays."""
 INSIDE = [name for name, measure in BUILT_IN.items() if measure.needs != "outputs"]
 CCA_FAMILY = ["cca", "cca_r2", "svcca", "pwcca", "regression_r2", "gulp_distance"]
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import twinlens as tl
 from tests.command import twinlens
-from tests.measures.cases import BUILT_IN, related, rotation, score
+from tests.measures.cases import BUILT_IN, DECLARED, related, rotation, score
 from twinlens import measures
 from twinlens.measures.registry import Measure
 
@@ -74,7 +74,7 @@ def test_a_score_grows_with_the_rows_as_declared(name):
 
 
 def test_every_measure_is_declared_in_full():
-    for measure in BUILT_IN.values():
+    for measure in DECLARED.values():
         assert measure.source, measure.name
         assert measure.summary, measure.name
         assert np.isfinite(measure.range[0]), measure.name
@@ -96,9 +96,9 @@ def test_no_family_holds_an_undeclared_measure():
 
 def test_the_command_lists_the_declarations():
     listed = json.loads(twinlens("measures", "--json").stdout)
-    assert listed == [measure.describe() for measure in BUILT_IN.values()]
+    assert listed == [measure.describe() for measure in DECLARED.values()]
     rows = twinlens("measures").stdout.splitlines()[1:]
-    assert [row.split()[0] for row in rows] == list(BUILT_IN)
+    assert [row.split()[0] for row in rows] == list(DECLARED)
 
 
 @pytest.mark.parametrize(

@@ -149,7 +149,12 @@ def test_resuming_between_checkpoints_is_exact(copy, tmp_path, monkeypatch):
 
 def test_a_long_comparison_carries_on_from_where_it_was_killed(copy, monkeypatch):
     measures = "analysis.measures=[cka,pwcca,mutual_knn,kappa]"
-    folder = RunFolder(copy, load_config(TINY[0], [measures, "analysis.components=[final]"]))
+    folder = RunFolder(
+        copy,
+        load_config(
+            TINY[0], [measures, "analysis.components=[final]", "analysis.role_measures=[]"]
+        ),
+    )
     task = work.Compare(["decoder-w8-s0", "decoder-w8-s1"], "seeds", 150, "unseen_depth")
     real, reads = network.Network.read, []
 
@@ -162,7 +167,7 @@ def test_a_long_comparison_carries_on_from_where_it_was_killed(copy, monkeypatch
 
         reads.clear()
         monkeypatch.setattr(network.Network, "read", read)
-        compare.compare(task, folder, folder.read_split(task.split))
+        compare.compare(task, folder, {s: folder.read_split(s) for s in SPLITS})
         return task.result(folder).read_bytes(), len(reads)
 
     monkeypatch.setattr(network, "BATCH_ROWS", 200)

@@ -10,6 +10,7 @@ import pytest
 
 import twinlens as tl
 from tests.command import DATA, TINY, contents, twinlens
+from tests.measures.cases import DECLARED, LIVE
 from twinlens.study.folder import RunFolder
 from twinlens.study.run import check
 
@@ -24,7 +25,7 @@ def stamps(folder, pattern):
 
 
 def test_the_folder_holds_the_tables_and_figures(tiny_run):
-    for name in [*SIX, "link"]:
+    for name in [*SIX, "link", "leaderboard", "roles", "parting", "algorithm", "loss"]:
         for ending, start in (("svg", b"<svg"), ("png", b"\x89PNG"), ("pdf", b"%PDF")):
             assert (tiny_run / f"figures/{name}.{ending}").read_bytes().startswith(start)
     accuracy = pd.read_csv(tiny_run / "tables/accuracy.csv")
@@ -40,12 +41,31 @@ def test_a_study_compares_what_it_says(tiny_run):
     table = pd.read_csv(tiny_run / "tables/similarity.csv")
     seeds = table["model_a"].str[:-3] == table["model_b"].str[:-3]
     last, earlier = table[table["step_a"] == 150], table[table["step_a"].isin([10, 100])]
+    ranked = table["measure"].isin(["rsa", "stress_agreement", "kappa"])
+    assert set(table["split"][ranked]) == {"in_distribution"}
+    stitched = last.query("measure == 'stitching'")
+    assert seeds[stitched.index].all()
+    assert set(stitched["component_a"]) == {"layer1.key", "final"}
     assert len(last.query("measure == 'same_prediction'")) == 6 * 3
     assert len(last.query("measure == 'pwcca'")) == 2 * len(last.query("measure == 'cka'"))
     assert set(earlier["measure"]) == {"cka", "same_prediction"}
     assert seeds[earlier.index].all()
     for column in ("low", "high", "floor"):
-        assert (table[column].notna() == (seeds & (table["step_a"] == 150))).all()
+        chief = table["measure"].isin(["cka", "pwcca", "procrustes", "same_prediction", *LIVE[:3]])
+        assert (table[column].notna() == (chief & seeds & (table["step_a"] == 150))).all()
+
+
+def test_the_leaderboard_ranks_every_measure_on_in_distribution_inputs(tiny_run):
+    run = tl.load(tiny_run)
+    board = run.tables["leaderboard"]
+    assert set(board["measure"]) == {*DECLARED, "width"}
+    assert board["correlation_held"].dropna().is_monotonic_decreasing
+    inside = run.comparison("in_distribution").matrix("rsm_distance", "final")
+    outside = run.comparison("unseen_depth").matrix("same_prediction")
+    row = board.query("measure == 'rsm_distance' and component == 'final'").iloc[0]
+    assert row["correlation"] == pytest.approx(tl.link(inside, outside).correlation)
+    held = tl.link(inside, outside, hold=[4, 4, 8, 8])
+    assert row["correlation_held"] == pytest.approx(held.correlation)
 
 
 def test_the_tables_are_what_a_notebook_gets_from_the_checkpoints(tiny_run):

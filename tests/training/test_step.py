@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from tests.models.plans import PLANS, TYPES, padded, plan, shaken
 from twinlens.dyck.splits import Language
-from twinlens.models.tap import Recorder
 from twinlens.training.batches import batch
 from twinlens.training.packing import pack, training_shapes
 from twinlens.training.recipe import Recipe, checkpoint_steps
@@ -28,7 +27,8 @@ def gradient_of(ours, weights, chosen):
 
 
 def padded_loss(model, tile, *, closers_only, average):
-    log_odds = jax.nn.log_softmax(tile.fold(model(tile, Recorder())))
+    """A tap that changes the attention weights makes the model use them in the plain way."""
+    log_odds = jax.nn.log_softmax(tile.fold(model(tile, lambda name, x: 1 * x)))
     surprise = -jax.numpy.take_along_axis(log_odds, tile.targets[..., None], axis=2)[..., 0]
     asked = tile.weights * (tile.targets % 2 == 0 if closers_only else 1)
     if average == "sentence":

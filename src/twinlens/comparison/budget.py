@@ -102,7 +102,10 @@ class Budget:
             spare //= 2  # the other half keeps what those measures prepare
         sides = {side for job in jobs for side in (job.a, job.b)}
         more_rows = spare // sum(map(self._row_bytes, sides))
-        return Pass(jobs, blocks, min(BATCH_ROWS, FEWEST_BATCH_ROWS + more_rows), spare)
+        # Half the rows are quite enough to keep a wide layer's products efficient.
+        wide = any(self.widths[side] > 512 for side in sides if side.component != LOGITS)
+        rows = min(BATCH_ROWS // (1 + wide), FEWEST_BATCH_ROWS + more_rows)
+        return Pass(jobs, blocks, rows, spare)
 
     def _row_bytes(self, side: Side) -> int:
         """A batch is held as it was read; a layer also in float64, and briefly a second time."""

@@ -51,7 +51,7 @@ class Tally:
         if place in self._parts:
             self._parts[place] += amount
         else:
-            self._parts[place] = amount
+            self._parts[place] = amount.astype(np.float64, copy=False)
 
     @cached_property
     def whole(self) -> np.ndarray:

@@ -22,12 +22,14 @@ from twinlens.comparison.reading import Reader
 from twinlens.comparison.row_scorer import RowScorer
 from twinlens.comparison.snapshots import Snapshot, Stateful
 from twinlens.errors import Undefined
+from twinlens.measures.cka import cka
 from twinlens.measures.views import is_wide
 from twinlens.stats import jackknife
 from twinlens.subjects import LOGITS, Inputs, Subject, class_fault
 
 SAMPLE = 4000
 """Measures on rows take a sample when there are more rows than this."""
+_SINGLE_FROM_WIDTH = 384
 
 
 class Scorer(Stateful, Protocol):
@@ -84,6 +86,7 @@ def run(
     reader = Reader(subjects, inputs, blocks, seed, inspect_rows, whole=wide)
 
     passes = budget.passes(possible)
+    reader.single = _bear_rounding(passes, budget)
     examples: list[dict[str, Any]] = []
     for number, work in enumerate(passes):
         for name in subjects.keys() - {side.subject for side in _sides(work.jobs)}:
@@ -120,6 +123,21 @@ def _obstacle(job: Job, subjects: Mapping[str, Subject]) -> str:
         if subject.widths[LOGITS] < 2:
             return f"{side} has one column; give a score for each class, such as (0, logit)"
     return class_fault(a, b)
+
+
+def _bear_rounding(passes: Sequence[Pass], budget: Budget) -> set[Side]:
+    """Large layers that only `cka` reads. It inverts nothing, so float32 products, added up in
+    float64, move it by under 1e-6 and take half the time. Subtracting one pass's sums from
+    another's could lose more."""
+    jobs = [(job, work) for work in passes for job in work.jobs if job.needs == "moments"]
+    delicate = [
+        job
+        for job, work in jobs
+        if job.choice.measure is not cka or (job.interval and work.blocks < budget.blocks)
+    ]
+    sides = set(_sides(job for job, _ in jobs)) - set(_sides(delicate))
+    large = {side for side in sides if budget.widths[side] >= _SINGLE_FROM_WIDTH}
+    return set() if budget.hold_all_rows else large
 
 
 def _digest(work: Pass) -> str:

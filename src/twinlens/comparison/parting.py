@@ -70,4 +70,5 @@ def blame(parting: pd.DataFrame) -> "pd.Series[float]":
     added = totals - totals.shift(fill_value=0)
     if set(parts.index) - {READOUT}:
         added = added[:1]  # the embedding, which has nothing before it
-    return pd.concat([added, parts]).sort_values(ascending=False, kind="stable")
+    steps: pd.Series[float] = pd.concat([added, parts])
+    return steps.sort_values(ascending=False, kind="stable")

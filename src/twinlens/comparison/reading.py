@@ -30,6 +30,8 @@ class Reader:
     watches: dict[Side, Watch] = field(default_factory=dict)
     probabilities: set[Side] = field(default_factory=set)
     """The outputs that look as if a softmax has already been applied."""
+    single: set[Side] = field(default_factory=set)
+    """The layers whose products may be taken in float32."""
     _watched: set[Side] = field(default_factory=set)
 
     def chunks(
@@ -81,7 +83,9 @@ class Reader:
             elif side not in self._watched:
                 if side not in self.watches:
                     self.watches[side] = Watch(side, x, closely=self.inspect_rows)
-                shifted[side] = self.watches[side].shifted(x[order], batch.ids[order], first)
+                shifted[side] = self.watches[side].shifted(
+                    x[order], batch.ids[order], first, single=side in self.single
+                )
             else:
                 shifted[side] = augment(x[order], self.watches[side].shift)
         shifts = {side: self.watches[side].shift for side in shifted}

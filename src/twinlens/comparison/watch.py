@@ -62,11 +62,19 @@ class Watch:
         self._lowest_hashes = np.empty(0, np.uint64)
         self._probe = stream("row fingerprints").standard_normal(len(self.shift))
 
-    def shifted(self, x: np.ndarray, ids: np.ndarray, first: np.ndarray | None) -> Augmented:
-        """The `columns` view of these rows. `first` marks those that begin an example."""
+    def shifted(
+        self, x: np.ndarray, ids: np.ndarray, first: np.ndarray | None, *, single: bool
+    ) -> Augmented:
+        """The `columns` view of these rows. `first` marks those that begin an example.
+
+        If `single`, float32 rows stay so, unless their fourth powers would not fit.
+        """
         with np.errstate(over="ignore", invalid="ignore"):
-            z = augment(x, self.shift)
-        masses = z[:, EXTRA]
+            single = single and x.dtype == np.float32
+            z = augment(x, self.shift, np.float32 if single else np.float64)
+            if single and not 1e-12 < z[:, EXTRA].max() < 1e12:
+                z = augment(x, self.shift)
+        masses = z[:, EXTRA].astype(np.float64)
         if not masses.max() < LARGEST**2 or np.abs(self.shift).max() > LARGEST:
             refuse_row(self.side, ids, ~np.isfinite(x).all(axis=1), "NaN or infinity")
             too_large = np.abs(x, dtype=np.float64).max(axis=1) > LARGEST

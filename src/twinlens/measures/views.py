@@ -19,11 +19,11 @@ def typical_row(x: np.ndarray) -> Float[np.ndarray, " feature"]:
     return np.array(np.sort(some, axis=0)[len(some) // 2])
 
 
-def augment(x: np.ndarray, shift: np.ndarray | float = 0.0) -> Augmented:
-    """(x − shift, 1, ‖x − shift‖²) for each row, in float64."""
-    z = np.empty((len(x), x.shape[1] + 2))
+def augment(x: np.ndarray, shift: np.ndarray | float = 0.0, kind: type = np.float64) -> Augmented:
+    """(x − shift, 1, ‖x − shift‖²) for each row."""
+    z: np.ndarray = np.empty((len(x), x.shape[1] + 2), kind)
     features = z[:, :ONE]
-    np.subtract(x, shift, out=features, dtype=np.float64)
+    np.subtract(x, shift, out=features, dtype=kind)
     z[:, ONE], z[:, EXTRA] = 1, np.einsum("ij,ij->i", features, features)
     return z
 

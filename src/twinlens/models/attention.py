@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 from twinlens.models.blueprint import Blueprint, Positions
 from twinlens.models.layers import Initialiser, Linear
 from twinlens.models.positions import linear_bias, rotate
-from twinlens.models.tap import Tap, untapped
+from twinlens.models.tap import Tap
 from twinlens.models.tile import Tile
 
 Heads = Float[Array, "row head position feature"]
@@ -55,10 +55,11 @@ class Attention(eqx.Module):
         if self.positions == "alibi":
             bias += linear_bias(bias.shape[-1], self.heads)
 
-        if tap is untapped:
+        weights = jax.nn.softmax(queries @ keys.mT + bias)
+        if (tapped := tap("attention", weights)) is weights:
             blended = _blend_quickly(queries, keys, values, bias, causal=causal)
         else:
-            blended = tap("attention", jax.nn.softmax(queries @ keys.mT + bias)) @ values
+            blended = tapped @ values
         return tap("attention_out", self.out(blended.swapaxes(1, 2).reshape(x.shape)))
 
     def _split(self, x: Float[Array, "token width"], tile: Tile) -> Heads:
@@ -69,7 +70,7 @@ class Attention(eqx.Module):
 def _blend_quickly(
     queries: Heads, keys: Heads, values: Heads, bias: Array, *, causal: bool
 ) -> Heads:
-    """The same blend, for when nobody is looking at the weights.
+    """`weights @ values` by a shorter way. Weights that nobody keeps are then never computed.
 
     A run of queries skips the keys that lie wholly in its future, and the softmax's division waits
     until after the product, where there are fewer numbers to divide.

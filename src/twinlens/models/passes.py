@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from twinlens.models.blueprint import Blueprint
+from twinlens.models.compiling import compiled
 from twinlens.models.families import Model, skeleton
 from twinlens.models.tap import Recorder, Tap
 from twinlens.models.tile import Tile
@@ -58,8 +59,7 @@ def shapes(plan: Blueprint) -> dict[str, tuple[int, ...]]:
     return found
 
 
-@jax.jit(static_argnames="attention")
-def record(model: Parts, tile: Tile, *, attention: bool = False) -> dict[str, Array]:
+def _record(model: Parts, tile: Tile, *, attention: bool = False) -> dict[str, Array]:
     """The activations and `SCORES`; or else the attention weights, as tokens × heads × slots."""
     recorded = Recorder()
     recorded[SCORES] = model(tile, recorded)
@@ -70,7 +70,10 @@ def record(model: Parts, tile: Tile, *, attention: bool = False) -> dict[str, Ar
     }
 
 
-@jax.jit
+record = compiled(_record, static_argnames="attention")
+
+
+@compiled
 def patch(
     model: Parts, tile: Tile, which: int, values: Float[Array, "token width"]
 ) -> Float[Array, "token vocab"]:
@@ -84,18 +87,20 @@ def patch(
     return model(tile, replace)
 
 
-@jax.jit
+@compiled
 def slopes(
     model: Parts, tile: Tile, draws: Float[Array, " token"], asked: Float[Array, " token"]
 ) -> dict[str, Array]:
     """The gradient at each activation of Σ log p(t), for tokens t drawn from p where `asked`."""
 
     def log_probability(nudges: dict[str, Array]) -> Array:
-        logs = jax.nn.log_softmax(model(tile, lambda name, x: x + nudges.get(name, 0)))
+        logs = jax.nn.log_softmax(
+            model(tile, lambda name, x: x + nudges[name] if name in nudges else x)
+        )
         below = jnp.exp(logs).cumsum(axis=1)[:, :-1] < draws[:, None]
         return jnp.sum(asked[:, None] * jax.nn.one_hot(below.sum(axis=1), logs.shape[1]) * logs)
 
-    layout = jax.eval_shape(record, model, tile)
+    layout = jax.eval_shape(_record, model, tile)
     zeros = {name: jnp.zeros(x.shape) for name, x in layout.items() if name != SCORES}
     gradient: dict[str, Array] = jax.grad(log_probability)(zeros)
     return gradient

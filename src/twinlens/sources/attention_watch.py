@@ -21,7 +21,7 @@ class AttentionWatch(TorchFunctionMode):
     """
 
     def __init__(self, examples: int) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._examples = examples
         self.found: dict[str, np.ndarray] = {}
 

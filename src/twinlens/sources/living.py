@@ -55,7 +55,8 @@ class LivingModel(Live, Living):
         return rows._replace(values=rows.values[:, 0])
 
     def _attention(self, given: Any, examples: int) -> dict[str, np.ndarray]:
-        with AttentionWatch(examples) as watch:
+        watch = AttentionWatch(examples)
+        with watch:
             self.probe.model.run(given, self.probe.layers[:1] or [LOGITS])
         return watch.found
 

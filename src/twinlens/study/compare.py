@@ -14,12 +14,13 @@ from twinlens.comparison.budget import memory_budget
 from twinlens.comparison.jobs import NO_ATTENTION, Job, pair_work, wants_interval
 from twinlens.dyck.language import Sentences
 from twinlens.dyck.splits import Split
-from twinlens.measures.choice import Choice, choose_all
+from twinlens.measures.choice import choose_all
 from twinlens.study import measuring
 from twinlens.study.config import Config
 from twinlens.study.folder import RunFolder, read_json, write_json
 from twinlens.study.network import Network, as_inputs, sampler
-from twinlens.study.work import Compare
+from twinlens.study.work import RANKED_PARTS, Compare
+from twinlens.subjects import LOGITS
 
 PARTING_SEEDS = 3
 """Where seeds part ways is found for the pairs among the first so many."""
@@ -28,21 +29,21 @@ PARTING_SEEDS = 3
 def jobs_for(task: Compare, config: Config, networks: Mapping[str, Network]) -> Iterator[Job]:
     analysis = config.analysis
     choices = choose_all(analysis.measures if task.in_full(config) else analysis.earlier_measures)
-    ranked: list[Choice] = []
     if task.is_last(config):
-        choices = measuring.at_last_step(analysis)
-        ranked = measuring.only_ranked(analysis) * (task.split == "in_distribution")
-    wanted = [
-        c for c in (*choices, *ranked) if c.measure.needs != "patching" or task.pairs == "seeds"
-    ]
+        choices = (measuring.only_ranked if task.pairs == "all" else measuring.at_last_step)(
+            analysis
+        )
+    statistics, places = task.has_statistics(config), {LOGITS: 0}
     for a, b in task.model_pairs(config):
-        for sides, choice in pair_work(
-            networks, a, b, wanted, analysis.components, analysis.stitched
-        ):
-            if NO_ATTENTION not in (side.component for side in sides):
-                with_statistics = task.has_statistics(config) and choice not in ranked
-                interval = with_statistics and wants_interval(choice, analysis.intervals)
-                yield Job(*sides, choice, interval, with_statistics and analysis.floors)
+        seeds = config.members[a].kin == config.members[b].kin
+        wanted = [choice for choice in choices if seeds or choice.measure.needs != "patching"]
+        work = pair_work(networks, a, b, wanted, analysis.components, analysis.stitched)
+        for sides, choice in work:
+            part = places.setdefault(sides[0].component, len(places)) % RANKED_PARTS
+            ours = task.pairs != "all" or part == task.part
+            if ours and NO_ATTENTION not in (side.component for side in sides):
+                interval = statistics and wants_interval(choice, analysis.intervals)
+                yield Job(*sides, choice, interval, statistics and analysis.floors)
 
 
 def parting_jobs(task: Compare, config: Config, networks: Mapping[str, Network]) -> list[Job]:
@@ -95,12 +96,7 @@ def compare(task: Compare, folder: RunFolder, splits: Mapping[Split, Sentences])
         )
         keep(passive, outcome.table)
         # Every sentence starts alike, so repeated rows are in the nature of the language.
-        ranked = {choice.measure.name for choice in measuring.only_ranked(config.analysis)}
-        cautions += [
-            each
-            for each in outcome.cautions
-            if warn and each.kind != "repeats" and each.about not in ranked
-        ]
+        cautions += [each for each in outcome.cautions if warn and each.kind != "repeats"]
     if live := [job for job in missing if job.choice.measure.live]:
         keep(live, roles.run(networks, samples, live, memory=memory)[0])
     result: dict[str, Any] = {"cells": {name: cells[name] for name in jobs}, "cautions": cautions}

@@ -150,7 +150,7 @@ class Network(Living):
     def look(self, batch: Batch, names: Collection[str]) -> dict[str, Rows]:
         assert batch.examples is not None
         assert batch.positions is not None
-        found = {}
+        found: dict[str, np.ndarray] = {}
         if layers := [name for name in names if not passes.is_attention(name)]:
             found |= self.activations(batch.content, layers)
         if len(layers) < len(names):
@@ -174,7 +174,7 @@ class Network(Living):
         assert batch.examples is not None
         assert batch.positions is not None
         packed = batch.content
-        asked = batch.scored if self.plan.family == "encoder" else np.ones(len(batch.ids))
+        asked: Any = batch.scored if self.plan.family == "encoder" else np.ones(len(batch.ids))
         chances = np.column_stack([draws(batch.examples, batch.positions, seed), asked])
         tiles = zip(packed.tiles, _scatter(packed, chances), strict=True)
         slopes = (passes.slopes(self._parts, tile, *part.T) for tile, part in tiles)

@@ -13,10 +13,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from twinlens.dyck.splits import EVALUATION, Split
+from twinlens.stats.mantel import FEWEST_MODELS
 from twinlens.study.config import Config, Member
 from twinlens.study.folder import RunFolder, read_json
 
 MOST_STACKED = 8
+RANKED_PARTS = 7
 _OVERHEAD = 40_000
 """A token costs a model about as much as this many more weights would. Used only to order the
 work and to weigh progress."""
@@ -38,12 +40,16 @@ class Train:
 
 @dataclass(frozen=True)
 class Compare:
-    """Score pairs of models at one step on one split: seeds of one kin, or models across kins."""
+    """Score pairs of models at one step on one split: seeds of one kin, or models across kins.
+
+    The leaderboard's extra measures are taken on all pairs, in several parts.
+    """
 
     models: Sequence[str]
-    pairs: Literal["seeds", "across"]
+    pairs: Literal["seeds", "across", "all"]
     step: int
     split: Split
+    part: int = 0
 
     def __str__(self) -> str:
         return f"{self.models[0]} and others at step {self.step:,} on {self.split}"
@@ -67,7 +73,7 @@ class Compare:
         return [
             (a, b)
             for a, b in combinations(self.models, 2)
-            if (kin[a] == kin[b]) == (self.pairs == "seeds")
+            if self.pairs == "all" or (kin[a] == kin[b]) == (self.pairs == "seeds")
         ]
 
     def cost(self, config: Config) -> float:
@@ -136,6 +142,9 @@ def comparisons(config: Config, members: Sequence[Member]) -> list[Compare]:
                 tasks.append(Compare([member.name for member in seeds], "seeds", step, split))
             if len(groups) > 1 and (step == last or analysis.earlier_pairs == "all"):
                 tasks.append(Compare([member.name for member in members], "across", step, split))
+    if analysis.ranked_measures and len(members) >= FEWEST_MODELS and any(m.steps for m in members):
+        names = [member.name for member in members]
+        tasks += [Compare(names, "all", last, "in_distribution", n) for n in range(RANKED_PARTS)]
     return tasks
 
 

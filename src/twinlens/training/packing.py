@@ -70,7 +70,7 @@ def pack(
     slots, size = spans(starts, counts), sum(map(prod, used))
 
     def spread(values: Any, padding: int = 0, dtype: type = np.int32) -> np.ndarray:
-        flat = np.full(size, padding, dtype)
+        flat: np.ndarray = np.full(size, padding, dtype)
         flat[slots] = values
         return flat
 

@@ -1,7 +1,6 @@
 """One step of training: add up the gradient tile by tile, then let AdamW move the weights."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cache, partial
 from math import prod
 from operator import itemgetter
@@ -15,6 +14,7 @@ from jaxtyping import Array, Float, Int
 
 from twinlens.dyck.language import Sentences
 from twinlens.models.blueprint import Blueprint
+from twinlens.models.compiling import compiled
 from twinlens.models.families import Model, build, skeleton
 from twinlens.models.tile import Tile
 from twinlens.training.batches import loss_weights
@@ -28,12 +28,6 @@ Vector = Float[Array, " weight"]
 
 _ROOM = 2**14
 """A batch is sent in this many slots, or a power of two more, so that its shape rarely changes."""
-
-_CPU_OPTIONS = {
-    # The kernel library's sums cost more to call than to do, at these sizes.
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-    "xla_cpu_prefer_vector_width": 512,
-}
 
 
 class State(NamedTuple):
@@ -95,11 +89,11 @@ class Trainer:
     def __init__(self, plan: Blueprint, recipe: Recipe, *, large: bool) -> None:
         self.plan, self.recipe = plan, recipe
         self._shapes = training_shapes(plan, large=large)
-        self._compiled = jax.jit(self._steps, donate_argnames="states", compiler_options=_options())
+        self._compiled = compiled(self._steps, donate_argnames="states")
 
     def start(self, seed: int) -> State:
         leaves = jax.tree.leaves(build(self.plan, seed))
-        weights = np.concatenate([np.ravel(np.asarray(leaf)) for leaf in leaves])
+        weights: Any = np.concatenate([np.ravel(np.asarray(leaf)) for leaf in leaves])
         layout = jax.eval_shape(optimiser(self.recipe).init, weights)
         blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), layout)
         return own_copy(State(weights, blank))
@@ -174,14 +168,3 @@ def own_copy(state: State) -> State:
 @cache
 def trainer(plan: Blueprint, recipe: Recipe) -> Trainer:
     return Trainer(plan, recipe, large=jax.default_backend() != "cpu")
-
-
-@cache
-def _options() -> dict[str, Any]:
-    """Those that this version of XLA knows. They change only the speed and the last digits."""
-    known = {}
-    for name, value in _CPU_OPTIONS.items() if jax.default_backend() == "cpu" else ():
-        with suppress(jax.errors.JaxRuntimeError):
-            jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
-            known[name] = value
-    return known

@@ -1,0 +1,167 @@
+"""Scoring speed against the textbook formulas, and against other packages where they install.
+
+    python -m benchmarks.comparison [CASE]...
+
+Every side has all the cores, and must give the same scores. Memory is what the work takes beyond
+its inputs.
+"""
+
+import sys
+import warnings
+from importlib.util import find_spec
+from itertools import combinations
+
+import numpy as np
+
+from benchmarks.harness import Side, spread
+from tests.sources.samples import sentences
+
+ROUNDS = 3
+MODELS = ("distilbert/distilgpt2", "openai-community/gpt2")
+
+
+def layers(rows, widths):
+    """Related float32 layers, as activations are."""
+    rng = np.random.default_rng(0)
+    shared = rng.standard_normal((rows, 32), np.float32)
+    return [
+        np.tanh(shared @ rng.standard_normal((32, width), np.float32) / 6)
+        + rng.standard_normal((rows, width), np.float32) / 2
+        for width in widths
+    ]
+
+
+def centred(x):
+    x = x.astype(np.float64)
+    x -= x.mean(axis=0)
+    return x
+
+
+def feature_cka(x, y):
+    x, y = centred(x), centred(y)
+    return float(np.linalg.norm(x.T @ y) ** 2 / np.linalg.norm(x.T @ x) / np.linalg.norm(y.T @ y))
+
+
+def gram_cka(x, y):
+    """With the Gram matrices centred by their means, which is far cheaper than by H·K·H."""
+    grams = [each @ each.T for each in (x.astype(np.float64), y.astype(np.float64))]
+    for gram in grams:
+        gram -= gram.mean(axis=0)
+        gram -= gram.mean(axis=1, keepdims=True)
+    return float(np.vdot(*grams) / np.linalg.norm(grams[0]) / np.linalg.norm(grams[1]))
+
+
+def procrustes(x, y):
+    x, y = centred(x), centred(y)
+    return float(np.linalg.norm(x.T @ y, "nuc") / np.linalg.norm(x) / np.linalg.norm(y))
+
+
+def pwcca_both_ways(x, y):
+    x, y = centred(x), centred(y)
+    bases = np.linalg.qr(x).Q, np.linalg.qr(y).Q
+    left, correlations, right = np.linalg.svd(bases[0].T @ bases[1], full_matrices=False)
+    for own, variates in ((x, bases[0] @ left), (y, bases[1] @ right.T)):
+        yield float(np.average(correlations, weights=np.abs(variates.T @ own).sum(axis=1)))
+
+
+def population(side):
+    found = layers(50_000, np.repeat([16, 32, 64, 128, 256], 3))
+    if side == "textbook":
+        return lambda: [
+            value
+            for x, y in combinations(found, 2)
+            for value in (feature_cka(x, y), *pwcca_both_ways(x, y), procrustes(x, y))
+        ]
+    from twinlens import compare
+
+    named, plain = dict(enumerate(found)), {"intervals": False, "floors": False}
+    return lambda: list(compare(named, ["cka", "pwcca", "procrustes"], **plain).table["value"])
+
+
+def pair(side, rows, measure="cka"):
+    x, y = layers(rows, (768, 768))
+    if side == "ckatorch":
+        import torch
+        from ckatorch import cka_base
+
+        return lambda: float(cka_base(torch.from_numpy(x), torch.from_numpy(y)))
+    if side == "rsatoolbox":
+        from rsatoolbox import data, rdm
+
+        def matrix(rows):
+            return rdm.calc_rdm(data.Dataset(rows.astype(np.float64)), method="correlation")
+
+        return lambda: rdm.compare(matrix(x), matrix(y), method="spearman").item()
+    from twinlens import score
+
+    formulas = {"feature space": feature_cka, "n × n": gram_cka}
+    return lambda: formulas[side](x, y) if side in formulas else score(x, y, measure)
+
+
+def language_models(side):
+    """Both sides are given loaded models."""
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer, logging
+
+    from twinlens import compare
+
+    warnings.simplefilter("ignore")
+    logging.disable_progress_bar()
+    texts, models = sentences(1000), list(map(AutoModelForCausalLM.from_pretrained, MODELS))
+    tokenizer = AutoTokenizer.from_pretrained(MODELS[1], pad_token="<|endoftext|>")
+    if side == "twinlens":
+        named, plain = dict(enumerate(models)), {"intervals": False, "floors": False}
+        return lambda: list(compare(named, "cka", inputs=texts, **plain).table["value"])
+
+    @torch.no_grad()
+    def states(model):
+        """Without the output layer, which nothing here needs."""
+        parts = []
+        for start in range(0, len(texts), 32):
+            batch = tokenizer(texts[start : start + 32], padding=True, return_tensors="pt")
+            hidden = model.base_model(**batch, output_hidden_states=True).hidden_states
+            parts.append([each[batch["attention_mask"].bool()] for each in hidden])
+        return [torch.cat(layer).numpy() for layer in zip(*parts, strict=True)]
+
+    def textbook():
+        small, large = map(states, models)
+        return [feature_cka(x, y) for x in small for y in large]
+
+    return textbook
+
+
+CASES = {
+    "population": ("3 measures, 15 models, 50,000 rows", population, (), ["textbook"]),
+    "long": ("CKA, 100,000 × 768", pair, (100_000,), ["feature space"]),
+    "short": ("CKA, 10,000 × 768", pair, (10_000,), ["n × n", "ckatorch"]),
+    "rsa": ("RSA, 3,000 × 768", pair, (3000, "rsa"), ["rsatoolbox"]),
+    "models": ("distilgpt2 and gpt2, 1,000 sentences", language_models, (), ["textbook"]),
+}
+
+
+def contest(title, prepare, arguments, rivals):
+    print(title)
+    for absent in {"ckatorch", "rsatoolbox"}.intersection(rivals):
+        if not find_spec(absent):
+            print(f"  {absent} is not installed")
+            rivals = [name for name in rivals if name != absent]
+    sides = {name: Side(prepare, name, *arguments) for name in ("twinlens", *rivals)}
+    for _ in range(ROUNDS):
+        for side in sides.values():
+            side.run()
+    ours = sides["twinlens"]
+    for name, side in sides.items():
+        side.close()
+        gap = np.abs(np.subtract(side.results[0], ours.results[0])).max()
+        assert gap < 1e-5, f"{name} differs by {gap}"
+        ratio = f"{spread(np.divide(side.seconds, ours.seconds))}×, scores within {gap:.0e}"
+        print(
+            f"  {name:14} {spread(side.seconds, 2):>26} s {side.extra / 1e6:6.0f} MB",
+            ratio * (side is not ours),
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    for case in sys.argv[1:] or CASES:
+        contest(*CASES[case])
