@@ -16,7 +16,16 @@ TEXT_COLUMNS = {
     *("component", "component_a", "component_b", "measure", "options", "note", "warning"),
     *("behaviour", "behaviour_split", "held_fixed", "among", "predicts", "token"),
     *("input", "prediction_a", "prediction_b", "kind", "reading", "note_held"),
-    *("claim", "verdict", "verdict_all_models", "effect_name", "evidence", "figure", "left_out"),
+    *(
+        "claim",
+        "verdict",
+        "verdict_all_models",
+        "effect_name",
+        "evidence",
+        "figure",
+        "left_out",
+        "paper",
+    ),
 }
 """Read as text even if they look like numbers, as a layer named `007` or `NA` does."""
 

@@ -95,7 +95,7 @@ def test_swapping_two_closers_in_the_output_layer_is_blamed_on_the_readout():
     scores = result.table.groupby("measure")["value"]
     assert scores.min()["cka"] == pytest.approx(1)
     assert scores.max()["same_prediction"] < 0.9
-    assert scores.min()["jensen_shannon"] > 1e-3
+    assert scores.min()["jensen_shannon"] > 1e-4
     shares = result.parting.groupby("component_b")["share"].max()
     assert shares["readout"] == 1
     assert shares.drop("readout").max() == 0

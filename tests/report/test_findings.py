@@ -67,7 +67,7 @@ def test_every_chart_is_valid_and_any_table_but_the_models_may_be_absent(tiny_ru
 def test_a_test_that_could_not_pass_gives_no_verdict(tiny_run):
     said = study_page(tl.load(tiny_run).tables, read_manifest(tiny_run)).findings
     assert said[0].startswith("This run has too few seeds to test")
-    assert said[-1].endswith("no link could be told from chance.")
+    assert said[-2].startswith("There are too few seeds to rank the measures.")
 
 
 @pytest.mark.parametrize(

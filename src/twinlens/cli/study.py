@@ -101,7 +101,7 @@ def _preview(folder: "RunFolder", workers: int | None) -> None:
     )
     print(f"\nDisk: about {in_bytes(expected.disk_bytes)}")
     print(
-        f"Time: about {duration(expected.training_seconds + expected.analysis_seconds)} with "
+        f"Time: about {duration(expected.seconds)} with "
         f"{workers} worker{'s' * (workers > 1)} on this machine "
         f"({duration(expected.training_seconds)} to train, "
         f"{duration(expected.analysis_seconds)} to compare)"

@@ -167,6 +167,9 @@ def _leader(study: StudyTables) -> Iterator[str]:
         return
     best = table.iloc[0]
     held = best.filter(like="_held").rename(lambda name: name.removesuffix("_held"))
+    if held["p_least"] * len(table) >= 1:
+        yield "There are too few seeds to rank the measures. The population preset has enough."
+        return
     verdict = "still holds" if held["p_adjusted"] < SIGNIFICANT else "could be chance"
     yield (
         f"As a way to predict agreement on unseen depths from in-distribution inputs alone, with "

@@ -35,6 +35,7 @@ class Page:
     figures: list[Figure]
     listings: list[Listing] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
+    claims: pd.DataFrame = field(default_factory=pd.DataFrame)
 
 
 def publish(folder: Path, page: Page, replacing: Collection[str] = ()) -> None:

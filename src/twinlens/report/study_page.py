@@ -34,9 +34,7 @@ FIGURES = [
 
 def study_page(tables: Mapping[str, pd.DataFrame], manifest: Mapping[str, Any]) -> Page:
     data, training = manifest["config"]["data"], manifest["config"]["training"]
-    study = StudyTables(
-        tables, manifest["measures"], manifest["deepest"]["train"], manifest.get("only_ranked", ())
-    )
+    study = StudyTables.of(tables, manifest)
     partial = []
     if not manifest["finished"]:
         done = (study.models["state"] == "finished").sum()
@@ -63,5 +61,6 @@ def study_page(tables: Mapping[str, pd.DataFrame], manifest: Mapping[str, Any]) 
                 models,
             )
         ],
+        claims=study["claims"],
         settings={name: manifest[name] for name in ("config", "files", "environments")},
     )

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
 
@@ -39,6 +40,11 @@ class StudyTables:
     max_depth: int
     only_ranked: Collection[str] = ()
     """Measures that were taken for the leaderboard alone."""
+
+    @staticmethod
+    def of(tables: Mapping[str, pd.DataFrame], manifest: Mapping[str, Any]) -> "StudyTables":
+        only_ranked = manifest.get("only_ranked", ())
+        return StudyTables(tables, manifest["measures"], manifest["deepest"]["train"], only_ranked)
 
     def __getitem__(self, name: str) -> pd.DataFrame:
         """A table that is absent is an empty one."""

@@ -13,6 +13,9 @@ from twinlens.study.folder import RunFolder
 from twinlens.study.pool import Observer, Pool
 
 Timings = Mapping[tuple[str, int], Mapping[str, float]]
+_TO_START_AND_REPORT = 20
+_SAMPLED = 200  # sentences, for the measures of role and the readings
+
 Rows = Callable[[Split, int | None], int]
 
 
@@ -24,6 +27,10 @@ class Forecast:
     training_seconds: float
     analysis_seconds: float
     """Both are by the clock, with every worker busy."""
+
+    @property
+    def seconds(self) -> float:
+        return self.training_seconds + self.analysis_seconds + _TO_START_AND_REPORT
 
 
 def forecast(folder: RunFolder, splits: Splits, workers: int, observer: Observer) -> Forecast:
@@ -57,7 +64,12 @@ def _training(folder: RunFolder, member: Member, timings: Timings, rows: Rows) -
     steps = member.steps - folder.furthest(member)
     unscored = [step for step in member.checkpoints if not folder.evaluation(member, step).exists()]
     read = sum(rows(s, folder.sentences_at(member, step)) for step in unscored for s in EVALUATION)
-    return steps * timings[member.kin]["step"] + read * timings[member.kin]["forward"]
+    counts = {
+        "step": steps,
+        "forward": read,
+        "readings": len(unscored) * rows("unseen_depth", _SAMPLED),
+    }
+    return sum(count * timings[member.kin][kind] for kind, count in counts.items())
 
 
 def _comparing(config: Config, task: work.Compare, timings: Timings, rows: Rows) -> float:
@@ -65,6 +77,11 @@ def _comparing(config: Config, task: work.Compare, timings: Timings, rows: Rows)
         return timings[config.members[name].kin][kind]
 
     pairs = task.model_pairs(config)
+    if task.pairs == "all":
+        models = sum(of(name, "ranked_model") for name in task.models)
+        ranked = models + sum(min(of(a, "ranked_pair"), of(b, "ranked_pair")) for a, b in pairs)
+        passes = sum(of(name, "forward") + of(name, "moments") / 4 for name in task.models)
+        return ranked / work.RANKED_PARTS + passes * rows(task.split, None)
     statistics = task.has_statistics(config)
     # A pair's products cost about half of what a model's own moments and checks do.
     products = sum((of(a, "moments") * of(b, "moments")) ** 0.5 for a, b in pairs) / 2
@@ -72,4 +89,10 @@ def _comparing(config: Config, task: work.Compare, timings: Timings, rows: Rows)
     scores = sum(min(of(a, "scores"), of(b, "scores")) for a, b in pairs) * task.in_full(config)
     repeats = 2 + BLOCKS * bool(config.analysis.intervals) if statistics else 1
     per_row = own + products * (1 + statistics)
-    return rows(task.split, task.sentences(config)) * per_row + scores * repeats
+    stitches = len(pairs) * len(config.analysis.stitched) * (1 + config.analysis.floors)
+    if task.split == "unseen_depth":
+        stitches += min(len(pairs), 3) * round(of(task.models[0], "layers"))
+    by_role = (sum(of(name, "roles") for name in task.models) + products) * task.is_last(config)
+    by_role += 2 * stitches * of(task.models[0], "stitch") * statistics
+    passive = rows(task.split, task.sentences(config)) * per_row + scores * repeats
+    return passive + rows(task.split, _SAMPLED) * by_role

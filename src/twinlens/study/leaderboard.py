@@ -11,7 +11,7 @@ from twinlens.measures.registry import LIVE
 from twinlens.stats.mantel import FEWEST_MODELS, holm
 from twinlens.subjects import LOGITS
 
-NUMBERS = ["correlation", "low", "high", "p_value", "p_adjusted"]
+NUMBERS = ["correlation", "low", "high", "p_value", "p_adjusted", "p_least"]
 TARGET = ("unseen_depth", LOGITS, "same_prediction")
 
 

@@ -13,7 +13,7 @@ from twinlens.study.folder import RunFolder
 
 _FLOAT = 4
 _IDLE_WORKER = 600 * 10**6  # Python, JAX and the compiled programs
-_RESULTS_PER_PAIR = 500_000  # a generous allowance for tables and stored analysis
+_RESULTS_PER_PAIR = 2_500_000  # a generous allowance for tables and stored analysis
 _REPORT = 15 * 10**6
 
 

@@ -9,12 +9,13 @@ import pandas as pd
 from twinlens.comparison import cells, links
 from twinlens.comparison.cautions import Caution, condense
 from twinlens.measures.choice import Declarations
-from twinlens.report.study_tables import last_step, learned
+from twinlens.report.study_tables import StudyTables, last_step, learned
 from twinlens.stats.mantel import FEWEST_MODELS
 from twinlens.study import work
 from twinlens.study.config import Member
 from twinlens.study.folder import RunFolder, read_json
 from twinlens.study.leaderboard import leaderboard
+from twinlens.study.verdicts import claims_table
 from twinlens.tables import read_table, tidy
 
 Tables = dict[str, pd.DataFrame]
@@ -27,6 +28,7 @@ def tabulate(folder: RunFolder, manifest: Mapping[str, Any]) -> Tables:
     tables["models"] = _frame([_describe(folder, member) for member in members])
     tables["similarity"], tables["parting"], cautions = _similarity(folder)
     tables |= _links(tables, manifest["measures"], manifest.get("only_ranked", []))
+    tables["claims"] = claims_table(StudyTables.of(tables, manifest))
     tables = {name: t for name, t in tables.items() if len(t) or name in ("similarity", "link")}
     warnings = [*manifest["warnings"], *population_warnings(folder), *condense(cautions)]
     tables["warnings"] = pd.DataFrame({"warning": warnings})

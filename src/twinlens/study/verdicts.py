@@ -1,0 +1,85 @@
+"""Judging each of the paper's claims on one study."""
+
+import inspect
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from twinlens.errors import Undefined
+from twinlens.report.study_tables import StudyTables, learned
+from twinlens.study.claims import CLAIMS, Claim, Part
+from twinlens.study.evidence import FEWEST_SEEDS, Chosen, Estimate, Evidence, estimate
+
+NUMBERS = ("verdict", "effect", "low", "high")
+
+
+def claims_table(study: StudyTables) -> pd.DataFrame:
+    """A claim about similarity is judged among the models that learned the task, and again among
+    all of them."""
+    run = Evidence(study)
+    able = learned(study["accuracy"], study["models"]) if len(study["accuracy"]) else []
+    records = []
+    for name, claim in CLAIMS.items():
+        everyone = run.enough(run.names)
+        chosen = run.enough(able) if claim.among_learned else everyone
+        verdict = _judge(claim, run, chosen)
+        of_all = verdict if np.array_equal(chosen, everyone) else _judge(claim, run, everyone)
+        records.append(
+            {"claim": name}
+            | verdict
+            | {"models": int(chosen.sum()), "left_out": " ".join(run.names[~chosen])}
+            | {f"{key}_all_models": of_all[key] for key in NUMBERS}
+            | {"figure": claim.figure, "paper": " ".join(str(inspect.getdoc(claim.parts)).split())}
+        )
+    return pd.DataFrame(records)
+
+
+def _judge(claim: Claim, run: Evidence, chosen: Chosen) -> dict[str, Any]:
+    """It holds if every part's interval lies above its threshold, and is contradicted if any lies
+    below. The effect given is that of the part that fares worst."""
+    try:
+        if len(np.unique(run.widths[chosen])) < claim.widths:
+            widths = "one width" if claim.widths == 1 else f"each of {claim.widths} widths"
+            able = " that learned the task" * claim.among_learned
+            raise Undefined(f"it needs {FEWEST_SEEDS} finished decoders{able} at {widths}")
+        parts = list(claim.parts(run, chosen))
+        found = {part: estimate(part.effect, chosen, run.widths, len(parts)) for part in parts}
+    except Undefined as reason:
+        blank = dict.fromkeys(("effect", "low", "high", "threshold"), math.nan)
+        return {
+            "verdict": "not tested",
+            **blank,
+            "effect_name": "",
+            "evidence": f"{_sentence(reason)}.",
+        }
+
+    def standing(part: Part) -> float:
+        """In half-widths of its interval above the threshold."""
+        own = found[part]
+        return (own.value - part.threshold) / max(own.high - own.value, 1e-12)
+
+    worst = min(found, key=standing)
+    holds = standing(worst) > 1 and all(part.may_hold for part in found)
+    return {
+        "verdict": "holds" if holds else "contradicted" if standing(worst) < -1 else "inconclusive",
+        "effect": round(found[worst].value, 6),
+        "low": round(found[worst].low, 6),
+        "high": round(found[worst].high, 6),
+        "threshold": worst.threshold,
+        "effect_name": worst.name,
+        "evidence": " ".join(_described(*each) for each in found.items()),
+    }
+
+
+def _sentence(text: object) -> str:
+    return str(text)[0].upper() + str(text)[1:]
+
+
+def _described(part: Part, found: Estimate) -> str:
+    exception = "" if part.may_hold else ", which some model does not"
+    return (
+        f"{_sentence(part.name)} is {found.value:z.3f} ({found.low:z.3f} to {found.high:z.3f}), "
+        f"and must exceed {part.threshold:g}{exception}."
+    )
