@@ -39,6 +39,10 @@ def publish(run, folder):
     for name in [draw.__name__ for draw in FIGURES[:6]] + ["loss"]:
         shutil.copy(run / "figures" / f"{name}.png", folder)
 
+    if tables["leaderboard"]["models"].max() >= 20:  # fewer cannot rank the measures
+        write_table(folder / "leaderboard.csv", tables["leaderboard"].round(4))
+        shutil.copy(run / "figures" / "leaderboard.png", folder)
+
     facts = {key: manifest[key] for key in ("deepest", "environments")}
     facts["measures"] = {name: manifest["measures"][name] for name in PAPERS}
     (folder / "run.json").write_text(json.dumps(facts, indent=1) + "\n")

@@ -205,3 +205,10 @@ def test_the_callers_arrays_are_never_changed():
     tl.compare(subjects, list(BUILT_IN), labels=np.arange(200) % 8)
     assert np.array_equal(x, X)
     assert np.array_equal(y, Y)
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1, 1e3), (1e15, 0), (1e-15, 0)])
+def test_float32_products_of_wide_layers_move_cka_by_under_a_millionth(scale, offset):
+    x, y = ((scale * z + offset).astype(np.float32) for z in related(rows=3000, widths=(400, 400)))
+    exact = score(x.astype(np.float64), y.astype(np.float64), "cka")
+    assert score(x, y, "cka") == pytest.approx(exact, abs=1e-6)

@@ -181,7 +181,9 @@ def test_stress_agreement_without_stress_is_same_prediction():
 def test_families_without_attention_get_the_rest_and_a_reason():
     lstm = network(shaken(PLANS["lstm"]), PLANS["lstm"])
     table = compare(lstm, A, [f"{name}:examples=20" for name in LIVE], components=["final"]).table
-    assert list(table["note"][table["value"].isna()]) == ["a shows no attention weights"]
+    assert list(table["note"][table["value"].isna()]) == [
+        "a shows no attention weights with examples on the first axis"
+    ]
     assert table["rows"].max() < REAL.sum() / 2
 
 

@@ -9,6 +9,7 @@ import torch
 import transformers
 from torch import nn
 from torch.nn import functional
+from torch.nn.utils import rnn
 from torch.utils.data import DataLoader
 
 import twinlens as tl
@@ -100,6 +101,22 @@ def test_feature_maps_are_stitched_by_position_from_a_generator():
     assert scored["floor"].max() < 0.8
 
 
+def test_a_packed_recurrent_layer_is_patched_in_place():
+    torch.manual_seed(0)
+    model = nn.ModuleDict({"in": nn.Embedding(20, 8), "gru": nn.GRU(8, 8), "out": nn.Linear(8, 4)})
+
+    def forward(model, batch):
+        x, lengths = model["in"](batch["input_ids"]), batch["attention_mask"].sum(dim=1)
+        packed = rnn.pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)
+        return model["out"](rnn.pad_packed_sequence(model["gru"](packed)[0], batch_first=True)[0])
+
+    both = dict.fromkeys("ab", tl.subject(model, layers="gru", forward=forward))
+    inputs = {"input_ids": TOKENS, "attention_mask": MASK | (torch.arange(80) % 2 == 0)[:, None]}
+    table = tl.compare(both, "stitching", inputs=inputs).table
+    assert list(table["value"]) == [1, 1]
+    assert table["floor"].max() < 0.8
+
+
 def test_attention_is_caught_however_it_is_computed():
     q, k, v = torch.randn(3, 5, 2, 4, 6, generator=RANDOM)
     layer = nn.MultiheadAttention(6, 2, batch_first=True)
@@ -127,6 +144,35 @@ def test_what_cannot_be_measured_says_why():
     assert "makes no predictions" in notes("stitching", forward=lambda m, x: m(x)[:, 0])
     assert "pass fit_inputs" in notes("stitching", inputs=[X])
     assert "no attention" in notes("attention_similarity")
+    assert "are probabilities" in notes("fisher_cka", forward=lambda m, x: m(x).softmax(dim=1))
+    for fit, message in ((X[:0], "are empty"), (X[:, :5], "failed on a batch"), (X, "themselves")):
+        with pytest.raises(tl.InputError, match=f"fit_inputs.* {message}"):
+            tl.compare({"a": mlp(0), "b": mlp(1)}, "stitching", inputs=X, fit_inputs=fit)
+
+
+def test_a_layer_whose_gradients_cancel_or_that_is_not_used_is_flagged():
+    torch.manual_seed(0)
+    model = nn.ModuleDict({"in": nn.Embedding(20, 8), "key": nn.Linear(8, 8), "rnn": nn.RNN(8, 8)})
+
+    def forward(model, tokens):
+        x = model["in"](tokens)
+        return model["rnn"](((x @ model["key"](x).mT).softmax(-1) @ x).transpose(0, 1))[1][0]
+
+    both = dict.fromkeys("ab", tl.subject(model, forward=forward, pool="mean"))
+    table = tl.compare(
+        both, ["fisher_cka", "stitching"], inputs=TOKENS, components="matching"
+    ).table
+    notes = table.groupby(["measure", "component_a"])["note"].first()
+    assert "pooling cancels it" in notes["fisher_cka", "key"]
+    assert "changes no prediction" in notes["stitching", "rnn"]
+    assert "no prediction" not in notes["stitching", "key"]
+
+
+@pytest.mark.parametrize("groups", [3, 300])
+def test_groups_do_not_shrink_the_sample(groups):
+    given = {"inputs": X, "groups": np.arange(300) % groups, "components": ["1"]}
+    table = tl.compare({"a": mlp(0), "b": mlp(1)}, "fisher_cka:examples=90", **given).table
+    assert table["rows"].item() == 90
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
+from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
@@ -117,6 +118,9 @@ def compare(
         raise InputError("Give the subjects by name, as in compare({'a': x, 'b': y}).")
     if intervals not in (True, False, "all"):
         raise InputError(f"intervals must be True, False or 'all'; found {intervals!r}.")
+    named = isinstance(inputs, str | Path) and isinstance(fit_inputs, str | Path)
+    if inputs is not None and (Path(inputs) == Path(fit_inputs) if named else inputs is fit_inputs):
+        raise InputError("fit_inputs are the inputs themselves. Give others, or leave them out.")
     budget = None if memory is None else memory_budget(memory)
     defaults = subject(None, layers=layers, pool=pool)
     sources = {str(name): as_source(value, defaults) for name, value in subjects.items()}

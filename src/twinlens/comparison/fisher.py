@@ -42,7 +42,9 @@ class Weighted(Subject):
             if not np.isfinite(total).all():
                 self.faults[layer] = f"the gradient at {Side(name, layer)} is NaN or infinite"
             elif not total.any():
-                self.faults[layer] = f"the outputs do not depend on {Side(name, layer)}"
+                self.faults[layer] = (
+                    f"no gradient reaches {Side(name, layer)}, or pooling cancels it"
+                )
             else:
                 values, vectors = np.linalg.eigh(total / inputs.rows)
                 self._roots[layer] = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T

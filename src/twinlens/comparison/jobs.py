@@ -151,7 +151,7 @@ def plan(
     pairs: Pairs,
     components: Components,
     *,
-    stitched: Components,
+    stitched: Components = "depth",
     intervals: bool | Literal["all"],
     floors: bool,
 ) -> list[Job]:

@@ -38,7 +38,7 @@ class Switches:
 def table(switches: Iterable[Switches], subjects: Mapping[str, Living]) -> pd.DataFrame:
     """In B's forward order. A `total` carries all that came before it, and a `part` does not.
 
-    What the last total leaves can only belong to the readout.
+    What the last total leaves goes to the readout, and holds whatever the affine map undid too.
     """
     by_pair: dict[tuple[str, str], dict[Any, Switches]] = defaultdict(dict)
     for each in switches:

@@ -76,7 +76,7 @@ def _obstacle(job: Job, subjects: Mapping[str, Subject]) -> str:
             return subject.position_fault
         if job.needs == "attention":
             if side.component not in subject.attention_layers:
-                return f"{side.subject} shows no attention weights"
+                return f"{side.subject} shows no attention weights with examples on the first axis"
         elif LOGITS not in subject.widths or subject.widths[LOGITS] < 2:
             return f"{side.subject} makes no predictions: it gives no score for each class"
         elif job.needs == "gradients" and subject.widths[side.component] > MOST_FEATURES:

@@ -68,7 +68,10 @@ class Fit:
         source, target = self.layer(a), self.layer(b)
         if (a, b) not in self._maps:
             sums = self._sums[a, b] if a <= b else self._sums[b, a].T
-            cross = Pair(source, target, sums).cross
+            try:
+                cross = Pair(source, target, sums).cross
+            except Undefined as reason:
+                raise Undefined(f"on the examples that the map is fitted on, {reason}") from None
             self._maps[a, b] = source.whitener @ (source.whitener.T @ cross)
         if not np.isfinite(x).all():
             raise Undefined(f"{a} holds NaN or infinity")
@@ -133,4 +136,6 @@ def score(
             rows, features = fit.layer(a).n, len(fit.layer(a).live)
             if rows < FEW_ROWS_PER_FEATURE * features:
                 own.cell.doubt = f"may be too low: fitted on {rows:,} rows of {features:,} features"
+            elif own.cell.scores.get("shuffled") == 1:
+                own.cell.doubt = "says little: shuffling these rows changes no prediction"
     return cells, [each for stitch, each in switches.items() if not terms[stitch].failed]

@@ -70,7 +70,9 @@ class Terms:
         if not self.failed:
             cell.rows, total = rows, self._sums[False].sum(axis=0)
             self._score("whole", total, rows)
-            if True in self._sums:
+            if True in self._sums and not self._counts[True].any():
+                cell.doubt = "no floor: each example fills a batch, so none can be shuffled"
+            elif True in self._sums:
                 self._score("shuffled", self._sums[True].sum(axis=0), self._counts[True].sum())
             for block in range(self._blocks * cell.job.interval):
                 self._score(block, total - self._sums[False][block], rows - counts[block])

@@ -39,7 +39,7 @@ def _parting(table: pd.DataFrame, whose: str) -> Iterator[Figure]:
         "Where they part ways",
         f"{whose}, one component of A is stitched into B. Its share is how often B then takes A's "
         "side. A layer that carries all that came before it gives a running total, and what the "
-        "last one leaves belongs to the readout.",
+        "last one leaves goes to the readout, with any difference that an affine map undoes.",
         styled(chart),
     )
 
@@ -107,7 +107,8 @@ def leaderboard(study: StudyTables) -> Iterator[Figure]:
         label=table["measure"] + (" of " + table["component"]).where(table["kind"] != "rival", "")
     )
     best = table.drop_duplicates("measure")
-    best = best[(best["kind"] != "classic") | (best["kind"].eq("classic").cumsum() <= MOST_CLASSIC)]
+    classic = (best["kind"] == "classic") & (best["measure"] != "cka")
+    best = best[~classic | (classic.cumsum() <= MOST_CLASSIC)]
     titles = {"_held": f"{study.held.capitalize()} held fixed", "": "Overall"}
     ends = ("correlation", "low", "high")
     shown = pd.concat(
@@ -117,6 +118,7 @@ def leaderboard(study: StudyTables) -> Iterator[Figure]:
     if shown.empty:
         return
     scale, title = alt.Scale(domain=[-1, 1]), "Spearman's ρ with agreement on unseen depths"
+    axis = alt.Axis(values=[-1, -0.5, 0, 0.5, 1])
     kinds = alt.Scale(domain=["role", "classic", "rival"], range=[CATEGORIES[1], ACCENT, INK])
     base = alt.Chart(width=300, height=alt.Step(18)).encode(
         alt.Y("label:N", title=None, sort=list(best["label"])).axis(grid=True, labelLimit=320),
@@ -124,9 +126,11 @@ def leaderboard(study: StudyTables) -> Iterator[Figure]:
         tooltip=["label:N", *map(score, ends)],
     )
     chart = alt.layer(
-        base.mark_rule().encode(alt.X("low:Q", title=title, scale=scale), alt.X2("high:Q")),
+        base.mark_rule().encode(
+            alt.X("low:Q", title=title, scale=scale, axis=axis), alt.X2("high:Q")
+        ),
         base.mark_circle(size=55, opacity=1).encode(
-            alt.X("correlation:Q", title=title, scale=scale)
+            alt.X("correlation:Q", title=title, scale=scale, axis=axis)
         ),
     ).facet(column=alt.Column("panel:N", sort=list(titles.values())), data=data(shown))
     models = int(table["models"].max())

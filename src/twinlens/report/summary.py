@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from twinlens.comparison.links import labelled
-from twinlens.comparison.parting import blame
+from twinlens.comparison.parting import READOUT, blame
 from twinlens.measures.choice import Declarations, is_distance
 from twinlens.report.link_words import strongest
 from twinlens.subjects import LOGITS
@@ -75,6 +75,10 @@ def partings(parting: pd.DataFrame) -> list[str]:
                 f"Stitching {a} into {b}, they part ways most at {shares.index[0]}, which accounts "
                 f"for {shares.iloc[0]:.0%} of the {stitches['disagreements'].max():,} predictions "
                 "on which they disagree."
+                + " That includes any earlier difference that an affine map undoes."
+                * (shares.index[0] == READOUT)
+                + " So few settle nothing: raise examples."
+                * int(stitches["disagreements"].max() < 50)
             )
     return sentences
 

@@ -212,8 +212,7 @@ class HubModel(TorchModel):
         return self._sites(sample)[layer] if _names_states(layer) else super().site(layer, sample)
 
     def totals(self, sample: Any) -> list[str]:
-        decoded = [name for name in self._sites(sample) if name.startswith("decoder")]
-        return decoded or list(self._sites(sample))
+        return list(self._sites(sample))
 
     def _sites(self, sample: Any) -> Mapping[str, Site | None]:
         """A model returns its hidden states without saying where they came from, so one call is

@@ -42,9 +42,10 @@ def _swapped(output: Any, old: torch.Tensor, new: torch.Tensor) -> Any:
     if output is old:
         return new
     if isinstance(output, nn.utils.rnn.PackedSequence):  # `old` is its padded copy
-        lengths = nn.utils.rnn.pad_packed_sequence(output)[1]
-        packed = nn.utils.rnn.pack_padded_sequence(new, lengths, True, enforce_sorted=False)
-        return output._replace(data=packed.data) if output.sorted_indices is None else packed
+        order = slice(None) if output.sorted_indices is None else output.sorted_indices
+        lengths = nn.utils.rnn.pad_packed_sequence(output)[1].to(new.device)[order].cpu()
+        packed = nn.utils.rnn.pack_padded_sequence(new[order], lengths, batch_first=True)
+        return output._replace(data=packed.data)
     if isinstance(output, dict):
         output = copy(output)
         for key in list(output):

@@ -121,7 +121,7 @@ class LivingModel(Live, Living):
             return found
         try:
             parts = [self._slopes(sites, *each, seed) for each in self._pieces(batch)]
-        except RuntimeError as error:
+        except (RuntimeError, Undefined) as error:
             why = f"{self.probe.model.name} gives no gradient ({str(error).strip()[:100]})"
             return found | dict.fromkeys(sites, Undefined(why))
         return found | {name: np.concatenate([part[name] for part in parts]) for name in sites}
@@ -144,7 +144,10 @@ class LivingModel(Live, Living):
         ):
             scores = model.scores(given)
             real = self._real(scores, given)
-            logs = scores.reshape(*real.shape, -1)[torch.as_tensor(real)].float().log_softmax(dim=1)
+            scores = scores.reshape(*real.shape, -1)[torch.as_tensor(real)].float()
+            if len(scores) and scores.min() >= 0 and (scores.sum(dim=1) - 1).abs().max() < 1e-3:
+                raise Undefined("its outputs are probabilities; return the scores before softmax")
+            logs = scores.log_softmax(dim=1)
             chances = torch.as_tensor(draws(*_places(real, piece), seed)).to(logs)[:, None]
             totals = logs.detach().exp().cumsum(dim=1)
             drawn = torch.searchsorted(totals, chances * totals[:, -1:])
@@ -156,7 +159,9 @@ class LivingModel(Live, Living):
             slope = model.laid_out(name, hooks.to_array(slopes[list(nudges).index(site)]))
             found[name] = self._rows(name, slope, given, piece)
             if self.pool == "mean":  # to move a mean is to move each position, so their slopes add
-                found[name] = found[name] * self._real(slope, given).sum(axis=1, keepdims=True)
+                total = found[name] * self._real(slope, given).sum(axis=1, keepdims=True)
+                # Those of keys cancel exactly, and what rounding leaves must not pass for F.
+                found[name] = total * (np.linalg.norm(total) > 1e-4 * np.linalg.norm(slope))
         return found
 
 

@@ -79,7 +79,6 @@ class Running:
         fit_inputs: Any,
     ) -> None:
         self._examples = examples = open_examples(inputs, column)
-        self._fit = None if fit_inputs is None else open_examples(fit_inputs, column)
         self._drop_first, self._seed = drop_first, seed
         # The batches are shared, so a mask that is given for one subject serves for the others.
         mask = next((source.mask for source in sources.values() if source.mask), None)
@@ -91,6 +90,7 @@ class Running:
                 model.release()
         self.warnings = [warning for probe in self._probes for warning in probe.warnings]
 
+        self._fit = None if fit_inputs is None else self._to_fit_on(fit_inputs, column)
         self._tokens = self._tokenised(examples)
         self.warnings += self._tokens.warnings if self._tokens else []
         masks = [probe.mask for probe in self._probes if probe.mask is not None]
@@ -112,6 +112,16 @@ class Running:
         self.layers = self.outputs = self._setting(pools, fault, per_example=not by_position)
         if by_position and not fault and pools[0] != "positions":
             self.outputs = self._setting(["positions"] * len(pools), "", per_example=False)
+
+    def _to_fit_on(self, inputs: Any, column: str | None) -> Listed | Streamed:
+        try:
+            examples = open_examples(inputs, column)
+            if examples.count == 0:
+                raise InputError("They are empty. Give some, or leave them out.")
+            Probed(self._probes[0].model, examples)
+        except InputError as error:
+            raise InputError(f"Cannot use fit_inputs. {error}") from None
+        return examples
 
     def _tokenised(self, examples: Listed | Streamed) -> Tokenised | None:
         models = [probe.model for probe in self._probes]

@@ -8,6 +8,7 @@ import pandas as pd
 from twinlens.errors import Undefined
 from twinlens.randomness import stream
 from twinlens.sources.examples import Listed, Part, Streamed
+from twinlens.stats.jackknife import BLOCKS
 
 Sample = tuple[Listed | Streamed, np.ndarray | None]
 """Some examples, and their groups counted from 0."""
@@ -33,17 +34,17 @@ def draw(
         own = np.arange(examples.count) if groups is None else groups
         rank = stream("examples", seed).permutation(own.max() + 1)[own]
         order = np.argsort(rank, kind="stable")
-        if groups is not None:  # one large group must not fill the sample
-            order = order[
-                pd.Series(rank[order]).groupby(rank[order]).cumcount() < max(1, count // 20)
-            ]
+        if groups is not None:  # a few large groups must not fill the sample, if there are more
+            place = pd.Series(rank[order]).groupby(rank[order]).cumcount().to_numpy()
+            enough = np.searchsorted(np.bincount(place).cumsum(), wanted) + 1
+            order = order[place < max(enough, count // BLOCKS)]
         order = order[:wanted]
         units = np.split(order, np.flatnonzero(np.diff(rank[order])) + 1)
 
     ends, cut = np.cumsum([len(unit) for unit in units]), len(units)
     if set_aside:
         if len(units) < 2:
-            raise Undefined("there are no other examples to fit the map on; pass fit_inputs")
+            raise Undefined("there is no other batch or group to fit the map on; pass fit_inputs")
         cut = max(1, int(np.sum(ends <= min(count, ends[-1] / 2))))
 
     def sample(which: slice) -> Sample:

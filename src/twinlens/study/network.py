@@ -16,7 +16,7 @@ import numpy as np
 from twinlens.dyck import text
 from twinlens.dyck.language import CLOSERS, MAX_LENGTH, Sentences, spans
 from twinlens.dyck.splits import SPLITS
-from twinlens.errors import InputError, Undefined
+from twinlens.errors import InputError, Undefined, unknown
 from twinlens.models import passes
 from twinlens.models.blueprint import RECURRENT, Blueprint
 from twinlens.models.families import Model
@@ -225,6 +225,8 @@ def inputs_for(networks: Collection[Network], source: Any) -> SentenceInputs:
     elif isinstance(source, PathLike) or (
         isinstance(source, str) and not source.lstrip().startswith("(")
     ):
+        if folder and str(source).isidentifier() and not Path(source).exists():
+            raise unknown("split or file", source, SPLITS)
         sentences = text.read(Path(source))
     else:
         lines = source.splitlines() if isinstance(source, str) else source
