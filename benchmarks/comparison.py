@@ -16,6 +16,7 @@ import numpy as np
 from benchmarks.harness import Side, spread
 from tests.sources.samples import sentences
 
+warnings.simplefilter("ignore")
 ROUNDS = 3
 MODELS = ("distilbert/distilgpt2", "openai-community/gpt2")
 
@@ -103,14 +104,14 @@ def language_models(side):
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 
-    from twinlens import compare
+    from twinlens import compare, subject
 
-    warnings.simplefilter("ignore")
     logging.disable_progress_bar()
     texts, models = sentences(1000), list(map(AutoModelForCausalLM.from_pretrained, MODELS))
     tokenizer = AutoTokenizer.from_pretrained(MODELS[1], pad_token="<|endoftext|>")
     if side == "twinlens":
-        named, plain = dict(enumerate(models)), {"intervals": False, "floors": False}
+        named = dict(enumerate(subject(model, tokenizer=tokenizer) for model in models))
+        plain = {"intervals": False, "floors": False}
         return lambda: list(compare(named, "cka", inputs=texts, **plain).table["value"])
 
     @torch.no_grad()

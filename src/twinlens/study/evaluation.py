@@ -45,7 +45,7 @@ def accuracy(network: Network, splits: Mapping[Split, Sentences], most: int | No
                 {"split": split, column: value, "accuracy": share, "closers": closers}
                 for value, share, closers in count.shares()
             ]
-    return records | {"algorithm": list(algorithm.readings(network, splits["unseen_depth"]))}
+    return records | {"algorithm": list(algorithm.readings(network, splits["unseen_depth"][:most]))}
 
 
 def _surprise(network: Network, sentences: Sentences, scores: np.ndarray) -> tuple[float, int]:

@@ -67,7 +67,10 @@ def _training(folder: RunFolder, member: Member, timings: Timings, rows: Rows) -
     counts = {
         "step": steps,
         "forward": read,
-        "readings": len(unscored) * rows("unseen_depth", _SAMPLED),
+        "readings": sum(
+            rows("unseen_depth", min(folder.sentences_at(member, step) or _SAMPLED, _SAMPLED))
+            for step in unscored
+        ),
     }
     return sum(count * timings[member.kin][kind] for kind, count in counts.items())
 
