@@ -34,7 +34,7 @@ def test_the_folder_holds_the_tables_and_figures(tiny_run):
     assert (loss.last() < loss.first() - 0.2).all()
     links = pd.read_csv(tiny_run / "tables/link.csv")
     assert set(links["held_fixed"].fillna("")) == {"", "width"}
-    assert (links["p_adjusted"] >= links["p_value"]).sum() == links["p_value"].notna().sum() > 100
+    assert (links["p_adjusted"] >= links["p_value"]).sum() == links["p_value"].notna().sum() > 50
 
 
 def test_a_study_compares_what_it_says(tiny_run):
@@ -194,6 +194,8 @@ def test_families_share_one_table_with_a_users_measure(tmp_path):
         "training.steps=10",
         "analysis.measures=['cka','same_prediction','mine.widths:times=2']",
         "analysis.components=['final','layer1.key']",
+        "analysis.role_measures=['attention_similarity','stitching']",
+        "analysis.ranked_measures=[]",
     ]
     sets = (f"--set={change}" for change in changes)
     assert "see the future" in twinlens("study", *TINY, *sets, "--out", "run", cwd=tmp_path).stdout

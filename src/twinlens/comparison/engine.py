@@ -127,8 +127,8 @@ def _obstacle(job: Job, subjects: Mapping[str, Subject]) -> str:
 
 def _bear_rounding(passes: Sequence[Pass], budget: Budget) -> set[Side]:
     """Large layers that only `cka` reads. It inverts nothing, so float32 products, added up in
-    float64, move it by a few millionths at most and take half the time. Subtracting one pass's sums from
-    another's could lose more."""
+    float64, move it by a few millionths at most and take half the time. Subtracting one pass's
+    sums from another's could lose more."""
     jobs = [(job, work) for work in passes for job in work.jobs if job.needs == "moments"]
     delicate = [
         job
