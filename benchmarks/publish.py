@@ -4,9 +4,10 @@ python -m benchmarks.publish RUN docs/reproduction/NAME
 """
 
 import json
-import shutil
 import sys
 from pathlib import Path
+
+from PIL import Image
 
 from twinlens.manifest import read_manifest
 from twinlens.report.study_page import FIGURES
@@ -28,6 +29,14 @@ def compact(similarity, models):
     )
 
 
+def shrink(path, folder):
+    with Image.open(path) as image:
+        image.thumbnail((1400, 1400), Image.Resampling.LANCZOS)
+        image.convert("RGB").quantize(128, Image.Quantize.FASTOCTREE).save(
+            folder / path.name, optimize=True
+        )
+
+
 def publish(run, folder):
     manifest, tables = read_manifest(run), read_tables(run / "tables")
     assert manifest["finished"], "the run has not finished"
@@ -36,12 +45,12 @@ def publish(run, folder):
     tables["algorithm"] = readings[readings["step"] == readings["step"].max()]
     for name in ("models", "accuracy", "similarity", "algorithm", "claims"):
         write_table(folder / f"{name}.csv", tables[name])
-    for name in [draw.__name__ for draw in FIGURES[:6]] + ["loss"]:
-        shutil.copy(run / "figures" / f"{name}.png", folder)
+    for name in [draw.__name__ for draw in FIGURES[:6]] + ["loss", "algorithm"]:
+        shrink(run / "figures" / f"{name}.png", folder)
 
     if tables["leaderboard"]["models"].max() >= 20:  # fewer cannot rank the measures
         write_table(folder / "leaderboard.csv", tables["leaderboard"].round(4))
-        shutil.copy(run / "figures" / "leaderboard.png", folder)
+        shrink(run / "figures" / "leaderboard.png", folder)
 
     facts = {key: manifest[key] for key in ("deepest", "environments")}
     facts["measures"] = {name: manifest["measures"][name] for name in PAPERS}
