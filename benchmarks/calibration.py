@@ -65,6 +65,7 @@ def main():
             f"{c:8.1%} ({n:4.0%})" for c, n in zip(*coverage(rng, groups, likeness), strict=True)
         )
         print(f"{groups:18}  {likeness:11}  " + "  ".join(cells), flush=True)
+    rng = np.random.default_rng(0)  # so that this part can be run alone
     print(f"\nFalse links among 10 models at α = 0.05, in {LINK_TRIALS} trials")
     print(f"unrelated matrices: {false_links(rng, confounded=False):.1%}")
     print(f"both driven by width, which is held fixed: {false_links(rng, confounded=True):.1%}")
