@@ -36,7 +36,7 @@ def draw(
         order = np.argsort(rank, kind="stable")
         if groups is not None:  # a few large groups must not fill the sample, if there are more
             place = pd.Series(rank[order]).groupby(rank[order]).cumcount().to_numpy()
-            enough = np.searchsorted(np.bincount(place).cumsum(), wanted) + 1
+            enough = int(np.searchsorted(np.bincount(place).cumsum(), wanted)) + 1
             order = order[place < max(enough, count // BLOCKS)]
         order = order[:wanted]
         units = np.split(order, np.flatnonzero(np.diff(rank[order])) + 1)

@@ -78,7 +78,7 @@ class Evidence:
             raise Undefined(f"the study has no reading of {component}")
         table = table[(table["component"] == component) & (table["step"] == self.steps[-1])]
         table = table[(table["depth"] > 0) & ((table["depth"] > self.study.max_depth) == deep)]
-        return table.groupby("model")["value"].mean().reindex(self.names).to_numpy(float)
+        return np.asarray(table.groupby("model")["value"].mean().reindex(self.names), float)
 
     def enough(self, among: Iterable[str]) -> Chosen:
         """Those of these models whose width has enough of them."""

@@ -61,7 +61,9 @@ def trial(config: Config, name: str) -> dict[str, float]:
             network.read(rows, network.widths)
 
     by_role, ranked = choose_all(analysis.role_measures), measuring.only_ranked(analysis)
-    compiling += _seconds(lambda: (read(few[:2]), list(algorithm.readings(network, few[:2]))))
+    compiling += _seconds(lambda: read(few[:2]))
+    compiling += _seconds(lambda: list(algorithm.readings(network, few[:2])))
+    # The first run of the measures of role is mostly compiling.
     compiling += run([*by_role, *ranked], only=layers[-1:]) * 0.8
     forward, moments = _seconds(read), run(choose_all(analysis.earlier_measures or ["cka"]))
     # Two models make one pair and four make six, which tells a model's cost from a pair's.
@@ -78,7 +80,7 @@ def trial(config: Config, name: str) -> dict[str, float]:
         "moments": max(0, moments / 2 - forward) / inputs.rows,
         "scores": max(0, run(choose_all(analysis.measures)) - moments),
         "roles": run([choice for choice in by_role if choice not in stitching]) / 2 / sampled,
-        "stitch": 0.7 * forward / inputs.rows * len(stitching),
+        "stitch": 0.7 * forward / inputs.rows * len(stitching),  # it keeps no activations
         "ranked_model": (two - pair) / 2,
         "ranked_pair": pair,
     }
