@@ -4,11 +4,13 @@ import os
 import shutil
 from contextlib import contextmanager
 
+import pandas as pd
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import twinlens as tl
 from tests.measures.cases import related
+from twinlens.report import role_figures
 
 
 @pytest.fixture(scope="module")
@@ -66,3 +68,16 @@ def test_a_users_names_stay_text(browser, tmp_path):
         expect(page.locator("#scores_cka")).to_be_hidden()
         page.locator("#scores_rsa .mark-rect.role-mark path").first.hover()
         expect(page.locator("#vg-tooltip-element")).to_contain_text(f"{tl.score(x, y, 'rsa'):.3f}")
+
+
+def test_each_parting_panel_has_its_own_layers_in_forward_order():
+    layers = {"deep": ["0", "2", "4", "readout"], "shallow": ["0", "1", "2", "readout"]}
+    table = pd.DataFrame(
+        {"model_a": "a", "model_b": name, "component_b": layer, "kind": "total", "share": 0.5}
+        for name, own in layers.items()
+        for layer in own
+    )
+    (figure,) = role_figures.of_pairs(table)
+    panels = figure.chart.to_dict()["concat"]
+    axes = [panel["layer"][0]["encoding"]["x"]["scale"]["domain"] for panel in panels]
+    assert axes == list(layers.values())

@@ -8,32 +8,39 @@ import pandas as pd
 from twinlens.comparison.parting import READOUT
 from twinlens.report.comparison_figures import MOST_PANELS
 from twinlens.report.study_tables import StudyTables
-from twinlens.report.style import ACCENT, CATEGORIES, GREY, INK, Figure, data, score, styled
+from twinlens.report.style import ACCENT, CATEGORIES, GREY, INK, Chart, Figure, data, score, styled
 from twinlens.report.training_figures import kin_colour, over_training
 
 MOST_CLASSIC = 10
 _TOTAL, _PART = "Running total", "This part alone"
 
 
-def _parting(table: pd.DataFrame, whose: str) -> Iterator[Figure]:
-    table = table.dropna(subset="share")
-    if table.empty:
-        return
+def _parting_panel(table: pd.DataFrame) -> Chart:
+    """Each panel has an axis of its own, since each model has its own layers."""
     order = sorted(table["component_b"].unique(), key=lambda name: name == READOUT)
     table = table.assign(kind=table["kind"].map({"total": _TOTAL, "part": _PART}))
     colours = alt.Scale(domain=[_TOTAL, _PART], range=[ACCENT, CATEGORIES[1]])
+    x = alt.X("component_b:N", title="Component stitched in", scale=alt.Scale(domain=order))
     base = alt.Chart(width=max(200, 26 * len(order)), height=190).encode(
-        alt.X("component_b:N", title="Component stitched in", sort=order).axis(labelAngle=-45),
-        alt.Color("kind:N", title=None, scale=colours),
+        x.axis(labelAngle=-45), alt.Color("kind:N", title=None, scale=colours)
     )
     y = alt.Y("share:Q", title="Share of disagreements turned", scale=alt.Scale(domain=[0, 1]))
     means = base.encode(y.aggregate("mean"))
     tooltip = ["model_a:N", "model_b:N", "component_a:N", score("share"), "disagreements:Q"]
-    chart = alt.layer(
+    return alt.layer(
         means.transform_filter(alt.datum.kind == _PART).mark_bar(opacity=0.45),
         means.transform_filter(alt.datum.kind == _TOTAL).mark_line(strokeWidth=2),
         base.mark_circle(size=24, opacity=0.8).encode(y, tooltip=tooltip),
-    ).facet(alt.Facet("panel:N", sort=list(table["panel"].unique())), data=data(table), columns=3)
+        data=data(table),
+        title=table["panel"].iloc[0],
+    )
+
+
+def _parting(table: pd.DataFrame, whose: str) -> Iterator[Figure]:
+    groups = table.dropna(subset="share").groupby("panel", sort=False)
+    if not (panels := [_parting_panel(part) for _, part in groups]):
+        return
+    chart = alt.concat(*panels, columns=2)
     yield Figure(
         "parting",
         "Where they part ways",
