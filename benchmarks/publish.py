@@ -4,6 +4,7 @@ python -m benchmarks.publish RUN docs/reproduction/NAME
 """
 
 import json
+import math
 import sys
 from pathlib import Path
 
@@ -11,22 +12,29 @@ from PIL import Image
 
 from twinlens.manifest import read_manifest
 from twinlens.report.study_page import FIGURES
-from twinlens.study.claims import KEYS_AND_QUERIES
+from twinlens.report.study_tables import StudyTables
 from twinlens.tables import read_tables, write_table
 
 PAPERS = ["cka", "pwcca", "procrustes", "same_prediction"]
+KEYS = ["step", "split", "measure", "model_a", "model_b"]
 
 
-def compact(similarity, models):
-    """Seeds of one width: keys and queries at the end, and `unseen_depth` throughout."""
-    width = models.set_index("model")["width"]
-    seeds = similarity["model_a"].map(width) == similarity["model_b"].map(width)
-    table = similarity[seeds & similarity["measure"].isin(PAPERS) & (similarity["step_a"] > 0)]
-    last = (table["step_a"] == table["step_a"].max()) & table["component_a"].isin(KEYS_AND_QUERIES)
-    deep = (table["split"] == "unseen_depth") & table["measure"].isin(["cka", "same_prediction"])
-    return (
-        table[last | deep].drop(columns=["low", "high", "rows", "note"]).round(6).assign(floor="")
-    )
+def compact(study):
+    """The paper's measures between trained seeds of one width, with a column for each component."""
+    scores, kin = study.scores, study.models["kin"]
+    seeds = scores["model_a"].map(kin) == scores["model_b"].map(kin)
+    scores = scores[seeds & scores["measure"].isin(PAPERS) & (scores["step"] > 0)]
+    table = scores.pivot(index=KEYS, columns="component", values="value")
+    return table[scores["component"].unique()].round(5).reset_index()
+
+
+def published(folder):
+    """What `publish` wrote, as the rules for the claims take it."""
+    tables = read_tables(folder)
+    scores = tables["similarity"].melt(KEYS, var_name="component").dropna(subset="value")
+    sides = {f"{name}_{side}": scores[name] for name in ("step", "component") for side in "ab"}
+    tables["similarity"] = scores.assign(**sides, options="", floor=math.nan)
+    return StudyTables.of(tables, json.loads((folder / "run.json").read_text()))
 
 
 def shrink(path, folder):
@@ -40,7 +48,7 @@ def shrink(path, folder):
 def publish(run, folder):
     manifest, tables = read_manifest(run), read_tables(run / "tables")
     assert manifest["finished"], "the run has not finished"
-    tables["similarity"] = compact(tables["similarity"], tables["models"])
+    tables["similarity"] = compact(StudyTables.of(tables, manifest))
     readings = tables["algorithm"]
     tables["algorithm"] = readings[readings["step"] == readings["step"].max()]
     for name in ("models", "accuracy", "similarity", "algorithm", "claims"):

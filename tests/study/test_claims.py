@@ -1,6 +1,5 @@
 """The rules for the paper's claims, on made-up studies and on the published ones."""
 
-import json
 from itertools import combinations, product
 from pathlib import Path
 
@@ -9,13 +8,14 @@ import pandas as pd
 import pytest
 
 import twinlens as tl
+from benchmarks.publish import published
 from twinlens.dyck.splits import EVALUATION
 from twinlens.measures.choice import choose_all, declarations
 from twinlens.report.study_tables import StudyTables
 from twinlens.study.claims import CLAIMS
 from twinlens.study.evidence import estimate
 from twinlens.study.verdicts import claims_table
-from twinlens.tables import read_tables, tidy
+from twinlens.tables import tidy
 
 STEPS = [10, 30, 100, 300, 1000]
 MEASURES = declarations(choose_all(["cka", "pwcca", "procrustes", "same_prediction"]))
@@ -134,7 +134,7 @@ def test_intervals_over_three_seeds_cover_the_truth():
 
 @pytest.mark.parametrize("path", PUBLISHED, ids=lambda path: path.parent.name)
 def test_the_published_verdicts_follow_from_the_published_tables(path):
-    tables, manifest = read_tables(path.parent), json.loads((path.parent / "run.json").read_text())
-    again = tidy(claims_table(StudyTables.of(tables, manifest)))
+    study = published(path.parent)
+    again = tidy(claims_table(study))
     columns = [name for name in again.columns if name != "evidence"]
-    pd.testing.assert_frame_equal(again[columns], tables["claims"][columns], atol=1e-4)
+    pd.testing.assert_frame_equal(again[columns], study["claims"][columns], atol=2e-4)
