@@ -13,7 +13,7 @@ from twinlens.dyck.splits import EVALUATION
 from twinlens.measures.choice import choose_all, declarations
 from twinlens.report.study_tables import StudyTables
 from twinlens.study.claims import CLAIMS
-from twinlens.study.evidence import estimate
+from twinlens.study.evidence import estimate, lowest
 from twinlens.study.verdicts import claims_table
 from twinlens.tables import tidy
 
@@ -41,7 +41,7 @@ def made_up(truth, noise, widths=(32, 64, 128), seeds=3):
         wide, late = np.log2(width / 64), number / 4
         for model in kin.itertuples():
             values = {
-                "unseen_structure": 0.99 if noise < 0.01 else [0.951, 0.999, 0.96][model.seed % 3],
+                "unseen_structure": [0.98, 0.999, 0.99][model.seed % 3] if step > 10 else 0.2,
                 "unseen_depth": 0.6
                 + (0.1 * wide - 0.1 * truth * late)
                 + noise * wobble(model.seed),
@@ -62,9 +62,10 @@ def made_up(truth, noise, widths=(32, 64, 128), seeds=3):
                 scores.append((a, b, step, split, component, measure, trend + own[a] + own[b]))
     columns = ["model_a", "model_b", "step_a", "split", "component_a", "measure", "value"]
     scores = pd.DataFrame(scores, columns=columns).assign(options="", floor=0.0)
+    accuracy = pd.DataFrame(accuracy, columns=["model", "step", "split", "accuracy"])
     return {
         "models": models,
-        "accuracy": pd.DataFrame(accuracy, columns=["model", "step", "split", "accuracy"]),
+        "accuracy": accuracy.assign(accuracy_on_fewer=accuracy["accuracy"]),
         "similarity": scores.assign(step_b=scores["step_a"], component_b=scores["component_a"]),
         "algorithm": pd.DataFrame(
             readings, columns=["model", "step", "component", "depth", "value"]
@@ -76,10 +77,12 @@ def judged(tables):
     return claims_table(StudyTables(tables, MEASURES, max_depth=5)).set_index("claim")
 
 
-def unlearned(tables, which):
+def unlearned(tables, which, until=1000):
     accuracy = tables["accuracy"]
     failing = accuracy["model"].str.contains(which) & (accuracy["split"] == "unseen_structure")
-    return tables | {"accuracy": accuracy.assign(accuracy=accuracy["accuracy"].mask(failing, 0.6))}
+    lowered = (accuracy["accuracy"] * 10 - 9.2).clip(0.2)  # 0.6, 0.79 and 0.7
+    lowered = accuracy["accuracy"].mask(failing & (accuracy["step"] <= until), lowered)
+    return tables | {"accuracy": accuracy.assign(accuracy=lowered)}
 
 
 def test_claims_that_are_plainly_true_hold():
@@ -97,8 +100,54 @@ def test_claims_that_are_plainly_false_are_contradicted():
 
 @pytest.mark.parametrize("truth", [1, -1])
 def test_claims_lost_in_noise_are_inconclusive(truth):
-    verdicts = judged(made_up(truth, noise=0.6))["verdict"]
-    assert verdicts.to_dict() == dict.fromkeys(CLAIMS, "inconclusive")
+    tables = made_up(truth, noise=0.6)
+    assert set(judged(tables)["verdict"].drop("learns_structure")) == {"inconclusive"}
+    assert judged(unlearned(tables, "w32-s0"))["verdict"]["learns_structure"] == "inconclusive"
+
+
+def test_a_diverged_model_counts_against_every_model_learning():
+    tables = made_up(truth=1, noise=0.002)
+    tables["models"].loc[tables["models"]["model"] == "w128-s0", "state"] = "diverged"
+    claim = judged(tables).loc["learns_structure"]
+    assert (claim["verdict"], claim["left_out"]) == ("inconclusive", "w128-s0")
+    assert judged(unlearned(tables, "w128"))["verdict"]["learns_structure"] == "contradicted"
+
+
+def test_a_width_that_loses_a_seed_is_no_longer_called_the_widest():
+    claim = judged(unlearned(made_up(1, 0.002), "w128-s0")).loc["agreement_falls_with_width"]
+    assert claim["effect_name"].endswith("from width 32 to 64")
+    assert claim["why_left_out"] == (
+        "Did not learn the task: w128-s0. Fewer than 3 seeds of the width remain: w128-s1, w128-s2."
+    )
+
+
+def test_growing_alike_is_measured_from_when_the_task_is_learned():
+    tables = made_up(truth=1, noise=0.002)
+    claim = judged(unlearned(tables, "w128", until=100)).loc["diverges_over_training"]
+    assert "loss in CKA since step 300 at width 128 is 0.025" in claim["evidence"]
+    late = judged(unlearned(tables, "w128", until=300))
+    assert late["verdict"]["diverges_over_training"] == "not tested"
+
+
+def test_a_peak_is_judged_on_the_same_sentences_throughout(tiny_run):
+    tables = made_up(truth=1, noise=0.002)
+    tables["accuracy"].loc[tables["accuracy"]["step"] == 1000, "accuracy"] += 0.3
+    assert judged(tables)["verdict"]["depth_peaks_early"] == "holds"
+
+    real = tl.load(tiny_run).tables["accuracy"].query("step > 0").dropna()
+    same = real["accuracy"] == real["accuracy_on_fewer"]
+    assert same[real["step"] < 150].all()
+    assert not same[real["step"] == 150].all()
+
+
+def test_other_architectures_do_not_disturb_the_verdicts():
+    tables = made_up(truth=1, noise=0.002)
+    others = tables["models"][:2].assign(model=["a", "b"], architecture="lstm", family="lstm")
+    scores = tables["similarity"].query("component_a == 'final'")[:1]
+    scores = scores.assign(model_a="a", model_b="b", component_a="hidden", component_b="hidden")
+    tables["models"] = pd.concat([tables["models"], others])
+    tables["similarity"] = pd.concat([tables["similarity"], scores], ignore_index=True)
+    assert set(judged(tables)["verdict"]) == {"holds"}
 
 
 def test_models_that_did_not_learn_are_left_out_and_named():
@@ -130,6 +179,15 @@ def test_intervals_over_three_seeds_cover_the_truth():
         found = estimate(gap, np.ones(6, bool), widths)
         covered += found.low < 0 < found.high
     assert 0.92 < covered / 400 < 0.99
+
+
+def test_the_worst_models_interval_is_that_of_a_bootstrap():
+    rng, widths = np.random.default_rng(0), np.repeat([1, 2], [3, 8])
+    for values in rng.random((10, 11)):
+        draws = [rng.choice(values[widths == w], (20_000, sum(widths == w))) for w in (1, 2)]
+        ends = np.quantile(np.hstack(draws).min(axis=1), [0.025, 0.975], method="inverted_cdf")
+        found = lowest(values, widths)
+        assert [found.low, found.high] == list(ends)
 
 
 @pytest.mark.parametrize("path", PUBLISHED, ids=lambda path: path.parent.name)

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -120,6 +121,20 @@ def test_stacked_seeds_train_as_they_do_alone_even_from_different_steps(copy):
     finish(copy, names)
     for expected, each in zip(alone, paths, strict=True):
         np.testing.assert_allclose(read_tensors(each[3])["losses"], expected["losses"], atol=2e-3)
+
+
+def test_the_pace_of_stacked_seeds_leaves_out_compiling(copy, monkeypatch):
+    """On a made-up clock, the first step takes 1,000 ticks and every other takes one."""
+    names, steps = ["decoder-w8-s0", "decoder-w8-s1"], set()
+    for name in names:
+        (copy / "models" / name / "step-000000150.safetensors").unlink()
+    real = train.batch
+    monkeypatch.setattr(train, "batch", lambda *given: steps.add(given[-1]) or real(*given))
+    clock = SimpleNamespace(monotonic=lambda: len(steps) + 999 * bool(steps))
+    monkeypatch.setattr(train, "time", clock)
+    finish(copy, names)
+    note = json.loads((copy / "models" / names[0] / "progress.json").read_text())
+    assert note["seconds_per_step"] == 1
 
 
 def test_resuming_between_checkpoints_is_exact(copy, tmp_path, monkeypatch):

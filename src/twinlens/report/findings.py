@@ -19,7 +19,16 @@ FLAT = 0.02
 
 
 def findings(study: StudyTables) -> list[str]:
-    parts = (_answer, _learning, _between_seeds, _links, _leader, _parting, _different_tasks)
+    parts = (
+        _answer,
+        _learning,
+        _between_seeds,
+        _links,
+        _leader,
+        _parting,
+        _different_tasks,
+        _claims,
+    )
     return [sentence for part in parts for sentence in part(study)]
 
 
@@ -202,3 +211,11 @@ def _different_tasks(study: StudyTables) -> Iterator[str]:
             "sentence, and where each closer stands. Their task differs from the others', so "
             "their accuracy and loss do not rank them against the rest."
         )
+
+
+def _claims(study: StudyTables) -> Iterator[str]:
+    verdicts = list(study["claims"].get("verdict", []))
+    if set(verdicts) - {"not tested"}:
+        kinds = ("holds", "contradicted", "inconclusive", "not tested")
+        counts = ", ".join(f"{kind} {verdicts.count(kind)}" for kind in kinds if kind in verdicts)
+        yield f"Verdicts on the paper's {len(verdicts)} claims, at this run's budget: {counts}."

@@ -13,7 +13,7 @@ import numpy as np
 from twinlens.dyck.splits import EVALUATION
 from twinlens.errors import Undefined
 from twinlens.report.study_tables import LEARNED
-from twinlens.study.evidence import Chosen, Evidence
+from twinlens.study.evidence import Chosen, Estimate, Evidence, lowest
 from twinlens.subjects import LOGITS
 
 KEYS_AND_QUERIES = ("layer2.key", "layer2.query")
@@ -24,7 +24,8 @@ SLIGHT = 0.01
 @dataclass(frozen=True)
 class Part:
     name: str
-    effect: Callable[[Chosen], float]
+    effect: Callable[[Chosen], float] | Estimate
+    """How to compute it from any of the models, unless it brings its own interval."""
     threshold: float
     may_hold: bool = True
 
@@ -36,17 +37,19 @@ class Claim:
     widths: int
     """The fewest that it can be tested on."""
     among_learned: bool
+    every_model: bool
+    """Whether even the models of a width with too few seeds count."""
 
 
 CLAIMS: dict[str, Claim] = {}
 
 
 def claim(
-    figure: str, *, widths: int = 1, among_learned: bool = True
+    figure: str, *, widths: int = 1, among_learned: bool = True, every_model: bool = False
 ) -> Callable[[Callable[[Evidence, Chosen], Iterator[Part]]], None]:
     """The function's name is the claim's, and its docstring is what the paper found."""
     return lambda parts: CLAIMS.update(
-        {parts.__name__: Claim(parts, figure, widths, among_learned)}
+        {parts.__name__: Claim(parts, figure, widths, among_learned, every_model)}
     )
 
 
@@ -67,41 +70,39 @@ def _agreement(run: Evidence, chosen: Chosen) -> np.ndarray:
     return run.likeness(chosen, "unseen_depth", LOGITS, "same_prediction")
 
 
-def _earlier(run: Evidence, fewest: int) -> np.ndarray:
+def _span(run: Evidence, among: Chosen) -> str:
+    """A width that lacks seeds is left out, so each part names the widths that it is about."""
+    return f"from width {run.widths[among].min()} to {run.widths[among].max()}"
+
+
+def _earlier(run: Evidence) -> np.ndarray:
     """The checkpoints from the end of a usual warm-up to half-way."""
     found = np.flatnonzero((run.steps >= run.steps[-1] / 50) & (run.steps <= run.steps[-1] / 2))
-    if len(found) < fewest:
+    if len(found) < 2:
         raise Undefined("the study has too few checkpoints")
     return found
 
 
-@claim("accuracy", among_learned=False)
+@claim("accuracy", among_learned=False, every_model=True)
 def learns_structure(run: Evidence, among: Chosen) -> Iterator[Part]:
     """Every model ends nearly perfect on unseen structures."""
-    final = run.accuracy("unseen_structure")[-1]
-
-    def mean(own: Chosen, chosen: Chosen) -> float:
-        return float(final[own & chosen].mean())
-
-    for width in np.unique(run.widths[among]):
-        own = run.widths == width
-        every = bool(final[own].min() >= LEARNED)
-        yield Part(f"accuracy at width {width}", partial(mean, own), LEARNED, may_hold=every)
+    worst = lowest(run.accuracy("unseen_structure")[-1], run.widths)
+    yield Part("the worst model's accuracy", worst, LEARNED, may_hold=not run.unfinished)
 
 
 @claim("accuracy", among_learned=False)
 def depth_peaks_early(run: Evidence, among: Chosen) -> Iterator[Part]:
     """On unseen depths, accuracy varies between models, and the widest peak early, then decline."""
-    curves, early = run.accuracy("unseen_depth"), _earlier(run, fewest=1)
-    widest = run.widths == run.widths[among].max()
+    curves, early = run.accuracy("unseen_depth", "accuracy_on_fewer"), _earlier(run)
+    final, widest = run.accuracy("unseen_depth")[-1], run.widths[among].max()
 
     def decline(chosen: Chosen) -> float:
-        curve = curves[:, chosen & widest].mean(axis=1)
+        curve = curves[:, chosen & (run.widths == widest)].mean(axis=1)
         return float(curve[early].max() - curve[-1])
 
-    # Twice the usual threshold: earlier checkpoints are scored on fewer sentences.
-    yield Part("the widest's fall from their early best", decline, 2 * SLIGHT)
-    yield Part("the standard deviation between models", lambda c: curves[-1, c].std(ddof=1), SLIGHT)
+    # Twice the usual threshold: noise inflates the best of several checkpoints.
+    yield Part(f"the fall from the early best at width {widest}", decline, 2 * SLIGHT)
+    yield Part("the standard deviation between models", lambda c: final[c].std(ddof=1), SLIGHT)
 
 
 @claim("similarity_by_width", widths=2)
@@ -109,13 +110,13 @@ def cka_rises_with_width(run: Evidence, among: Chosen) -> Iterator[Part]:
     """Between seeds, the CKA of keys and of queries rises with width."""
     for name in KEYS_AND_QUERIES:
         rise = partial(_inside, run, components=(name,), measure="cka")
-        yield Part(f"the rise with width in the CKA of {name}", rise, SLIGHT)
+        yield Part(f"the rise in the CKA of {name} {_span(run, among)}", rise, SLIGHT)
 
 
 @claim("similarity_by_width", widths=2)
 def agreement_falls_with_width(run: Evidence, among: Chosen) -> Iterator[Part]:
     """Out of distribution, agreement between seeds falls with width."""
-    name = "the fall with width in agreement on unseen depths"
+    name = f"the fall in agreement on unseen depths {_span(run, among)}"
     yield Part(name, lambda chosen: -_trend(run, chosen, _agreement(run, chosen)[-1]), SLIGHT)
 
 
@@ -123,27 +124,40 @@ def agreement_falls_with_width(run: Evidence, among: Chosen) -> Iterator[Part]:
 def diverges_over_training(run: Evidence, among: Chosen) -> Iterator[Part]:
     """In CKA, narrow models grow more alike and wide ones slightly less, keeping their order; in
     predictions the widest end least alike."""
-    start = _earlier(run, fewest=1)[0]
+    narrowest, widest = run.widths[among].min(), run.widths[among].max()
+    # Any networks grow alike while they learn the task, so the claim is about what follows.
+    ability = run.accuracy("unseen_structure")[:-1, among & (run.widths == widest)].mean(axis=1)
+    if not (ability >= LEARNED).any():
+        raise Undefined(
+            f"width {widest} had not learned the task at any checkpoint before the last"
+        )
+    start = int(np.argmax(ability >= LEARNED))
 
     def cka(chosen: Chosen) -> np.ndarray:
         each = [run.likeness(chosen, "unseen_depth", name, "cka") for name in KEYS_AND_QUERIES]
         return np.asarray(np.mean(each, axis=0))
 
-    def last_place(chosen: Chosen) -> float:
-        *others, widest = _agreement(run, chosen)[-1]
-        return float(min(others) - widest)
+    def gain(chosen: Chosen, width: int) -> float:
+        return float(cka(chosen)[-1, width] - cka(chosen)[start, width])
 
-    yield Part("the narrowest's gain in CKA", lambda c: cka(c)[-1, 0] - cka(c)[start, 0], SLIGHT)
-    yield Part("the widest's loss in CKA", lambda c: cka(c)[start, -1] - cka(c)[-1, -1], 0)
-    yield Part("the widest's final lead in CKA", lambda c: cka(c)[-1, -1] - cka(c)[-1, 0], 0)
-    yield Part("the widest's final lag in agreement", last_place, 0)
+    def last_place(chosen: Chosen) -> float:
+        *others, own = _agreement(run, chosen)[-1]
+        return float(min(others) - own)
+
+    since = f"in CKA since step {run.steps[start]:,}"
+    yield Part(f"the gain {since} at width {narrowest}", lambda c: gain(c, 0), SLIGHT)
+    yield Part(f"the loss {since} at width {widest}", lambda c: -gain(c, -1), 0)
+    yield Part(
+        f"the final rise in CKA {_span(run, among)}", lambda c: cka(c)[-1, -1] - cka(c)[-1, 0], 0
+    )
+    yield Part(f"the final lag in agreement of width {widest}", last_place, 0)
 
 
 @claim("similarity_by_activation")
 def mlp_tracks_behaviour(run: Evidence, among: Chosen) -> Iterator[Part]:
     """On unseen depths, the CKA of the second MLP follows agreement over training most closely."""
-    _earlier(run, fewest=2)
-    rivals = [name for name in run.study.components if name != "layer2.mlp_out"]
+    _earlier(run)
+    rivals = [name for name in run.components if name != "layer2.mlp_out"]
 
     def closeness(chosen: Chosen, name: str) -> float:
         """The correlation over the checkpoints, averaged over the widths."""

@@ -24,7 +24,9 @@ class Evidence:
 
     def __init__(self, study: StudyTables) -> None:
         self.study = study
-        models = study.models.query("architecture == 'decoder' and state == 'finished'")
+        decoders = study.models.query("architecture == 'decoder'")
+        models = decoders.query("state == 'finished'")
+        self.unfinished = list(decoders.index.difference(models.index, sort=False))
         self.names, self.widths = models.index, models["width"].to_numpy()
         self._scores: dict[tuple[str, str, str], np.ndarray] = {}
 
@@ -34,12 +36,20 @@ class Evidence:
         steps = self.study["accuracy"]["step"].unique()
         return np.sort(steps[steps > 0])
 
-    def accuracy(self, split: str) -> Float[np.ndarray, "step model"]:
+    def accuracy(self, split: str, column: str = "accuracy") -> Float[np.ndarray, "step model"]:
         table = self.study["accuracy"]
-        table = table[table["split"] == split].pivot(
-            index="step", columns="model", values="accuracy"
-        )
+        table = table[table["split"] == split].pivot(index="step", columns="model", values=column)
         return table.reindex(index=self.steps, columns=self.names).to_numpy(float)
+
+    @property
+    def components(self) -> list[str]:
+        """The activations that were scored between decoders."""
+        scores = self.study.scores
+        if scores.empty:
+            return []
+        ours = scores["model_a"].isin(self.names) & scores["model_b"].isin(self.names)
+        scored = set(scores["component"][ours])
+        return [name for name in self.study.components if name in scored]
 
     def likeness(
         self, chosen: Chosen, split: str, component: str, measure: str
@@ -94,6 +104,9 @@ class Estimate:
     high: float
 
 
+_MISSING = "some of the scores that it needs are missing, or do not vary"
+
+
 def estimate(
     effect: Callable[[Chosen], float], chosen: Chosen, widths: np.ndarray, together: int = 1
 ) -> Estimate:
@@ -109,7 +122,7 @@ def estimate(
         variances.append((len(members) - 1) * np.var(left_out))
         seeds.append(len(members))
     if not math.isfinite(value + sum(variances)):
-        raise Undefined("some of the scores that it needs are missing, or do not vary")
+        raise Undefined(_MISSING)
     if (variance := sum(variances)) < 1e-30:
         return Estimate(value, value, value)
     freedom = variance**2 / np.sum(np.square(variances) / (np.array(seeds) - 1))
@@ -117,3 +130,17 @@ def estimate(
         scipy.special.stdtrit(freedom, 1 - (1 - CONFIDENCE) / 2 / together) * math.sqrt(variance)
     )
     return Estimate(value, value - reach, value + reach)
+
+
+def lowest(values: Float[np.ndarray, " model"], widths: np.ndarray) -> Estimate:
+    """The worst model's value. A jackknife cannot follow a minimum, so this is the exact bootstrap
+    of each width's seeds: the minimum exceeds x only if every model drawn does."""
+    if not np.isfinite(values).all():
+        raise Undefined(_MISSING)
+
+    def chance_above(x: float) -> float:
+        each = [values[widths == width] > x for width in np.unique(widths)]
+        return math.prod(float(above.mean()) ** len(above) for above in each)
+
+    high = next(x for x in np.sort(values) if chance_above(x) <= (1 - CONFIDENCE) / 2)
+    return Estimate(float(values.min()), float(values.min()), float(high))

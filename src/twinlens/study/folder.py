@@ -91,8 +91,10 @@ class RunFolder:
         """
         return None if step in (0, member.steps) else self.config.analysis.earlier_sentences
 
-    def evaluation(self, member: Member, step: int) -> Path:
-        size = f"{self.sentences_at(member, step) or 'all'}-of-{self.config.data.eval_sentences}"
+    def evaluation(self, member: Member, step: int, *, fewer: bool = False) -> Path:
+        """With `fewer`, its scores on the sentences that the earlier checkpoints get."""
+        most = self.config.analysis.earlier_sentences if fewer else self.sentences_at(member, step)
+        size = f"{most or 'all'}-of-{self.config.data.eval_sentences}"
         return self.path / "analysis" / member.name / f"accuracy-{step}-{size}.json"
 
     def inspection(self, member: Member) -> Path:
@@ -103,7 +105,8 @@ class RunFolder:
         """Whether the model is trained and its own analysis done."""
         needed = [self.checkpoint(member, step) for step in member.checkpoints]
         needed += [self.evaluation(member, step) for step in member.checkpoints]
-        return all(path.exists() for path in (*needed, self.inspection(member)))
+        needed += [self.evaluation(member, member.steps, fewer=True), self.inspection(member)]
+        return all(path.exists() for path in needed)
 
     def intact(self, member: Member) -> bool:
         """Whether every checkpoint is there and passes its checksum."""

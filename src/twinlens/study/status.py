@@ -33,7 +33,7 @@ def standings(folder: RunFolder, running: bool) -> list[Standing]:
     for member in members:
         note, state = notes[member.name], _state(folder, member, running)
         # Steps since the last save count only while the worker that made them is alive.
-        step = note["step"] if state == "training" else folder.furthest(member)
+        step = note["step"] if note and state == "training" else folder.furthest(member)
         pace = None if state in ("finished", "diverged") else paces.get(member.kin)
         left = pace * (member.steps - step) if pace else None
         found.append(Standing(member.name, step, member.steps, note.get("loss"), state, left))

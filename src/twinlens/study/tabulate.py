@@ -1,5 +1,6 @@
 """Gathering the tasks' results into the study's tables."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -73,7 +74,7 @@ def _own_tables(folder: RunFolder, members: Sequence[Member]) -> Tables:
     sound = [member for member in members if folder.diverged_at(member) is None]
     for member in sound:
         for step in member.checkpoints:
-            for name, rows in (read_json(folder.evaluation(member, step)) or {}).items():
+            for name, rows in _evaluation(folder, member, step).items():
                 if name in ("accuracy", "algorithm") or step == member.steps:
                     records[name] += [_identity(member) | {"step": step} | row for row in rows]
         if (log := folder.model(member) / "loss.csv").exists():
@@ -85,6 +86,15 @@ def _own_tables(folder: RunFolder, members: Sequence[Member]) -> Tables:
         for name, rows in (read_json(folder.inspection(first)) or {}).items():
             records[name] += [{"model": first.name} | row for row in rows]
     return {name: _frame(rows) for name, rows in records.items() if rows}
+
+
+def _evaluation(folder: RunFolder, member: Member, step: int) -> dict[str, Any]:
+    found: dict[str, Any] = read_json(folder.evaluation(member, step)) or {}
+    fewer = read_json(folder.evaluation(member, step, fewer=True)) or {}
+    by_split = {row["split"]: row["accuracy"] for row in fewer.get("accuracy", ())}
+    for row in found.get("accuracy", ()):
+        row["accuracy_on_fewer"] = by_split.get(row["split"], math.nan) if step else math.nan
+    return found
 
 
 def _similarity(folder: RunFolder) -> tuple[pd.DataFrame, pd.DataFrame, list[Caution]]:

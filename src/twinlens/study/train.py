@@ -37,8 +37,8 @@ def finish(runs: Sequence["ModelRun"], on_progress: Callable[[float], None]) -> 
 
 
 def _train_to(target: int, runs: list["ModelRun"], on_progress: Callable[[float], None]) -> None:
-    began, made = time.monotonic(), 0
-    saved = reported = noted = began
+    saved = reported = noted = began = time.monotonic()
+    made = 0
     with deferred_stop() as stop:
         while behind := [run for run in runs if run.step < target and not run.diverged]:
             now, first = time.monotonic(), behind[0]
@@ -51,14 +51,16 @@ def _train_to(target: int, runs: list["ModelRun"], on_progress: Callable[[float]
             if now - reported > REPORT_SECONDS:
                 on_progress(first.step / first.member.steps)
                 reported = now
+            if made == 1:  # the first step may have been spent compiling
+                began = now
             if now - noted > STATUS_SECONDS:
                 for run in behind:
-                    run.note_progress((now - began) / made)
+                    run.note_progress((now - began) / (made - 1) if made > 1 else None)
                 noted = now
             states, batches = [run.state for run in behind], [run.batch() for run in behind]
             for run, result in zip(behind, first.trainer.steps(states, batches), strict=True):
                 run.advance(*result)
-            made += len(behind)
+            made += 1
         for run in runs:
             run.save(run.folder.checkpoint(run.member, target))
 
@@ -161,10 +163,14 @@ class ModelRun:
         if self.diverged:
             return
         folder, member = self.folder, self.member
-        if read_json(path := folder.evaluation(member, step)) is None:
-            network = Network.load(folder, member, step)
-            records = evaluation.accuracy(network, self.splits, folder.sentences_at(member, step))
-            write_json(path, records)
+        wanted = {folder.evaluation(member, step): folder.sentences_at(member, step)}
+        if step == member.steps:  # so that a change over training is not a change of sentences
+            fewer = folder.config.analysis.earlier_sentences
+            wanted[folder.evaluation(member, step, fewer=True)] = fewer
+        for path, most in wanted.items():
+            if read_json(path) is None:
+                network = Network.load(folder, member, step)
+                write_json(path, evaluation.accuracy(network, self.splits, most))
         if step == member.steps and read_json(path := folder.inspection(member)) is None:
             write_json(path, evaluation.inspect(Network.load(folder, member, step), self.splits))
 

@@ -2,6 +2,8 @@
 
 import inspect
 import math
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -26,14 +28,27 @@ def claims_table(study: StudyTables) -> pd.DataFrame:
         chosen = run.enough(able) if claim.among_learned else everyone
         verdict = _judge(claim, run, chosen)
         of_all = verdict if np.array_equal(chosen, everyone) else _judge(claim, run, everyone)
+        counted = chosen | claim.every_model
         records.append(
             {"claim": name}
             | verdict
-            | {"models": int(chosen.sum()), "left_out": " ".join(run.names[~chosen])}
+            | {"models": int(counted.sum())}
+            | _left_out(run, counted, able if claim.among_learned else run.names)
             | {f"{key}_all_models": of_all[key] for key in NUMBERS}
             | {"figure": claim.figure, "paper": " ".join(str(inspect.getdoc(claim.parts)).split())}
         )
     return pd.DataFrame(records)
+
+
+def _left_out(run: Evidence, counted: Chosen, able: Iterable[str]) -> dict[str, str]:
+    fit = run.names.isin(list(able))
+    reasons = {
+        "Did not finish": run.unfinished,
+        "Did not learn the task": list(run.names[~fit]),
+        f"Fewer than {FEWEST_SEEDS} seeds of the width remain": list(run.names[fit & ~counted]),
+    }
+    why = [f"{reason}: {', '.join(names)}." for reason, names in reasons.items() if names]
+    return {"left_out": " ".join(chain(*reasons.values())), "why_left_out": " ".join(why)}
 
 
 def _judge(claim: Claim, run: Evidence, chosen: Chosen) -> dict[str, Any]:
@@ -45,7 +60,12 @@ def _judge(claim: Claim, run: Evidence, chosen: Chosen) -> dict[str, Any]:
             able = " that learned the task" * claim.among_learned
             raise Undefined(f"it needs {FEWEST_SEEDS} finished decoders{able} at {widths}")
         parts = list(claim.parts(run, chosen))
-        found = {part: estimate(part.effect, chosen, run.widths, len(parts)) for part in parts}
+        found = {
+            part: estimate(part.effect, chosen, run.widths, len(parts))
+            if callable(part.effect)
+            else part.effect
+            for part in parts
+        }
     except Undefined as reason:
         blank = dict.fromkeys(("effect", "low", "high", "threshold"), math.nan)
         return {
@@ -56,9 +76,10 @@ def _judge(claim: Claim, run: Evidence, chosen: Chosen) -> dict[str, Any]:
         }
 
     def standing(part: Part) -> float:
-        """In half-widths of its interval above the threshold."""
+        """How far above the threshold it is, with the interval's end on that side as the unit."""
         own = found[part]
-        return (own.value - part.threshold) / max(own.high - own.value, 1e-12)
+        reach = own.value - own.low if own.value > part.threshold else own.high - own.value
+        return (own.value - part.threshold) / max(reach, 1e-12)
 
     worst = min(found, key=standing)
     holds = standing(worst) > 1 and all(part.may_hold for part in found)
@@ -78,7 +99,7 @@ def _sentence(text: object) -> str:
 
 
 def _described(part: Part, found: Estimate) -> str:
-    exception = "" if part.may_hold else ", which some model does not"
+    exception = "" if part.may_hold else ", but not every model finished"
     return (
         f"{_sentence(part.name)} is {found.value:z.3f} ({found.low:z.3f} to {found.high:z.3f}), "
         f"and must exceed {part.threshold:g}{exception}."
