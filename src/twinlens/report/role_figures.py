@@ -11,6 +11,7 @@ from twinlens.report.study_tables import StudyTables
 from twinlens.report.style import ACCENT, CATEGORIES, GREY, INK, Chart, Figure, data, score, styled
 from twinlens.report.training_figures import kin_colour, over_training
 
+KINDS = {"role": "a layer's role", "classic": "activations", "rival": "outputs, or width"}
 MOST_CLASSIC = 10
 _TOTAL, _PART = "Running total", "This part alone"
 
@@ -119,17 +120,19 @@ def leaderboard(study: StudyTables) -> Iterator[Figure]:
     titles = {"_held": f"{study.held.capitalize()} held fixed", "": "Overall"}
     ends = ("correlation", "low", "high")
     shown = pd.concat(
-        best[["label", "kind"]].assign(panel=title, **{end: best[end + suffix] for end in ends})
+        best[["label"]].assign(
+            kind=best["kind"].map(KINDS), panel=title, **{end: best[end + suffix] for end in ends}
+        )
         for suffix, title in titles.items()
     ).dropna(subset="correlation")
     if shown.empty:
         return
     scale, title = alt.Scale(domain=[-1, 1]), "Spearman's ρ with agreement on unseen depths"
     axis = alt.Axis(values=[-1, -0.5, 0, 0.5, 1])
-    kinds = alt.Scale(domain=["role", "classic", "rival"], range=[CATEGORIES[1], ACCENT, INK])
+    kinds = alt.Scale(domain=list(KINDS.values()), range=[CATEGORIES[1], ACCENT, INK])
     base = alt.Chart(width=300, height=alt.Step(18)).encode(
         alt.Y("label:N", title=None, sort=list(best["label"])).axis(grid=True, labelLimit=320),
-        alt.Color("kind:N", title="Kind of measure", scale=kinds),
+        alt.Color("kind:N", title="It looks at", scale=kinds),
         tooltip=["label:N", *map(score, ends)],
     )
     chart = alt.layer(
