@@ -43,7 +43,8 @@ def worker_environment(index: int) -> dict[str, str]:
     """These are read when a library loads, so they are set before the worker starts."""
     settings = dict.fromkeys(_ONE_THREAD, "1")
     # glibc would hand each step's scratch memory back to the system, and fault it in again.
-    settings |= {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+    # Raising its threshold for mapped blocks is not enough: width 256 needs more than the highest.
+    settings |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**28)}
     settings |= {"MALLOC_ARENA_MAX": "2"}
     if devices := gpus():
         settings["CUDA_VISIBLE_DEVICES"] = devices[index % len(devices)]
