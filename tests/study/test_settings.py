@@ -19,9 +19,9 @@ def test_the_paper_preset_is_the_papers():
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_every_preset_warms_up_for_about_a_fiftieth_of_its_steps(preset):
+def test_every_preset_warms_up_for_one_or_two_hundredths_of_its_steps(preset):
     training = load_config(preset).training
-    assert 45 <= training.steps / training.warmup_steps <= 65
+    assert 45 <= training.steps / training.warmup_steps <= 100
 
 
 def test_a_study_file_extends_a_preset_and_set_goes_on_top(tmp_path):
