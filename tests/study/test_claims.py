@@ -1,5 +1,6 @@
 """The rules for the paper's claims, on made-up studies and on the published ones."""
 
+import re
 from itertools import combinations, product
 from pathlib import Path
 
@@ -20,7 +21,8 @@ from twinlens.tables import tidy
 STEPS = [10, 30, 100, 300, 1000]
 MEASURES = declarations(choose_all(["cka", "pwcca", "procrustes", "same_prediction"]))
 COMPONENTS = ["layer2.key", "layer2.query", "layer2.mlp_out", "final"]
-PUBLISHED = sorted(Path(__file__).parents[2].glob("docs/reproduction/**/claims.csv"))
+PAGE = Path(__file__).parents[2] / "docs/reproduction/README.md"
+PUBLISHED = sorted(PAGE.parent.glob("**/claims.csv"))
 
 
 def made_up(truth, noise, widths=(32, 64, 128), seeds=3):
@@ -196,3 +198,19 @@ def test_the_published_verdicts_follow_from_the_published_tables(path):
     again = tidy(claims_table(study))
     columns = [name for name in again.columns if name != "evidence"]
     pd.testing.assert_frame_equal(again[columns], study["claims"][columns], atol=2e-4)
+
+
+def test_the_page_gives_every_published_verdict():
+    """Each column of its table links to a run's verdicts, and each row names a claim."""
+    section = PAGE.read_text(encoding="utf-8").split("## Verdicts")[1].split("\n## ")[0]
+    header, _, *rows = (line.split("|")[1:-1] for line in section.splitlines() if line[:1] == "|")
+    files = [PAGE.parent / re.search(r"\]\((.+)\)", cell)[1] for cell in header[1:]]
+    assert sorted(files) == PUBLISHED
+    for column, path in enumerate(files, start=1):
+        shown = {row[0].split("`")[1]: row[column].strip(" *").lower() for row in rows}
+        stored = {
+            row.claim: row.verdict
+            + f" ({row.verdict_all_models})" * (row.verdict != row.verdict_all_models)
+            for row in pd.read_csv(path).itertuples()
+        }
+        assert shown == stored
