@@ -5,6 +5,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
+import vl_convert
 
 import twinlens as tl
 from twinlens.comparison.links import link_table
@@ -62,6 +63,17 @@ def test_every_chart_is_valid_and_any_table_but_the_models_may_be_absent(tiny_ru
     for absent in tables.keys() - {"models"}:
         fewer = {name: table.assign(extra=1) for name, table in tables.items() if name != absent}
         assert study_page(fewer, manifest).figures
+
+
+@pytest.mark.parametrize("shuffled", [True, False])
+def test_a_legend_names_only_the_floors_that_were_scored(tiny_run, shuffled):
+    tables = tl.load(tiny_run).tables
+    if not shuffled:
+        tables["similarity"] = tables["similarity"].assign(floor=np.nan)
+    figures = {each.name: each for each in study_page(tables, read_manifest(tiny_run)).figures}
+    drawn = vl_convert.vegalite_to_svg(figures["similarity_by_width"].chart.to_dict())
+    assert ">Untrained networks<" in drawn
+    assert (">Rows shuffled<" in drawn) == shuffled
 
 
 def test_a_test_that_could_not_pass_gives_no_verdict(tiny_run):

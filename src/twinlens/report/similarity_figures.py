@@ -16,6 +16,7 @@ Panel = tuple[str, str]
 
 _NAMES = {"cka": "CKA", "pwcca": "PWCCA", "procrustes": "Procrustes"}
 _FLOORS = {"untrained": "Untrained networks", "floor": "Rows shuffled"}
+_SHAPES = {"untrained": "diamond", "floor": "M-1.3,0H1.3"}
 
 
 def name_of(component: str, measure: str) -> str:
@@ -56,11 +57,12 @@ def _grid(chart: Chart, table: pd.DataFrame) -> Chart:
 
 
 def _by_kin(study: StudyTables, points: pd.DataFrame, width: int) -> Chart:
-    """The last checkpoint: each model, the mean of its kin, and the two floors."""
+    """The last checkpoint: each model, the mean of its kin, and whichever floors were scored."""
     keys = ["model", "split", "panel"]
     untrained = points[points["step"] == 0].set_index(keys)["value"].rename("untrained")
     table = points[points["step"] == study.steps].join(untrained, on=keys)
     table = table[[*keys, "kin", "value", *_FLOORS]]
+    scored = [key for key in _FLOORS if table[key].notna().any()]
 
     kins = [kin for kin in study.kins if kin in set(table["kin"])]
     x = alt.X("kin:O", title=study.kin_title, sort=kins).axis(
@@ -75,7 +77,7 @@ def _by_kin(study: StudyTables, points: pd.DataFrame, width: int) -> Chart:
         .encode(
             alt.Y("mean(level):Q", title="Score"),
             alt.Shape("floor_kind:N", title="Floor").scale(
-                domain=list(_FLOORS.values()), range=["diamond", "M-1.3,0H1.3"]
+                domain=[_FLOORS[key] for key in scored], range=[_SHAPES[key] for key in scored]
             ),
         )
     )
@@ -89,7 +91,7 @@ def _by_kin(study: StudyTables, points: pd.DataFrame, width: int) -> Chart:
     models = base.mark_circle(size=50, opacity=0.85).encode(
         y, kin_colour(study).legend(None), tooltip=tooltip
     )
-    return _grid(alt.layer(floors, trend, models), table)
+    return _grid(alt.layer(*([floors] if scored else []), trend, models), table)
 
 
 def _has_last(study: StudyTables, points: pd.DataFrame) -> bool:
@@ -108,7 +110,7 @@ def similarity_by_width(study: StudyTables) -> Iterator[Figure]:
             "Alike inside, and alike outside",
             "The last checkpoint. Each point is a model's mean score against the other seeds of "
             "its kind, and the black line is their mean. A score says little unless it is well "
-            "above both floors: the same networks before training, and rows shuffled.",
+            "above the floors, in grey.",
             _by_kin(study, points, width=220),
         )
 

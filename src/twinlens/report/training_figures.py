@@ -91,7 +91,8 @@ def loss(study: StudyTables) -> Iterator[Figure]:
         "loss",
         "Loss in training, and on held-out sentences",
         "Each line is one model, without the first hundredth of its training. Later points average "
-        "more batches. A model that overfits has a training loss that falls while the other rises.",
+        "more batches. A model that overfits has a training loss that falls while the other rises. "
+        "The last held-out point can be on more sentences than the rest.",
         styled(
             lines.encode(tooltip=["model:N"]).facet(
                 column=alt.Column("panel:N", sort="descending"), data=data(table[late])
