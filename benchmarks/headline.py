@@ -13,7 +13,7 @@ from twinlens.report.study_tables import learned
 from twinlens.report.style import CATEGORIES, data, styled
 
 FOLDER = Path(__file__).parents[1] / "docs/reproduction"
-RUNS = {".": "laptop: 3.8 passes", "long": "long: 5 passes", "long-320": "long-320: 320 passes"}
+RUNS = {".": "laptop: 3.8 passes", "long": "long: 5.1 passes", "long-320": "long-320: 320 passes"}
 SCORES = {
     ("layer2.key", "cka"): "Inside: CKA of layer 2's keys",
     ("logits", "same_prediction"): "Outside: the same prediction",
@@ -32,7 +32,7 @@ def points(folder):
 
 def chart():
     table = pd.concat(points(FOLDER / name).assign(run=title) for name, title in RUNS.items())
-    y = alt.Y("value:Q", title="Between seeds, on unseen depths").scale(zero=False, domainMax=1)
+    y = alt.Y("value:Q", title="Between seeds, on unseen depths").scale(domain=[0.15, 1])
     base = alt.Chart(width=alt.Step(52), height=210).encode(
         alt.X("width:O", title="Width").axis(labelAngle=0),
         alt.Color("score:N", title=None).scale(range=CATEGORIES).legend(orient="top", labelLimit=0),
