@@ -118,6 +118,8 @@ def test_a_diverged_model_counts_against_every_model_learning():
 def test_a_width_that_loses_a_seed_is_no_longer_called_the_widest():
     claim = judged(unlearned(made_up(1, 0.002), "w128-s0")).loc["agreement_falls_with_width"]
     assert claim["effect_name"].endswith("from width 32 to 64")
+    assert claim["effect_name_all_models"].endswith("from width 32 to 128")
+    assert "from width 32 to 128" in claim["evidence_all_models"]
     assert claim["why_left_out"] == (
         "Did not learn the task: w128-s0. Fewer than 3 seeds of the width remain: w128-s1, w128-s2."
     )
@@ -196,7 +198,7 @@ def test_the_worst_models_interval_is_that_of_a_bootstrap():
 def test_the_published_verdicts_follow_from_the_published_tables(path):
     study = published(path.parent)
     again = tidy(claims_table(study))
-    columns = [name for name in again.columns if name != "evidence"]
+    columns = [name for name in again.columns if not name.startswith("evidence")]
     pd.testing.assert_frame_equal(again[columns], study["claims"][columns], atol=2e-4)
 
 

@@ -14,7 +14,7 @@ from twinlens.report.study_tables import StudyTables, learned
 from twinlens.study.claims import CLAIMS, Claim, Part
 from twinlens.study.evidence import FEWEST_SEEDS, Chosen, Estimate, Evidence, estimate
 
-NUMBERS = ("verdict", "effect", "low", "high")
+GIVEN_TWICE = ("verdict", "effect", "low", "high", "effect_name", "evidence")
 
 
 def claims_table(study: StudyTables) -> pd.DataFrame:
@@ -34,7 +34,7 @@ def claims_table(study: StudyTables) -> pd.DataFrame:
             | verdict
             | {"models": int(counted.sum())}
             | _left_out(run, counted, able if claim.among_learned else run.names)
-            | {f"{key}_all_models": of_all[key] for key in NUMBERS}
+            | {f"{key}_all_models": of_all[key] for key in GIVEN_TWICE}
             | {"figure": claim.figure, "paper": " ".join(str(inspect.getdoc(claim.parts)).split())}
         )
     return pd.DataFrame(records)
