@@ -1,22 +1,29 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 PIP := python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint test-slurm bench docs
+.PHONY: demo check test test-slow lint test-slurm bench docs
 
 demo: .venv/.base
 	$(BIN)/twinlens study quick --out runs/demo
 
+check: lint
+	$(PYTEST) -m 'not (heavy or slow or slurm)'
+
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(PYTEST)
+
+test-slow: .venv/.dev
+	$(PYTEST) -m slow
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy --num-workers 2
 
 test-slurm: .venv/.dev
-	tests/with-slurm.sh $(BIN)/pytest -m slurm tests/study/test_slurm.py
+	tests/with-slurm.sh $(BIN)/pytest -m slurm tests/lab/runner/test_slurm.py
 
 # The benchmarks have an environment of their own, with the packages that twinlens is timed against.
 BENCHMARKS ?= training comparison study scaling calibration faults

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 import twinlens as tl
-from twinlens.dyck.splits import Language
+from twinlens.lab.tasks.dyck.splits import Language
 
 FEATURES, TRIALS, LINK_TRIALS = 8, 500, 1000
 MEASURES = ["cka_debiased", "cka", "procrustes", "same_prediction"]

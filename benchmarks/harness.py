@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 import psutil
 
-from twinlens.study.machine import cores, worker_environment
+from twinlens.lab.runner.machine import cores, worker_environment
 
 
 def _held(process):

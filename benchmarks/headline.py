@@ -9,8 +9,8 @@ import altair as alt
 import pandas as pd
 
 from benchmarks.publish import published
-from twinlens.report.study_tables import learned
-from twinlens.report.style import CATEGORIES, data, styled
+from twinlens.lab.analysis.study_tables import learned
+from twinlens.lens.report.style import CATEGORIES, data, styled
 
 FOLDER = Path(__file__).parents[1] / "docs/reproduction"
 RUNS = {".": "laptop: 3.8 passes", "long": "long: 5.1 passes", "long-320": "long-320: 320 passes"}
@@ -25,7 +25,9 @@ def points(folder):
     study = published(folder)
     last = study.points.query("split == 'unseen_depth' and step == @study.steps")
     names = [SCORES.get(key) for key in zip(last["component"], last["measure"], strict=True)]
-    table = pd.DataFrame({"score": names, "width": last["kin"].astype(int), "value": last["value"]})
+    table = pd.DataFrame(
+        {"score": names, "width": last["condition"].astype(int), "value": last["value"]}
+    )
     table["learned"] = last["model"].isin(learned(study["accuracy"], study["models"]))
     return table.dropna()
 

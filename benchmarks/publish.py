@@ -10,10 +10,10 @@ from pathlib import Path
 
 from PIL import Image
 
-from twinlens.manifest import read_manifest
-from twinlens.report.study_page import FIGURES
-from twinlens.report.study_tables import StudyTables
-from twinlens.tables import read_tables, write_table
+from twinlens.lab.analysis.study_tables import StudyTables
+from twinlens.lab.report.study_page import FIGURES
+from twinlens.support.manifest import read_manifest
+from twinlens.support.tables import read_tables, write_table
 
 PAPERS = ["cka", "pwcca", "procrustes", "same_prediction"]
 KEYS = ["step", "split", "measure", "model_a", "model_b"]
@@ -21,8 +21,8 @@ KEYS = ["step", "split", "measure", "model_a", "model_b"]
 
 def compact(study):
     """The paper's measures between trained seeds of one width, with a column for each component."""
-    scores, kin = study.scores, study.models["kin"]
-    seeds = scores["model_a"].map(kin) == scores["model_b"].map(kin)
+    scores, condition = study.scores, study.models["condition"]
+    seeds = scores["model_a"].map(condition) == scores["model_b"].map(condition)
     scores = scores[seeds & scores["measure"].isin(PAPERS) & (scores["step"] > 0)]
     table = scores.pivot(index=KEYS, columns="component", values="value")
     return table[scores["component"].unique()].round(5).reset_index()

@@ -21,8 +21,8 @@ def mapped_cka(folder, rows, call):
 
 
 def paper_splits():
-    from twinlens.study.data import prepare
-    from twinlens.study.study_file import load_config
+    from twinlens.lab.study.data import prepare
+    from twinlens.lab.study.study_file import load_config
 
     return lambda: prepare(load_config("paper").data)
 

@@ -13,13 +13,13 @@ import time
 from pathlib import Path
 
 from benchmarks.harness import Side, spread
-from twinlens.progress import Lines
-from twinlens.study import work
-from twinlens.study.folder import RunFolder
-from twinlens.study.forecast import forecast
-from twinlens.study.machine import cores, start_jax
-from twinlens.study.run import check
-from twinlens.study.study_file import load_config
+from twinlens.lab.analysis.plan import comparisons
+from twinlens.lab.runner.forecast import forecast
+from twinlens.lab.runner.machine import cores, start_jax
+from twinlens.lab.runner.run import check
+from twinlens.lab.study.folder import RunFolder
+from twinlens.lab.study.study_file import load_config
+from twinlens.support.progress import Observer
 
 WIDE = ["models.widths=[256]", "models.seeds=[0,1]", "training.steps=400", "data.eval_sentences=50"]
 
@@ -33,7 +33,7 @@ def timed(*arguments):
 def foreseen(path, preset, settings=()):
     folder = RunFolder(path, load_config(preset, settings))
     with contextlib.redirect_stderr(io.StringIO()):
-        found = forecast(folder, check(folder)[1], cores(), Lines())
+        found = forecast(folder, check(folder)[1], cores(), Observer())
     seconds = timed("study", preset, "--out", str(path), *(f"--set={each}" for each in settings))
     print(
         f"{preset} {' '.join(settings)}: {seconds:.0f} s; --dry-run said {found.seconds:.0f} s "
@@ -45,15 +45,13 @@ def foreseen(path, preset, settings=()):
 def analysis(path, settings):
     """The last step's comparisons in one worker, with the compiling done."""
     start_jax()
-    from twinlens.study.compare import compare
+    from twinlens.lab.analysis.compare import compare
 
     config = load_config("quick", settings)
     folder = RunFolder(Path(tempfile.mkdtemp(dir=path)), config)
     (folder.path / "models").symlink_to(path / "models")
     splits = check(RunFolder(folder.path / "unused", config))[1].sentences
-    tasks = [
-        t for t in work.comparisons(config, list(config.members.values())) if t.is_last(config)
-    ]
+    tasks = [t for t in comparisons(config, list(config.members.values())) if t.is_last(config)]
 
     def run(some=tasks, splits=splits):
         shutil.rmtree(folder.path / "analysis", ignore_errors=True)

@@ -15,11 +15,11 @@ from itertools import count
 import numpy as np
 
 from benchmarks.harness import Side, best_layout, spread
-from twinlens.dyck.splits import Language
-from twinlens.models.blueprint import Blueprint
-from twinlens.study.machine import start_jax
-from twinlens.training.batches import batch
-from twinlens.training.recipe import Recipe
+from twinlens.lab.models.blueprint import Blueprint
+from twinlens.lab.runner.machine import start_jax
+from twinlens.lab.tasks.dyck.splits import Language
+from twinlens.lab.training.batches import batch
+from twinlens.lab.training.recipe import Recipe
 
 LENGTH, TYPES = 512, 20
 RECIPE = Recipe(128, 10, 5e-3, 1e-4, 1.0, "token")
@@ -44,7 +44,7 @@ def useful_operations(width):
 
 
 def twinlens(plan):
-    from twinlens.training.step import trainer
+    from twinlens.lab.training.step import trainer
 
     ours = trainer(plan, RECIPE)
     ours.step(ours.start(seed=0), batches()[0])
@@ -60,8 +60,8 @@ def twinlens(plan):
 def jax_padded(plan):
     import jax
 
-    from twinlens.models.tile import Tile
-    from twinlens.training.step import loss, trainer, unflatten
+    from twinlens.lab.models.tile import Tile
+    from twinlens.lab.training.step import loss, trainer, unflatten
 
     ours = trainer(plan, RECIPE)
 
@@ -91,7 +91,7 @@ def jax_padded(plan):
 
 def torch_padded(plan, cuts=()):
     from benchmarks.torch_baseline import stepper
-    from twinlens.models.families import build
+    from twinlens.lab.models.families import build
 
     return stepper(build(plan, seed=0), RECIPE, TYPES, cuts)
 

@@ -8,14 +8,28 @@ from jaxtyping import install_import_hook
 
 from tests.command import TINY, twinlens
 
+# The tests' models are so small that optimising their programs takes longer than running them.
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"  # pytest uses the cores
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=8, database=None)
 settings.load_profile("seeded")
 
 # In these modules, the shapes in the annotations are checked on every call.
 install_import_hook(
-    [f"twinlens.models.{name}" for name in ("attention", "positions", "embedding", "transformers")],
+    [
+        f"twinlens.lab.models.{name}"
+        for name in ("attention", "positions", "embedding", "transformers")
+    ],
     "beartype.beartype",
 )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"tiny_run", "browser"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.heavy)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from tests.measures.cases import DECLARED
+from tests.lens.measures.cases import DECLARED
 
 PAGE = Path(__file__).parents[1] / "docs" / "measures.md"
 MARK = "<!-- The rest is written by `make docs`. -->\n"

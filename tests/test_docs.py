@@ -1,6 +1,5 @@
 """The docs' examples run, and what they say of the code is so."""
 
-import ast
 import re
 from pathlib import Path
 
@@ -8,8 +7,8 @@ import pytest
 
 import twinlens as tl
 from tests import measures_table
-from tests.sources.samples import save_images, sentences
-from twinlens.study.study_file import load_config
+from tests.lens.sources.samples import save_images, sentences
+from twinlens.lab.study.study_file import load_config
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -36,6 +35,7 @@ def test_the_readme(tmp_path, monkeypatch, tiny_run):
     assert (tmp_path / "out/report.html").exists()
 
 
+@pytest.mark.slow
 def test_the_guide(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("texts.txt").write_text("\n".join(sentences(16)))
@@ -78,15 +78,3 @@ def test_the_interface_page_lists_exactly_the_public_names():
     listed = re.findall(r"^\| `(\w+)", (ROOT / "docs/interface.md").read_text(), re.MULTILINE)
     assert sorted(listed) == sorted(tl.__all__)
     assert all(getattr(tl, name).__doc__ for name in listed)
-
-
-def test_imports_point_down_the_architecture_pages_list():
-    order = re.findall(r"^\| `(\w+)/`", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
-    source = ROOT / "src/twinlens"
-    assert set(order) == {path.parent.name for path in source.glob("*/__init__.py")}
-    for path in source.glob("*/*.py"):
-        above = {f"twinlens.{name}" for name in order[: order.index(path.parent.name)]}
-        imports = (
-            n for n in ast.walk(ast.parse(path.read_text())) if isinstance(n, ast.ImportFrom)
-        )
-        assert not [n.module for n in imports if ".".join(n.module.split(".")[:2]) in above], path

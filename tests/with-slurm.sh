@@ -44,7 +44,10 @@ SelectTypeParameters=CR_CPU
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 SlurmdParameters=config_overrides
 NodeName=node NodeAddr=127.0.0.1 NodeHostname=localhost CPUs=2
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
 PartitionName=main Nodes=node Default=YES State=UP
+PartitionName=urgent Nodes=node PriorityTier=2 State=UP
 CONF
 
 munged --foreground --force --key-file="$home/munge.key" --socket="$home/munge.socket" \

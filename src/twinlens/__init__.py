@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from twinlens.api.loading import load
     from twinlens.api.run import Run
     from twinlens.api.scoring import compare, score
-    from twinlens.measures.registry import measure
-    from twinlens.stats.mantel import Link
+    from twinlens.lens.measures.registry import measure
+    from twinlens.lens.stats.mantel import Link
 
 __version__ = "0.1.0"
 __all__ = [
@@ -37,13 +37,13 @@ __all__ = [
 
 _HOMES = {
     "Comparison": "api.comparison",
-    "Link": "stats.mantel",
+    "Link": "lens.stats.mantel",
     "Run": "api.run",
     "capture": "api.capturing",
     "compare": "api.scoring",
     "link": "api.linking",
     "load": "api.loading",
-    "measure": "measures.registry",
+    "measure": "lens.measures.registry",
     "score": "api.scoring",
     "subject": "api.capturing",
 }

@@ -41,13 +41,14 @@ def listing(items: Iterable[object], most: int = 5) -> str:
     return ", ".join(names[:most]) + rest
 
 
-def in_bytes(count: float) -> str:
-    """A size as people write it, such as `1.5 GB`."""
-    for unit in ("bytes", "kB", "MB", "GB", "TB"):
-        if count < 999.5:
-            return f"{count:.3g} {unit}"
-        count /= 1000
-    return f"{count:,.0f} PB"
+def counted(count: int, noun: str) -> str:
+    """Such as `1 model` or `2,000 rows`."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def first_line(error: BaseException) -> str:
+    """What a library had to say, short enough to quote."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
 
 
 def explain_os_error(error: OSError) -> str:
@@ -58,3 +59,11 @@ def explain_os_error(error: OSError) -> str:
             "was harmed. Free some space, and run the same command again."
         )
     return f"{error.strerror or error}{where}. Correct that, and run the same command again."
+
+
+class BadRow(Undefined):
+    """One row leaves a score undefined. Whoever knows the row's real number rewords this."""
+
+    def __init__(self, row: int, problem: str) -> None:
+        super().__init__(f"row {row} {problem}")
+        self.row, self.problem = row, problem

@@ -8,14 +8,15 @@ from typing import Any, get_args
 import numpy as np
 import psutil
 
-from twinlens.api.opening import Shared, as_source, open_subjects
-from twinlens.comparison.budget import BATCH_ROWS
-from twinlens.errors import InputError, ScoreWarning, in_bytes, unknown
-from twinlens.sources.arrays import Captured
-from twinlens.sources.dialect import Saved
-from twinlens.sources.pooling import Pool
-from twinlens.sources.source import Source, is_checkpoint
-from twinlens.subjects import LOGITS
+from twinlens.api.opening import is_checkpoint, open_subjects
+from twinlens.errors import InputError, ScoreWarning, unknown
+from twinlens.lens.engine.budget import BATCH_ROWS
+from twinlens.lens.sources.arrays import Captured
+from twinlens.lens.sources.files.dialect import Saved
+from twinlens.lens.sources.pooling import Pool
+from twinlens.lens.sources.source import Shared, Source, as_source
+from twinlens.lens.subjects import LOGITS
+from twinlens.support.sizes import in_bytes
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -32,6 +33,7 @@ def subject(
     delimiter: str | None = None,
     decimal: str | None = None,
     header: bool | None = None,
+    encoding: str | None = None,
 ) -> Source:
     """Anything that `compare` takes, with options for reading it. Nothing is opened yet.
 
@@ -47,13 +49,14 @@ def subject(
         feature_axis: Which axis of a module's activations holds the features, if not the usual.
         tokenizer: For a Hugging Face model that was not saved with one.
         delimiter, decimal, header: How a delimited text file was saved, if that is ambiguous.
+        encoding: Of a text file that is not UTF-8 and has no byte-order mark, such as `"cp1251"`.
     """
     if pool not in (None, *get_args(Pool)):
         raise unknown("pool", pool, get_args(Pool))
     delimiter = _DELIMITER_NAMES.get(delimiter or "", delimiter)
     if len(delimiter or " ") != 1 or decimal not in (None, ".", ","):
         raise InputError("A delimiter is one character, 'tab' or 'space'; decimal is '.' or ','.")
-    saved = Saved(delimiter, decimal, header)
+    saved = Saved(delimiter, decimal, header, encoding)
     patterns = layers if isinstance(layers, Iterable) and not isinstance(layers, str) else [layers]
     own = Source(
         source.value if isinstance(source, Source) else source,
@@ -69,7 +72,12 @@ def subject(
 
 
 def capture(
-    subject: Any, inputs: Any = None, *, column: str | None = None, drop_first: bool = False
+    subject: Any,
+    inputs: Any = None,
+    *,
+    column: str | None = None,
+    drop_first: bool = False,
+    encoding: str | None = None,
 ) -> Captured:
     """A subject's activations, as the mapping of arrays that `compare` accepts.
 
@@ -80,12 +88,13 @@ def capture(
     in the row's own sentence. `compare` explains the other arguments.
     """
     source = as_source(subject, Source(None))
-    opened = open_subjects({"the subject": source}, Shared(inputs, column, drop_first=drop_first))
+    shared = Shared(inputs, column, drop_first=drop_first, encoding=encoding)
+    opened = open_subjects({"the subject": source}, shared)
     for text in opened.warnings:
         warnings.warn(text, ScoreWarning, stacklevel=2)
     model: Any
-    (model,), rows = opened.layers[0].values(), opened.layers[1]
-    same_rows = opened.outputs == opened.layers and not model.output_fault
+    (model,), rows = opened.subjects.values(), opened.inputs
+    same_rows = opened.outputs is None and not model.output_fault
     names = [name for name in model.widths if name != LOGITS or same_rows]
 
     batches, pieces, room = [], [], psutil.virtual_memory().available / 3

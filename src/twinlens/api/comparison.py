@@ -1,7 +1,7 @@
 """The result of `compare`."""
 
 import html
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -10,22 +10,27 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from twinlens.comparison import links
-from twinlens.comparison.disagreements import COLUMNS as DISAGREEMENT_COLUMNS
-from twinlens.comparison.parting import COLUMNS as PARTING_COLUMNS
 from twinlens.errors import InputError, listing, unknown
-from twinlens.manifest import earlier_results, environment, write_manifest
-from twinlens.measures.choice import Declarations, is_distance, stored_label
-from twinlens.measures.registry import Measure
-from twinlens.tables import read_table, read_tables, tidy, write_table
+from twinlens.lens import links
+from twinlens.lens.declarations import Declarations, Measure, is_distance
+from twinlens.lens.engine import disagreements
+from twinlens.lens.measures.choice import stored_label
+from twinlens.lens.roles import parting
+from twinlens.support.manifest import earlier_results, environment, write_manifest
+from twinlens.support.tables import tidy, write_table
 
 if TYPE_CHECKING:
-    from twinlens.report.page import Page
+    from twinlens.lens.report.page import Page
 
 
 def check_folder(folder: Path) -> dict[str, Any]:
     """Refuse a folder that a comparison cannot be saved in. Gives any earlier one's manifest."""
     return earlier_results(folder, "comparison", ("tables", "figures", "report.html")) or {}
+
+
+def _table(tables: Mapping[str, pd.DataFrame], name: str, columns: list[str]) -> pd.DataFrame:
+    found = tables.get(name, pd.DataFrame())
+    return tidy(found if len(found) else pd.DataFrame(columns=columns))
 
 
 class Comparison:
@@ -38,24 +43,16 @@ class Comparison:
         parting: For each stitch of A into B, the share of their disagreements that it turns.
     """
 
-    def __init__(
-        self,
-        table: pd.DataFrame,
-        warnings: Sequence[str],
-        measures: Declarations,
-        seed: int = 0,
-        disagreements: pd.DataFrame | None = None,
-        subjects: Sequence[str] | None = None,
-        parting: pd.DataFrame | None = None,
-    ) -> None:
-        self.table = tidy(table)
-        self.warnings = list(warnings)
-        none = pd.DataFrame(columns=DISAGREEMENT_COLUMNS)
-        self.disagreements = tidy(none if disagreements is None else disagreements)
-        self.parting = tidy(pd.DataFrame(columns=PARTING_COLUMNS) if parting is None else parting)
+    def __init__(self, tables: Mapping[str, pd.DataFrame], about: Mapping[str, Any]) -> None:
+        """`about` is what `run.json` holds of a comparison."""
+        self.table = tidy(tables["similarity"])
+        self.disagreements = _table(tables, "disagreements", disagreements.COLUMNS)
+        self.parting = _table(tables, "parting", parting.COLUMNS)
+        self.warnings = list(about["warnings"])
         named = self.table[["model_a", "model_b"]].to_numpy().ravel()
-        self._subjects = list(subjects or pd.unique(named))
-        self._measures, self._seed = measures, seed
+        self._subjects = list(about.get("subjects") or pd.unique(named))
+        self._measures: Declarations = about["measures"]
+        self._seed = int(about.get("seed", 0))
 
     @cached_property
     def links(self) -> pd.DataFrame:
@@ -90,7 +87,7 @@ class Comparison:
 
     def plot(self, measure: str | Measure | None = None) -> Any:
         """An Altair chart of one measure, by default the first, with layers in forward order."""
-        from twinlens.report.comparison_figures import scores
+        from twinlens.lens.report.figures import scores
 
         name, cells = self._cells(measure or next(iter(self._measures)))
         return scores(cells, name, distance=is_distance(self._measures, name))
@@ -100,21 +97,14 @@ class Comparison:
 
         An earlier comparison in the folder is replaced. Anything else there is left alone.
         """
-        from twinlens.report.page import publish
+        from twinlens.lens.report.page import publish
 
         folder = Path(folder)
         earlier = check_folder(folder)
         page = self._page()
-        figures = [figure.name for figure in page.figures]
-        manifest = {
-            "measures": self._measures,
-            "seed": int(self._seed),
-            "warnings": self.warnings,
-            "subjects": self._subjects,
-        }
-        write_manifest(
-            folder, "comparison", manifest | {"figures": figures, "environments": [environment()]}
-        )
+        about = {"measures": self._measures, "seed": self._seed, "warnings": self.warnings}
+        about |= {"subjects": self._subjects, "figures": [figure.name for figure in page.figures]}
+        write_manifest(folder, "comparison", about | {"environments": [environment()]})
         write_table(folder / "tables" / "similarity.csv", self.table)
         write_table(folder / "tables" / "link.csv", self.links)
         write_table(folder / "tables" / "disagreements.csv", self.disagreements)
@@ -122,24 +112,10 @@ class Comparison:
         publish(folder, page, replacing=earlier.get("figures", ()))
 
     def _page(self) -> "Page":
-        from twinlens.report.comparison_page import comparison_page
+        from twinlens.lens.report.comparison_page import comparison_page
 
         return comparison_page(
             self.table, self.links, self.disagreements, self.parting, self._measures, self.warnings
-        )
-
-    @staticmethod
-    def _open(folder: Path, manifest: Mapping[str, Any]) -> "Comparison":
-        table = read_table(folder / "tables" / "similarity.csv")
-        others = read_tables(folder / "tables")
-        return Comparison(
-            table,
-            manifest["warnings"],
-            manifest["measures"],
-            manifest["seed"],
-            others.get("disagreements"),
-            manifest["subjects"],
-            others.get("parting"),
         )
 
     def _cells(self, measure: str | Measure) -> tuple[str, pd.DataFrame]:

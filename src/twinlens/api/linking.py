@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from twinlens.errors import InputError, Undefined, listing
-from twinlens.sources.arrays import to_real
-from twinlens.stats.mantel import FEWEST_MODELS, MOST_MODELS, Design, Link
+from twinlens.lens.sources.arrays import to_real
+from twinlens.lens.stats.mantel import FEWEST_MODELS, MOST_MODELS, Design, Link
 
 
 def link(representational: Any, behavioural: Any, *, hold: Any = None, seed: int = 0) -> Link:

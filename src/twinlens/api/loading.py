@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from twinlens.api.comparison import Comparison
-from twinlens.manifest import read_manifest
+from twinlens.support.manifest import read_manifest
+from twinlens.support.tables import read_table, read_tables
 
 
 def load(folder: str | PathLike[str]) -> Any:
@@ -16,7 +17,8 @@ def load(folder: str | PathLike[str]) -> Any:
     path = Path(folder).expanduser().absolute()
     manifest = read_manifest(path)
     if manifest["kind"] == "comparison":
-        return Comparison._open(path, manifest)
+        tables = {"similarity": read_table(path / "tables" / "similarity.csv")}
+        return Comparison(read_tables(path / "tables") | tables, manifest)
     from twinlens.api.run import Run
 
     return Run(path)

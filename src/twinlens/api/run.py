@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from twinlens.api.comparison import Comparison
-from twinlens.dyck.splits import EVALUATION, SPLITS, Split
-from twinlens.dyck.text import to_lines
 from twinlens.errors import InputError, listing, unknown
-from twinlens.manifest import read_manifest
-from twinlens.report.study_tables import last_step
-from twinlens.study.folder import RunFolder
-from twinlens.study.results import current_tables
+from twinlens.lab.analysis.study_tables import last_step
+from twinlens.lab.report.results import current_tables
+from twinlens.lab.study.folder import RunFolder
+from twinlens.lab.tasks.dyck.splits import EVALUATION, SPLITS, Split
+from twinlens.lab.tasks.dyck.text import to_lines
+from twinlens.support.manifest import read_manifest
 
 if TYPE_CHECKING:
-    from twinlens.study.network import Network
+    from twinlens.lab.analysis.network import Network
 
 
 class Run:
@@ -46,18 +46,9 @@ class Run:
 
     def subject(self, model: str, step: int | None = None) -> "Network":
         """A checkpoint, by default the latest, for `capture` and `compare`."""
-        from twinlens.study.network import Network
+        from twinlens.lab.analysis.opening import open_checkpoint
 
-        if model not in self.models:
-            raise unknown("model", model, self.models)
-        member = self._folder.config.members[model]
-        steps = list(self._folder.saved(member, "step"))
-        if not steps or step not in (None, *steps):
-            raise InputError(
-                f"{model} has no checkpoint{f' at step {step}' * (step is not None)}. "
-                + (f"Choose from: {listing(steps, most=100)}." if steps else "Run the study first.")
-            )
-        return Network.load(self._folder, member, steps[-1] if step is None else int(step))
+        return open_checkpoint(self._folder, model, step)
 
     def comparison(self, split: Split) -> Comparison:
         """The finished models' scores on one split, for `.matrix` and `.plot`."""
@@ -68,7 +59,8 @@ class Run:
             raise InputError("This study has compared no models. It needs two, both finished.")
         table = last_step(table[table["split"] == split], self._folder.config.training.steps)
         warnings = self.tables["warnings"]["warning"] if "warnings" in self.tables else ()
-        return Comparison(table, list(warnings), read_manifest(self._folder.path)["measures"])
+        measures = read_manifest(self._folder.path)["measures"]
+        return Comparison({"similarity": table}, {"warnings": warnings, "measures": measures})
 
     def __repr__(self) -> str:
         return f"<twinlens run {str(self._folder.path)!r}: {listing(self.models, most=12)}>"

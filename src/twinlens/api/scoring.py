@@ -3,25 +3,29 @@
 import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal
 
-import pandas as pd
-
 from twinlens.api.capturing import subject
 from twinlens.api.comparison import Comparison
-from twinlens.api.opening import Shared, as_source, open_subjects
-from twinlens.comparison import engine, jobs, roles
-from twinlens.comparison.budget import memory_budget
-from twinlens.comparison.cautions import condense
+from twinlens.api.opening import open_subjects
 from twinlens.errors import InputError, ScoreWarning, Undefined, unknown
-from twinlens.measures.choice import Choice, choose, choose_all, declarations
-from twinlens.measures.registry import Measure
-from twinlens.progress import when_slow
-from twinlens.sources.pooling import Pool
-from twinlens.sources.source import Source, is_model
-from twinlens.subjects import LOGITS, Subject
+from twinlens.lens import requests as requests
+from twinlens.lens.declarations import Choice, Measure, declarations
+from twinlens.lens.engine.passes import SAMPLE, Settings
+from twinlens.lens.engine.warnings import condense
+from twinlens.lens.kind import Components
+from twinlens.lens.measures.choice import choose, choose_all
+from twinlens.lens.requests import Pairs, Request, plan
+from twinlens.lens.run import run
+from twinlens.lens.sources.models.adapters import is_model
+from twinlens.lens.sources.pooling import Pool
+from twinlens.lens.sources.source import Shared, Source, as_source
+from twinlens.lens.subjects import LOGITS, Side, Subject, layers_of
+from twinlens.support.progress import observer, when_slow
+from twinlens.support.sizes import memory_budget
 
 
 def score(
@@ -30,7 +34,7 @@ def score(
     measure: str | Measure = "cka",
     *,
     labels: Any = None,
-    sample: int = engine.SAMPLE,
+    sample: int = SAMPLE,
     seed: int = 0,
     **options: Any,
 ) -> float:
@@ -42,20 +46,21 @@ def score(
     """
     choice = choose(measure, **options)
     _check_settings([choice], labels is not None, sample, seed)
-    if choice.measure.live:
+    if choice.kind.runs_models:
         raise InputError(f"{choice.label} must run the networks. Pass them to twinlens.compare.")
     if isinstance(x, Mapping) or isinstance(y, Mapping):
         raise InputError("score takes two arrays. For several named layers, use compare.")
-    component = LOGITS if choice.measure.needs == "outputs" else ""
+    component = LOGITS if choice.kind.behavioural else ""
     sources = {"x": Source({component: x}), "y": Source({component: y})}
     opened = open_subjects(sources, Shared(labels=labels))
-    job = jobs.Job(jobs.Side("x", component), jobs.Side("y", component), choice, one_way=True)
-    outcome = engine.run(*opened.layers, [job], memory=None, seed=seed, sample=sample)
+    request = Request(Side("x", component), Side("y", component), choice, one_way=True)
+    outcome = run(opened, [request], Settings(seed=seed, sample=sample))
 
-    cell = outcome.table.iloc[0]
+    (cell,) = outcome.records[request]
     if math.isnan(cell["value"]):
         raise Undefined(f"{choice.label} is undefined here: {cell['note']}.")
-    for text in opened.warnings + condense(c for c in outcome.cautions if c.kind != "identical"):
+    relevant = (each for each in outcome.warnings if each.cause != "identical")
+    for text in [*opened.warnings, *condense(relevant)]:
         warnings.warn(text, ScoreWarning, stacklevel=2)
     return float(cell["value"])
 
@@ -67,17 +72,18 @@ def compare(
     inputs: Any = None,
     fit_inputs: Any = None,
     column: str | None = None,
+    encoding: str | None = None,
     labels: Any = None,
     groups: Any = None,
     layers: str | Sequence[str] | None = None,
     pool: Pool | None = None,
     drop_first: bool = False,
-    pairs: jobs.Pairs | None = None,
+    pairs: Pairs | None = None,
     against: str | None = None,
-    components: jobs.Components | None = None,
+    components: Components | None = None,
     intervals: bool | Literal["all"] = True,
     floors: bool = True,
-    sample: int = engine.SAMPLE,
+    sample: int = SAMPLE,
     memory: float | str | None = None,
     seed: int = 0,
     progress: bool = False,
@@ -95,6 +101,7 @@ def compare(
         fit_inputs: Other inputs, in distribution, on which `stitching` fits its maps. By default
             some of `inputs` are set aside, and checkpoints use their training sentences.
         column: Which column of a CSV or JSON Lines file holds the texts.
+        encoding: As in `subject`, for every text file: subjects, inputs, labels and groups.
         labels: Each example's true class, as the number of a column of `logits`; or a file.
         groups: A value for each example, equal for those that are not independent; or a file.
             Intervals resample whole groups. The tokens of one text are always one group.
@@ -129,16 +136,16 @@ def compare(
     choices = _choices(measures) if measures is not None else []
     _check_settings(choices, True, sample, seed)
 
-    only_outputs = bool(choices) and all(c.measure.needs == "outputs" for c in choices)
-    shared = Shared(inputs, column, labels, groups, drop_first, seed, fit_inputs)
+    only_outputs = bool(choices) and all(c.kind.behavioural for c in choices)
+    shared = Shared(inputs, column, labels, groups, drop_first, seed, fit_inputs, encoding)
     opened = open_subjects(sources, shared, as_outputs=only_outputs)
     choices = choices or _usual_choices(
-        opened.layers[0], any(is_model(s.value) for s in sources.values())
+        opened.subjects, any(is_model(s.value) for s in sources.values())
     )
-    _check_settings(choices, opened.outputs[1].labelled, sample, seed)
-    usual: jobs.Components = "matching" if series else "all"
-    work = jobs.plan(
-        opened.layers[0],
+    _check_settings(choices, (opened.outputs or opened).inputs.labelled, sample, seed)
+    usual: Components = "matching" if series else "all"
+    work = plan(
+        opened.subjects,
         choices,
         pairs,
         usual if components is None else components,
@@ -147,39 +154,18 @@ def compare(
         floors=floors,
     )
 
-    def shown(title: str) -> engine.Progress:
-        return when_slow(title) if progress else lambda share: None
-
-    by_role, parting = roles.run(
-        opened.layers[0],
-        opened.sampler,
-        [job for job in work if job.choice.measure.live],
-        memory=budget,
-        seed=seed,
-        progress=shown("Running the models"),
-    )
-    work = [job for job in work if not job.choice.measure.live]
-    apart = [job for job in work if job.needs == "outputs" and opened.outputs != opened.layers]
-    together = [job for job in work if not apart or job.needs != "outputs"]
-    outcomes = [
-        engine.run(
-            *setting, some, memory=budget, seed=seed, sample=sample, progress=shown("Comparing")
-        )
-        for setting, some in ((opened.layers, together), (opened.outputs, apart))
-        if some
-    ]
-    return Comparison(
-        pd.concat(table for table in (*(each.table for each in outcomes), by_role) if len(table)),
-        opened.warnings + condense(each for outcome in outcomes for each in outcome.cautions),
-        declarations(choices),
-        seed,
-        outcomes[-1].disagreements if outcomes else None,
-        list(sources),
-        parting,
-    )
+    settings = Settings(budget, seed, sample)
+    if progress:
+        with observer() as shown:
+            outcome = run(opened, work, settings, partial(when_slow, shown))
+    else:
+        outcome = run(opened, work, settings)
+    about = {"measures": declarations(choices), "seed": seed, "subjects": list(sources)}
+    warned = [*opened.warnings, *condense(outcome.warnings)]
+    return Comparison(outcome.tables, about | {"warnings": warned})
 
 
-def _pairs(names: list[str], pairs: jobs.Pairs | None, against: str | None) -> jobs.Pairs:
+def _pairs(names: list[str], pairs: Pairs | None, against: str | None) -> Pairs:
     if against is not None:
         if against not in names:
             raise unknown("subject", against, names)
@@ -201,9 +187,10 @@ def _usual_choices(subjects: Mapping[str, Subject], models: bool) -> list[Choice
 
     Models are asked about behaviour even if they have no outputs, so that the table says why not.
     """
-    inside = any(jobs.layers(each) for each in subjects.values())
+    inside = any(layers_of(each) for each in subjects.values())
     outside = models or sum(LOGITS in each.widths for each in subjects.values()) > 1
-    return _choices(["cka", "cka_debiased"] * inside + ["same_prediction"] * outside)
+    names = ["cka", "cka_debiased"] if inside else []
+    return _choices([*names, "same_prediction"] if outside else names)
 
 
 def _check_settings(choices: Sequence[Choice], labelled: bool, sample: int, seed: int) -> None:

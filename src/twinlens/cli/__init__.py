@@ -14,7 +14,7 @@ import typer
 import twinlens
 from twinlens.cli import compare, dyck, measures, report, status, study
 from twinlens.errors import Failure, InputError, explain_os_error
-from twinlens.terminal import printable
+from twinlens.support.terminal import printable
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from twinlens.errors import InputError
-from twinlens.terminal import print_paragraphs, print_table, printable
+from twinlens.support.terminal import print_paragraphs, print_table, printable
 
 if TYPE_CHECKING:
     from twinlens.api.comparison import Comparison
@@ -54,14 +54,15 @@ def compare(
     delimiter: Annotated[str | None, _flag("MARK", "Of text files: , ; tab or space.")] = None,
     decimal: Annotated[str | None, _flag("MARK", "Of text files: . or ,")] = None,
     header: Annotated[bool | None, _flag("", "Of text files.", "--header/--no-header")] = None,
+    encoding: Annotated[str | None, _flag("NAME", "Of text files, if not UTF-8: cp1251.")] = None,
     out: Annotated[Path | None, _flag("DIR", "Write the tables, figures and page here.")] = None,
     as_json: Annotated[bool, _flag("", "Print the table as JSON.", "--json")] = False,
 ) -> None:
     """Compare saved activations or models: which layers match, and do they behave alike?"""
     import twinlens
     from twinlens.api.comparison import check_folder
-    from twinlens.comparison.engine import SAMPLE
-    from twinlens.sources.patterns import natural
+    from twinlens.lens.engine.passes import SAMPLE
+    from twinlens.lens.sources.patterns import natural
 
     if out:
         check_folder(out)
@@ -74,6 +75,7 @@ def compare(
         inputs=inputs,
         fit_inputs=fit_inputs,
         column=column,
+        encoding=encoding,
         labels=labels,
         groups=groups,
         layers=layers or None,
@@ -109,7 +111,7 @@ def compare(
 
 def _names(subjects: list[str]) -> list[str]:
     """The end of each subject's path; or all of it, where that is not enough to tell them apart."""
-    from twinlens.sources.saved import stem_of
+    from twinlens.lens.sources.files.saved import stem_of
 
     paths = [Path(spec.removeprefix("hf:").removeprefix("run:")) for spec in subjects]
     short = [stem_of(path) if path.is_file() else path.name for path in paths]
@@ -119,20 +121,18 @@ def _names(subjects: list[str]) -> list[str]:
     seen: Counter[str] = Counter()
     for index, name in enumerate(names):
         seen[name] += 1
-        names[index] += f" ({seen[name]})" * (seen[name] > 1)
+        if seen[name] > 1:
+            names[index] += f" ({seen[name]})"
     return names
 
 
 def _summarise(result: "Comparison") -> None:
-    from twinlens.report.summary import behaviour, best_matches, link_findings, partings
+    from twinlens.lens.report.summary import MOST_LISTED, best_matches, findings_on_behaviour
 
     matches = best_matches(result.table, result._measures)
     if len(matches):
-        print_table(list(matches.columns), matches.head(60).itertuples(index=False))
-        print(f"... and {len(matches) - 60:,} more: use --out or --json.\n" * (len(matches) > 60))
-    if sentences := [
-        *behaviour(result.table),
-        *partings(result.parting),
-        *link_findings(result.links),
-    ]:
-        print_paragraphs(sentences)
+        print_table(list(matches.columns), matches.head(MOST_LISTED).itertuples(index=False))
+        if len(matches) > MOST_LISTED:
+            print(f"... and {len(matches) - MOST_LISTED:,} more: use --out or --json.")
+        print()
+    print_paragraphs(findings_on_behaviour(result.table, result.parting, result.links))

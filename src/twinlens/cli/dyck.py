@@ -20,9 +20,9 @@ def sample(
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Print sentences drawn as a study's training set is."""
-    from twinlens.dyck import sampling, text
-    from twinlens.dyck.language import MAX_LENGTH, MAX_TYPES
-    from twinlens.randomness import stream
+    from twinlens.lab.tasks.dyck import sampling, text
+    from twinlens.lab.tasks.dyck.language import MAX_LENGTH, MAX_TYPES
+    from twinlens.support.randomness import stream
 
     for flag, value, limit in (("types", types, MAX_TYPES), ("max-length", max_length, MAX_LENGTH)):
         if value > limit:
@@ -36,15 +36,16 @@ def sample(
 def check(
     file: Annotated[Path, typer.Argument(help="One sentence a line: (a (b b) a) END")],
     as_json: Annotated[bool, typer.Option("--json", help="Print the counts as JSON.")] = False,
+    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="If not UTF-8.")] = None,
 ) -> None:
     """Check that every line of a file is balanced, and count what it holds."""
     import numpy as np
 
-    from twinlens.dyck import text
-    from twinlens.dyck.accuracy import MIN_DISTANCE
-    from twinlens.dyck.language import partners
+    from twinlens.lab.tasks.dyck import text
+    from twinlens.lab.tasks.dyck.accuracy import MIN_DISTANCE
+    from twinlens.lab.tasks.dyck.language import partners
 
-    sentences = text.read(file)
+    sentences = text.read(file, encoding)
     reach = np.arange(len(sentences.brackets)) - partners(sentences.opens)
     counts = {
         "sentences": len(sentences),

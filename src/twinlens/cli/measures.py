@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from twinlens.terminal import print_table
+from twinlens.support.terminal import print_table
 
 
 def measures(
@@ -16,8 +16,8 @@ def measures(
     as_json: Annotated[bool, typer.Option("--json", help="Print each declaration whole.")] = False,
 ) -> None:
     """List the measures of similarity."""
-    from twinlens.measures.choice import choose_all
-    from twinlens.measures.registry import REGISTRY
+    from twinlens.lens.measures.choice import choose_all
+    from twinlens.lens.measures.registry import REGISTRY
 
     chosen = [choice.measure for choice in choose_all(names or list(REGISTRY))]
     if as_json:
@@ -28,7 +28,7 @@ def measures(
         (
             [
                 measure.name,
-                measure.needs + ", labels" * measure.needs_labels,
+                f"{measure.needs}, labels" if measure.needs_labels else measure.needs,
                 "low" if measure.direction == "distance" else "high",
                 measure.summary
                 + "".join(f" [{name}={o.default}]" for name, o in measure.options.items()),

@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from twinlens.terminal import duration, print_table
+from twinlens.support.terminal import duration, print_table
 
 
 def status(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]) -> None:
     """Show how far each model of a study is. Safe while the study runs."""
-    from twinlens.manifest import read_manifest
-    from twinlens.study.folder import RunFolder
-    from twinlens.study.status import is_running, standings
+    from twinlens.lab.runner.status import is_running, standings
+    from twinlens.lab.study.folder import RunFolder
+    from twinlens.support.manifest import read_manifest
 
     run = RunFolder.open(folder)
     running = is_running(run)

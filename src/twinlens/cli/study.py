@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from twinlens.errors import InputError, in_bytes
-from twinlens.terminal import duration, print_paragraphs, print_table, printable
+from twinlens.errors import InputError, counted
+from twinlens.support.sizes import in_bytes
+from twinlens.support.terminal import duration, print_paragraphs, print_table, printable
 
 if TYPE_CHECKING:
-    from twinlens.study.folder import RunFolder
+    from twinlens.lab.study.folder import RunFolder
+    from twinlens.support.progress import Observer
 
 
 def study(
@@ -41,47 +43,49 @@ def study(
 
     Running the same command again carries on from wherever it stopped.
     """
-    from twinlens.study.signals import Stopped, stoppable
+    try:
+        import fcntl  # noqa: F401
+    except ImportError:
+        raise InputError(
+            "A study needs POSIX locks and signals: use Linux, macOS or WSL."
+        ) from None
+    if slurm and (workers or dry_run):
+        raise InputError("--workers and --dry-run are about this machine. Drop them or --slurm.")
+    from twinlens.lab.runner.signals import Stopped, stoppable
 
     try:
         with stoppable():
-            from twinlens.study.folder import RunFolder
-            from twinlens.study.study_file import load_config
+            from twinlens.lab.runner.resources import workers_that_fit
+            from twinlens.lab.study.folder import RunFolder
+            from twinlens.lab.study.study_file import load_config
+            from twinlens.support.progress import observer
 
             config = load_config(source, assignments or ())
             folder = RunFolder(out or Path("runs") / Path(source).stem, config)
-            if slurm and (workers or dry_run):
-                raise InputError(
-                    "--workers and --dry-run are about this machine. Drop them or --slurm."
-                )
-            if slurm:
-                _submit(folder)
-            else:
-                (_preview if dry_run else _run)(folder, workers)
+            with observer() as shown:
+                if slurm:
+                    _submit(folder, shown)
+                elif dry_run:
+                    _preview(folder, workers_that_fit(config, workers), shown)
+                else:
+                    _run(folder, workers_that_fit(config, workers), shown)
     except Stopped as stop:
         command = printable(shlex.join(["twinlens", *sys.argv[1:]]))
         print(f"\nStopped. To carry on, run:\n  {command}", file=sys.stderr)
         raise typer.Exit(128 + stop.number) from None
 
 
-def _run(folder: "RunFolder", workers: int | None) -> None:
-    from twinlens import progress
-    from twinlens.study import machine, resources
-    from twinlens.study.run import run_study
+def _run(folder: "RunFolder", workers: int, observer: "Observer") -> None:
+    from twinlens.lab.runner.run import run_study
 
-    workers = resources.workers_that_fit(folder.config, workers, machine.default_workers())
-    findings = run_study(folder, workers, progress.observer())
+    findings = run_study(folder, workers, observer)
     print_paragraphs([*findings, f"Report: {folder.path / 'report.html'}"])
 
 
-def _preview(folder: "RunFolder", workers: int | None) -> None:
-    from twinlens import progress
-    from twinlens.study import machine, resources
-    from twinlens.study.forecast import forecast
-    from twinlens.study.run import check
+def _preview(folder: "RunFolder", workers: int, observer: "Observer") -> None:
+    from twinlens.lab.runner.forecast import forecast
+    from twinlens.lab.runner.run import check
 
-    workers = resources.workers_that_fit(folder.config, workers, machine.default_workers())
-    observer = progress.observer()
     manifest, splits = check(folder)
     for warning in manifest["warnings"]:
         observer.warn(warning)
@@ -94,7 +98,7 @@ def _preview(folder: "RunFolder", workers: int | None) -> None:
                 f"{member.plan.parameters:,}",
                 f"{member.steps:,}",
                 len(member.checkpoints),
-                f"{1000 * expected.seconds_per_step[member.kin]:,.1f} ms",
+                f"{1000 * expected.seconds_per_step[member.condition]:,.1f} ms",
             ]
             for member in folder.config.members.values()
         ),
@@ -102,16 +106,15 @@ def _preview(folder: "RunFolder", workers: int | None) -> None:
     print(f"\nDisk: about {in_bytes(expected.disk_bytes)}")
     print(
         f"Time: about {duration(expected.seconds)} with "
-        f"{workers} worker{'s' * (workers > 1)} on this machine "
+        f"{counted(workers, 'worker')} on this machine "
         f"({duration(expected.training_seconds)} to train, "
         f"{duration(expected.analysis_seconds)} to compare)"
     )
 
 
-def _submit(folder: "RunFolder") -> None:
-    from twinlens import progress
-    from twinlens.study.slurm import submit
+def _submit(folder: "RunFolder", observer: "Observer") -> None:
+    from twinlens.lab.runner.slurm import submit
 
-    for title, job in submit(folder, progress.observer()).items():
+    for title, job in submit(folder, observer).items():
         print(f"Submitted job {job}: {title}")
     print(f"Follow it with: twinlens status {printable(shlex.quote(str(folder.path)))}")

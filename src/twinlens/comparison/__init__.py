@@ -1,1 +1,0 @@
-"""Subjects in, one pass over the inputs, a tidy table and warnings out."""

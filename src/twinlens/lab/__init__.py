@@ -1,0 +1,1 @@
+"""The lab trains populations of small networks, and hands them to the lens."""

@@ -1,0 +1,1 @@
+"""From checkpoints to a study's tables."""

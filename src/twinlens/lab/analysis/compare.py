@@ -1,0 +1,112 @@
+"""Handing a study's checkpoints to the lens, and keeping what it returns."""
+
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+from twinlens.lab.analysis.network import Network, as_inputs, sampler
+from twinlens.lab.analysis.plan import RANKED_PARTS, Compare, at_last_step, only_ranked
+from twinlens.lab.study.config import Config
+from twinlens.lab.study.folder import RunFolder
+from twinlens.lab.tasks.dyck.language import Sentences
+from twinlens.lab.tasks.dyck.splits import Split
+from twinlens.lens.engine.passes import Settings
+from twinlens.lens.measures.choice import choose_all
+from twinlens.lens.requests import Request, pair_work, wants_interval
+from twinlens.lens.roles.attention import NO_ATTENTION
+from twinlens.lens.run import run
+from twinlens.lens.subjects import LOGITS, Opened
+from twinlens.support.files import read_json, write_json
+from twinlens.support.sizes import memory_budget
+
+PARTING_SEEDS = 3
+"""Where seeds part ways is found for the pairs among the first so many."""
+
+
+def _requests(job: Compare, config: Config, networks: Mapping[str, Network]) -> Iterator[Request]:
+    analysis = config.analysis
+    if not job.is_last(config):
+        choices = choose_all(analysis.measures if job.step == 0 else analysis.earlier_measures)
+    else:
+        choices = only_ranked(analysis) if job.pairs == "all" else at_last_step(analysis)
+    statistics, places = job.has_statistics(config), {LOGITS: 0}
+    for a, b in job.model_pairs(config):
+        seeds = config.members[a].condition == config.members[b].condition
+        wanted = [choice for choice in choices if seeds or not choice.kind.swaps_layers]
+        work = pair_work(networks, a, b, wanted, analysis.components, analysis.stitched)
+        for sides, choice in work:
+            part = places.setdefault(sides[0].component, len(places)) % RANKED_PARTS
+            ours = job.pairs != "all" or part == job.part
+            if ours and NO_ATTENTION not in (side.component for side in sides):
+                interval = statistics and wants_interval(choice, analysis.intervals)
+                yield Request(*sides, choice, interval, statistics and analysis.floors)
+
+
+def _stitches(job: Compare, config: Config, networks: Mapping[str, Network]) -> list[Request]:
+    """Every component, stitched in turn, to find where seeds part ways."""
+    chosen = [choice for choice in at_last_step(config.analysis) if choice.kind.swaps_layers]
+    if not (job.has_statistics(config) and job.split == "unseen_depth"):
+        return []
+    return [
+        Request(*sides, choice)
+        for a, b in combinations(job.models[:PARTING_SEEDS], 2)
+        for sides, choice in pair_work(networks, a, b, chosen[:1], "matching", "matching")
+    ]
+
+
+def compare(job: Compare, folder: RunFolder, splits: Mapping[Split, Sentences]) -> None:
+    """Compute the scores that no earlier result holds, and store all of this job's together."""
+    config, path = folder.config, job.result(folder)
+    members = [config.members[name] for name in job.models]
+    networks = {m.name: Network.load(folder, m, min(job.step, m.steps)) for m in members}
+    inputs = as_inputs(networks[job.models[0]], splits[job.split][: job.sentences(config)])
+    samples = sampler(inputs, replace(inputs, sentences=splits["train"]), seed=0)
+    opened, scratch = Opened(networks, inputs, samples), path.with_suffix(".unfinished")
+    settings = Settings(
+        memory_budget(config.analysis.memory),
+        sample=config.analysis.sample,
+        inspect_rows=job.has_statistics(config),
+        scratch=scratch,
+    )
+
+    def key(request: Request) -> str:
+        sample = settings.sample if request.kind.samples_rows else None
+        asked = (request.choice.label, request.interval, request.floor, sample)
+        return repr((*request.a, *request.b, *asked))
+
+    requests = {key(request): request for request in _requests(job, config, networks)}
+    cells, warnings = _reusable(path.parent, requests)
+    missing = [request for name, request in requests.items() if name not in cells]
+    # One component's requests share what is prepared for them, so they go side by side.
+    outcome = run(opened, sorted(missing, key=lambda request: request.a.component), settings)
+    for request, records in outcome.records.items():
+        for record in records:
+            steps = {f"step_{side}": networks[record[f"model_{side}"]].step for side in "ab"}
+            record |= steps | {"split": job.split}
+        cells[key(request)] = records
+    if settings.inspect_rows:  # every sentence starts alike, so repeated rows are only natural
+        warnings += [each for each in outcome.warnings if each.cause != "repeats"]
+
+    parting = run(opened, _stitches(job, config, networks), settings).parting.values()
+    result = {"cells": {name: cells[name] for name in requests}, "cautions": warnings}
+    write_json(path, result | {"parting": [record | {"split": job.split} for record in parting]})
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _reusable(
+    folder: Path, requests: Mapping[str, Request]
+) -> tuple[dict[str, Any], list[Sequence[str]]]:
+    """The cells that earlier results on the same rows hold, and the warnings that go with them."""
+    cells: dict[str, Any] = {}
+    warnings: list[Sequence[str]] = []
+    for earlier in filter(None, map(read_json, sorted(folder.glob("*.json")))):
+        if reusable := requests.keys() & earlier["cells"].keys():
+            cells |= {name: earlier["cells"][name] for name in reusable}
+            sides = {
+                str(side) for name in reusable for side in (requests[name].a, requests[name].b)
+            }
+            warnings += [each for each in earlier["cautions"] if each[1] in sides]
+    return cells, warnings

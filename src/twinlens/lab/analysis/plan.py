@@ -1,0 +1,118 @@
+"""What a study compares: which models, by which measures, and when."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from itertools import combinations
+from pathlib import Path
+from typing import Literal
+
+from twinlens.lab.study.config import Analysis, Config, Member, by_condition
+from twinlens.lab.study.folder import RunFolder
+from twinlens.lab.tasks.dyck.splits import EVALUATION, Split
+from twinlens.lens.declarations import Choice
+from twinlens.lens.measures.choice import choose_all
+from twinlens.lens.measures.registry import REGISTRY
+from twinlens.lens.stats.mantel import FEWEST_MODELS
+from twinlens.support.files import read_json
+
+RANKED_PARTS = 7
+
+
+def at_last_step(analysis: Analysis) -> list[Choice]:
+    return choose_all([*analysis.measures, *analysis.role_measures])
+
+
+def only_ranked(analysis: Analysis) -> list[Choice]:
+    """Those taken for the leaderboard alone: in distribution, with no interval and no floor."""
+    built_in = [name for name, each in REGISTRY.items() if each.built_in]
+    wanted = built_in if analysis.ranked_measures == "all" else analysis.ranked_measures
+    taken = {choice.label for choice in at_last_step(analysis)}
+    return [choice for choice in choose_all(wanted) if choice.label not in taken]
+
+
+def every_choice(analysis: Analysis) -> list[Choice]:
+    return [*at_last_step(analysis), *choose_all(analysis.earlier_measures), *only_ranked(analysis)]
+
+
+@dataclass(frozen=True)
+class Compare:
+    """Score pairs of models at one step on one split: within a condition, or across conditions.
+
+    The leaderboard's extra measures are taken on all pairs, in several parts.
+    """
+
+    models: Sequence[str]
+    pairs: Literal["seeds", "across", "all"]
+    step: int
+    split: Split
+    part: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.models[0]} and others at step {self.step:,} on {self.split}"
+
+    def is_last(self, config: Config) -> bool:
+        return self.step == config.training.steps
+
+    def has_statistics(self, config: Config) -> bool:
+        """Whether its scores get intervals, floors and warnings."""
+        return self.is_last(config) and self.pairs == "seeds"
+
+    def in_full(self, config: Config) -> bool:
+        """The last step gets every measure and sentence. So does step 0, which is its floor."""
+        return self.step == 0 or self.is_last(config)
+
+    def sentences(self, config: Config) -> int | None:
+        return None if self.in_full(config) else config.analysis.earlier_sentences
+
+    def model_pairs(self, config: Config) -> list[tuple[str, str]]:
+        condition = {name: config.members[name].condition for name in self.models}
+        return [
+            (a, b)
+            for a, b in combinations(self.models, 2)
+            if self.pairs == "all" or (condition[a] == condition[b]) == (self.pairs == "seeds")
+        ]
+
+    def cost(self, config: Config) -> float:
+        sentences = min(self.sentences(config) or 2**62, config.data.eval_sentences)
+        size = sum(config.members[name].plan.cost for name in self.models)
+        length = EVALUATION.index(self.split) + 1  # later splits have longer sentences
+        return sentences * size * length * (2 if self.is_last(config) else 1)
+
+    def result(self, folder: RunFolder) -> Path:
+        """Results on the same rows sit side by side, where a grown study can reuse them."""
+        config = folder.config
+        rows = f"{self.sentences(config) or 'all'}-of-{config.data.eval_sentences}"
+        asked = [asdict(self), self.is_last(config), config.analysis.model_dump(exclude={"memory"})]
+        name = hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:16]
+        return folder.path / "analysis" / f"{self.split}-{self.step}-{rows}" / f"{name}.json"
+
+
+def comparisons(config: Config, members: Sequence[Member]) -> list[Compare]:
+    """What a study compares among these models, in the order of its table."""
+    analysis, last = config.analysis, config.training.steps
+    groups = by_condition(members)
+    jobs = []
+    for step in max((member.checkpoints for member in members), key=len, default=()):
+        if step not in (0, last) and not analysis.earlier_measures:
+            continue
+        for split in EVALUATION:
+            for seeds in (group for group in groups if len(group) > 1):
+                jobs.append(Compare([member.name for member in seeds], "seeds", step, split))
+            if len(groups) > 1 and (step == last or analysis.earlier_pairs == "all"):
+                jobs.append(Compare([member.name for member in members], "across", step, split))
+    if analysis.ranked_measures and len(members) >= FEWEST_MODELS and any(m.steps for m in members):
+        names = [member.name for member in members]
+        jobs += [Compare(names, "all", last, "in_distribution", n) for n in range(RANKED_PARTS)]
+    return jobs
+
+
+def comparable(folder: RunFolder) -> list[Member]:
+    """The models that are ready to be compared."""
+    return [member for member in folder.config.members.values() if folder.finished(member)]
+
+
+def missing_comparisons(folder: RunFolder) -> list[Compare]:
+    jobs = comparisons(folder.config, comparable(folder))
+    return [job for job in jobs if read_json(job.result(folder)) is None]

@@ -1,0 +1,176 @@
+"""A study's tables, in the shapes that its figures and findings share."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from twinlens.lab.study.conditions import factors, short_labels, varies_only_in_width
+from twinlens.lens.declarations import Declarations
+from twinlens.lens.links import labelled
+from twinlens.lens.measures.registry import kind_of
+from twinlens.lens.subjects import LOGITS
+
+LEARNED = 0.95
+"""A model has learned the task if it ends at this accuracy or more on `unseen_structure`."""
+
+
+def last_step(similarity: pd.DataFrame, steps: int) -> pd.DataFrame:
+    """The scores between finished models. `construction` has only step 0, so either side counts."""
+    return similarity[(similarity["step_a"] == steps) | (similarity["step_b"] == steps)]
+
+
+def final_accuracy(accuracy: pd.DataFrame, models: pd.DataFrame) -> pd.DataFrame:
+    """Models × splits, for the models that have reached their last step."""
+    steps = accuracy["model"].map(models.set_index("model")["steps"])
+    ended = accuracy[accuracy["step"] == steps]
+    table = ended.pivot(index="model", columns="split", values="accuracy")
+    return table.reindex(index=ended["model"].unique(), columns=accuracy["split"].unique())
+
+
+def learned(accuracy: pd.DataFrame, models: pd.DataFrame) -> list[str]:
+    final = final_accuracy(accuracy, models)
+    return list(final.index[final["unseen_structure"] >= LEARNED])
+
+
+@dataclass(frozen=True)
+class StudyTables:
+    tables: Mapping[str, pd.DataFrame]
+    measures: Declarations
+    max_depth: int
+    only_ranked: Collection[str] = ()
+    """Measures that were taken for the leaderboard alone."""
+
+    @staticmethod
+    def of(tables: Mapping[str, pd.DataFrame], manifest: Mapping[str, Any]) -> "StudyTables":
+        only_ranked = manifest.get("only_ranked", ())
+        return StudyTables(tables, manifest["measures"], manifest["deepest"]["train"], only_ranked)
+
+    def __getitem__(self, name: str) -> pd.DataFrame:
+        """A table that is absent is an empty one."""
+        return self.tables.get(name, pd.DataFrame())
+
+    @cached_property
+    def models(self) -> pd.DataFrame:
+        """By name. Each `condition` is in the short form that figures and sentences use."""
+        models = self["models"].set_index("model")
+        return models.assign(condition=short_labels(models))
+
+    @property
+    def by_width(self) -> bool:
+        return varies_only_in_width(self["models"])
+
+    @property
+    def condition_title(self) -> str:
+        return "Width" if self.by_width else "Architecture"
+
+    @property
+    def held(self) -> str:
+        """What a link holds fixed."""
+        return factors(self["models"])
+
+    @cached_property
+    def parting(self) -> pd.DataFrame:
+        if self["parting"].empty:
+            return pd.DataFrame()
+        table = self["parting"]
+        return table.assign(condition=table["model_a"].map(self.models["condition"]))
+
+    @cached_property
+    def conditions(self) -> list[str]:
+        return list(self.models["condition"].unique())
+
+    def with_condition(self, table: pd.DataFrame) -> pd.DataFrame:
+        return table.assign(condition=table["model"].map(self.models["condition"]))
+
+    @property
+    def steps(self) -> int:
+        return int(self.models["steps"].max())
+
+    @cached_property
+    def final(self) -> pd.DataFrame:
+        if self["accuracy"].empty:
+            return pd.DataFrame()
+        return final_accuracy(self["accuracy"], self["models"])
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """Every pair's scores on like-named components, averaged over both orders."""
+        if self["similarity"].empty:
+            return pd.DataFrame()
+        table = labelled(self["similarity"].query("component_a == component_b"))
+        table = table[~table["measure"].isin(self.only_ranked)]
+        order = pd.Series(range(len(self.models)), self.models.index)
+        a, b = table["model_a"], table["model_b"]
+        forward = a.map(order) < b.map(order)
+        table = table.assign(
+            model_a=a.where(forward, b),
+            model_b=b.where(forward, a),
+            step=table[["step_a", "step_b"]].max(axis=1),
+            component=table["component_a"],
+        )
+        keys = ["model_a", "model_b", "step", "split", "component", "measure"]
+        return table.groupby(keys, sort=False)[["value", "floor"]].mean().reset_index()
+
+    @cached_property
+    def points(self) -> pd.DataFrame:
+        """Each model's mean score against the other seeds of its condition."""
+        if self.scores.empty:
+            return pd.DataFrame()
+        condition = self.models["condition"]
+        pairs = self.scores[
+            self.scores["model_a"].map(condition) == self.scores["model_b"].map(condition)
+        ]
+        both = pd.concat([pairs.assign(model=pairs[side]) for side in ("model_a", "model_b")])
+        keys = ["model", "step", "split", "component", "measure"]
+        points = both.groupby(keys, sort=False)[["value", "floor"]].mean().reset_index()
+        return self.with_condition(points.dropna(subset="value"))
+
+    @cached_property
+    def components(self) -> list[str]:
+        """In forward order."""
+        found = self.scores["component"].unique() if len(self.scores) else []
+        return [name for name in found if name != LOGITS and not name.endswith("attention")]
+
+    @cached_property
+    def focus(self) -> list[str]:
+        """Layer 2's keys and queries, as in the paper; `final` first if some models have none."""
+        if not self.components:
+            return []
+        pairs = ([f"{layer}.key", f"{layer}.query"] for layer in ("layer2", "layer1"))
+        head = next((pair for pair in pairs if set(pair) <= set(self.components)), [])
+        having = self.scores[self.scores["component"].isin(head)]
+        everyone = {*self.scores["model_a"], *self.scores["model_b"]}
+        if {*having["model_a"], *having["model_b"]} == everyone:
+            return head
+        return ["final" if "final" in self.components else self.components[-1], *head[:1]]
+
+    def leading(self, *, earlier: bool = False) -> tuple[str, str]:
+        """The measures of representation and of behaviour that the report leads with.
+
+        They are the paper's, if those were taken at the last step, or at the `earlier` ones.
+        """
+        if self.scores.empty:
+            return "", ""
+        steps = self.scores["step"]
+        between = (steps > 0) & (steps < self.steps)
+        when = between if earlier and between.any() else steps == self.steps
+        taken = list(self.scores[when]["measure"].unique())
+        inside, outside = (
+            [name for name in taken if kind_of(self.measures, name).behavioural == outputs]
+            for outputs in (False, True)
+        )
+        return (
+            "cka" if "cka" in inside else next(iter(inside), ""),
+            "same_prediction" if "same_prediction" in outside else next(iter(outside), ""),
+        )
+
+    @cached_property
+    def inside(self) -> str:
+        return self.leading()[0]
+
+    @cached_property
+    def outside(self) -> str:
+        return self.leading()[1]

@@ -1,0 +1,140 @@
+"""Gathering the jobs' results into the study's tables."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from twinlens.lab.analysis.leaderboard import leaderboard
+from twinlens.lab.analysis.plan import comparable, comparisons
+from twinlens.lab.analysis.study_tables import last_step, learned
+from twinlens.lab.study.conditions import factors, with_conditions
+from twinlens.lab.study.config import Member, by_condition
+from twinlens.lab.study.folder import RunFolder
+from twinlens.lens import links
+from twinlens.lens.declarations import Declarations
+from twinlens.lens.engine import scores
+from twinlens.lens.engine.warnings import InputWarning, condense
+from twinlens.lens.stats.mantel import FEWEST_MODELS
+from twinlens.support.files import read_json
+from twinlens.support.tables import read_table, tidy
+
+Tables = dict[str, pd.DataFrame]
+
+
+def tabulate(folder: RunFolder, manifest: Mapping[str, Any]) -> Tables:
+    """The tables of whatever is finished. Those with no rows yet are left out."""
+    members = list(folder.config.members.values())
+    tables = _own_tables(folder, members)
+    tables["models"] = with_conditions(_frame([_describe(folder, m) for m in members]))
+    tables["similarity"], tables["parting"], found = _similarity(folder)
+    tables |= _links(tables, manifest["measures"], manifest.get("only_ranked", []))
+    tables = {name: t for name, t in tables.items() if len(t) or name in ("similarity", "link")}
+    warnings = [*manifest["warnings"], *population_warnings(folder), *condense(found)]
+    tables["warnings"] = pd.DataFrame({"warning": warnings})
+    return {name: tidy(table) for name, table in tables.items()}
+
+
+def population_warnings(folder: RunFolder) -> Iterable[str]:
+    for member in folder.config.members.values():
+        if (step := folder.diverged_at(member)) is not None:
+            yield (
+                f"{member.name} is left out: its loss or weights became NaN or infinite at step "
+                f"{step:,}. A lower training.learning_rate may prevent that."
+            )
+
+
+def _identity(member: Member) -> dict[str, Any]:
+    return {
+        "model": member.name,
+        "architecture": member.architecture,
+        "width": member.plan.width,
+        "seed": member.seed,
+    }
+
+
+def _frame(records: list[dict[str, Any]]) -> pd.DataFrame:
+    table = pd.DataFrame(records)
+    return table.astype({"seed": "Int64"}) if "seed" in table else table
+
+
+def _describe(folder: RunFolder, member: Member) -> dict[str, Any]:
+    state = "finished" if folder.finished(member) else "unfinished"
+    return _identity(member) | {
+        "family": member.plan.family,
+        "steps": member.steps,
+        "state": state if folder.diverged_at(member) is None else "diverged",
+    }
+
+
+def _own_tables(folder: RunFolder, members: Sequence[Member]) -> Tables:
+    """Accuracy at every step; its breakdowns at the last; one seed's insides for each condition."""
+    records: dict[str, list[dict[Any, Any]]] = defaultdict(list)
+    sound = [member for member in members if folder.diverged_at(member) is None]
+    for member in sound:
+        for step in member.checkpoints:
+            for name, rows in _evaluation(folder, member, step).items():
+                if name in ("accuracy", "algorithm") or step == member.steps:
+                    records[name] += [_identity(member) | {"step": step} | row for row in rows]
+        if (log := folder.model(member) / "loss.csv").exists():
+            rows = read_table(log).to_dict("records")
+            records["loss"] += [
+                {"model": member.name} | r for r in rows if r["step"] <= member.steps
+            ]
+    for first, *_ in by_condition(sound):
+        for name, rows in (read_json(folder.inspection(first)) or {}).items():
+            records[name] += [{"model": first.name} | row for row in rows]
+    return {name: _frame(rows) for name, rows in records.items() if rows}
+
+
+def _evaluation(folder: RunFolder, member: Member, step: int) -> dict[str, Any]:
+    found: dict[str, Any] = read_json(folder.evaluation(member, step)) or {}
+    fewer = read_json(folder.evaluation(member, step, fewer=True)) or {}
+    by_split = {row["split"]: row["accuracy"] for row in fewer.get("accuracy", ())}
+    for row in found.get("accuracy", ()):
+        row["accuracy_on_fewer"] = by_split.get(row["split"], math.nan) if step else math.nan
+    return found
+
+
+def _similarity(folder: RunFolder) -> tuple[pd.DataFrame, pd.DataFrame, list[InputWarning]]:
+    records, parting, found = [], [], []
+    for job in comparisons(folder.config, comparable(folder)):
+        if result := read_json(job.result(folder)):
+            records += [record for rows in result["cells"].values() for record in rows]
+            parting += result.get("parting", [])
+            found += [_for_a_study(InputWarning(*each), job.split) for each in result["cautions"]]
+    table = pd.DataFrame(records, columns=scores.COLUMNS)
+    # Activations are float32, so further digits would only record the order of additions.
+    for column in ("value", "low", "high", "floor"):
+        table[column] = [float(f"{number:.9g}") for number in table[column]]
+    return table, pd.DataFrame(parting), found
+
+
+def _for_a_study(warning: InputWarning, split: str) -> InputWarning:
+    """The lens ends each with a remedy for someone who chose the inputs. A study has its own."""
+    cause = warning.text.rpartition(". ")[0]
+    remedy = " Raise data.eval_sentences." if warning.cause.startswith("few") else ""
+    return warning._replace(text=f"On {split}, {cause}.{remedy}")
+
+
+def _links(tables: Tables, measures: Declarations, only_ranked: Sequence[str]) -> Tables:
+    """Among all the models, and again among those that learned the task, if only some did."""
+    models = tables["models"].query("state == 'finished'").set_index("model")
+    if tables["similarity"].empty:
+        return {"link": pd.DataFrame(columns=links.COLUMNS)}
+    last = last_step(tables["similarity"], int(models["steps"].max()))
+    held = factors(models)
+    able = models.loc[learned(tables["accuracy"], tables["models"])]
+    found, chief = [], last[~links.labelled(last)["measure"].isin(only_ranked)]
+    for among, chosen in {"all": models, "learned": able}.items():
+        if among == "all" or len(chosen) < len(models):
+            names, conditions = list(chosen.index), list(chosen["condition"])
+            table = links.link_table(chief, measures, names, hold={held: conditions})
+            found.append(table.assign(among=among))
+    ranked = (able, "learned") if len(able) >= FEWEST_MODELS else (models, "all")
+    return {
+        "link": pd.concat([table for table in found if len(table)] or found, ignore_index=True),
+        "leaderboard": leaderboard(last, measures, *ranked),
+    }

@@ -1,0 +1,1 @@
+"""A study's findings and figures, computed from its tables."""

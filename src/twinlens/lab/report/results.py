@@ -1,0 +1,63 @@
+"""A run folder's tables and report, whether or not the study has finished."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from twinlens.errors import InputError
+from twinlens.lab.analysis.plan import missing_comparisons
+from twinlens.lab.analysis.study_tables import StudyTables
+from twinlens.lab.analysis.tabulate import Tables, tabulate
+from twinlens.lab.paper.verdicts import claims_table
+from twinlens.lab.report.study_page import FIGURES, study_page
+from twinlens.lab.study.conditions import with_conditions
+from twinlens.lab.study.folder import RunFolder
+from twinlens.lens.report.page import publish
+from twinlens.support.manifest import read_manifest, write_manifest
+from twinlens.support.tables import read_tables, tidy, write_table
+
+
+def is_complete(folder: RunFolder) -> bool:
+    members = folder.config.members.values()
+    settled = all(folder.finished(m) or folder.diverged_at(m) is not None for m in members)
+    return settled and not missing_comparisons(folder)
+
+
+def _all_tables(folder: RunFolder, manifest: Mapping[str, Any]) -> Tables:
+    tables = tabulate(folder, manifest)
+    return tables | {"claims": tidy(claims_table(StudyTables.of(tables, manifest)))}
+
+
+def current_tables(folder: RunFolder) -> Tables:
+    """A finished study's saved tables; otherwise tables of what is done so far."""
+    manifest = read_manifest(folder.path)
+    saved = read_tables(folder.path / "tables") if manifest["finished"] else {}
+    if "models" in saved:
+        saved["models"] = tidy(with_conditions(saved["models"]))
+    if {"models", "accuracy", "similarity", "link"} <= saved.keys():
+        return saved
+    if manifest["finished"] and not is_complete(folder):
+        if "models" not in saved:
+            raise InputError(
+                f"{folder.path} has lost its tables. Run the study again to make them."
+            )
+        return saved
+    return _all_tables(folder, manifest)
+
+
+def draw(folder: RunFolder) -> list[str]:
+    """Write the figures and the page. Gives the findings."""
+    page = study_page(current_tables(folder), read_manifest(folder.path))
+    publish(folder.path, page, replacing=[draw.__name__ for draw in FIGURES])
+    return page.findings
+
+
+def finish(folder: RunFolder) -> list[str]:
+    """Save the tables if the work is complete, and draw the report either way."""
+    if is_complete(folder):
+        manifest = read_manifest(folder.path)
+        for name, table in _all_tables(folder, manifest).items():
+            write_table(folder.path / "tables" / f"{name}.csv", table)
+        write_manifest(
+            folder.path, "study", manifest | {"finished": True, "last_finished": manifest["config"]}
+        )
+    return draw(folder)

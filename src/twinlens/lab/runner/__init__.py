@@ -1,0 +1,1 @@
+"""Getting a study done: jobs, workers, Slurm, status and estimates."""

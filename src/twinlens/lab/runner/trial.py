@@ -1,0 +1,101 @@
+"""Timing a little of each kind of work on one model, inside a worker."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import combinations
+
+from twinlens.lab.analysis import algorithm
+from twinlens.lab.analysis.network import Network, as_inputs, sampler
+from twinlens.lab.analysis.plan import only_ranked
+from twinlens.lab.models.families import build
+from twinlens.lab.study.config import Config, Member
+from twinlens.lab.tasks.dyck.language import Sentences
+from twinlens.lab.training.batches import batch
+from twinlens.lab.training.step import trainer
+from twinlens.lens.declarations import Choice
+from twinlens.lens.engine.passes import Settings
+from twinlens.lens.measures.choice import choose_all
+from twinlens.lens.requests import Request, pair_work
+from twinlens.lens.run import run
+from twinlens.lens.subjects import Opened, layers_of
+from twinlens.support.sizes import memory_budget
+
+SECONDS = 3
+ROWS = 4000
+
+
+def _seconds(action: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+def trial(config: Config, name: str) -> dict[str, float]:
+    """Seconds for each of the things that `forecast` counts."""
+    member, analysis = config.members[name], config.analysis
+    sentences = config.data.language.fresh("train", 4000)
+    few = sentences[: max(2, int((sentences.row_counts.cumsum() < ROWS).sum()))]
+    compiling, step = _training(config, member, sentences) if member.steps else (0, 0)
+
+    network = Network(name, 0, member.plan, build(member.plan, seed=0))
+    inputs = as_inputs(network, few)
+    copies = {str(number): network for number in range(4)}
+    opened, layers = Opened(copies, inputs, sampler(inputs, inputs, seed=0)), layers_of(network)
+    settings = Settings(memory_budget(analysis.memory), sample=analysis.sample, inspect_rows=False)
+
+    def timed(choices: Sequence[Choice], models: int = 2, only: Sequence[str] = ()) -> float:
+        requests = [
+            Request(*sides, choice)
+            for a, b in combinations(list(copies)[:models], 2)
+            for sides, choice in pair_work(
+                copies, a, b, choices, only or analysis.components, layers[-1:]
+            )
+        ]
+        return _seconds(lambda: run(opened, requests, settings))
+
+    def read(some: Sentences = few) -> None:
+        for rows in replace(inputs, sentences=some).batches():
+            network.read(rows, network.widths)
+
+    by_role, ranked = choose_all(analysis.role_measures), only_ranked(analysis)
+    compiling += _seconds(lambda: read(few[:2]))
+    compiling += _seconds(lambda: list(algorithm.readings(network, few[:2])))
+    # The first run of the measures of role is mostly compiling.
+    compiling += timed([*by_role, *ranked], only=layers[-1:]) * 0.8
+    forward, moments = _seconds(read), timed(choose_all(analysis.earlier_measures or ["cka"]))
+    # Two models make one pair and four make six, which tells a model's cost from a pair's.
+    two, four = (timed(ranked, models, layers[-2:]) * len(layers) / 2 for models in (2, 4))
+    pair = max(0, four - 2 * two) / 4
+    stitching = [choice for choice in by_role if choice.kind.swaps_layers]
+    sampled = int(few.row_counts[:200].sum())
+    return {
+        "compiling": compiling,
+        "step": step,
+        "layers": len(layers),
+        "forward": forward / inputs.rows,
+        "readings": _seconds(lambda: list(algorithm.readings(network, few))) / sampled,
+        "moments": max(0, moments / 2 - forward) / inputs.rows,
+        "scores": max(0, timed(choose_all(analysis.measures)) - moments),
+        "roles": timed([choice for choice in by_role if choice not in stitching]) / 2 / sampled,
+        "stitch": 0.7 * forward / inputs.rows * len(stitching),  # it keeps no activations
+        "ranked_model": (two - pair) / 2,
+        "ranked_pair": pair,
+    }
+
+
+def _training(config: Config, member: Member, sentences: Sentences) -> tuple[float, float]:
+    """Seconds to compile, and for a step of an average number of tokens."""
+    steps = trainer(member.plan, config.training.recipe)
+    state, size = steps.start(seed=0), steps.recipe.batch_size
+    times: list[float] = []
+    rows: list[int] = []
+    while sum(times[1:]) < SECONDS or len(times) < 4:
+        began = time.perf_counter()
+        chosen = batch(sentences, size, seed=0, step=len(times))
+        state, loss = steps.step(state, chosen)
+        loss.block_until_ready()
+        times.append(time.perf_counter() - began)
+        rows.append(int(chosen.row_counts.sum()))
+    step = sum(times[1:]) / sum(rows[1:]) * size * float(sentences.row_counts.mean())
+    return max(0, times[0] - step), step

@@ -1,0 +1,79 @@
+"""A worker process: it reads jobs from standard input and answers in lines of JSON.
+
+The first line holds the folder and the settings. When standard input closes, the parent is gone
+or finished, and the worker ends at once. Heavy imports wait until that watch is in place.
+"""
+
+import json
+import os
+import queue
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from twinlens.errors import Failure, InputError, explain_os_error
+from twinlens.lab.runner.machine import start_jax
+from twinlens.lab.runner.signals import Stopped
+
+
+def _listen(inbox: "queue.Queue[dict[str, Any]]") -> None:
+    for line in sys.stdin:
+        if line.endswith("\n"):
+            inbox.put(json.loads(line))
+    os._exit(0)
+
+
+def _perform(job: Any, folder: Any, tell: Callable[..., None]) -> Any:
+    from twinlens.lab.analysis.compare import compare
+    from twinlens.lab.runner import jobs, train, trial
+
+    if isinstance(job, jobs.Trial):
+        return trial.trial(folder.config, job.model)
+    if isinstance(job, jobs.Train):
+        members = [folder.config.members[name] for name in job.models]
+        runs = [train.ModelRun(folder, each, lambda text: tell(warning=text)) for each in members]
+        return train.finish(runs, lambda share: tell(progress=share))
+    return compare(job, folder, folder.splits)
+
+
+def main() -> None:
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # whatever a library or a user's measure prints must not reach the parent
+    inbox: queue.Queue[dict[str, Any]] = queue.Queue()
+    threading.Thread(target=_listen, args=(inbox,), daemon=True).start()
+
+    def tell(**event: Any) -> None:
+        try:
+            print(json.dumps(event), file=answers)
+        except BrokenPipeError:
+            os._exit(0)
+
+    start_jax()
+    from twinlens.lab.runner.jobs import from_message
+    from twinlens.lab.study.folder import RunFolder
+    from twinlens.lab.study.study_file import validate
+
+    context = inbox.get()
+    sys.path += context["import_path"]
+    folder = RunFolder(Path(context["folder"]), validate(context["config"]))
+    while True:
+        job = from_message(inbox.get())
+        try:
+            tell(done=_perform(job, folder, tell))
+        except Stopped:
+            os._exit(0)
+        except OSError as error:
+            tell(fatal=explain_os_error(error))
+        except (InputError, Failure) as error:
+            tell(failed=str(error))
+        except MemoryError:
+            tell(failed="It ran out of memory. Use fewer workers.")
+        except Exception:
+            tell(failed=traceback.format_exc())
+
+
+if __name__ == "__main__":
+    main()

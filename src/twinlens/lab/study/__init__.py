@@ -1,0 +1,1 @@
+"""What a study is: its settings, its data and its run folder."""

@@ -1,0 +1,108 @@
+"""Where everything lives in a run folder."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from twinlens.errors import InputError
+from twinlens.lab.study.config import Config, Member
+from twinlens.lab.study.study_file import validate
+from twinlens.lab.tasks.dyck.language import Sentences
+from twinlens.lab.tasks.dyck.splits import SPLITS, Split
+from twinlens.support.files import PARTIAL, read_json
+from twinlens.support.manifest import read_manifest
+from twinlens.support.tensors import Damaged, read_tensors, write_tensors
+
+OURS = ("data", "models", "analysis", "tables", "figures", "report.html")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+    config: Config
+
+    @staticmethod
+    def open(path: Path) -> "RunFolder":
+        manifest = read_manifest(path)
+        if manifest["kind"] != "study":
+            raise InputError(f"{path} holds a {manifest['kind']}. Give a study's run folder.")
+        return RunFolder(path, validate(manifest.get("config", {})))
+
+    def split_path(self, split: Split) -> Path:
+        return self.path / "data" / f"{split}.safetensors"
+
+    def read_split(self, split: Split) -> Sentences:
+        return Sentences(**read_tensors(self.split_path(split)))
+
+    @cached_property
+    def splits(self) -> dict[Split, Sentences]:
+        return {split: self.read_split(split) for split in SPLITS}
+
+    def write_split(self, split: Split, sentences: Sentences) -> None:
+        arrays = {"brackets": sentences.brackets, "lengths": sentences.lengths}
+        write_tensors(self.split_path(split), arrays)
+
+    def model(self, member: Member) -> Path:
+        return self.path / "models" / member.name
+
+    def checkpoint(self, member: Member, step: int) -> Path:
+        return self.model(member) / f"step-{step:09d}.safetensors"
+
+    def resume_point(self, member: Member, step: int) -> Path:
+        """A checkpoint between two of the ladder's, kept only until later ones exist."""
+        return self.model(member) / f"resume-{step:09d}.safetensors"
+
+    def saved(self, member: Member, kind: str = "*") -> dict[int, Path]:
+        """The model's checkpoints by step, earliest first. `kind` is `step` or `resume`."""
+        paths = self.model(member).glob(f"{kind}-{'[0-9]' * 9}.safetensors")
+        return dict(sorted((int(path.stem[-9:]), path) for path in paths))
+
+    def furthest(self, member: Member) -> int:
+        """The latest step saved on the way to the model's last."""
+        return max((step for step in self.saved(member) if step <= member.steps), default=0)
+
+    def progress(self, member: Member) -> Path:
+        return self.model(member) / "progress.json"
+
+    def divergence(self, member: Member) -> Path:
+        return self.model(member) / "diverged.json"
+
+    def diverged_at(self, member: Member) -> int | None:
+        step = (read_json(self.divergence(member)) or {}).get("step")
+        return step if step is not None and step <= member.steps else None
+
+    def sentences_at(self, member: Member, step: int) -> int | None:
+        """How many of a split's sentences a checkpoint is scored on; None for all of them.
+
+        The untrained network gets all too, because it is the floor for the last.
+        """
+        return None if step in (0, member.steps) else self.config.analysis.earlier_sentences
+
+    def evaluation(self, member: Member, step: int, *, fewer: bool = False) -> Path:
+        """With `fewer`, its scores on the sentences that the earlier checkpoints get."""
+        most = self.config.analysis.earlier_sentences if fewer else self.sentences_at(member, step)
+        size = f"{most or 'all'}-of-{self.config.data.eval_sentences}"
+        return self.path / "analysis" / member.name / f"accuracy-{step}-{size}.json"
+
+    def inspection(self, member: Member) -> Path:
+        name = f"inside-{member.steps}-{self.config.data.eval_sentences}.json"
+        return self.path / "analysis" / member.name / name
+
+    def finished(self, member: Member) -> bool:
+        """Whether the model is trained and its own analysis done."""
+        needed = [self.checkpoint(member, step) for step in member.checkpoints]
+        needed += [self.evaluation(member, step) for step in member.checkpoints]
+        needed += [self.evaluation(member, member.steps, fewer=True), self.inspection(member)]
+        return all(path.exists() for path in needed)
+
+    def intact(self, member: Member) -> bool:
+        """Whether every checkpoint is there and passes its checksum."""
+        try:
+            return all(read_tensors(self.checkpoint(member, step)) for step in member.checkpoints)
+        except Damaged:
+            return False
+
+    def sweep(self) -> None:
+        """Remove the half-written files that a killed run left behind."""
+        for path in self.path.rglob(f".*{PARTIAL}"):
+            path.unlink(missing_ok=True)

@@ -1,0 +1,137 @@
+"""Reading a preset or a study file, with `--set` on top, into checked settings."""
+
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from twinlens.errors import InputError, unknown
+from twinlens.lab.study.config import Config
+from twinlens.lab.tasks.dyck.splits import SPLITS
+from twinlens.support.text import read_text
+
+_FOLDER = Path(__file__).parent / "presets"
+PRESETS = sorted(path.stem for path in _FOLDER.glob("*.toml"))
+BASE = "paper"
+
+Toml = dict[str, Any]
+
+
+def load_config(source: str, assignments: Sequence[str] = ()) -> Config:
+    settings = _read(source, Path(), ())
+    for assignment in assignments:
+        settings = _merged(settings, _anchored(_parse_assignment(assignment), Path()))
+    return validate(settings)
+
+
+def validate(settings: Toml) -> Config:
+    try:
+        return Config.model_validate(settings)
+    except ValidationError as error:
+        # A misspelt key also makes the right one go missing, so it is the one to report.
+        raise _explain(min(error.errors(), key=lambda e: e["type"] != "extra_forbidden")) from None
+
+
+def _read(source: str, beside: Path, reading: tuple[Path, ...]) -> Toml:
+    path = _FOLDER / f"{source}.toml" if source in PRESETS else beside / source
+    if not path.exists() and not path.suffix:
+        raise unknown("preset", source, PRESETS)
+    if path.resolve() in reading:
+        raise InputError(f"{path} ends up extending itself. Extend a preset instead.")
+    try:
+        settings = _anchored(tomllib.loads(read_text(path)), path.parent)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Correct it there.") from None
+    if not settings:
+        raise InputError(f'{path} has no settings. Begin it with: extends = "quick"')
+    if source == BASE:
+        return settings
+    parent = settings.pop("extends", BASE)
+    if not isinstance(parent, str):
+        raise InputError(f'In {path}, extends must be a name in quotes, as in extends = "quick".')
+    return _merged(_read(parent, path.parent, (*reading, path.resolve())), settings)
+
+
+def _anchored(settings: Toml, folder: Path) -> Toml:
+    """Make the paths in `[data.files]` independent of where the study is run from."""
+    data = settings.get("data")
+    files = data.get("files") if isinstance(data, dict) else None
+    if isinstance(files, dict):
+        for split, path in files.items():
+            if isinstance(path, str):
+                files[split] = str((folder / Path(path).expanduser()).absolute())
+    return settings
+
+
+def _merged(base: Toml, changes: Toml) -> Toml:
+    merged = dict(base)
+    for key, value in changes.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merged(base[key], value) if both_tables else value
+    return merged
+
+
+def _parse_assignment(assignment: str) -> Toml:
+    """`KEY=VALUE` in TOML. A shell removes quotes, so a bare word is taken as text."""
+    key, _, value = (part.strip() for part in assignment.partition("="))
+    word = r"[^\s\[\]{}\"',]+"
+    requoted = re.sub(word, lambda found: f"'{found[0]}'", value)
+    for attempt in (value, requoted):
+        try:
+            return tomllib.loads(f"{key} = {attempt}")
+        except tomllib.TOMLDecodeError:
+            continue
+    raise InputError(
+        f"Cannot read --set {assignment!r}. Write KEY=VALUE with the value in TOML, as in "
+        "training.steps=8000 or 'models.widths=[16,32]'."
+    )
+
+
+def _explain(error: Mapping[str, Any]) -> InputError:
+    cause, place = error.get("ctx", {}).get("error"), error["loc"]
+    if isinstance(cause, InputError):
+        return cause
+    key = _key(place)
+    if error["type"] == "extra_forbidden":
+        return _unknown_key(key, place)
+    if place[-1] == "[key]":
+        return unknown("split in data.files:", place[-2], SPLITS)
+    if error["type"] == "missing":
+        return InputError(f"{key} is missing. Add it.")
+    if cause:
+        return InputError(f"{key} {cause}")
+    wanted = re.sub(r"^\w+ should", "should", error["msg"]).replace("valid ", "")
+    wanted = re.sub(r"a dictionary.*", "a table", wanted).replace("a integer", "a whole number")
+    wanted = re.sub(r" after validation.*", "", wanted)
+    return InputError(f"{key} {wanted}; found {error['input']!r}.")
+
+
+def _key(place: Sequence[str | int]) -> str:
+    """The dotted key, without the list indexes and names of types that Pydantic adds to it."""
+    return ".".join(p for p in place if isinstance(p, str) and p != "bool" and "[" not in p)
+
+
+def _unknown_key(key: str, place: Sequence[str]) -> InputError:
+    everywhere = _keys(Config, "")
+    if len(place) > 2:  # in a variant, whose name is the user's own
+        everywhere = [known.replace(".NAME.", f".{place[2]}.") for known in everywhere]
+    misplaced = [known for known in everywhere if known.rpartition(".")[2] == place[-1]]
+    if misplaced:
+        return InputError(f"Unknown key {key!r}. Did you mean {misplaced[0]!r}?")
+    return unknown("key", key, ["extends", *everywhere])
+
+
+def _keys(section: type[BaseModel], prefix: str) -> list[str]:
+    keys = []
+    for name, field in section.model_fields.items():
+        keys.append(prefix + name)
+        for kind, joint in (
+            (field.annotation, "."),
+            *((a, ".NAME.") for a in get_args(field.annotation)),
+        ):
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                keys += _keys(kind, prefix + name + joint)
+    return keys

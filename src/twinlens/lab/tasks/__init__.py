@@ -1,0 +1,1 @@
+"""What the lab's networks are trained to do."""

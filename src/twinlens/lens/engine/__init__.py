@@ -1,0 +1,1 @@
+"""Scoring in passes over the rows, within a budget of memory."""

@@ -1,0 +1,124 @@
+"""Scoring from the rows themselves. These measures cost n², so past a limit they take a sample."""
+
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from twinlens.errors import BadRow, Undefined
+from twinlens.lens.engine.kind import FLOAT_BYTES, Pass, Scorer, Sizes, StreamedKind, Variant
+from twinlens.lens.engine.reading import Chunk
+from twinlens.lens.engine.snapshots import State, nest
+from twinlens.lens.requests import Request, sides_of
+from twinlens.lens.subjects import Side
+from twinlens.support.randomness import scramble, stream
+
+FEWEST_ROWS = 3
+
+
+class RowKind(StreamedKind):
+    name = "rows"
+    samples_rows = True
+
+    def scorer(self, work: Pass, sizes: Sizes, blocks: range, seed: int) -> Scorer:
+        return RowScorer(work.requests, sizes.sample, seed, work.spare_bytes)
+
+    def costs(self, request: Request, sizes: Sizes, blocks: int) -> Iterator[tuple[Hashable, int]]:
+        sample = min(sizes.sample, sizes.rows)
+        yield "distances", 5 * sample**2 * FLOAT_BYTES
+        for side in (request.a, request.b):
+            yield ("sample", side), 2 * sample * sizes.widths[side] * FLOAT_BYTES
+
+    def corrects_bias(self, *, distance: bool) -> bool:
+        """Who a row's neighbours are depends on how many rows there are, and that is not bias."""
+        return False
+
+
+ROWS = RowKind()
+
+
+class RowScorer(Scorer):
+    """Keeps the rows whose random keys are lowest, so the sample does not depend on batching."""
+
+    def __init__(
+        self, requests: Sequence[Request], sample: int, seed: int, cache_bytes: int
+    ) -> None:
+        self._sample, self._seed, self._cache_bytes = sample, seed, cache_bytes
+        self._ids = self._blocks = np.empty(0, np.int64)
+        self._values: dict[Side, np.ndarray] = {}
+        self._sides = sides_of(requests)
+        self._prepared: OrderedDict[tuple[Any, ...], Any] = OrderedDict()
+
+    def add(self, chunk: Chunk) -> None:
+        ids = np.concatenate([self._ids, chunk.batch.ids[chunk.order]])
+        chosen = np.argsort(scramble(ids, "sample", self._seed))[: self._sample]
+        chosen = chosen[np.argsort(ids[chosen])]
+        old = chosen < len(self._ids)
+        for side in self._sides:
+            values = np.empty((len(chosen), chunk.values[side].shape[1]))
+            values[~old] = chunk.values[side][chunk.order[chosen[~old] - len(self._ids)]]
+            if side in self._values:
+                values[old] = self._values[side][chosen[old]]
+            self._values[side] = values
+        self._blocks = np.concatenate([self._blocks, chunk.blocks])[chosen]
+        self._ids = ids[chosen]
+
+    def state(self) -> State:
+        values = {str(side): rows for side, rows in self._values.items()}
+        return {"ids": self._ids, "blocks": self._blocks} | nest({"values": values})
+
+    def restore(self, state: State) -> None:
+        self._ids, self._blocks = state["ids"], state["blocks"]
+        self._values = {side: state[f"values/{side}"] for side in self._sides}
+
+    def rows(self, request: Request, variant: Variant) -> int:
+        return len(self._which(variant))
+
+    def score(self, request: Request, variant: Variant, swapped: bool) -> float:
+        if (rows := self.rows(request, variant)) < FEWEST_ROWS:
+            raise Undefined(f"it needs at least {FEWEST_ROWS} rows, and there are {rows}")
+        unshuffled = "whole" if variant == "shuffled" else variant
+        x, y = self._layer(request, request.a, unshuffled), self._layer(request, request.b, variant)
+        measure = request.choice.measure
+        try:
+            options = request.choice.values_for(measure.function)
+            return float(measure(*((y, x) if swapped else (x, y)), **options))
+        except BadRow as bad:
+            raise Undefined(
+                f"row {self._ids[self._which(variant)[bad.row]]} {bad.problem}"
+            ) from None
+
+    def _which(self, variant: Variant) -> np.ndarray:
+        if variant == "shuffled":
+            return stream("shuffled sample", self._seed).permutation(len(self._ids))
+        return np.flatnonzero(self._blocks != (-1 if variant == "whole" else variant))
+
+    def _layer(self, request: Request, side: Side, variant: Variant) -> Any:
+        """What the measure is given for one side. The latest are kept, as memory allows."""
+        prepare = request.choice.measure.prepare
+        options = request.choice.values_for(prepare) if prepare else {}
+        key = (side, variant, prepare, repr(options))
+        if key not in self._prepared:
+            which = self._which(variant)
+            rows = self._values[side][which]
+            rows.flags.writeable = False
+            try:
+                self._prepared[key] = prepare(rows, **options) if prepare else rows
+            except BadRow as bad:
+                raise Undefined(
+                    f"row {self._ids[which[bad.row]]} of {side} {bad.problem}"
+                ) from None
+            except Undefined as reason:
+                raise Undefined(f"in {side}, {reason}") from None
+            while (
+                len(self._prepared) > 1
+                and _size(tuple(self._prepared.values())) > self._cache_bytes
+            ):
+                self._prepared.popitem(last=False)
+        self._prepared.move_to_end(key)
+        return self._prepared[key]
+
+
+def _size(value: Any) -> int:
+    return sum(map(_size, value)) if isinstance(value, tuple) else getattr(value, "nbytes", 0)

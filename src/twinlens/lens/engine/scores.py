@@ -1,0 +1,143 @@
+"""One row of the similarity table: a score, its interval and floor, and a note."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from twinlens.errors import Undefined
+from twinlens.lens.engine.kind import Variant
+from twinlens.lens.engine.warnings import InputWarning
+from twinlens.lens.requests import Request
+from twinlens.lens.stats import jackknife
+from twinlens.lens.subjects import Side
+
+COLUMNS = [
+    *("model_a", "model_b", "step_a", "step_b", "split", "component_a", "component_b"),
+    *("measure", "options", "value", "low", "high", "floor", "rows", "note"),
+]
+
+TRUSTED_GROUPS_PER_FEATURE = 40
+"""Where simulation shows that intervals cover as they should; see `docs/measures.md`."""
+
+
+Record = dict[str, Any]
+
+
+@dataclass
+class Outcome:
+    """What the lens gives back."""
+
+    records: dict[Request, list[Record]] = field(default_factory=dict)
+    """Rows of the similarity table, one for each order of each request."""
+    warnings: list[InputWarning] = field(default_factory=list)
+    disagreements: list[Record] = field(default_factory=list)
+    parting: dict[tuple[Side, Side], Record] = field(default_factory=dict)
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        rows = [record for records in self.records.values() for record in records]
+        return {
+            "similarity": pd.DataFrame(rows).reindex(columns=COLUMNS),
+            "disagreements": pd.DataFrame(self.disagreements),
+            "parting": pd.DataFrame(list(self.parting.values())),
+        }
+
+    def extend(self, other: "Outcome") -> None:
+        self.records |= other.records
+        self.warnings += other.warnings
+        self.disagreements += other.disagreements
+        self.parting |= other.parting
+
+    def leave_empty(self, request: Request, reason: object) -> None:
+        scores = (replace(each, reasons={"whole": str(reason)}) for each in Score.of(request))
+        self.records[request] = [score.record(all_rows=0, groups=0, width=1) for score in scores]
+
+
+@dataclass
+class Score:
+    request: Request
+    swapped: bool
+    values: dict[Variant, float] = field(default_factory=dict)
+    reasons: dict[Variant, str] = field(default_factory=dict)
+    """Why a variant has no value."""
+    rows: int = 0
+    doubt: str = ""
+
+    @staticmethod
+    def of(request: Request) -> list["Score"]:
+        return [Score(request, bool(order)) for order in range(len(request.orders))]
+
+    @property
+    def failed(self) -> bool:
+        return "whole" in self.reasons
+
+    def fail(self, reason: object) -> None:
+        self.reasons["whole"] = str(reason)
+
+    def fill(self, variant: Variant, rows: int, compute: Callable[[], float]) -> None:
+        """The whole comes first. A value that grows with the rows is scaled to the whole's."""
+        if self.failed:
+            return
+        measure, self.rows = self.request.choice.measure, self.rows or rows
+        try:
+            self.values[variant] = measure.settle(compute()) * (self.rows / rows) ** measure.grows
+        except (Undefined, np.linalg.LinAlgError) as reason:
+            self.reasons[variant] = str(reason)
+
+    def record(self, *, all_rows: int, groups: int, width: int) -> Record:
+        (a, b), choice = self.request.orders[self.swapped], self.request.choice
+        value, floor = (self.values.get(variant, math.nan) for variant in ("whole", "shuffled"))
+        low = high = math.nan
+        notes = [self.reasons["whole"]] if self.failed else []
+        if not notes and self.request.kind.samples_rows and self.rows < all_rows:
+            notes.append(f"on a sample of {self.rows:,} of the {all_rows:,} rows")
+        if self.request.interval and "whole" in self.values:
+            low, high, doubt = self._interval(value, groups, width)
+            notes.append(doubt)
+        return {
+            "model_a": a.subject,
+            "model_b": b.subject,
+            "component_a": a.component,
+            "component_b": b.component,
+            "measure": choice.measure.name,
+            "options": choice.options,
+            "value": value,
+            "low": low,
+            "high": high,
+            "floor": floor,
+            "rows": self.rows,
+            "note": "; ".join(filter(None, [self.doubt, *notes])),
+        }
+
+    def _interval(self, value: float, groups: int, width: int) -> tuple[float, float, str]:
+        if groups < jackknife.FEWEST_GROUPS:
+            return math.nan, math.nan, f"no interval: fewer than {jackknife.FEWEST_GROUPS} groups"
+        if failed := [why for variant, why in self.reasons.items() if isinstance(variant, int)]:
+            return math.nan, math.nan, f"no interval: without some of the rows, {failed[0]}"
+
+        left_out = [score for variant, score in self.values.items() if isinstance(variant, int)]
+        distance = self.request.choice.measure.direction == "distance"
+        correct_bias = self.request.kind.corrects_bias(distance=distance)
+        found = jackknife.interval(value, left_out, correct_bias=correct_bias)
+        least, most = self.request.choice.measure.range
+        low, high = (
+            min(max(found.centre + sign * found.half_width, least), most) for sign in (-1, 1)
+        )
+        return low, high, self._doubt(value, found, groups, width)
+
+    def _doubt(self, value: float, found: jackknife.Interval, groups: int, width: int) -> str:
+        if not self.request.kind.on_activations:
+            few = groups < TRUSTED_GROUPS_PER_FEATURE
+            return f"interval may be too narrow: only {groups} groups" if few else ""
+        if groups < TRUSTED_GROUPS_PER_FEATURE * width:
+            return f"interval may be too narrow: {groups / width:.2g} groups per feature"
+        similarity = self.request.choice.measure.direction == "similarity"
+        nothing = self.values.get("shuffled", 0) if similarity else 0
+        mostly_bias = abs(found.centre - value) > max(found.half_width, 1e-9)
+        if mostly_bias or found.centre - found.half_width <= max(nothing, 0):
+            return "interval may be wrong: the score is near 0 or mostly bias"
+        return ""

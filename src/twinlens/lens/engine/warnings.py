@@ -1,0 +1,129 @@
+"""Reasons not to take scores at face value. Each names its cause and its remedy."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from twinlens.errors import listing
+from twinlens.lens.engine.reading import Reader
+from twinlens.lens.engine.row_checks import RowChecks
+from twinlens.lens.requests import Request
+from twinlens.lens.subjects import Side
+
+ROWS_PER_FEATURE = 5
+"""Below this, unrelated layers score above about 0.17 in CKA and 0.4 in CCA."""
+
+GROUPS_PER_FEATURE = 10
+
+
+class InputWarning(NamedTuple):
+    cause: str
+    about: str
+    text: str
+
+
+def about(requests: Sequence[Request], reader: Reader, sample: int) -> Iterator[InputWarning]:
+    inputs, intervals = reader.inputs, any(request.interval for request in requests)
+    for side, checks in reader.checks_of.items():
+        for cause, text in _about_layer(checks, inputs.groups, intervals=intervals):
+            yield InputWarning(cause, str(side), text)
+    for twins in _twins(requests, reader.contents()):
+        text = f"{twins} are identical. Check that you did not load one model twice."
+        yield InputWarning("identical", twins, text)
+    for request in requests:
+        name = request.choice.measure.name
+        for subject, _ in reader.probabilities & {request.a, request.b}:
+            if "scaling" not in request.choice.measure.invariant_to:
+                text = (
+                    f"The outputs of {subject} look like probabilities, but {name} expects scores "
+                    "before the softmax. Give their logarithms."
+                )
+                yield InputWarning("probabilities", subject, text)
+        if request.kind.samples_rows and inputs.rows > sample:
+            text = (
+                f"{name} was computed on a random sample of {sample:,} of the {inputs.rows:,} "
+                "rows, because its cost grows with their square. Raise sample to use more."
+            )
+            yield InputWarning("sample", name, text)
+
+
+def _about_layer(checks: RowChecks, groups: int, *, intervals: bool) -> Iterator[tuple[str, str]]:
+    side, rows, width = checks.side, checks.rows, len(checks.shift)
+    if checks.fault:
+        text = (
+            f"{checks.fault}, so its cells are empty. Check how it was captured, or leave it out."
+        )
+        yield "constant", text
+        return
+    if rows < ROWS_PER_FEATURE * width:
+        text = (
+            f"{side} has {width:,} features but only {rows:,} rows, so even unrelated layers "
+            "score high. Add rows, or use cka_debiased, and read each score against its floor."
+        )
+        yield "few rows", text
+    elif groups < (GROUPS_PER_FEATURE if intervals else ROWS_PER_FEATURE) * width:
+        text = (
+            f"{side} has {width:,} features but only {groups:,} independent groups of rows, so "
+            "scores lean high and intervals may miss the true value. Add more inputs."
+        )
+        yield "few groups", text
+
+    if checks.first_mass > checks.mass / 2 and checks.first_rows <= rows / 4:
+        text = (
+            f"The first position dominates {side}: it is {checks.first_rows / rows:.0%} of the "
+            f"rows but {checks.first_mass / checks.mass:.1%} of the variance, so the scores are "
+            "mostly about it. Leave it out with --drop-first (drop_first=True)."
+        )
+        yield "first", text
+        return
+    count, share = checks.heavy_rows(most=(rows + 10) // 20)
+    if count:
+        named = listing(row for _, row in checks.farthest[:count])
+        text = (
+            f"{share:.0%} of the variance of {side} comes from {count:,} of its {rows:,} rows "
+            f"(the largest: row {named}), so the scores are mostly about those rows. "
+            "Remove them if they are padding or outliers, or use a measure on neighbours."
+        )
+        yield "heavy rows", text
+    if text := _about_repeats(checks):
+        yield "repeats", text
+
+
+def _about_repeats(checks: RowChecks) -> str:
+    side, rows = checks.side, checks.rows
+    for repeat in checks.repeats.values():
+        if repeat.count >= 3 and (repeat.count >= rows / 10 or repeat.mass >= checks.mass / 4):
+            return (
+                f"{repeat.count:,} of the {rows:,} rows of {side} are identical (starting with "
+                f"rows {listing(repeat.ids)}), and repeated rows make any two layers look alike. "
+                "Remove them if they are padding."
+            )
+    # It is in the nature of tokens to repeat.
+    if checks.first_rows in (0, rows) and 0 < checks.distinct_rows <= 0.75 * rows:
+        return (
+            f"Only about {checks.distinct_rows:,} of the {rows:,} rows of {side} are distinct. "
+            "If inputs were repeated, remove the copies or give them one group, or the "
+            "intervals will be too narrow."
+        )
+    return ""
+
+
+def _twins(requests: Sequence[Request], contents: Mapping[Side, int]) -> list[str]:
+    """Two subjects are identical if every component of the same name holds the same values."""
+    same: dict[str, list[bool]] = defaultdict(list)
+    for a, b in dict.fromkeys((request.a, request.b) for request in requests):
+        if a.subject != b.subject and a.component == b.component and {a, b} <= contents.keys():
+            same[f"{a.subject} and {b.subject}"].append(contents[a] == contents[b])
+    return [pair for pair, alike in same.items() if all(alike)]
+
+
+def condense(warnings: Iterable[InputWarning]) -> list[str]:
+    """One warning for each cause: the first in full, and the others by name."""
+    by_cause: dict[str, dict[str, str]] = defaultdict(dict)
+    for cause, subject, text in warnings:
+        by_cause[cause].setdefault(subject, text)
+    condensed = []
+    for texts in by_cause.values():
+        first, *others = texts
+        condensed.append(texts[first] + (f" Likewise: {listing(others)}." if others else ""))
+    return condensed

@@ -1,0 +1,64 @@
+"""A kind of measure: what its functions are given, and so how they are scored.
+
+Each kind is one object in one file of `engine/` or `roles/`, and `measures/registry.py` lists them.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import combinations_with_replacement, product
+from types import MappingProxyType
+from typing import Any, Literal
+
+from twinlens.lens.subjects import Side, Subject, layers_of
+
+Components = Literal["all", "matching", "depth"] | Sequence[str]
+
+
+class Kind:
+    name: str
+    """What a declaration gives as `needs`."""
+    behavioural = False
+    """It compares outputs, not layers."""
+    runs_models = False
+    swaps_layers = False
+    """It runs one network on another's layer, and so can say where they part ways."""
+    samples_rows = False
+    """Its cost grows with the square of the rows, so it takes a sample of them."""
+    options: Mapping[str, Any] = MappingProxyType({})
+    """Those that all its measures have."""
+
+    @property
+    def on_activations(self) -> bool:
+        return not self.behavioural and not self.runs_models
+
+    def pair_up(
+        self, a: Subject, b: Subject, wanted: Components, *, itself: bool
+    ) -> Iterable[tuple[str, str]]:
+        """The components of two subjects that are scored against each other."""
+        return pair_names(layers_of(a), layers_of(b), wanted, itself=itself)
+
+    def obstacle(self, a: Side, b: Side, subjects: Mapping[str, Subject]) -> str:
+        """Why it cannot apply to this pair, if that is so."""
+        return ""
+
+    def corrects_bias(self, *, distance: bool) -> bool:
+        """Whether the jackknife's estimate of bias is one, and should move the interval."""
+        return True
+
+
+def pair_names(
+    ours: Sequence[str], theirs: Sequence[str], wanted: Components, *, itself: bool
+) -> Iterable[tuple[str, str]]:
+    if wanted == "all":
+        return combinations_with_replacement(ours, 2) if itself else product(ours, theirs)
+    if wanted == "depth":
+        return _by_depth(ours, theirs)
+    shared = set(theirs) if wanted == "matching" else set(theirs) & set(wanted)
+    return [(name, name) for name in ours if name in shared]
+
+
+def _by_depth(ours: Sequence[str], theirs: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Each layer of the shallower subject, with the one equally far through the deeper."""
+    count = min(len(ours), len(theirs))
+    for step in range(count):
+        share = step / (count - 1) if count > 1 else 1
+        yield ours[round(share * (len(ours) - 1))], theirs[round(share * (len(theirs) - 1))]

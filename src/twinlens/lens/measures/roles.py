@@ -1,0 +1,84 @@
+"""Measures of the role that a representation plays, which only a running network can show.
+
+Multiply a head's queries by any invertible M and its keys by M⁻ᵀ: the network computes what it
+did, but the CKA of its keys with their old values can fall to nothing. These measures stay put.
+"""
+
+from typing import Annotated
+
+import numpy as np
+import scipy
+from jaxtyping import Float, Int
+
+from twinlens.errors import Undefined
+from twinlens.lens.declarations import Only
+from twinlens.lens.measures.cka import cka
+from twinlens.lens.measures.registry import measure
+from twinlens.lens.stats.moments import Moments
+
+Weights = Float[np.ndarray, "row head position"]
+Predictions = Int[np.ndarray, " row"]
+
+
+def _entropy(weights: np.ndarray) -> np.ndarray:
+    """In bits, over the last axis."""
+    logs = np.log2(np.maximum(weights, np.finfo(weights.dtype).tiny))
+    return np.asarray(-np.einsum("...i,...i->...", weights, logs), np.float64)
+
+
+def _best_matching(likeness: Float[np.ndarray, "head head"]) -> float:
+    if not np.isfinite(likeness).all():
+        raise Undefined("the attention weights hold NaN or infinity")
+    return float(likeness[scipy.optimize.linear_sum_assignment(likeness, maximize=True)].mean())
+
+
+@measure(
+    needs="attention",
+    range=(0, 1),
+    symmetric=True,
+    source="twinlens, after Lin 1991",
+    finish=_best_matching,
+)
+def attention_similarity(a: Weights, b: Weights) -> Float[np.ndarray, "row head head"]:
+    """One minus the mean Jensen–Shannon divergence, in bits, between two layers' attention
+    weights, with heads paired by the best one-to-one matching.
+
+    If one layer has more heads, its spare ones do not count.
+    """
+    mixed = np.stack([_entropy((a[:, [head]] + b) / 2) for head in range(a.shape[1])], axis=1)
+    return np.asarray(1 - mixed + (_entropy(a)[:, :, None] + _entropy(b)[:, None]) / 2)
+
+
+@measure(needs="gradients", range=(0, 1), symmetric=True, source="twinlens, after Amari 1998")
+def fisher_cka(moments: Moments) -> float:
+    """CKA of X·F^½, where F is the Fisher information of the network's outputs about the layer.
+
+    Directions that the network ignores do not count. Undefined if it ignores them all.
+    """
+    return float(cka(moments))
+
+
+@measure(needs="patching", range=(0, 1), source="Lenc and Vedaldi 2015; Bansal et al. 2021")
+def stitching(own: Predictions, stitched: Predictions) -> np.ndarray:
+    """How often Y's network keeps its prediction when Y is replaced by the affine function of X
+    that fits it best on other inputs."""
+    return np.asarray(own == stitched)
+
+
+def _pushed(
+    x: np.ndarray,
+    others: np.ndarray,
+    *,
+    strength: Annotated[float, Only("from 0 to 100", lambda t: 0 <= t <= 100)] = 0.5,
+) -> np.ndarray:
+    return np.asarray(x + strength * (x - others))
+
+
+@measure(needs="stress", range=(0, 1), symmetric=True, source="twinlens", prepare=_pushed)
+def stress_agreement(a: Predictions, b: Predictions) -> np.ndarray:
+    """How often two networks agree when each row x of a layer is pushed away from a random other
+    row x′, to x + strength·(x − x′), with the same x′ in both.
+
+    The push takes familiar inputs to unfamiliar activations, and no change of basis alters it.
+    """
+    return np.asarray(a == b)

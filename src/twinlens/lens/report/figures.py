@@ -1,0 +1,199 @@
+"""Figures of scores between subjects, and of where they part ways."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import altair as alt
+import pandas as pd
+
+from twinlens.lens.report.style import (
+    ACCENT,
+    CATEGORIES,
+    GREY,
+    INK,
+    Chart,
+    Figure,
+    data,
+    palette,
+    score,
+    styled,
+)
+from twinlens.lens.roles.parting import READOUT
+from twinlens.lens.subjects import LOGITS
+
+MOST_PANELS = 12
+
+
+def _tooltip(*names: str) -> list[alt.Tooltip | str]:
+    numbers = map(score, ("value", "low", "high", "floor"))
+    return [*(f"{name}:N" for name in names), *numbers, "note:N"]
+
+
+def _shown(cells: pd.DataFrame) -> pd.DataFrame:
+    return cells.drop(columns=["step_a", "step_b", "split", "options", "measure"])
+
+
+def _heat_map(
+    cells: pd.DataFrame, measure: str, rows: str, columns: str, scale: alt.Scale
+) -> Chart:
+    """Labels keep the order in which the table has them, which is forward order."""
+    across, down = (list(cells[field].unique()) for field in (columns, rows))
+    step = alt.Step(max(10, min(40, 400 // max(len(across), len(down)))))
+    return (
+        alt.Chart(data(_shown(cells)), width=step, height=step)
+        .mark_rect(invalid="show")
+        .encode(
+            alt.X(f"{columns}:N", scale=alt.Scale(domain=across)).axis(labelAngle=-45),
+            alt.Y(f"{rows}:N", scale=alt.Scale(domain=down)),
+            alt.Color("value:Q", title=measure, scale=scale),
+            tooltip=_tooltip("model_a", "component_a", "model_b", "component_b"),
+        )
+    )
+
+
+def _profile(cells: pd.DataFrame, measure: str) -> Chart:
+    """One score for each pair and component: the value, its interval and its floor."""
+    pair = cells["model_a"] + " and " + cells["model_b"]
+    several = cells["component_a"].nunique() > 1
+    cells = cells.assign(label=pair + ": " + cells["component_a"] if several else pair)
+    y = alt.Y("label:N", title=None, scale=alt.Scale(domain=list(cells["label"].unique())))
+    base = alt.Chart(data(_shown(cells)), width=360).encode(
+        y.axis(labelLimit=400), tooltip=_tooltip("model_a", "model_b", "component_a")
+    )
+    return alt.layer(
+        base.mark_tick(color=GREY, thickness=2).encode(alt.X("floor:Q", title=measure)),
+        base.mark_rule(color=INK).encode(alt.X("low:Q", title=measure), alt.X2("high:Q")),
+        base.mark_circle(color=ACCENT, size=60, opacity=1).encode(alt.X("value:Q", title=measure)),
+    )
+
+
+def _series(cells: pd.DataFrame) -> tuple[dict[tuple[str, str], str], str] | None:
+    """If the pairs form a chain or share one subject: each one's place, and the axis title."""
+    first_seen: dict[frozenset[str], tuple[str, str]] = {}
+    for pair in zip(cells["model_a"], cells["model_b"], strict=True):
+        first_seen.setdefault(frozenset(pair), pair)
+    pairs = list(first_seen.values())
+    if len(pairs) < 2:
+        return None
+    if all(first[1] == second[0] for first, second in pairwise(pairs)):
+        return {pair: pair[1] for pair in pairs}, "Each subject, against the one before"
+    for hub in set.intersection(*map(set, pairs)):
+        return {(a, b): b if a == hub else a for a, b in pairs}, f"Each subject, against {hub}"
+    return None
+
+
+def _curves(
+    cells: pd.DataFrame, measure: str, places: dict[tuple[str, str], str], title: str
+) -> Chart:
+    """A line for each layer along a series, in the order that each pair was first scored."""
+    pairs = zip(cells["model_a"], cells["model_b"], strict=True)
+    cells = cells.assign(place=[places.get(pair, "") for pair in pairs]).query("place != ''")
+    layers = palette(list(cells["component_a"].unique()), ordered=True)
+    return (
+        alt.Chart(data(_shown(cells)), width=max(360, 24 * len(places)), height=260)
+        .mark_line(point=True)
+        .encode(
+            alt.X("place:O", title=title).scale(domain=list(places.values())).axis(labelAngle=-45),
+            alt.Y("value:Q", title=measure).scale(zero=False),
+            alt.Color("component_a:N", title="Layer", scale=layers),
+            tooltip=_tooltip("model_a", "model_b", "component_a"),
+        )
+    )
+
+
+def scores(cells: pd.DataFrame, measure: str, *, distance: bool) -> Chart:
+    """One measure's cells: layers against layers, curves, a list, or models against models."""
+    unit = not distance and cells["value"].dropna().between(0, 1).all()
+    scale = alt.Scale(scheme="viridis", reverse=distance, domain=[0, 1] if unit else alt.Undefined)
+    pairs = cells.groupby(["model_a", "model_b"], sort=False)
+    crossed = cells["component_a"] != cells["component_b"]
+    if crossed.any() and (pairs.ngroups <= MOST_PANELS or crossed.all()):
+        panels = []
+        for (a, b), part in list(pairs)[:MOST_PANELS]:
+            panel = _heat_map(part, measure, "component_a", "component_b", scale)
+            panel.encoding.y.title, panel.encoding.x.title = str(a), str(b)
+            panels.append(panel)
+    elif series := _series(cells := cells[~crossed]):
+        return styled(_curves(cells, measure, *series))
+    elif len(cells) <= 40:
+        return styled(_profile(cells, measure))
+    else:
+        panels = []
+        for component, part in cells.groupby("component_a", sort=False):
+            panel = _heat_map(part, measure, "model_a", "model_b", scale)
+            panel.encoding.y.title = panel.encoding.x.title = "Model"
+            panels.append(panel.properties(title=str(component)))
+    chart = panels[0] if len(panels) == 1 else alt.concat(*panels, columns=2)
+    return styled(chart).configure_scale(invalid={"color": {"value": "#d9dce1"}})
+
+
+def link(table: pd.DataFrame, measure: str, behaviour: str) -> Chart:
+    """Each pair's behavioural score against its representational one, for each component."""
+    matching = table[table["component_a"] == table["component_b"]]
+    inside = matching[matching["measure"] == measure]
+    outside = matching[(matching["measure"] == behaviour) & (matching["component_a"] == LOGITS)]
+    keys = ["model_a", "model_b"]
+    points = inside[[*keys, "component_a", "value"]].merge(
+        outside[[*keys, "value"]], on=keys, suffixes=("", "_outside")
+    )
+    chart = (
+        alt.Chart(data(points), width=200, height=180)
+        .mark_circle(size=50, color=ACCENT, opacity=0.75)
+        .encode(
+            alt.X("value:Q", title=measure).scale(zero=False, padding=10).axis(tickCount=4),
+            alt.Y("value_outside:Q", title=behaviour).scale(zero=False, padding=10),
+            tooltip=[
+                "model_a:N",
+                "model_b:N",
+                score("value", "inside"),
+                score("value_outside", "outside"),
+            ],
+        )
+        .facet(alt.Facet("component_a:N", sort=list(points["component_a"].unique())), columns=4)
+    )
+    return styled(chart.resolve_scale(x="independent"))
+
+
+_TOTAL, _PART = "Running total", "This part alone"
+
+
+def _parting_panel(table: pd.DataFrame) -> Chart:
+    """Each panel has an axis of its own, since each model has its own layers."""
+    order = sorted(table["component_b"].unique(), key=lambda name: name == READOUT)
+    table = table.assign(kind=table["kind"].map({"total": _TOTAL, "part": _PART}))
+    colours = alt.Scale(domain=[_TOTAL, _PART], range=[ACCENT, CATEGORIES[1]])
+    x = alt.X("component_b:N", title="Component stitched in", scale=alt.Scale(domain=order))
+    base = alt.Chart(width=max(200, 26 * len(order)), height=190).encode(
+        x.axis(labelAngle=-45), alt.Color("kind:N", title=None, scale=colours)
+    )
+    y = alt.Y("share:Q", title="Share of disagreements turned", scale=alt.Scale(domain=[0, 1]))
+    means = base.encode(y.aggregate("mean"))
+    tooltip = ["model_a:N", "model_b:N", "component_a:N", score("share"), "disagreements:Q"]
+    return alt.layer(
+        means.transform_filter(alt.datum.kind == _PART).mark_bar(opacity=0.45),
+        means.transform_filter(alt.datum.kind == _TOTAL).mark_line(strokeWidth=2),
+        base.mark_circle(size=24, opacity=0.8).encode(y, tooltip=tooltip),
+        data=data(table),
+        title=table["panel"].iloc[0],
+    )
+
+
+def parting_figure(table: pd.DataFrame, whose: str) -> Iterator[Figure]:
+    groups = table.dropna(subset="share").groupby("panel", sort=False)
+    if not (panels := [_parting_panel(part) for _, part in groups]):
+        return
+    chart = alt.concat(*panels, columns=2)
+    yield Figure(
+        "parting",
+        "Where they part ways",
+        f"{whose}, one component of A is stitched into B. Its share is how often B then takes A's "
+        "side. A layer that carries all that came before it gives a running total, and what the "
+        "last one leaves goes to the readout, with any difference that an affine map undoes.",
+        styled(chart),
+    )
+
+
+def of_pairs(table: pd.DataFrame) -> Iterator[Figure]:
+    panel = table["model_a"] + " into " + table["model_b"]
+    shown = table.assign(panel=panel)[panel.isin(panel.unique()[:MOST_PANELS])]
+    return parting_figure(shown, "Where two subjects disagree")

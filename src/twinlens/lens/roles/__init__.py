@@ -1,0 +1,1 @@
+"""Scoring that must run the networks: attention, Fisher, stitching and stress."""

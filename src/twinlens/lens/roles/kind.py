@@ -1,0 +1,182 @@
+"""The kinds of measure that must run the networks. They are costly, so they take a sample."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from types import MappingProxyType
+
+import numpy as np
+
+from twinlens.errors import Undefined
+from twinlens.lens.declarations import Choice, Only, Option
+from twinlens.lens.engine.kind import Variant
+from twinlens.lens.engine.outputs import RowMeans
+from twinlens.lens.engine.passes import Progress, Settings
+from twinlens.lens.engine.scores import Outcome, Score
+from twinlens.lens.kind import Kind
+from twinlens.lens.requests import Request, by_kind
+from twinlens.lens.stats import jackknife
+from twinlens.lens.subjects import (
+    LOGITS,
+    Batch,
+    Inputs,
+    Opened,
+    Rows,
+    Runnable,
+    Side,
+    Subject,
+    by_subject,
+)
+
+_EXAMPLES = Option("examples", 200, Only("from 2 to 1,000,000", lambda count: 2 <= count <= 10**6))
+
+
+@dataclass(frozen=True)
+class Work:
+    """Requests that share one choice of measure, and its sample of the examples."""
+
+    subjects: Mapping[str, Runnable]
+    requests: Sequence[Request]
+    inputs: Inputs
+    fit_inputs: Inputs | None
+    settings: Settings
+    progress: Progress
+
+    def batches(self, inputs: Inputs, positions: int = 2048) -> Iterator[Batch]:
+        """One pass, in batches of about this many positions, however they are pooled into rows."""
+        pooled = max(subject.positions_per_row for subject in self.subjects.values())
+        return inputs.batches(max(4, positions // pooled))
+
+    def look(self, batch: Batch, sides: Iterable[Side]) -> dict[Side, Rows]:
+        return {
+            Side(name, component): rows
+            for name, components in by_subject(sides).items()
+            for component, rows in self.subjects[name].look(batch, components).items()
+        }
+
+    def blocks_of(self, rows: Rows, batch: Batch) -> np.ndarray:
+        """Each row's block of the jackknife, which is its example's."""
+        assert batch.examples is not None
+        examples, first = np.unique(batch.examples, return_index=True)
+        groups = batch.groups[first].take(np.searchsorted(examples, rows.examples), mode="clip")
+        blocks = jackknife.block_count(self.inputs.groups)
+        return jackknife.assign(groups, blocks, self.settings.seed)
+
+
+class RoleKind(Kind):
+    runs_models = True
+    options = MappingProxyType({"examples": _EXAMPLES})
+    by_pair = True
+    """Heavy models are taken a pair at a time, so that only two need be in memory."""
+    fits_a_map = False
+    """It needs `fit_inputs`."""
+
+    def score(self, work: Work) -> Outcome:
+        raise NotImplementedError
+
+    def lack(self, side: Side, subject: Runnable) -> str:
+        """What one side lacks for this kind, if anything."""
+        return subject.position_fault or lack_of_predictions(side, subject)
+
+    def obstacle(self, a: Side, b: Side, subjects: Mapping[str, Subject]) -> str:
+        for side in (a, b):
+            subject = subjects[side.subject]
+            if not isinstance(subject, Runnable):
+                return f"{side.subject} is saved activations, and this measure must run the network"
+            if lack := self.lack(side, subject):
+                return lack
+        return ""
+
+
+def lack_of_predictions(side: Side, subject: Subject) -> str:
+    if subject.widths.get(LOGITS, 0) < 2:
+        return f"{side.subject} makes no predictions: it gives no score for each class"
+    return ""
+
+
+def score_by_running(
+    opened: Opened, requests: Sequence[Request], settings: Settings, progress: Progress
+) -> Outcome:
+    assert opened.sampler is not None
+    subjects = {name: each for name, each in opened.subjects.items() if isinstance(each, Runnable)}
+    groups: dict[tuple[RoleKind, Choice, tuple[str, ...]], list[Request]] = defaultdict(list)
+    for kind, own in by_kind(requests, RoleKind).items():
+        for request in own:
+            pair = (request.a.subject, request.b.subject)
+            heavy = kind.by_pair and any(subjects[name].weight_bytes for name in pair)
+            groups[kind, request.choice, pair if heavy else tuple(subjects)].append(request)
+
+    outcome = Outcome()
+    for number, ((kind, choice, in_use), some) in enumerate(groups.items()):
+        for name in subjects.keys() - set(in_use):
+            subjects[name].release()
+
+        def report(share: float, number: int = number) -> None:
+            progress((number + share) / len(groups))
+
+        try:
+            inputs, fit_inputs = opened.sampler(choice.values["examples"], kind.fits_a_map)
+        except Undefined as reason:
+            for request in some:
+                outcome.leave_empty(request, reason)
+        else:
+            outcome.extend(kind.score(Work(subjects, some, inputs, fit_inputs, settings, report)))
+    return outcome
+
+
+def shuffle_within(kinds: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """Each row's random partner among others of its kind, or itself if alone."""
+    order = np.lexsort([draws[: len(kinds)], kinds])
+    firsts, counts = np.searchsorted(kinds[order], kinds[order]), np.bincount(kinds)[kinds[order]]
+    others = np.empty_like(order)
+    others[order] = order[firsts + (np.arange(len(order)) - firsts + 1) % counts]
+    return others
+
+
+class RunningScore(Score):
+    def __init__(self, request: Request, swapped: bool, inputs: Inputs) -> None:
+        super().__init__(request, swapped)
+        self._blocks = jackknife.block_count(inputs.groups)
+        self._real = RowMeans(request.choice.measure, self._blocks)
+        self._shuffled = RowMeans(request.choice.measure, self._blocks)
+
+    def add(self, x: np.ndarray, y: np.ndarray, blocks: np.ndarray, *, shuffled: bool) -> None:
+        measure = self.request.choice.measure
+        terms = measure(x, y, **self.request.choice.values_for(measure.function))
+        (self._shuffled if shuffled else self._real).add(terms, blocks)
+
+    def finish(self) -> None:
+        self._fill("whole", self._real)
+        if self._shuffled.rows("shuffled"):
+            self._fill("shuffled", self._shuffled)
+        elif self.request.floor and not self.failed:
+            self.doubt = "no floor: each example fills a batch, so none can be shuffled"
+        if self.request.interval:
+            for block in range(self._blocks):
+                self._fill(block, self._real)
+
+    def _fill(self, variant: Variant, means: RowMeans) -> None:
+        self.fill(variant, means.rows(variant), partial(means.score, variant))
+
+
+def running_scores(work: Work) -> dict[tuple[Side, Side], RunningScore]:
+    """One for each order of each request."""
+    return {
+        sides: RunningScore(request, bool(swapped), work.inputs)
+        for request in work.requests
+        for swapped, sides in enumerate(request.orders)
+    }
+
+
+def outcome_of(
+    work: Work, scores: Iterable[RunningScore], doubt: Callable[[Score], str] | None = None
+) -> Outcome:
+    outcome = Outcome()
+    for score in scores:
+        score.finish()
+        if doubt and not score.failed:
+            score.doubt = doubt(score) or score.doubt
+        record = score.record(all_rows=score.rows, groups=work.inputs.groups, width=1)
+        outcome.records.setdefault(score.request, []).append(record)
+    return outcome

@@ -1,0 +1,37 @@
+"""The one way into the lens: subjects, inputs and requests go in; scores and warnings come out."""
+
+from collections.abc import Callable, Sequence
+
+from twinlens.lens.engine.passes import Progress, Settings, score_in_passes
+from twinlens.lens.engine.scores import Outcome
+from twinlens.lens.requests import Request
+from twinlens.lens.roles.kind import score_by_running
+from twinlens.lens.subjects import Opened
+
+
+def run(
+    opened: Opened,
+    requests: Sequence[Request],
+    settings: Settings,
+    progress: Callable[[str], Progress] = lambda title: lambda share: None,
+) -> Outcome:
+    """`progress` is given each stage's title, and returns who to tell how far that stage is."""
+    by_role = [each for each in requests if each.kind.runs_models]
+    apart = [each for each in requests if each.kind.behavioural and opened.outputs]
+    elsewhere = {*by_role, *apart}
+    together = [each for each in requests if each not in elsewhere]
+
+    outcome = Outcome()
+    # Roles come first, because their samples must be taken before a generator is used up.
+    for score, title, where, some in (
+        (score_by_running, "Running the models", opened, by_role),
+        (score_in_passes, "Comparing", opened, together),
+        (score_in_passes, "Comparing outputs", opened.outputs or opened, apart),
+    ):
+        for request in some:
+            if reason := request.kind.obstacle(request.a, request.b, where.subjects):
+                outcome.leave_empty(request, reason)
+        if possible := [request for request in some if request not in outcome.records]:
+            outcome.extend(score(where, possible, settings, progress(title)))
+    outcome.records = {each: outcome.records[each] for each in (*together, *apart, *by_role)}
+    return outcome

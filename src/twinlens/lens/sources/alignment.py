@@ -1,0 +1,173 @@
+"""Making sure that row i is the same input in every array, label and group."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from twinlens.errors import InputError
+from twinlens.lens.sources.arrays import ArrayInputs, Arrays, Captured, to_numpy
+from twinlens.lens.sources.files.columns import read_column
+from twinlens.lens.sources.source import Shared
+from twinlens.lens.subjects import LOGITS, Side
+
+
+def align(subjects: Mapping[str, Arrays], shared: Shared) -> tuple[ArrayInputs, list[str]]:
+    """The shared rows, and a warning if tables had to be put in one order to share them."""
+    rows, order = _row_count(subjects), Order()
+    for name, subject in subjects.items():
+        for key, index in subject.indexes.items():
+            if (places := order.places(index, str(Side(name, key)))) is not None:
+                subject.orders[key] = places
+
+    known = _captured_rows(subjects)
+    classes = max(subject.widths.get(LOGITS, 0) for subject in subjects.values())
+    labels = known.labels if shared.labels is None else shared.labels
+    groups = known.groups if shared.groups is None else shared.groups
+    columns = Columns(rows, order, shared.encoding)
+    labels, numbers = columns.labels(labels, classes), columns.groups(groups)
+    count = rows if numbers is None else int(numbers.max()) + 1
+    plain = any(subject.arrays.keys() - subject.indexes.keys() for subject in subjects.values())
+    inputs = ArrayInputs(rows, count, numbers, labels, known.scored, order.ids)
+    return inputs, order.warnings_beside(unidentified=plain)
+
+
+def _captured_rows(subjects: Mapping[str, Arrays]) -> Captured:
+    captures = {name: s.captured for name, s in subjects.items() if s.captured.groups is not None}
+    first, known = next(iter(captures.items()), ("", Captured()))
+    for name, other in captures.items():
+        if not all(
+            np.array_equal(getattr(known, f), getattr(other, f))
+            for f in ("groups", "labels", "_shuffle")
+        ):
+            raise InputError(
+                f"{first} and {name} were captured on different inputs, or on "
+                "different shuffles of them. Use the same ones, in one order."
+            )
+    return known
+
+
+def _row_count(subjects: Mapping[str, Arrays]) -> int:
+    (first, shape), *others = (
+        (str(Side(name, key)), array.shape)
+        for name, subject in subjects.items()
+        for key, array in subject.arrays.items()
+    )
+    for other, other_shape in others:
+        if other_shape[0] != shape[0]:
+            turned = shape[0] in other_shape[1:] or other_shape[0] in shape[1:]
+            raise InputError(
+                f"{first} has shape {shape} but {other} has shape {other_shape}, so their numbers "
+                "of rows differ. Rows are examples: "
+                + (
+                    "transpose the one that has them in columns."
+                    if turned
+                    else "use the same ones."
+                )
+            )
+    return int(shape[0])
+
+
+class Order:
+    """The ids of the first table that has any, to which the others are matched."""
+
+    def __init__(self, ids: "pd.Index[Any] | None" = None, source: str = "") -> None:
+        self.ids, self.source = ids, source
+        self._warnings: list[str] = []
+
+    def places(self, index: "pd.Index[Any]", name: str) -> np.ndarray | None:
+        """Where each shared row is in a table with this index; None if it is in the same place."""
+        if self.ids is None:
+            self.ids, self.source = index, name
+        ours, theirs, both = self.ids.astype(str), index.astype(str), f"{name} and {self.source}"
+        if ours.equals(theirs):
+            return None
+        if ours.is_unique and theirs.is_unique and (found := theirs.get_indexer(ours)).min() >= 0:
+            self._warnings.append(
+                f"{both} have the same ids in another order, so their rows were matched by id. "
+                "To match them by position, leave the ids out."
+            )
+            return np.asarray(found)
+
+        # Row numbers are no ids at all beside names, or beside row numbers from another start.
+        counting, other = (index, self.ids) if _counts_up(index) else (self.ids, index)
+        unset = isinstance(counting, pd.RangeIndex)
+        if not (
+            _counts_up(counting) and (unset or _counts_up(other) or other.dtype.kind not in "iu")
+        ):
+            raise InputError(
+                f"{both} have different ids, so their rows may be different inputs. Give them the "
+                "same ids, or none, to match rows by position."
+            )
+        if not unset:
+            self._warnings.append(
+                f"{both} have different ids, so their rows were matched by position."
+            )
+        if other is index:
+            self.ids, self.source = index, name
+        return None
+
+    def warnings_beside(self, *, unidentified: bool) -> list[str]:
+        """All the warnings, given whether anything without ids shares these rows."""
+        ids = self.ids if self.ids is not None and self.ids.dtype.kind in "iu" else pd.RangeIndex(0)
+        doubt = (
+            f"The ids of {self.source} are shuffled row numbers, but it was matched by position "
+            "with rows that have no ids. Sort it by id if those are in their first order."
+        )
+        shuffled = not _counts_up(ids) and _counts_up(ids.sort_values())
+        return [*self._warnings, doubt] if unidentified and shuffled else self._warnings
+
+
+def _counts_up(index: "pd.Index[Any]") -> bool:
+    return any(index.equals(pd.RangeIndex(start, start + len(index))) for start in (0, 1))
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Reads what is given for each example, from arrays or files, into the shared order."""
+
+    rows: int
+    order: Order
+    encoding: str | None
+
+    def groups(self, given: Any) -> np.ndarray | None:
+        return None if given is None else pd.factorize(self._column(given, "groups"))[0]
+
+    def labels(
+        self, given: Any, classes: int, names: Sequence[str] | None = None
+    ) -> np.ndarray | None:
+        """As columns of the outputs. Where the classes have names, labels may use those."""
+        if given is None:
+            return None
+        labels = self._column(given, "labels")
+        if labels.dtype.kind in "biuf":
+            numbers = labels.astype(float)
+        else:
+            known = {name.lower(): number for number, name in enumerate(names or ())}
+            numbers = np.array([known.get(str(label).lower(), -1.0) for label in labels])
+        wrong = (numbers < 0) | (numbers != np.round(numbers)) | (numbers >= (classes or 2**62))
+        if wrong.any():
+            raise InputError(
+                f"Row {wrong.argmax()} of labels is {labels[wrong].tolist()[0]!r}. A label is the "
+                f"number of a column of {LOGITS}, counting from 0"
+                + (f" to {classes - 1}." if classes else ".")
+            )
+        return numbers.astype(np.int64)
+
+    def _column(self, values: Any, name: str) -> np.ndarray:
+        rows = self.rows
+        if isinstance(values, str | PathLike):
+            values = read_column(Path(values), rows, self.encoding)
+        array = to_numpy(values, name)
+        if array.shape not in ((rows,), (rows, 1)):
+            raise InputError(f"{name} has shape {array.shape}. Give one for each of {rows:,} rows.")
+        if isinstance(values, pd.Series | pd.DataFrame):
+            places = self.order.places(values.index, name)
+            array = array if places is None else array[places]
+        if (absent := pd.isna(array.ravel())).any():
+            raise InputError(f"Row {absent.argmax()} of {name} is missing. Fill it in.")
+        return array.ravel()

@@ -1,0 +1,1 @@
+"""Files as named arrays. `saved.py` lists the formats."""

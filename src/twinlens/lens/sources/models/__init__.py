@@ -1,0 +1,1 @@
+"""Models, and the examples that they are run on. `adapters.py` lists the frameworks."""

@@ -1,0 +1,81 @@
+"""The shapes that a user's batch comes in: a tensor, `(x, y)`, a dictionary, or a list of texts."""
+
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from twinlens.errors import InputError
+from twinlens.lens.sources.arrays import to_numpy
+
+_LABEL_KEYS = ("labels", "label", "y", "target")
+
+
+def is_raw(value: Any) -> bool:
+    """Whether it is a list of texts or images, which a model's own processor must prepare."""
+    listed = isinstance(value, list | tuple) and len(value) > 0
+    return listed and all(isinstance(x, str | Path) or hasattr(x, "convert") for x in value)
+
+
+def _split(batch: Any) -> tuple[Any, Any]:
+    if isinstance(batch, Mapping):
+        labels = next((batch[key] for key in _LABEL_KEYS if key in batch), None)
+        return {key: value for key, value in batch.items() if key not in _LABEL_KEYS}, labels
+    if isinstance(batch, list | tuple) and not is_raw(batch):
+        return batch[0], batch[1] if len(batch) == 2 else None
+    return batch, None
+
+
+def inputs_of(batch: Any) -> Any:
+    """What a module is given. A tuple that may hold more inputs than its first item is refused."""
+    inputs, second = _split(batch)
+    if isinstance(batch, list | tuple) and not is_raw(batch):
+        same_shape = getattr(second, "shape", None) == getattr(inputs, "shape", ())
+        mask_like = same_shape and inputs.ndim == 2 and np.isin(to_numpy(second, "y"), (0, 1)).all()
+        if len(batch) > 2 or mask_like:
+            raise InputError(
+                f"A batch has {len(batch)} parts, and they may not be (x, y). Make each batch a "
+                "dictionary with input_ids, attention_mask and labels, or pass forward= and mask=."
+            )
+    return inputs
+
+
+def labels_of(batch: Any, examples: int) -> np.ndarray | None:
+    """Its labels, if they are one whole number for each example."""
+    found = _split(batch)[1]
+    labels = to_numpy(found, "labels").ravel() if hasattr(found, "shape") else np.empty(0)
+    whole = labels.dtype.kind in "biuf" and np.array_equal(labels, labels.round())
+    return labels.astype(np.int64) if len(labels) == examples and whole else None
+
+
+def field_of(batch: Any, key: str) -> Any:
+    inputs = _split(batch)[0]
+    return inputs.get(key) if isinstance(inputs, Mapping) else None
+
+
+def columns_of(batch: Any) -> Iterator[Any]:
+    """Each tensor, or list of texts, in it. All have the examples first."""
+    if getattr(batch, "shape", ()) or is_raw(batch):
+        yield batch
+    elif isinstance(batch, Mapping | list | tuple):
+        for inner in batch.values() if isinstance(batch, Mapping) else batch:
+            yield from columns_of(inner)
+
+
+def size_of(batch: Any) -> int:
+    for column in columns_of(batch):
+        return len(column)
+    raise InputError(
+        f"A batch, a {type(batch).__name__}, holds no tensors or texts. If it came from a "
+        "tokeniser, ask that for return_tensors='pt'."
+    )
+
+
+def fingerprint(batch: Any) -> int:
+    checksum = 0
+    for column in columns_of(batch):
+        data = repr(column).encode() if is_raw(column) else to_numpy(column, "A batch").tobytes()
+        checksum = zlib.crc32(data, checksum)
+    return checksum

@@ -1,0 +1,183 @@
+"""The examples that models are run on, in parts small enough for one forward pass."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass
+from itertools import chain
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from twinlens.errors import InputError, listing
+from twinlens.lens.sources.files.columns import read_texts
+from twinlens.lens.sources.models.batches import columns_of, fingerprint, is_raw, size_of
+from twinlens.lens.sources.patterns import natural
+from twinlens.lens.sources.source import Shared
+
+IMAGE_ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
+
+
+@dataclass(frozen=True)
+class Part:
+    content: Any
+    numbers: np.ndarray
+    """Which examples these are, counting from 0."""
+
+
+class Listed:
+    """Examples that can be taken in any order: texts, images, or the rows of one tensor."""
+
+    def __init__(self, items: Any, folder: Path | None = None) -> None:
+        self.items, self._folder, self.count = items, folder, size_of(items)
+        if len(lengths := {len(column) for column in columns_of(items)}) > 1:
+            raise InputError(
+                f"The parts of the inputs have {listing(lengths)} rows. Make them equal."
+            )
+        self.texts = isinstance(items, list) and isinstance(items[0], str)
+        self.images = isinstance(items, list) and not self.texts
+        self.part_size = 8 if self.images else 64
+
+    def take(self, numbers: np.ndarray) -> Part:
+        if isinstance(self.items, list):
+            return Part([self.items[number] for number in numbers], numbers)
+        if isinstance(self.items, Mapping):
+            return Part({key: value[numbers] for key, value in self.items.items()}, numbers)
+        if isinstance(self.items, tuple):
+            return Part(tuple(value[numbers] for value in self.items), numbers)
+        return Part(self.items[numbers], numbers)
+
+    def subset(self, numbers: np.ndarray) -> "Listed":
+        chosen = Listed(self.take(numbers).content, self._folder)
+        chosen.part_size = self.part_size
+        return chosen
+
+    def describe(self, example: int) -> str:
+        item = self.items[example] if isinstance(self.items, list) else None
+        if isinstance(item, Path):
+            return str(item.relative_to(self._folder) if self._folder else item)
+        return item if isinstance(item, str) else f"example {example}"
+
+
+class Streamed:
+    """A loader or generator of batches. Any later pass must bring the same ones as the first."""
+
+    def __init__(self, batches: Iterable[Any]) -> None:
+        self.batches = batches
+        self._first_pass: Iterator[Part] | None = self._numbered()
+        self._ahead: list[Part] = []
+        self.prints: list[int] = []
+
+    def peek(self) -> Iterator[Part]:
+        """Look at the first parts without using them up."""
+        yield from list(self._ahead)
+        for part in self._first_pass or ():
+            self._ahead.append(part)
+            yield part
+
+    def parts(self) -> Iterator[Part]:
+        if self._first_pass is not None:
+            first, self._first_pass, self._ahead = chain(self._ahead, self._first_pass), None, []
+            for part in first:
+                self.prints.append(fingerprint(part.content))
+                yield part
+            return
+        expected = iter(self.prints)
+        for part in self._numbered():
+            if fingerprint(part.content) != next(expected, None):
+                raise _not_repeatable("gave different batches: it may shuffle or augment them")
+            yield part
+        if next(expected, None) is not None:
+            raise _not_repeatable("ran out: a generator can be read only once")
+
+    def _numbered(self) -> Iterator[Part]:
+        start = 0
+        for batch in self.batches:
+            yield Part(batch, start + np.arange(size := size_of(batch)))
+            start += size
+
+    @property
+    def may_shuffle(self) -> bool:
+        """Whether it is a PyTorch loader with a sampler that does not simply count."""
+        batching = getattr(self.batches, "batch_sampler", None)
+        sampler = getattr(batching, "sampler", batching) or getattr(self.batches, "sampler", None)
+        plain = ("NoneType", "SequentialSampler", "_InfiniteConstantSampler")
+        return type(sampler).__name__ not in plain
+
+    @property
+    def count(self) -> int | None:
+        """How many examples there are, if that can be known without using them up."""
+        if isinstance(self.batches, Sequence):
+            return sum(map(size_of, self.batches))
+        dataset = getattr(self.batches, "dataset", None)
+        return len(dataset) if isinstance(dataset, Sized) else None
+
+    def describe(self, example: int) -> str:
+        return f"example {example}"
+
+
+def _not_repeatable(what: str) -> InputError:
+    return InputError(
+        f"This comparison needs a second pass over the inputs, but the loader {what}. "
+        "Pass list(loader), or raise memory so that one pass is enough."
+    )
+
+
+def open_image(image: Any) -> Any:
+    from PIL import Image, ImageOps
+
+    if not isinstance(image, Path):
+        return image.convert("RGB")
+    try:
+        with Image.open(image) as opened:
+            return ImageOps.exif_transpose(opened).convert("RGB")
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        raise InputError(f"Cannot read the image {image} ({error}). Remove it.") from None
+
+
+def open_examples(inputs: Any, shared: Shared) -> Listed | Streamed:
+    if inputs is None:
+        raise InputError(
+            "Models need inputs to run on: a text file, a folder of images or a loader."
+        )
+    if isinstance(inputs, str | PathLike):
+        path = Path(inputs)
+        return (
+            _images(path)
+            if path.is_dir()
+            else Listed(read_texts(path, shared.column, shared.encoding))
+        )
+    if isinstance(inputs, pd.DataFrame):
+        raise InputError("The inputs are a data frame. Pass its column of texts, or .to_numpy().")
+    if getattr(getattr(inputs, "dtype", None), "kind", "f") in "OUT":
+        inputs = list(inputs)  # a pandas column of texts, say
+    if is_raw(inputs):
+        return Listed(list(inputs))
+    if isinstance(inputs, Sequence) and any(isinstance(each, str) for each in inputs):
+        odd = next(number for number, each in enumerate(inputs) if not isinstance(each, str))
+        raise InputError(f"Input {odd} is {inputs[odd]!r}, not text. Remove it.")
+    if _is_x_and_y(inputs):
+        return Listed(tuple(inputs))
+    if hasattr(inputs, "shape") or isinstance(inputs, Mapping):
+        return Listed(inputs)
+    if not isinstance(inputs, Iterable):
+        raise InputError(f"Cannot take batches from a {type(inputs).__name__}. Use a DataLoader.")
+    return Streamed(inputs)
+
+
+def _is_x_and_y(inputs: Any) -> bool:
+    pair = isinstance(inputs, list | tuple) and len(inputs) == 2
+    return pair and getattr(inputs[0], "ndim", 0) > getattr(inputs[1], "ndim", 9)
+
+
+def _images(folder: Path) -> Listed:
+    found = [
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in IMAGE_ENDINGS
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    ]
+    if not found:
+        raise InputError(f"{folder} has no images. These are read: {', '.join(IMAGE_ENDINGS)}.")
+    return Listed(sorted(found, key=lambda path: natural(str(path))), folder)

@@ -1,0 +1,151 @@
+"""What a running model offers beyond activations: attention, patches and gradients, as rows."""
+
+from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property, partial
+from math import prod
+from typing import Any
+
+import numpy as np
+import scipy
+
+from twinlens.errors import InputError, Undefined
+from twinlens.lens.sources import pooling
+from twinlens.lens.sources.models.subject import ModelSubject, Piece
+from twinlens.lens.subjects import LOGITS, Batch, Rows, Runnable, draws, look_like_probabilities
+
+
+class RunnableModel(ModelSubject, Runnable):
+    @cached_property
+    def attention_layers(self) -> list[str]:
+        return list(self.probe.model.attention(self.probe.batch, self.probe.examples))
+
+    @property
+    def totals(self) -> list[str]:
+        return self.probe.model.totals(self.probe.batch)
+
+    @property
+    def positions_per_row(self) -> int:
+        most = max(prod(self.probe.positions(name)) for name in self.probe.shapes)
+        return 1 if self.pool == "positions" else most
+
+    def _pieces(self, batch: Batch) -> Iterator[tuple[Piece, Any]]:
+        return ((piece, self.probe.model.encode(piece.part.content)) for piece in batch.content)
+
+    def _real(self, x: Any, given: Any) -> np.ndarray:
+        """Examples × positions, for an activation in one of `pooling`'s layouts."""
+        shape = (len(x), 1 if x.ndim == 2 else x.shape[1] if x.ndim == 3 else prod(x.shape[2:]))
+        real = None if x.ndim == 2 else self.real(given, shape[1], shape[0])
+        return np.ones(shape, bool) if real is None else real
+
+    def _own_rows(self, x: np.ndarray, given: Any, piece: Piece) -> Rows:
+        real = self._real(x, given)
+        return Rows(pooling.by_position(x)[real], *_places(real, piece))
+
+    def _predictions(self, logits: np.ndarray, given: Any, piece: Piece) -> Rows:
+        rows = self._own_rows(logits.argmax(axis=-1, keepdims=True), given, piece)
+        return rows._replace(values=rows.values[:, 0])
+
+    def _where(self, name: str, x: np.ndarray, given: Any, piece: Piece) -> Rows:
+        """For each number of a component's rows, its index in the model's own array."""
+        index = self.probe.model.laid_out(name, np.arange(x.size).reshape(x.shape))
+        return self._own_rows(index, given, piece)
+
+    def look(self, batch: Batch, names: Collection[str]) -> dict[str, Rows]:
+        layers = [name for name in names if name in self.widths]
+        parts: dict[str, list[Rows]] = {name: [] for name in names}
+        for piece, given in self._pieces(batch):
+            found = self.probe.run(given, layers) if layers else {}
+            if len(layers) < len(names):
+                found |= self.probe.model.attention(given, len(piece.counts))
+            for name in names:
+                if name not in found:
+                    raise InputError(f"{self.probe.model.name} gives {name} only for some batches.")
+                if name in layers:
+                    read = self._predictions if name == LOGITS else self._own_rows
+                    parts[name].append(read(found[name], given, piece))
+                else:
+                    real = self._real(found[name][:, 0], given)
+                    weights = found[name].swapaxes(1, 2)[real]
+                    parts[name].append(Rows(weights, *_places(real, piece)))
+        return {name: _joined(rows) for name, rows in parts.items()}
+
+    def patched(self, batch: Batch, layer: str, values: np.ndarray) -> np.ndarray:
+        model, predictions = self.probe.model, []
+        if reason := model.fixed(layer, self.probe.batch):
+            raise Undefined(reason)
+
+        def edit(x: np.ndarray, given: Any, piece: Piece) -> np.ndarray:
+            nonlocal values
+            index, changed = self._where(layer, x, given, piece).values, x.flatten()
+            changed[index], values = values[: len(index)], values[len(index) :]
+            return changed.reshape(x.shape)
+
+        for piece, given in self._pieces(batch):
+            logits = model.patched(given, layer, partial(edit, given=given, piece=piece))
+            predictions.append(
+                self._predictions(model.laid_out(LOGITS, logits), given, piece).values
+            )
+        return np.concatenate(predictions)
+
+    def gradients(
+        self, batch: Batch, layers: Collection[str], seed: int
+    ) -> dict[str, np.ndarray | Undefined]:
+        model = self.probe.model
+        found: dict[str, np.ndarray | Undefined] = {
+            layer: Undefined(why)
+            for layer in layers
+            if (why := model.fixed(layer, self.probe.batch))
+        }
+        if not (free := [layer for layer in layers if layer not in found]):
+            return found
+        try:
+            parts = [self._slopes(free, *each, seed) for each in self._pieces(batch)]
+        except Undefined as reason:
+            return found | dict.fromkeys(
+                free, Undefined(f"{model.name} gives no gradient ({reason})")
+            )
+        return found | {name: np.concatenate([part[name] for part in parts]) for name in free}
+
+    def _slopes(
+        self, layers: list[str], piece: Piece, given: Any, seed: int
+    ) -> dict[str, np.ndarray]:
+        def at_outputs(logits: np.ndarray) -> np.ndarray:
+            index, examples, positions = self._where(LOGITS, logits, given, piece)
+            slope = np.zeros(logits.size, logits.dtype)
+            slope[index] = _slope_of_drawn(logits.ravel()[index], draws(examples, positions, seed))
+            return slope.reshape(logits.shape)
+
+        model, found = self.probe.model, {}
+        for name, own in model.gradients(given, layers, at_outputs).items():
+            slope = model.laid_out(name, own)
+            found[name] = self._rows(name, slope, given, piece)
+            if self.pool == "mean":  # to move a mean is to move each position, so their slopes add
+                found[name] *= self._real(slope, given).sum(axis=1, keepdims=True)
+                if np.linalg.norm(found[name]) <= 1e-4 * np.linalg.norm(slope):
+                    found[name][:] = 0  # those of keys cancel, and rounding must not pass for F
+        return found
+
+
+def _slope_of_drawn(scores: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """The gradient of log p(c) at each row's scores, for a class c drawn from p."""
+    if len(scores) and look_like_probabilities(scores):
+        raise Undefined("its outputs are probabilities; return the scores before softmax")
+    p = scipy.special.softmax(scores, axis=1)
+    totals = p.cumsum(axis=1, dtype=np.float64)
+    drawn = np.count_nonzero(totals < chances[:, None] * totals[:, -1:], axis=1)
+    p[np.arange(len(p)), drawn] -= 1
+    return np.asarray(-p)
+
+
+def _places(real: np.ndarray, piece: Piece) -> tuple[np.ndarray, np.ndarray]:
+    """Each real position's example, and its place in it, whichever side the padding is on."""
+    return piece.part.numbers[np.nonzero(real)[0]], (real.cumsum(axis=1) - 1)[real]
+
+
+def _joined(parts: Iterable[Rows]) -> Rows:
+    """Attention is as long as its part's padding, so the shorter are filled out with zeros."""
+    values, examples, positions = zip(*parts, strict=True)
+    if values[0].ndim == 3:
+        longest = max(each.shape[2] for each in values)
+        values = tuple(np.pad(x, [(0, 0), (0, 0), (0, longest - x.shape[2])]) for x in values)
+    return Rows(*map(np.concatenate, (values, examples, positions)))

@@ -1,0 +1,86 @@
+"""What an adapter makes of a framework's model: a function from a batch to named arrays."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from twinlens.errors import InputError
+from twinlens.lens.sources.arrays import to_numpy
+from twinlens.lens.sources.models.batches import field_of
+from twinlens.lens.sources.pooling import with_features_at
+from twinlens.lens.sources.source import Source
+
+
+class Model:
+    """Only `__call__` is required. The rest serves text, padding and the measures of role."""
+
+    classes: Sequence[str] | None = None
+    predicts: str | None = None
+    """For a language model, which token the outputs at a position are about."""
+    takes_padding = True
+    weight_bytes = 0
+    reads_text = False
+    """If so, it has `tokens` and `max_tokens`."""
+    max_tokens = 0
+
+    def __init__(self, name: str, source: Source) -> None:
+        self.name, self.source = name, source
+        self.warnings: list[str] = []
+
+    def __call__(
+        self, batch: Any, components: Collection[str] | None = None
+    ) -> dict[str, np.ndarray]:
+        """At least these components; or with None, all that there are, in forward order."""
+        raise NotImplementedError
+
+    def encode(self, content: Any) -> Any:
+        """The batch that it is given for these examples."""
+        return content
+
+    def tokens(self, texts: Sequence[str], *, cut: bool = True) -> list[list[int]]:
+        raise NotImplementedError
+
+    def laid_out(self, name: str, x: np.ndarray) -> np.ndarray:
+        """One of its arrays, in one of the layouts that `pooling` expects."""
+        return x.reshape(-1, 1) if x.ndim < 2 else with_features_at(x, self.source.feature_axis)
+
+    def mask(self, batch: Any) -> np.ndarray | None:
+        """Examples × positions: which are real, and which are padding."""
+        given = self.source.mask
+        found = given(batch) if callable(given) else field_of(batch, given or "attention_mask")
+        if found is None and not given:
+            return None
+        if (mask := to_numpy(found, "The mask")).ndim != 2:
+            raise InputError(
+                f"The mask for {self.name} has shape {mask.shape}. Pass mask= a key of the batch "
+                "or a function of it, giving examples × positions."
+            )
+        return mask.astype(bool)
+
+    def release(self) -> None:
+        """Give back the weights' memory, if they can be had again."""
+
+    def attention(self, batch: Any, examples: int) -> dict[str, np.ndarray]:
+        """Each layer's weights, as examples × heads × queries × keys."""
+        return {}
+
+    def totals(self, batch: Any) -> list[str]:
+        """The layers that all of the computation passes through."""
+        return []
+
+    def fixed(self, layer: str, batch: Any) -> str:
+        """Why a layer can be neither patched nor differentiated, if that is so."""
+        return f"{self.name} can only be called, so {layer} cannot be changed"
+
+    def patched(
+        self, batch: Any, layer: str, edit: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """The outputs, when the layer's array x is replaced by `edit(x)`."""
+        raise NotImplementedError
+
+    def gradients(
+        self, batch: Any, layers: Collection[str], slope: Callable[[np.ndarray], np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        """Of a function whose gradient at the outputs y is `slope(y)`. May raise `Undefined`."""
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""The adapters for PyTorch modules and Hugging Face models."""

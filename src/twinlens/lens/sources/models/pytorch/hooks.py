@@ -1,0 +1,146 @@
+"""Seeing or changing a PyTorch module's layers for one call, and leaving it as it was found."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from copy import copy
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+_CONTAINERS = (nn.ModuleList, nn.ModuleDict)
+_TRANSFORMERS = (
+    *(nn.Transformer, nn.TransformerEncoder, nn.TransformerDecoder),
+    *(nn.TransformerEncoderLayer, nn.TransformerDecoderLayer),
+)
+_INERT = (nn.Identity, nn.Flatten, nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
+
+
+def default_layers(module: nn.Module, prefix: str = "") -> Iterator[str]:
+    """The module's children, with any list of blocks, or holder of one, opened into its parts."""
+    for name, child in module.named_children():
+        holds_list = any(isinstance(inner, nn.ModuleList) for inner in child.children())
+        sequence = isinstance(child, nn.Sequential) and not isinstance(
+            module, (nn.Sequential, *_CONTAINERS)
+        )
+        if isinstance(child, _CONTAINERS) or holds_list or sequence:
+            yield from default_layers(child, f"{prefix}{name}.")
+        elif not isinstance(child, _INERT):
+            yield prefix + name
+
+
+def first_tensor(output: Any, prefer: str = "last_hidden_state") -> torch.Tensor | None:
+    """What a layer gives, whether it returns a tensor, a tuple or a mapping."""
+    if isinstance(output, torch.Tensor):
+        return output
+    if isinstance(output, nn.utils.rnn.PackedSequence):
+        return nn.utils.rnn.pad_packed_sequence(output, batch_first=True)[0]
+    if isinstance(output, Mapping):
+        output = [output.get(prefer), *output.values()]
+    items = output if isinstance(output, list | tuple) else ()
+    return next((found for found in map(first_tensor, items) if found is not None), None)
+
+
+def to_array(tensor: torch.Tensor, *, copy: bool = False) -> np.ndarray:
+    kind = torch.float64 if tensor.dtype == torch.float64 else torch.float32
+    return tensor.detach().to("cpu", kind, copy=copy).numpy()
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    with ExitStack() as undo:
+        for inner in module.modules():
+            undo.callback(setattr, inner, "training", inner.training)
+            inner.training = False
+        # On its fast path, PyTorch's Transformer passes nested tensors and skips some hooks.
+        mha = torch.backends.mha
+        undo.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
+        mha.set_fastpath_enabled(False)
+        yield
+
+
+def has_positions_first(module: nn.Module, name: str) -> bool:
+    """PyTorch's sequence layers do by default, and so then does everything inside a Transformer."""
+    parts = name.split(".")
+    outer = (module.get_submodule(".".join(parts[:depth])) for depth in range(len(parts)))
+    holders = [layer for layer in outer if isinstance(layer, _TRANSFORMERS)]
+    own = module.get_submodule(name)
+    inside = own.modules() if isinstance(own, _TRANSFORMERS) else [own]
+    related = [*inside, *(part for holder in holders for part in holder.modules())]
+    return any(getattr(part, "batch_first", True) is False for part in related)
+
+
+Site = tuple[str, int]
+"""A module's name, and which of its calls, counted from 1."""
+Tap = Callable[[Site, torch.Tensor], torch.Tensor]
+
+
+@contextmanager
+def tapping(
+    module: nn.Module, names: set[str], tap: Tap, packed: set[str] | None = None
+) -> Iterator[None]:
+    """Each of these layers returns `tap(site, x)` in place of its tensor x.
+
+    Those that return a packed sequence, which is tapped with its examples first, join `packed`.
+    """
+    calls: Counter[str] = Counter()
+
+    def hook(name: str, layer: nn.Module, _: Any, output: Any) -> Any:
+        if (tensor := first_tensor(output)) is None:
+            return None
+        calls[name] += 1
+        if (
+            packed is not None
+            and isinstance(output, tuple)
+            and isinstance(output[0], nn.utils.rnn.PackedSequence)
+        ):
+            packed.add(name)
+        changed = tap((name, calls[name]), tensor)
+        return None if changed is tensor else _swapped(output, tensor, changed)
+
+    with ExitStack() as undo:
+        for name in names:
+            undo.enter_context(
+                module.get_submodule(name).register_forward_hook(partial(hook, name))
+            )
+        yield
+
+
+def _swapped(output: Any, old: torch.Tensor, new: torch.Tensor) -> Any:
+    """The output with one tensor exchanged, wherever in it that lies."""
+    if output is old:
+        return new
+    if isinstance(output, nn.utils.rnn.PackedSequence):  # `old` is its padded copy
+        order = slice(None) if output.sorted_indices is None else output.sorted_indices
+        lengths = nn.utils.rnn.pad_packed_sequence(output)[1].to(new.device)[order].cpu()
+        packed = nn.utils.rnn.pack_padded_sequence(new[order], lengths, batch_first=True)
+        return output._replace(data=packed.data)
+    if isinstance(output, dict):
+        output = copy(output)
+        for key in list(output):
+            output[key] = _swapped(output[key], old, new)
+    elif isinstance(output, list | tuple):
+        items = [_swapped(item, old, new) for item in output]
+        return getattr(type(output), "_make", type(output))(items)
+    return output
+
+
+def sources_of(
+    module: nn.Module, run: Callable[[], Mapping[str, torch.Tensor]]
+) -> dict[str, Site | None]:
+    """For each tensor that `run` gives, the first call of a layer that returned those numbers."""
+    returned: dict[Any, tuple[Site, torch.Tensor]] = {}
+
+    def identity(x: torch.Tensor) -> Any:
+        return x.data_ptr(), x.shape, x.stride(), x._version
+
+    def note(site: Site, x: torch.Tensor) -> torch.Tensor:
+        returned.setdefault(identity(x), (site, x))  # kept, so that its memory is not used again
+        return x
+
+    with tapping(module, {name for name, _ in module.named_modules() if name}, note):
+        tensors = run()
+    return {name: returned.get(identity(x), [None])[0] for name, x in tensors.items()}

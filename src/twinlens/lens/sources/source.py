@@ -1,0 +1,43 @@
+"""A subject as the user describes it, before anything is opened."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+from twinlens.lens.sources.files.dialect import Saved
+from twinlens.lens.sources.pooling import Pool
+
+
+@dataclass(frozen=True)
+class Source:
+    """`twinlens.subject` explains the fields."""
+
+    value: Any = field(repr=False)
+    layers: tuple[str, ...] | None = None
+    pool: Pool | None = None
+    forward: Callable[[Any, Any], Any] | None = None
+    mask: Callable[[Any], Any] | str | None = None
+    feature_axis: int | None = None
+    tokenizer: Any = None
+    saved: Saved | None = None
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What is said of all the subjects at once. `compare` explains the fields."""
+
+    inputs: Any = None
+    column: str | None = None
+    labels: Any = None
+    groups: Any = None
+    drop_first: bool = False
+    seed: int = 0
+    fit_inputs: Any = None
+    encoding: str | None = None
+
+
+def as_source(value: Any, defaults: Source) -> Source:
+    """The subject's own options, with the comparison's for those that it leaves out."""
+    own = value if isinstance(value, Source) else Source(value)
+    unset = [f.name for f in fields(Source)[1:] if getattr(own, f.name) is None]
+    return replace(own, **{name: getattr(defaults, name) for name in unset})

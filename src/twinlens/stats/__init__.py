@@ -1,1 +1,0 @@
-"""How far to trust a score, and whether one kind of score predicts another."""

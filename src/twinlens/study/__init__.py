@@ -1,1 +1,0 @@
-"""The lab: from a study file to a run folder of trained models and their tables."""

@@ -1,0 +1,1 @@
+"""Plumbing that both wings use: files, tables, sizes, progress and randomness."""

@@ -1,0 +1,70 @@
+"""Tables as CSV files that read back exactly, and that no spreadsheet takes for formulas."""
+
+import io
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from twinlens.errors import InputError
+from twinlens.support.files import write_whole
+
+TEXT_COLUMNS = {
+    *("model", "model_a", "model_b", "split"),
+    *("architecture", "condition", "family", "state"),
+    *("component", "component_a", "component_b", "measure", "options", "note", "warning"),
+    *("behaviour", "behaviour_split", "held_fixed", "among", "predicts", "token"),
+    *("input", "prediction_a", "prediction_b", "kind", "reading", "note_held"),
+    *("claim", "verdict", "effect_name", "evidence", "figure", "paper"),
+    *("verdict_all_models", "effect_name_all_models", "evidence_all_models"),
+    *("left_out", "why_left_out"),
+}
+"""Read as text even if they look like numbers, as a layer named `007` or `NA` does."""
+
+_RISKY = r"^(?=['=+\-@\t\r])"  # the apostrophe too, so that the escape can always be undone
+
+
+def tidy(table: pd.DataFrame) -> pd.DataFrame:
+    """The types that a table has in memory: empty text is "", and an empty number is NaN."""
+    columns = {
+        name: values.astype(object).where(values.notna(), "").astype(str)
+        if name in TEXT_COLUMNS
+        else values.infer_objects()
+        for name, values in table.items()
+    }
+    return pd.DataFrame(columns, columns=table.columns).reset_index(drop=True)
+
+
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    table = tidy(table)
+    for name in TEXT_COLUMNS.intersection(table.columns):
+        table[name] = table[name].astype(object).str.replace(_RISKY, "'", regex=True)
+    write_whole(path, table.to_csv(index=False, lineterminator="\n"))
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    try:
+        cells = pd.read_csv(io.BytesIO(path.read_bytes()), dtype=str, keep_default_na=False)
+    except FileNotFoundError:
+        raise InputError(f"{path} is missing. Make the results again to restore it.") from None
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {str(error).strip()}. Make it again.") from None
+    return tidy(pd.DataFrame({name: _typed(str(name), texts) for name, texts in cells.items()}))
+
+
+def _typed(name: str, texts: "pd.Series[str]") -> Any:
+    """Numbers go through Python's own parser, because that of pandas can be one digit out."""
+    if name not in TEXT_COLUMNS:
+        values = texts.to_numpy(object)
+        for kind in (int, float):
+            with suppress(ValueError, OverflowError):
+                return np.where(values == "", "nan", values).astype(kind)
+        if set(values) <= {"True", "False"}:
+            return values == "True"
+    return texts.str.removeprefix("'")
+
+
+def read_tables(folder: Path) -> dict[str, pd.DataFrame]:
+    return {path.stem: read_table(path) for path in sorted(folder.glob("*.csv"))}

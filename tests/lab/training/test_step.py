@@ -1,0 +1,141 @@
+from dataclasses import replace
+from functools import cache
+
+import jax
+import numpy as np
+import optax
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.lab.models.plans import PLANS, TYPES, padded, plan, shaken
+from twinlens.lab.tasks.dyck.splits import Language
+from twinlens.lab.training.batches import batch
+from twinlens.lab.training.packing import pack, training_shapes
+from twinlens.lab.training.recipe import Recipe, checkpoint_steps
+from twinlens.lab.training.step import Trainer, flatten, trainer
+
+pytestmark = pytest.mark.heavy
+
+RECIPE = Recipe(16, 3, 5e-3, 0.1, 1.0, "token")
+
+
+def sentences(count, max_length=32, seed=0):
+    return Language(TYPES, 6, 8, max_length, seed).fresh("train", count)
+
+
+@cache
+def compiled_gradient(ours):
+    return jax.jit(ours.gradient)
+
+
+def gradient_of(ours, weights, chosen):
+    return compiled_gradient(ours)(weights, *ours.loads([chosen]))
+
+
+def padded_loss(model, tile, *, closers_only, average):
+    """A tap that changes the attention weights makes the model use them in the plain way."""
+    log_odds = jax.nn.log_softmax(tile.fold(model(tile, lambda name, x: 1 * x)))
+    surprise = -jax.numpy.take_along_axis(log_odds, tile.targets[..., None], axis=2)[..., 0]
+    asked = tile.weights * (tile.targets % 2 == 0 if closers_only else 1)
+    if average == "sentence":
+        return ((surprise * asked).sum(axis=1) / asked.sum(axis=1)).mean()
+    return (surprise * asked).sum() / asked.sum()
+
+
+@pytest.mark.parametrize(
+    ("blueprint", "average"),
+    [
+        pytest.param(each, "token", marks=[] if name == "decoder" else pytest.mark.slow)
+        for name, each in PLANS.items()
+    ]
+    + [(plan(layers=1, max_length=200), "sentence"), (PLANS["encoder"], "sentence")],
+    ids=[*PLANS, "several shapes", "encoder by sentence"],
+)
+def test_packing_changes_neither_the_loss_nor_the_gradient(blueprint, average):
+    model, chosen = shaken(blueprint), sentences(60, blueprint.max_length)
+    ours = trainer(blueprint, Recipe(16, 3, 5e-3, 0.1, 1.0, average))
+    loss, gradient = gradient_of(ours, flatten(model), chosen)
+
+    def obvious(model, tile):
+        return padded_loss(model, tile, closers_only=blueprint.family == "encoder", average=average)
+
+    tile = padded(chosen, blueprint.max_length)
+    expected_loss, expected = jax.jit(jax.value_and_grad(obvious))(model, tile)
+    assert float(loss) == pytest.approx(float(expected_loss), rel=1e-5)
+    np.testing.assert_allclose(gradient, flatten(expected), atol=1e-5, rtol=1e-4)
+
+
+def test_the_layout_for_a_gpu_gives_each_seed_its_own_gradient_and_clipping():
+    blueprint, recipe = plan(layers=1, max_length=200), replace(RECIPE, clip_norm=0.01)
+    small, large = trainer(blueprint, recipe), Trainer(blueprint, recipe, large=True)
+    batches = [sentences(count, 200, seed=count) for count in (5, 400)]  # one tile, and two
+    stacked = large.steps([large.start(seed) for seed in (0, 1)], batches)
+    for seed, (state, loss) in enumerate(stacked):
+        alone, expected_loss = small.step(small.start(seed), batches[seed])
+        assert float(loss) == pytest.approx(float(expected_loss), rel=1e-5)
+        # After one step, Adam's mean is a tenth of the clipped gradient.
+        got, wanted = (optax.tree.get(each.optimiser, "mu") for each in (state, alone))
+        np.testing.assert_allclose(got, wanted, atol=1e-8, rtol=1e-3)
+
+
+def test_bfloat16_products_round_the_gradient_only_a_little():
+    blueprint, chosen = PLANS["decoder"], sentences(60)
+    exact, rounded = (
+        gradient_of(trainer(blueprint, recipe), flatten(shaken(blueprint)), chosen)[1]
+        for recipe in (RECIPE, replace(RECIPE, products="bfloat16"))
+    )
+    assert 1e-4 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.1
+
+
+@given(st.integers(1, 200), st.sampled_from([8, 100, 512]), st.integers(0, 999))
+def test_every_sentence_is_packed_whole_into_one_row(count, max_length, seed):
+    chosen = sentences(count, max_length, seed)
+    packed = pack(chosen, TYPES, training_shapes(plan(max_length=max_length)))
+    found = {}
+    for tile in packed.tiles:
+        for row in zip(tile.sentences, tile.inputs, tile.positions, strict=True):
+            for number in set(row[0]) - {-1}:
+                assert number not in found
+                assert row[2][row[0] == number].tolist() == list(range(np.sum(row[0] == number)))
+                found[number] = row[1][row[0] == number].tolist()
+    assert found == {number: [0, *brackets] for number, brackets in enumerate(chosen)}
+
+
+def test_packing_the_papers_batches_wastes_little():
+    train = Language(20, 10, 20, 512, 0).fresh("train", 5000)
+    shapes = training_shapes(plan(max_length=512))
+    packs = [pack(batch(train, 128, 0, step), 20, shapes) for step in range(30)]
+    slots = sum(tile.inputs.size for packed in packs for tile in packed.tiles)
+    assert sum(len(packed.slots) for packed in packs) / slots > 0.95
+
+
+def test_the_optimiser_is_pytorchs_adamw_with_clipping_and_the_papers_schedule():
+    ours, train = trainer(PLANS["decoder"], RECIPE), sentences(100)
+    state = ours.start(seed=0)
+    weights = torch.tensor(np.array(state.weights), requires_grad=True)
+    theirs = torch.optim.AdamW([weights], betas=(0.9, 0.999), eps=1e-7, weight_decay=0.1)
+    for step in range(1, 7):
+        _, gradient = gradient_of(ours, state.weights, batch(train, 16, 0, step))
+        gradient = step * np.array(gradient)  # so that clipping has work to do
+        weights.grad = torch.tensor(gradient)
+        torch.nn.utils.clip_grad_norm_([weights], 1.0)
+        theirs.param_groups[0]["lr"] = 5e-3 * min(step / 3, (3 / step) ** 0.5)
+        theirs.step()
+        state = ours.update(state, gradient)
+    np.testing.assert_allclose(state.weights, weights.detach(), atol=2e-6)
+
+
+def test_each_pass_sees_every_sentence_once_in_its_own_order():
+    train = sentences(10, max_length=200)
+    lines = [tuple(each) for step in range(5) for each in batch(train, 4, seed=0, step=step)]
+    assert sorted(lines[:10]) == sorted(lines[10:]) == sorted(map(tuple, train))
+    assert lines[:10] != lines[10:]
+    assert lines[:4] != [tuple(each) for each in batch(train, 4, seed=1, step=0)]
+
+
+def test_training_for_longer_moves_no_checkpoint():
+    assert checkpoint_steps(500, 2) == [0, 10, 32, 100, 316, 500]
+    assert checkpoint_steps(1000, 2) == [0, 10, 32, 100, 316, 1000]
+    assert checkpoint_steps(3, 2) == [0, 3]

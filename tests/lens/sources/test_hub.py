@@ -1,0 +1,179 @@
+"""Hugging Face models: small ones of real architectures, saved to folders, and the hub's GPT-2s."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import transformers
+
+import twinlens as tl
+from tests.lens.sources.samples import sentences
+from twinlens.lens.sources.files.columns import read_texts
+
+TEXTS = sentences(40)
+SMALL = {
+    "hidden_size": 16,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "intermediate_size": 16,
+}
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    words = [
+        "[PAD]",
+        "[UNK]",
+        "[CLS]",
+        "[SEP]",
+        "[MASK]",
+        *sorted(set(" ".join(TEXTS).lower().split())),
+    ]
+
+    def save(kind, shift=0, **settings):
+        folder, ordered = tmp_path_factory.mktemp("model"), words[:5] + words[5 + shift :]
+        sizes = {"d_model": 16, "d_ff": 16, "num_layers": 1} if "T5" in kind.__name__ else SMALL
+        kind(kind.config_class(vocab_size=len(words), **sizes, **settings)).half().save_pretrained(
+            folder
+        )
+        vocabulary = {word: number for number, word in enumerate(ordered)}
+        transformers.BertTokenizer(vocab=vocabulary).save_pretrained(folder)
+        return f"hf:{folder}"
+
+    return save
+
+
+def one_at_a_time(name, texts):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    with torch.no_grad():
+        runs = [
+            model(**tokenizer(text, return_tensors="pt"), output_hidden_states=True)
+            for text in texts
+        ]
+    states = zip(*(run.hidden_states for run in runs), strict=True)
+    found = {f"hidden.{number}": torch.cat(each, dim=1)[0] for number, each in enumerate(states)}
+    return found | {"logits": torch.cat([run.logits[0] for run in runs])}
+
+
+@pytest.mark.slow
+def test_gpt2s_score_as_they_do_one_unpadded_sentence_at_a_time():
+    names = {"small": "distilbert/distilgpt2", "big": "openai-community/gpt2"}
+    options = {
+        "measures": ["cka", "same_prediction"],
+        "intervals": False,
+        "layers": ["hidden.2", "hidden.5"],
+    }
+    models = {key: f"hf:{name}@main" for key, name in names.items()}
+    result = tl.compare(models, inputs=TEXTS[:12], **options)
+    expected = tl.compare(
+        {key: one_at_a_time(name, TEXTS[:12]) for key, name in names.items()}, **options
+    )
+    assert list(result.table["value"]) == pytest.approx(list(expected.table["value"]), abs=1e-4)
+    assert any("The first position dominates" in warning for warning in result.warnings)
+    assert set(result.disagreements["input"]) <= set(TEXTS)
+
+    dropped = tl.compare(models, inputs=TEXTS[:12], drop_first=True, **options)
+    assert dropped.table["value"][2] < 0.9 < 0.99 < result.table["value"][2]
+    assert dropped.table["rows"][0] == result.table["rows"][0] - 12
+
+
+def test_left_padding_does_not_shift_a_models_positions():
+    model = transformers.GPT2LMHeadModel(
+        transformers.GPT2Config(n_embd=8, n_layer=1, n_head=1, vocab_size=9)
+    )
+    ids = torch.tensor([[1, 2, 3, 4], [0, 0, 5, 6]])
+    together = tl.capture(model, [{"input_ids": ids, "attention_mask": (ids > 0).long()}])
+    alone = tl.capture(model, [ids[:1], ids[1:, 2:]])
+    assert list(together) == ["hidden.0", "hidden.1", "logits"]
+    for name in together:
+        np.testing.assert_allclose(together[name], alone[name], atol=1e-6)
+
+
+def test_a_classifier_has_a_row_for_each_token_and_a_prediction_for_each_text(saved):
+    kind, classes = transformers.BertForSequenceClassification, {0: "bad", 1: "good"}
+    models = {name: saved(kind, id2label=classes, initializer_range=0.5) for name in "ab"}
+    labels = ["good", "bad"] * 20
+    table = tl.compare(models, ["cka", "accuracy_gap"], inputs=TEXTS, labels=labels).table
+    assert table["rows"].iloc[0] == sum(len(text.split()) + 2 for text in TEXTS)
+    captured = [tl.capture(model, TEXTS) for model in models.values()]
+    assert captured[0]["hidden.1"].dtype == np.float32
+    a, b = (np.mean(c["logits"][c.scored].argmax(axis=1) == [1, 0] * 20) for c in captured)
+    assert tuple(table[["rows", "value"]].iloc[-1]) == (40, pytest.approx(abs(a - b)))
+
+    models["b"] = saved(kind, id2label={0: "cat", 1: "dog"})
+    assert "such as 'bad' and 'cat'" in tl.compare(models, inputs=TEXTS).table["note"].iloc[-1]
+
+
+def test_different_tokenisers_are_pooled_and_their_outputs_left_alone(saved):
+    models = {
+        "a": saved(transformers.BertForMaskedLM),
+        "b": saved(transformers.BertForMaskedLM, shift=3),
+    }
+    result = tl.compare(models, inputs=TEXTS)
+    assert "because the tokenisers differ" in result.warnings[0]
+    assert result.table["rows"].iloc[0] == 40
+    assert "different classes" in result.table["note"].iloc[-1]
+
+
+def test_an_encoder_decoder_other_modules_and_long_texts(saved):
+    t5 = tl.subject(
+        saved(transformers.T5ForConditionalGeneration),
+        layers=["decoder.hidden.*", "encoder.block.0"],
+    )
+    assert list(tl.capture(t5, TEXTS)) == [
+        "encoder.block.0",
+        "decoder.hidden.0",
+        "decoder.hidden.1",
+        "logits",
+    ]
+    short = saved(transformers.BertModel, max_position_embeddings=6)
+    with pytest.warns(tl.ScoreWarning, match="1 of the 2 texts are longer than the 6 tokens"):
+        assert len(tl.capture(short, ["the", TEXTS[0]])["hidden.0"]) == 3 + 6
+
+
+def test_weights_count_against_the_budget(saved):
+    models = {name: saved(transformers.BertModel, max_position_embeddings=20_000) for name in "abc"}
+    with pytest.raises(tl.InputError, match="budget is 2 MB"):
+        tl.compare(models, "cka", inputs=TEXTS, memory="2MB")
+    tight, roomy = (tl.compare(models, "cka", inputs=TEXTS, memory=m).table for m in ("4MB", None))
+    np.testing.assert_allclose(tight[["value", "low"]], roomy[["value", "low"]], atol=1e-5)
+
+
+def test_remote_code_is_never_run_and_an_unknown_model_is_named(tmp_path):
+    (tmp_path / "config.json").write_text(
+        json.dumps({"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}})
+    )
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    with pytest.raises(tl.InputError, match="never runs"):
+        tl.capture(f"hf:{tmp_path}", TEXTS)
+    assert not (tmp_path / "ran").exists()
+    with pytest.raises(tl.InputError, match=r"Cannot load the model of .*absent"):
+        tl.capture(f"hf:{tmp_path}/absent", TEXTS)
+
+
+def test_texts_come_from_lines_csv_or_json_lines(tmp_path):
+    texts = ['She said "no; never", twice.', "# One, two", "Déjà vu, again"]
+    frame = pd.DataFrame({"id": [1, 2, 3], "review": texts})
+    (tmp_path / "a.txt").write_bytes("\r\n\r\n".join(texts).encode("cp1252"))
+    frame.to_csv(tmp_path / "b.csv", index=False)
+    frame.to_csv(tmp_path / "c.csv", sep=";", encoding="utf-16")
+    frame[["review"]].to_csv(tmp_path / "d.csv", index=False)
+    frame.to_json(tmp_path / "e.jsonl", orient="records", lines=True)
+    for path in tmp_path.iterdir():
+        assert read_texts(path, None if path.suffix == ".txt" else "review") == texts, path
+    with pytest.raises(tl.InputError, match="Pass --column: id, review"):
+        read_texts(tmp_path / "b.csv", None)
+
+
+def test_models_with_habits_of_their_own(saved):
+    unpadded = saved(transformers.GPT2ForSequenceClassification, bos_token_id=0, eos_token_id=0)
+    assert tl.capture(unpadded, TEXTS).scored.sum() == 40
+    roberta = saved(transformers.RobertaModel, max_position_embeddings=8)
+    with pytest.warns(tl.ScoreWarning, match="longer than the 6 tokens"):
+        tl.capture(roberta, TEXTS)
+    causal = saved(transformers.GPT2LMHeadModel, bos_token_id=0, eos_token_id=0)
+    mixed = tl.compare({"a": causal, "b": saved(transformers.BertForMaskedLM)}, inputs=TEXTS)
+    assert "the next token" in mixed.table["note"].iloc[-1]
