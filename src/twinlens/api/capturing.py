@@ -11,7 +11,9 @@ import psutil
 from twinlens.api.opening import is_checkpoint, open_subjects
 from twinlens.errors import InputError, ScoreWarning, unknown
 from twinlens.lens.engine.budget import BATCH_ROWS
+from twinlens.lens.notes import condense, reading
 from twinlens.lens.sources.arrays import Captured
+from twinlens.lens.sources.features import ColumnChoice
 from twinlens.lens.sources.files.dialect import Saved
 from twinlens.lens.sources.pooling import Pool
 from twinlens.lens.sources.source import Shared, Source, as_source
@@ -19,6 +21,14 @@ from twinlens.lens.subjects import LOGITS
 from twinlens.support.sizes import in_bytes
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_Columns = str | int | Sequence[str | int] | None
+
+
+def _names(given: Any) -> tuple[str, ...]:
+    if given is None:
+        return ()
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    return tuple(dict.fromkeys(map(str, given if several else [given])))
 
 
 def subject(
@@ -34,6 +44,9 @@ def subject(
     decimal: str | None = None,
     header: bool | None = None,
     encoding: str | None = None,
+    id_column: _Columns = None,
+    ignore_column: _Columns = None,
+    feature_column: _Columns = None,
 ) -> Source:
     """Anything that `compare` takes, with options for reading it. Nothing is opened yet.
 
@@ -50,6 +63,9 @@ def subject(
         tokenizer: For a Hugging Face model that was not saved with one.
         delimiter, decimal, header: How a delimited text file was saved, if that is ambiguous.
         encoding: Of a text file that is not UTF-8 and has no byte-order mark, such as `"cp1251"`.
+        id_column, ignore_column, feature_column: A table's columns that identify its rows, that
+            are left out, and that are scored whatever they look like. Each is a name or a list of
+            them; a column without a name has its number, from 0.
     """
     if pool not in (None, *get_args(Pool)):
         raise unknown("pool", pool, get_args(Pool))
@@ -57,16 +73,19 @@ def subject(
     if len(delimiter or " ") != 1 or decimal not in (None, ".", ","):
         raise InputError("A delimiter is one character, 'tab' or 'space'; decimal is '.' or ','.")
     saved = Saved(delimiter, decimal, header, encoding)
-    patterns = layers if isinstance(layers, Iterable) and not isinstance(layers, str) else [layers]
+    columns = ColumnChoice(*map(_names, (id_column, ignore_column, feature_column)))
+    if twice := [name for name in columns.names if columns.names.count(name) > 1]:
+        raise InputError(f"The column {twice[0]!r} is given two roles. Give it one.")
     own = Source(
         source.value if isinstance(source, Source) else source,
-        layers=None if layers is None else tuple(map(str, patterns)),
+        layers=None if layers is None else _names(layers),
         pool=pool,
         forward=forward,
         mask=mask,
         feature_axis=feature_axis,
         tokenizer=tokenizer,
         saved=None if saved == Saved() else saved,
+        columns=columns if columns.names else None,
     )
     return as_source(own, source) if isinstance(source, Source) else own
 
@@ -82,16 +101,14 @@ def capture(
     """A subject's activations, as the mapping of arrays that `compare` accepts.
 
     Each is rows × features, with the rows in the order of the inputs. The result's `groups` gives
-    each row's example, `labels` its class if that is known, and `scored` marks the rows whose
-    `logits` count; pooled rows have no `logits` if the model predicts at every position. A study's
-    checkpoint also gives `layerN.attention`, as rows × heads × positions
-    in the row's own sentence. `compare` explains the other arguments.
+    each row's example, `labels` its class if that is known, `scored` the rows whose `logits` count,
+    and `reading` how it was read. Pooled rows have no `logits` if the model predicts at every
+    position. A study's checkpoint also gives `layerN.attention`, as rows × heads × positions in the
+    row's own sentence. `compare` explains the other arguments.
     """
     source = as_source(subject, Source(None))
     shared = Shared(inputs, column, drop_first=drop_first, encoding=encoding)
     opened = open_subjects({"the subject": source}, shared)
-    for text in opened.warnings:
-        warnings.warn(text, ScoreWarning, stacklevel=2)
     model: Any
     (model,), rows = opened.subjects.values(), opened.inputs
     same_rows = opened.outputs is None and not model.output_fault
@@ -120,4 +137,10 @@ def capture(
     for field in ("groups", "labels", "scored"):
         if all(getattr(batch, field) is not None for batch in batches):
             setattr(captured, field, np.concatenate([getattr(b, field) for b in batches])[order])
+    captured._classes = model.classes if LOGITS in names else None
+    captured.reading = reading(
+        len(order), {name: model.widths[name] for name in names}, model.notes
+    )
+    for text in condense(opened.noticed):
+        warnings.warn(text, ScoreWarning, stacklevel=2)
     return captured

@@ -18,6 +18,7 @@ from twinlens.lens.measures.choice import stored_label
 from twinlens.lens.roles import parting
 from twinlens.support.manifest import earlier_results, environment, write_manifest
 from twinlens.support.tables import tidy, write_table
+from twinlens.support.terminal import printable
 
 if TYPE_CHECKING:
     from twinlens.lens.report.page import Page
@@ -38,7 +39,9 @@ class Comparison:
 
     Attributes:
         table: One row for each pair of subjects, pair of components and measure.
-        warnings: Reasons not to take the scores at face value, each with its remedy.
+        warnings: Reasons to doubt the scores, the gravest first, each with its fix.
+        readings: For each subject, a line on how it was read: rows, features, ids, pooling,
+            and what was left out.
         disagreements: For each pair with outputs, the ten inputs on which they disagree most.
         parting: For each stitch of A into B, the share of their disagreements that it turns.
     """
@@ -49,6 +52,7 @@ class Comparison:
         self.disagreements = _table(tables, "disagreements", disagreements.COLUMNS)
         self.parting = _table(tables, "parting", parting.COLUMNS)
         self.warnings = list(about["warnings"])
+        self.readings: dict[str, str] = dict(about.get("readings", {}))
         named = self.table[["model_a", "model_b"]].to_numpy().ravel()
         self._subjects = list(about.get("subjects") or pd.unique(named))
         self._measures: Declarations = about["measures"]
@@ -101,22 +105,27 @@ class Comparison:
 
         folder = Path(folder)
         earlier = check_folder(folder)
-        page = self._page()
-        about = {"measures": self._measures, "seed": self._seed, "warnings": self.warnings}
-        about |= {"subjects": self._subjects, "figures": [figure.name for figure in page.figures]}
-        write_manifest(folder, "comparison", about | {"environments": [environment()]})
+        about: dict[str, Any] = {
+            "measures": self._measures,
+            "seed": self._seed,
+            "subjects": self._subjects,
+        }
+        about |= {"warnings": self.warnings, "readings": self.readings}
+        about |= {"figures": earlier.get("figures", []), "environments": [environment()]}
+        write_manifest(folder, "comparison", about)
         write_table(folder / "tables" / "similarity.csv", self.table)
-        write_table(folder / "tables" / "link.csv", self.links)
         write_table(folder / "tables" / "disagreements.csv", self.disagreements)
         write_table(folder / "tables" / "parting.csv", self.parting)
-        publish(folder, page, replacing=earlier.get("figures", ()))
+        write_table(folder / "tables" / "link.csv", self.links)
+        page = self._page()  # only now, so that nothing in the drawing can lose the scores
+        publish(folder, page, replacing=about["figures"])
+        write_manifest(folder, "comparison", about | {"figures": [f.name for f in page.figures]})
 
     def _page(self) -> "Page":
         from twinlens.lens.report.comparison_page import comparison_page
 
-        return comparison_page(
-            self.table, self.links, self.disagreements, self.parting, self._measures, self.warnings
-        )
+        tables = (self.table, self.links, self.disagreements, self.parting)
+        return comparison_page(*tables, self._measures, self.warnings, self.readings)
 
     def _cells(self, measure: str | Measure) -> tuple[str, pd.DataFrame]:
         name, table = stored_label(measure, self._measures), links.labelled(self.table)
@@ -129,8 +138,11 @@ class Comparison:
 
     def __repr__(self) -> str:
         table = self._summary().to_string(max_rows=30, index=False, float_format="{:.4g}".format)
-        return "\n".join([table, *(f"Warning: {warning}" for warning in self.warnings)])
+        said = [f"Read {name}: {line}." for name, line in self.readings.items()]
+        said += [f"Warning: {warning}" for warning in self.warnings]
+        return printable("\n".join([table, *said]))
 
     def _repr_html_(self) -> str:
         warnings = "".join(f"<p><b>Warning:</b> {html.escape(text)}</p>" for text in self.warnings)
-        return warnings + self._summary().to_html(max_rows=30, float_format="{:.4g}".format)
+        read = "".join(f"<p>Read {html.escape(f'{n}: {r}')}.</p>" for n, r in self.readings.items())
+        return warnings + self._summary().to_html(max_rows=30, float_format="{:.4g}".format) + read

@@ -15,15 +15,15 @@ from twinlens.errors import InputError, ScoreWarning, Undefined, unknown
 from twinlens.lens import requests as requests
 from twinlens.lens.declarations import Choice, Measure, declarations
 from twinlens.lens.engine.passes import SAMPLE, Settings
-from twinlens.lens.engine.warnings import condense
 from twinlens.lens.kind import Components
 from twinlens.lens.measures.choice import choose, choose_all
+from twinlens.lens.notes import condense, reading
 from twinlens.lens.requests import Pairs, Request, plan
 from twinlens.lens.run import run
 from twinlens.lens.sources.models.adapters import is_model
 from twinlens.lens.sources.pooling import Pool
 from twinlens.lens.sources.source import Shared, Source, as_source
-from twinlens.lens.subjects import LOGITS, Side, Subject, layers_of
+from twinlens.lens.subjects import LOGITS, Opened, Side, Subject, layers_of
 from twinlens.support.progress import observer, when_slow
 from twinlens.support.sizes import memory_budget
 
@@ -60,7 +60,7 @@ def score(
     if math.isnan(cell["value"]):
         raise Undefined(f"{choice.label} is undefined here: {cell['note']}.")
     relevant = (each for each in outcome.warnings if each.cause != "identical")
-    for text in [*opened.warnings, *condense(relevant)]:
+    for text in condense(relevant):
         warnings.warn(text, ScoreWarning, stacklevel=2)
     return float(cell["value"])
 
@@ -160,9 +160,20 @@ def compare(
             outcome = run(opened, work, settings, partial(when_slow, shown))
     else:
         outcome = run(opened, work, settings)
-    about = {"measures": declarations(choices), "seed": seed, "subjects": list(sources)}
-    warned = [*opened.warnings, *condense(outcome.warnings)]
-    return Comparison(outcome.tables, about | {"warnings": warned})
+    about: dict[str, Any] = {
+        "measures": declarations(choices),
+        "seed": seed,
+        "subjects": list(sources),
+    }
+    about |= {"warnings": condense(outcome.warnings), "readings": _readings(opened)}
+    return Comparison(outcome.tables, about)
+
+
+def _readings(opened: Opened) -> dict[str, str]:
+    return {
+        name: reading(opened.inputs.rows, subject.widths, subject.notes)
+        for name, subject in opened.subjects.items()
+    }
 
 
 def _pairs(names: list[str], pairs: Pairs | None, against: str | None) -> Pairs:

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from twinlens.api.comparison import Comparison
 
 
+Names = list[str] | None
+
+
 def _flag(metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text, show_default=False)
 
@@ -55,6 +58,11 @@ def compare(
     decimal: Annotated[str | None, _flag("MARK", "Of text files: . or ,")] = None,
     header: Annotated[bool | None, _flag("", "Of text files.", "--header/--no-header")] = None,
     encoding: Annotated[str | None, _flag("NAME", "Of text files, if not UTF-8: cp1251.")] = None,
+    id_column: Annotated[Names, _flag("NAME", "A table's column that identifies its rows.")] = None,
+    ignore_column: Annotated[Names, _flag("NAME", "One to leave out. Repeat for more.")] = None,
+    feature_column: Annotated[
+        Names, _flag("NAME", "One to score, though it looks like ids.")
+    ] = None,
     out: Annotated[Path | None, _flag("DIR", "Write the tables, figures and page here.")] = None,
     as_json: Annotated[bool, _flag("", "Print the table as JSON.", "--json")] = False,
 ) -> None:
@@ -68,6 +76,11 @@ def compare(
         check_folder(out)
     names = _names(subjects)
     saved: dict[str, Any] = {"delimiter": delimiter, "decimal": decimal, "header": header}
+    saved |= {
+        "id_column": id_column,
+        "ignore_column": ignore_column,
+        "feature_column": feature_column,
+    }
     chosen: dict[str, Any] = {"pool": pool, "pairs": pairs, "components": components}
     result = twinlens.compare(
         {name: twinlens.subject(spec, **saved) for name, spec in zip(names, subjects, strict=True)},
@@ -94,6 +107,8 @@ def compare(
             "The subjects are in the order that a shell sorts them, with 1000 before 200, and were "
             "paired in that order. List them in the order of training."
         )
+    for name, line in result.readings.items():
+        print(printable(f"Read {name}: {line}."), file=sys.stderr)
     for warning in result.warnings:
         print(f"Warning: {printable(warning)}", file=sys.stderr)
     if as_json:

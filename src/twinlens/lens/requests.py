@@ -1,8 +1,9 @@
 """What is to be scored: which subjects, which of their components, by which measures."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations, groupby, pairwise
+from itertools import combinations, groupby, islice, pairwise
 from typing import Literal, TypeVar
 
 from twinlens.errors import InputError, listing, unknown
@@ -64,7 +65,7 @@ def subject_pairs(names: Sequence[str], pairs: Pairs) -> list[tuple[str, str]]:
         }
         if pairs not in named:
             raise unknown("choice of pairs", pairs, named)
-        found = list(named[pairs])
+        found = list(islice(named[pairs], MAX_SCORES + 1))
     else:
         found = list(dict.fromkeys(_checked(pair, names) for pair in pairs))
     if not found:
@@ -105,6 +106,29 @@ def pair_work(
             yield from (((Side(a, ours), Side(b, theirs)), choice) for choice in chosen)
 
 
+def _check_size(
+    subjects: Mapping[str, Subject],
+    pairs: Sequence[tuple[str, str]],
+    choices: Sequence[Choice],
+    components: Components,
+    stitched: Components,
+) -> None:
+    """Counts without listing. Subjects with the same components need be counted only once."""
+    firsts: dict[tuple[str, ...], str] = {}
+    like = {name: firsts.setdefault(tuple(each.widths), name) for name, each in subjects.items()}
+    total = 0
+    for (a, b, itself), times in Counter((like[a], like[b], a == b) for a, b in pairs).items():
+        for kind, measures in Counter(choice.kind for choice in choices).items():
+            wanted = stitched if kind.swaps_layers else components
+            paired = kind.pair_up(subjects[a], subjects[b], wanted, itself=itself)
+            total += times * measures * sum(1 for _ in islice(paired, MAX_SCORES + 1))
+        if max(total, len(pairs)) > MAX_SCORES:
+            raise InputError(
+                f"That is more than {MAX_SCORES:,} scores. Choose fewer pairs, components or "
+                "measures, or components='matching'."
+            )
+
+
 def plan(
     subjects: Mapping[str, Subject],
     choices: Sequence[Choice],
@@ -125,15 +149,13 @@ def plan(
         raise unknown("choice of components", components, ["all", "matching", "depth"])
 
     inside = [choice for choice in choices if not choice.kind.behavioural]
-    requests: list[Request] = []
-    for a, b in subject_pairs(list(subjects), pairs):
-        for sides, choice in pair_work(subjects, a, b, choices, components, stitched):
-            requests.append(Request(*sides, choice, wants_interval(choice, intervals), floors))
-        if len(requests) > MAX_SCORES:
-            raise InputError(
-                f"That is more than {MAX_SCORES:,} scores. Choose fewer pairs, components or "
-                "measures, or components='matching'."
-            )
+    chosen = subject_pairs(list(subjects), pairs)
+    _check_size(subjects, chosen, choices, components, stitched)
+    requests = [
+        Request(*sides, choice, wants_interval(choice, intervals), floors)
+        for a, b in chosen
+        for sides, choice in pair_work(subjects, a, b, choices, components, stitched)
+    ]
     if inside and all(request.kind.behavioural for request in requests):
         raise InputError(
             f"No layers pair up among {listing(known)}. Name them alike, or use components='all'."

@@ -34,4 +34,5 @@ def run(
         if possible := [request for request in some if request not in outcome.records]:
             outcome.extend(score(where, possible, settings, progress(title)))
     outcome.records = {each: outcome.records[each] for each in (*together, *apart, *by_role)}
+    outcome.warnings += opened.noticed
     return outcome

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from twinlens.errors import Undefined
+from twinlens.lens.notes import InputWarning, Notes
 from twinlens.support.randomness import scramble
 
 LOGITS = "logits"
@@ -95,6 +96,11 @@ class Subject:
         raise NotImplementedError
 
     @property
+    def notes(self) -> Notes:
+        """How it was read, and what was noticed so far."""
+        return Notes()
+
+    @property
     def classes(self) -> Sequence[str] | None:
         """What each column of the outputs stands for, if that is known."""
         return None
@@ -120,13 +126,22 @@ def look_like_probabilities(scores: np.ndarray) -> bool:
     return scores.shape[1] > 1 and scores.min() >= 0 and np.allclose(scores.sum(1), 1, atol=1e-3)
 
 
+def _only_numbered(classes: Sequence[str] | None) -> bool:
+    """Such as `V1`, `V2`, … or `logit_0`, `logit_1`, …, which say no more than their order."""
+    stem = (classes or [""])[0][:-1]
+    return any(
+        all(name == f"{stem}{n}" for n, name in enumerate(classes or (), start)) for start in (0, 1)
+    )
+
+
 def class_fault(a: Subject, b: Subject) -> str:
     """Why two subjects' predictions cannot be compared, if that is so."""
     if a.widths[LOGITS] != b.widths[LOGITS]:
         return f"the outputs have different classes: {a.widths[LOGITS]:,} and {b.widths[LOGITS]:,}"
-    for ours, theirs in zip(a.classes or (), b.classes or (), strict=False):
-        if ours.lower() != theirs.lower():
-            return f"the outputs have different classes, such as {ours!r} and {theirs!r}"
+    if not (_only_numbered(a.classes) or _only_numbered(b.classes)):
+        for ours, theirs in zip(a.classes or (), b.classes or (), strict=False):
+            if ours.lower() != theirs.lower():
+                return f"the outputs have different classes, such as {ours!r} and {theirs!r}"
     return a.output_fault or b.output_fault
 
 
@@ -191,6 +206,13 @@ class Opened:
     inputs: Inputs
     sampler: Sampler | None = None
     """For subjects that can be run."""
-    warnings: Sequence[str] = ()
+    warnings: Sequence[InputWarning] = ()
+    """About the inputs. Each subject has its own in its `notes`."""
     outputs: "Opened | None" = None
     """The same subjects on other rows, if the layers are pooled but the predictions are not."""
+
+    @property
+    def noticed(self) -> list[InputWarning]:
+        """Every warning so far. Some come only once the subjects have been read."""
+        own = (each for subject in self.subjects.values() for each in subject.notes.warnings)
+        return [*self.warnings, *own]

@@ -13,7 +13,7 @@ PARTIAL = ".twinlens-partial"
 
 def write_whole(path: Path, content: bytes | str) -> None:
     """Write under a temporary name and rename, so that no reader ever meets half a file."""
-    data = content.encode() if isinstance(content, str) else content
+    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     if path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data:
         return
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -8,8 +8,12 @@ from collections.abc import Iterable, Sequence
 
 
 def printable(text: str) -> str:
-    """With control characters written out, so that they cannot steer the terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+    """With control characters written out, so that they can steer no terminal and break no SVG."""
+    return re.sub(
+        r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]",
+        lambda found: repr(found[0])[1:-1],
+        text,
+    )
 
 
 def duration(seconds: float) -> str:

@@ -61,6 +61,11 @@ def as_text(file: BinaryIO, path: Path, encoding: str | None) -> Iterator[io.Tex
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
+    return decoded(path, encoding)[0]
+
+
+def decoded(path: Path, encoding: str | None) -> tuple[str, str]:
+    """The text, and the encoding that it was read in."""
     try:
         with path.open("rb") as file:
             too_large = os.fstat(file.fileno()).st_size > MAX_TEXT_BYTES
@@ -70,4 +75,4 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     if too_large or len(data) > MAX_TEXT_BYTES:
         raise InputError(f"{path} is over the limit of {in_bytes(MAX_TEXT_BYTES)}. Split it.")
     with as_text(io.BytesIO(data), path, encoding) as text:
-        return text.read().removesuffix("\x1a")
+        return text.read().removesuffix("\x1a"), text.encoding

@@ -14,9 +14,11 @@ from tests.lens.measures.cases import BUILT_IN, related, score
 from twinlens.lens import requests as requests
 from twinlens.lens.engine.passes import Settings
 from twinlens.lens.measures.choice import choose_all
+from twinlens.lens.notes import Notes
 from twinlens.lens.requests import plan
 from twinlens.lens.run import run
 from twinlens.lens.sources.arrays import Arrays
+from twinlens.lens.sources.source import Source
 from twinlens.lens.stats import jackknife
 from twinlens.lens.subjects import Batch, Opened
 
@@ -43,7 +45,10 @@ def both(x, y):
 def test_batching_never_changes_a_score_or_its_interval(seed, shape):
     rows, size = shape
     x, y = related(seed, rows, (3, 3))
-    subjects = {name: Arrays(name, value) for name, value in both(x + 1e4, y).items()}
+    subjects = {
+        name: Arrays(name, value, Source(value), Notes())
+        for name, value in both(x + 1e4, y).items()
+    }
     work = plan(subjects, choose_all(BUILT_IN), "all", "all", intervals=True, floors=False)
     pieces, whole = (
         run(Opened(subjects, InBatches(rows, each)), work, Settings(10**9, sample=40)).tables[

@@ -10,7 +10,8 @@ import transformers
 
 import twinlens as tl
 from tests.lens.sources.samples import sentences
-from twinlens.lens.sources.files.columns import read_texts
+from twinlens.lens.notes import Notes
+from twinlens.lens.sources.files.texts import read_texts
 
 TEXTS = sentences(40)
 SMALL = {
@@ -113,7 +114,7 @@ def test_different_tokenisers_are_pooled_and_their_outputs_left_alone(saved):
         "b": saved(transformers.BertForMaskedLM, shift=3),
     }
     result = tl.compare(models, inputs=TEXTS)
-    assert "because the tokenisers differ" in result.warnings[0]
+    assert "because the tokenisers differ" in result.warnings[-1]
     assert result.table["rows"].iloc[0] == 40
     assert "different classes" in result.table["note"].iloc[-1]
 
@@ -163,9 +164,11 @@ def test_texts_come_from_lines_csv_or_json_lines(tmp_path):
     frame[["review"]].to_csv(tmp_path / "d.csv", index=False)
     frame.to_json(tmp_path / "e.jsonl", orient="records", lines=True)
     for path in tmp_path.iterdir():
-        assert read_texts(path, None if path.suffix == ".txt" else "review") == texts, path
+        assert (
+            read_texts(path, None if path.suffix == ".txt" else "review", None, Notes()) == texts
+        ), path
     with pytest.raises(tl.InputError, match="Pass --column: id, review"):
-        read_texts(tmp_path / "b.csv", None)
+        read_texts(tmp_path / "b.csv", None, None, Notes())
 
 
 def test_models_with_habits_of_their_own(saved):

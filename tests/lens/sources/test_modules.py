@@ -171,14 +171,6 @@ def test_feature_maps_are_pooled_flattened_or_taken_by_position():
         tl.compare({"a": a, "b": b}, inputs=images, pool="positions")
 
 
-def test_the_feature_axis_of_a_one_dimensional_convolution_is_not_guessed():
-    model, signals = nn.Sequential(nn.Conv1d(2, 3, 1)), torch.randn(8, 2, 5, generator=RANDOM)
-    with pytest.raises(tl.InputError, match="feature_axis"):
-        tl.capture(model, signals)
-    captured = tl.capture(tl.subject(model, feature_axis=1, pool="mean"), signals)
-    np.testing.assert_allclose(captured["0"], model(signals).mean(dim=2).detach(), atol=1e-6)
-
-
 def test_a_second_pass_must_bring_the_same_batches():
     def scores(inputs, memory="190kB"):
         return tl.compare({"a": mlp(0), "b": mlp(1)}, "cka", inputs=inputs, memory=memory).table

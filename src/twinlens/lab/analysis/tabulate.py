@@ -16,7 +16,7 @@ from twinlens.lab.study.folder import RunFolder
 from twinlens.lens import links
 from twinlens.lens.declarations import Declarations
 from twinlens.lens.engine import scores
-from twinlens.lens.engine.warnings import InputWarning, condense
+from twinlens.lens.notes import InputWarning, condense
 from twinlens.lens.stats.mantel import FEWEST_MODELS
 from twinlens.support.files import read_json
 from twinlens.support.tables import read_table, tidy

@@ -10,7 +10,7 @@ import pandas as pd
 
 from twinlens.errors import Undefined
 from twinlens.lens.engine.kind import Variant
-from twinlens.lens.engine.warnings import InputWarning
+from twinlens.lens.notes import InputWarning
 from twinlens.lens.requests import Request
 from twinlens.lens.stats import jackknife
 from twinlens.lens.subjects import Side

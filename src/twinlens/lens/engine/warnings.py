@@ -1,12 +1,12 @@
-"""Reasons not to take scores at face value. Each names its cause and its remedy."""
+"""What the rows themselves give reason to beware of."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
 
 from twinlens.errors import listing
 from twinlens.lens.engine.reading import Reader
 from twinlens.lens.engine.row_checks import RowChecks
+from twinlens.lens.notes import Cause, InputWarning
 from twinlens.lens.requests import Request
 from twinlens.lens.subjects import Side
 
@@ -14,12 +14,6 @@ ROWS_PER_FEATURE = 5
 """Below this, unrelated layers score above about 0.17 in CKA and 0.4 in CCA."""
 
 GROUPS_PER_FEATURE = 10
-
-
-class InputWarning(NamedTuple):
-    cause: str
-    about: str
-    text: str
 
 
 def about(requests: Sequence[Request], reader: Reader, sample: int) -> Iterator[InputWarning]:
@@ -47,7 +41,7 @@ def about(requests: Sequence[Request], reader: Reader, sample: int) -> Iterator[
             yield InputWarning("sample", name, text)
 
 
-def _about_layer(checks: RowChecks, groups: int, *, intervals: bool) -> Iterator[tuple[str, str]]:
+def _about_layer(checks: RowChecks, groups: int, *, intervals: bool) -> Iterator[tuple[Cause, str]]:
     side, rows, width = checks.side, checks.rows, len(checks.shift)
     if checks.fault:
         text = (
@@ -115,15 +109,3 @@ def _twins(requests: Sequence[Request], contents: Mapping[Side, int]) -> list[st
         if a.subject != b.subject and a.component == b.component and {a, b} <= contents.keys():
             same[f"{a.subject} and {b.subject}"].append(contents[a] == contents[b])
     return [pair for pair, alike in same.items() if all(alike)]
-
-
-def condense(warnings: Iterable[InputWarning]) -> list[str]:
-    """One warning for each cause: the first in full, and the others by name."""
-    by_cause: dict[str, dict[str, str]] = defaultdict(dict)
-    for cause, subject, text in warnings:
-        by_cause[cause].setdefault(subject, text)
-    condensed = []
-    for texts in by_cause.values():
-        first, *others = texts
-        condensed.append(texts[first] + (f" Likewise: {listing(others)}." if others else ""))
-    return condensed

@@ -1,7 +1,7 @@
 """A comparison's report."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import pandas as pd
 
@@ -25,6 +25,7 @@ def comparison_page(
     parting: pd.DataFrame,
     measures: Declarations,
     warnings: Sequence[str],
+    readings: Mapping[str, str],
 ) -> Page:
     subjects = dict.fromkeys([*table["model_a"], *table["model_b"]])
     findings = list(_likeness(labelled(table), measures))
@@ -55,6 +56,7 @@ def comparison_page(
         f"on {table['rows'].max():,} rows.",
         findings=findings or ["No score is defined on these inputs."],
         warnings=list(warnings),
+        readings=dict(readings),
         figures=[*_figures(labelled(table), links, measures), *of_pairs(parting)],
         listings=[_cut(listing) for listing in listings if len(listing.table)],
     )

@@ -14,6 +14,8 @@ from twinlens.lens.report.style import (
     Chart,
     Figure,
     data,
+    drawable,
+    label_of,
     palette,
     score,
     styled,
@@ -30,7 +32,10 @@ def _tooltip(*names: str) -> list[alt.Tooltip | str]:
 
 
 def _shown(cells: pd.DataFrame) -> pd.DataFrame:
-    return cells.drop(columns=["step_a", "step_b", "split", "options", "measure"])
+    """Each mark gets a `description`, or Vega-Lite would write the axes' titles into code."""
+    names = cells["model_a"] + "/" + cells["component_a"] + " and " + cells["model_b"]
+    said = names + "/" + cells["component_b"] + ": " + cells["value"].map("{:.3f}".format)
+    return cells.drop(columns=["step_a", "step_b", "split", "options", "measure"]).assign(said=said)
 
 
 def _heat_map(
@@ -46,6 +51,7 @@ def _heat_map(
             alt.X(f"{columns}:N", scale=alt.Scale(domain=across)).axis(labelAngle=-45),
             alt.Y(f"{rows}:N", scale=alt.Scale(domain=down)),
             alt.Color("value:Q", title=measure, scale=scale),
+            description="said:N",
             tooltip=_tooltip("model_a", "component_a", "model_b", "component_b"),
         )
     )
@@ -58,7 +64,9 @@ def _profile(cells: pd.DataFrame, measure: str) -> Chart:
     cells = cells.assign(label=pair + ": " + cells["component_a"] if several else pair)
     y = alt.Y("label:N", title=None, scale=alt.Scale(domain=list(cells["label"].unique())))
     base = alt.Chart(data(_shown(cells)), width=360).encode(
-        y.axis(labelLimit=400), tooltip=_tooltip("model_a", "model_b", "component_a")
+        y.axis(labelLimit=400),
+        description="said:N",
+        tooltip=_tooltip("model_a", "model_b", "component_a"),
     )
     return alt.layer(
         base.mark_tick(color=GREY, thickness=2).encode(alt.X("floor:Q", title=measure)),
@@ -96,6 +104,7 @@ def _curves(
             alt.X("place:O", title=title).scale(domain=list(places.values())).axis(labelAngle=-45),
             alt.Y("value:Q", title=measure).scale(zero=False),
             alt.Color("component_a:N", title="Layer", scale=layers),
+            description="said:N",
             tooltip=_tooltip("model_a", "model_b", "component_a"),
         )
     )
@@ -103,6 +112,7 @@ def _curves(
 
 def scores(cells: pd.DataFrame, measure: str, *, distance: bool) -> Chart:
     """One measure's cells: layers against layers, curves, a list, or models against models."""
+    cells, measure = drawable(cells), label_of(measure)
     unit = not distance and cells["value"].dropna().between(0, 1).all()
     scale = alt.Scale(scheme="viridis", reverse=distance, domain=[0, 1] if unit else alt.Undefined)
     pairs = cells.groupby(["model_a", "model_b"], sort=False)
@@ -136,12 +146,15 @@ def link(table: pd.DataFrame, measure: str, behaviour: str) -> Chart:
     points = inside[[*keys, "component_a", "value"]].merge(
         outside[[*keys, "value"]], on=keys, suffixes=("", "_outside")
     )
+    points = drawable(points).assign(place=pd.factorize(points["component_a"])[0])
+    measure, behaviour = label_of(measure), label_of(behaviour)
     chart = (
         alt.Chart(data(points), width=200, height=180)
         .mark_circle(size=50, color=ACCENT, opacity=0.75)
         .encode(
             alt.X("value:Q", title=measure).scale(zero=False, padding=10).axis(tickCount=4),
             alt.Y("value_outside:Q", title=behaviour).scale(zero=False, padding=10),
+            description="model_a:N",
             tooltip=[
                 "model_a:N",
                 "model_b:N",
@@ -149,7 +162,7 @@ def link(table: pd.DataFrame, measure: str, behaviour: str) -> Chart:
                 score("value_outside", "outside"),
             ],
         )
-        .facet(alt.Facet("component_a:N", sort=list(points["component_a"].unique())), columns=4)
+        .facet(alt.Facet("component_a:N", sort=alt.EncodingSortField("place", "min")), columns=4)
     )
     return styled(chart.resolve_scale(x="independent"))
 
@@ -194,6 +207,7 @@ def parting_figure(table: pd.DataFrame, whose: str) -> Iterator[Figure]:
 
 
 def of_pairs(table: pd.DataFrame) -> Iterator[Figure]:
+    table = drawable(table)
     panel = table["model_a"] + " into " + table["model_b"]
     shown = table.assign(panel=panel)[panel.isin(panel.unique()[:MOST_PANELS])]
     return parting_figure(shown, "Where two subjects disagree")

@@ -33,6 +33,7 @@ class Page:
     findings: list[str]
     warnings: list[str]
     figures: list[Figure]
+    readings: dict[str, str] = field(default_factory=dict)
     listings: list[Listing] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
     claims: pd.DataFrame = field(default_factory=pd.DataFrame)

@@ -7,6 +7,8 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
+from twinlens.support.terminal import printable
+
 INK, GREY, ACCENT = "#1c2330", "#8a919c", "#2166ac"
 CATEGORIES = [
     "#2166ac",
@@ -40,6 +42,16 @@ class Figure:
 def data(table: pd.DataFrame) -> Any:
     """The table as plain values, which Altair's limit of 5,000 rows does not apply to."""
     return {"values": json.loads(table.to_json(orient="records", double_precision=6))}
+
+
+def drawable(table: pd.DataFrame) -> pd.DataFrame:
+    """With the characters that no image can hold written out, in names and notes alike."""
+    texts = table.select_dtypes(exclude=["number", "bool"])
+    return table.assign(**{str(name): cells.map(label_of) for name, cells in texts.items()})
+
+
+def label_of(name: str) -> str:
+    return printable(name).replace("\n", "\\n")
 
 
 def palette(names: list[Any], *, ordered: bool) -> alt.Scale:

@@ -10,13 +10,16 @@ import numpy as np
 import pandas as pd
 
 from twinlens.errors import InputError
-from twinlens.lens.sources.arrays import ArrayInputs, Arrays, Captured, to_numpy
+from twinlens.lens.notes import InputWarning, Notes
+from twinlens.lens.sources.arrays import ArrayInputs, Arrays, Captured
 from twinlens.lens.sources.files.columns import read_column
+from twinlens.lens.sources.ids import counts_up
+from twinlens.lens.sources.numbers import to_numpy
 from twinlens.lens.sources.source import Shared
 from twinlens.lens.subjects import LOGITS, Side
 
 
-def align(subjects: Mapping[str, Arrays], shared: Shared) -> tuple[ArrayInputs, list[str]]:
+def align(subjects: Mapping[str, Arrays], shared: Shared) -> tuple[ArrayInputs, list[InputWarning]]:
     """The shared rows, and a warning if tables had to be put in one order to share them."""
     rows, order = _row_count(subjects), Order()
     for name, subject in subjects.items():
@@ -29,7 +32,8 @@ def align(subjects: Mapping[str, Arrays], shared: Shared) -> tuple[ArrayInputs, 
     labels = known.labels if shared.labels is None else shared.labels
     groups = known.groups if shared.groups is None else shared.groups
     columns = Columns(rows, order, shared.encoding)
-    labels, numbers = columns.labels(labels, classes), columns.groups(groups)
+    names = next(filter(None, (subject.classes for subject in subjects.values())), None)
+    labels, numbers = columns.labels(labels, classes, names), columns.groups(groups)
     count = rows if numbers is None else int(numbers.max()) + 1
     plain = any(subject.arrays.keys() - subject.indexes.keys() for subject in subjects.values())
     inputs = ArrayInputs(rows, count, numbers, labels, known.scored, order.ids)
@@ -77,7 +81,7 @@ class Order:
 
     def __init__(self, ids: "pd.Index[Any] | None" = None, source: str = "") -> None:
         self.ids, self.source = ids, source
-        self._warnings: list[str] = []
+        self.notes = Notes()
 
     def places(self, index: "pd.Index[Any]", name: str) -> np.ndarray | None:
         """Where each shared row is in a table with this index; None if it is in the same place."""
@@ -87,43 +91,45 @@ class Order:
         if ours.equals(theirs):
             return None
         if ours.is_unique and theirs.is_unique and (found := theirs.get_indexer(ours)).min() >= 0:
-            self._warnings.append(
+            self.notes.warn(
+                "order",
+                name,
                 f"{both} have the same ids in another order, so their rows were matched by id. "
-                "To match them by position, leave the ids out."
+                "To match them by position, leave the ids out.",
             )
             return np.asarray(found)
 
         # Row numbers are no ids at all beside names, or beside row numbers from another start.
-        counting, other = (index, self.ids) if _counts_up(index) else (self.ids, index)
+        counting, other = (index, self.ids) if counts_up(index) else (self.ids, index)
         unset = isinstance(counting, pd.RangeIndex)
         if not (
-            _counts_up(counting) and (unset or _counts_up(other) or other.dtype.kind not in "iu")
+            counts_up(counting) and (unset or counts_up(other) or other.dtype.kind not in "iu")
         ):
             raise InputError(
                 f"{both} have different ids, so their rows may be different inputs. Give them the "
                 "same ids, or none, to match rows by position."
             )
         if not unset:
-            self._warnings.append(
-                f"{both} have different ids, so their rows were matched by position."
+            text = (
+                f"{both} have different ids, so their rows were matched by position. If that is "
+                "wrong, give them the same ids."
             )
+            self.notes.warn("ids", name, text)
         if other is index:
             self.ids, self.source = index, name
         return None
 
-    def warnings_beside(self, *, unidentified: bool) -> list[str]:
+    def warnings_beside(self, *, unidentified: bool) -> list[InputWarning]:
         """All the warnings, given whether anything without ids shares these rows."""
         ids = self.ids if self.ids is not None and self.ids.dtype.kind in "iu" else pd.RangeIndex(0)
         doubt = (
             f"The ids of {self.source} are shuffled row numbers, but it was matched by position "
             "with rows that have no ids. Sort it by id if those are in their first order."
         )
-        shuffled = not _counts_up(ids) and _counts_up(ids.sort_values())
-        return [*self._warnings, doubt] if unidentified and shuffled else self._warnings
-
-
-def _counts_up(index: "pd.Index[Any]") -> bool:
-    return any(index.equals(pd.RangeIndex(start, start + len(index))) for start in (0, 1))
+        shuffled = not counts_up(ids) and counts_up(ids.sort_values())
+        if unidentified and shuffled:
+            self.notes.warn("ids", self.source, doubt)
+        return self.notes.warnings
 
 
 @dataclass(frozen=True)
@@ -135,7 +141,16 @@ class Columns:
     encoding: str | None
 
     def groups(self, given: Any) -> np.ndarray | None:
-        return None if given is None else pd.factorize(self._column(given, "groups"))[0]
+        if given is None:
+            return None
+        numbers = pd.factorize(self._column(given, "groups"))[0]
+        if isinstance(given, str | PathLike) and numbers.max() + 1 == self.rows:
+            text = (
+                f"Each line of {given} is a group of its own, so the groups change nothing. If it "
+                "holds ids too, put a comma between each id and its group."
+            )
+            self.order.notes.warn("groups", given, text)
+        return numbers
 
     def labels(
         self, given: Any, classes: int, names: Sequence[str] | None = None
@@ -161,7 +176,7 @@ class Columns:
     def _column(self, values: Any, name: str) -> np.ndarray:
         rows = self.rows
         if isinstance(values, str | PathLike):
-            values = read_column(Path(values), rows, self.encoding)
+            values = read_column(Path(values), rows, self.encoding, self.order.notes)
         array = to_numpy(values, name)
         if array.shape not in ((rows,), (rows, 1)):
             raise InputError(f"{name} has shape {array.shape}. Give one for each of {rows:,} rows.")

@@ -1,17 +1,20 @@
-"""Activations that are already computed: NumPy, PyTorch and JAX arrays, data frames and lists."""
+"""Activations that are already computed, as a subject."""
 
 import math
-import sys
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from twinlens.errors import InputError, listing
+from twinlens.errors import InputError
+from twinlens.lens.notes import Notes
 from twinlens.lens.sources import pooling
+from twinlens.lens.sources.features import ColumnChoice, Table, choose_features, table_of
+from twinlens.lens.sources.numbers import to_real
+from twinlens.lens.sources.source import Source
 from twinlens.lens.subjects import LOGITS, Batch, Side, Subject, Wanted
 
 UNNAMED = "activations"
@@ -20,86 +23,35 @@ UNNAMED = "activations"
 _RUNS_PER_BATCH = 64
 
 
-def to_numpy(value: Any, name: str) -> np.ndarray:
-    """Any array-like, without copying where that can be avoided. It is never written to."""
-    torch = sys.modules.get("torch")  # a tensor can only exist if its library is imported
-    if torch and isinstance(value, torch.Tensor):
-        value = value.detach().cpu()
-        exotic = value.is_floating_point() and value.element_size() < 4
-        value = (value.float() if exotic else value).numpy(force=True)
-    if hasattr(value, "toarray"):
-        raise InputError(f"{name} is a sparse matrix. Convert it with .toarray().")
-    if np.ma.is_masked(value):
-        raise InputError(f"{name} has masked values. Fill them, or remove their rows.")
-    try:
-        return np.asarray(value)
-    except ValueError:
-        raise InputError(f"The rows of {name} differ in length. Pool or pad them.") from None
-
-
-def to_real(value: Any, name: str) -> np.ndarray:
-    """An array of real numbers whose first axis is the rows."""
-    if isinstance(value, pd.DataFrame | pd.Series):
-        frame = pd.DataFrame(value)
-        numeric = pd.api.types.is_numeric_dtype
-        if others := [column for column, kind in frame.dtypes.items() if not numeric(kind)]:
-            raise InputError(
-                f"{name} has columns that are not numbers: {listing(others)}. "
-                "Drop them, or make them the index."
-            )
-        if not any(map(pd.api.types.is_complex_dtype, frame.dtypes)):
-            value = frame.to_numpy(np.float64, na_value=np.nan)
-    array = to_numpy(value, name)
-    real = array.dtype.kind in "biuf" or np.can_cast(array.dtype, np.float32)
-    if not real or array.ndim == 0:
-        found = f"{array.dtype} values" if array.ndim else f"a {type(value).__name__}"
-        raise InputError(f"{name} must be an array of real numbers, rows first; found {found}.")
-    if len(array) < 2 or array.size == 0:
-        raise InputError(f"{name} has shape {array.shape}. It needs 2 rows or more, and a feature.")
-    return array
-
-
-@dataclass(frozen=True)
-class Identified:
-    """An array from a file, with the id of each of its rows."""
-
-    values: np.ndarray
-    index: "pd.Index[Any]"
-
-
 class Captured(dict[str, np.ndarray]):
     """Activations by name, with what is known of their rows, which `compare` then uses."""
 
     groups: np.ndarray | None = None
     labels: np.ndarray | None = None
     scored: np.ndarray | None = None
+    reading = ""
     _shuffle: list[int] | None = None
+    _classes: Sequence[str] | None = None
 
 
 class Arrays(Subject):
     """A subject made of named arrays. Axes after the first are flattened into features."""
 
-    def __init__(
-        self, name: str, value: Any, pool: str | None = None, feature_axis: int | None = None
-    ) -> None:
-        named = value if isinstance(value, Mapping) else {UNNAMED: value}
+    def __init__(self, name: str, named: Mapping[Any, Any], source: Source, notes: Notes) -> None:
         if not named:
             raise InputError(f"{name} has no components. Give it at least one array.")
-        self.captured = value if isinstance(value, Captured) else Captured()
+        self.captured = named if isinstance(named, Captured) else Captured()
         self.arrays: dict[str, np.ndarray] = {}
         self.indexes: dict[str, pd.Index] = {}
         self.orders: dict[str, np.ndarray] = {}
         """For an array whose rows are in another order, where each of the shared rows is."""
-        self._pool = pool or "flatten"
-        for key, array in named.items():
-            component = str(key)
-            if isinstance(array, Identified | pd.DataFrame | pd.Series):
-                self.indexes[component] = array.index
-            values = array.values if isinstance(array, Identified) else array
-            x = to_real(values, str(Side(name, component)))
-            self.arrays[component] = pooling.with_features_at(x, feature_axis)
-        columns = named[LOGITS].columns if isinstance(named.get(LOGITS), pd.DataFrame) else []
-        self._classes = list(columns) if all(isinstance(each, str) for each in columns) else []
+        self.columns: dict[str, np.ndarray] = {}
+        """For an array of which only some columns count, or in another order: those."""
+        self.column_names: set[str] = set()
+        self._pool, self._notes = source.pool or "flatten", notes
+        self._classes = self.captured._classes
+        for key, value in named.items():
+            self._add(Side(name, str(key)), value, source)
         if LOGITS in self.arrays and self.arrays[LOGITS].ndim > 2:
             raise InputError(
                 f"{name}/{LOGITS} has shape {self.arrays[LOGITS].shape}. Outputs must be "
@@ -111,24 +63,73 @@ class Arrays(Subject):
                 "it so that each position is a row, and pass groups."
             )
 
+    def _add(self, side: Side, value: Any, source: Source) -> None:
+        key, choice = side.component, source.columns or ColumnChoice()
+        if isinstance(value, pd.DataFrame | pd.Series):
+            table = table_of(pd.DataFrame(value), choice, side)
+        else:
+            _check_stack(value, side, self._notes)
+            table = value if isinstance(value, Table) else Table(value)
+            table = replace(table, values=to_real(table.values, str(side)))
+        self.arrays[key] = pooling.with_features_at(table.values, source.feature_axis)
+        if table.values.ndim > 2:
+            shape = " × ".join(map(str, table.values.shape[1:]))
+            self._notes.said.append(f"each row's {shape} taken by pool={self._pool!r}")
+        if self.captured.groups is not None or (key == LOGITS and table.names is None):
+            columns, index = None, table.index  # no column of these can be anything but a feature
+        else:
+            columns, index = choose_features(table, choice, side, self._notes)
+            self.column_names |= {*table.column_names, *table.others, *table.lists}
+        if columns is not None:
+            self.columns[key] = columns
+        if index is not None:
+            self.indexes[key] = index
+        if key == LOGITS and table.headed:
+            self._classes = list(np.array(table.names, object)[self.columns.get(key, slice(None))])
+
     @property
-    def classes(self) -> list[str] | None:
-        return self._classes or None
+    def notes(self) -> Notes:
+        return self._notes
+
+    @property
+    def classes(self) -> Sequence[str] | None:
+        return self._classes
+
+    def take_classes(self, columns: np.ndarray) -> None:
+        assert self._classes is not None
+        self._classes = [self._classes[column] for column in columns]
+        self.columns[LOGITS] = self.columns[LOGITS][columns] if LOGITS in self.columns else columns
 
     @cached_property
     def widths(self) -> dict[str, int]:
-        return {key: self._rows(array[:1]).shape[1] for key, array in self.arrays.items()}
+        return {key: self._take(key, np.arange(1)).shape[1] for key in self.arrays}
 
     def read(self, batch: Batch, components: Collection[str]) -> dict[str, np.ndarray]:
         places = {key: self.orders[key][batch.ids] for key in components if key in self.orders}
-        return {key: self._rows(self.arrays[key][places.get(key, batch.ids)]) for key in components}
+        return {key: self._take(key, places.get(key, batch.ids)) for key in components}
 
-    def _rows(self, array: np.ndarray) -> np.ndarray:
+    def _take(self, key: str, rows: np.ndarray) -> np.ndarray:
+        array = self.arrays[key][rows]
+        if key in self.columns:
+            array = array.take(self.columns[key], axis=1)
         if array.dtype.kind == "V":  # bfloat16 and the like
             array = array.astype(np.float32)
-        return pooling.to_rows(
-            array.reshape(len(array), -1) if array.ndim == 1 else array, self._pool
-        )
+        return pooling.to_rows(array[:, None] if array.ndim == 1 else array, self._pool)
+
+
+def _check_stack(value: Any, side: Side, notes: Notes) -> None:
+    """A list of matrices may hold one for each example, each batch or each layer."""
+    if not (isinstance(value, list | tuple) and value and getattr(value[0], "ndim", 0) >= 2):
+        return
+    kind, shape = type(value).__name__, tuple(value[0].shape)
+    what = f"{side} is a {kind} of {len(value):,} arrays of shape {shape}"
+    fix = (
+        "If they are layers, pass dict(enumerate(them)); if batches, concatenate them; and if "
+        "examples, stack them."
+    )
+    if isinstance(value, tuple) or len(value) < len(value[0]):
+        raise InputError(f"{what}, which can be read in several ways. {fix}")
+    notes.warn("layout", side, f"{what}, and each was taken for one example. {fix}")
 
 
 @dataclass(frozen=True)

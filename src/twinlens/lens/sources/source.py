@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+from twinlens.lens.sources.features import ColumnChoice
 from twinlens.lens.sources.files.dialect import Saved
 from twinlens.lens.sources.pooling import Pool
 
@@ -20,6 +21,7 @@ class Source:
     feature_axis: int | None = None
     tokenizer: Any = None
     saved: Saved | None = None
+    columns: ColumnChoice | None = None
 
 
 @dataclass(frozen=True)

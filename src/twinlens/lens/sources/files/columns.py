@@ -1,9 +1,9 @@
-"""Files that hold one value for each example: labels, groups and texts."""
+"""Files that hold a label or a group for each example."""
 
 import csv
 import io
-import json
 import re
+from collections.abc import Iterable
 from itertools import dropwhile
 from pathlib import Path
 from typing import Any
@@ -11,38 +11,60 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from twinlens.errors import InputError, listing, unknown
-from twinlens.lens.sources.files.dialect import is_blank, is_comment
-from twinlens.lens.sources.files.ids import as_index, names_an_id
+from twinlens.errors import InputError
+from twinlens.lens.notes import Notes
+from twinlens.lens.sources.files.dialect import Cells, is_blank, is_comment, is_missing
+from twinlens.lens.sources.ids import as_index, is_about_the_row, may_name_an_id
 from twinlens.support.files import unreadable
 from twinlens.support.text import read_text
 
-_TEXT_NAMES = ("text", "sentence", "input", "prompt")
 
-
-def _cells(path: Path, encoding: str | None) -> list[list[str]]:
-    """The rows of a delimited file, below any title. Failing a delimiter, each line is one cell."""
-    text = re.sub(r'\A"?sep=.*\n', "", read_text(path, encoding))
+def tables_in(
+    text: str, delimiters: str = "\t;,|", quoting: Any = csv.QUOTE_MINIMAL
+) -> list[list[Cells]]:
+    """The rows below any title, for each delimiter that every one of them has as many of."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-
-    def read(delimiter: str) -> list[list[str]]:
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        return [row for row in reader if not is_blank("".join(row))]
-
-    if not (lines := read("\0")):
-        raise InputError(f"{path} is empty. Give one value for each example.")
     tables = []
-    for rows in map(read, "\t;,|"):
+    for delimiter in delimiters:
+        reader = csv.reader(
+            io.StringIO(text), delimiter=delimiter, skipinitialspace=True, quoting=quoting
+        )
+        if not (rows := [row for row in reader if not is_blank("".join(row))]):
+            continue
         filled = max(number for number, cell in enumerate(rows[-1], start=1) if cell or number == 1)
         table = list(dropwhile(lambda row: not any(row[1:filled]) and filled > 1, rows))  # noqa: B023
-        # Texts may well contain a comma. It is a delimiter only if every row has as many.
-        if table and len(table[0]) > 1 and all(len(row) == len(table[0]) for row in table):
+        if table and (len(table[0]) > 1 or delimiter == "\0") and len(set(map(len, table))) == 1:
             used = [column for column in zip(*table, strict=True) if any(column)]
             tables.append([list(row) for row in zip(*used, strict=True)])
-    return max(tables, key=lambda table: (len(table), len(table[0])), default=lines)
+    return tables
 
 
-def read_column(path: Path, rows: int, encoding: str | None = None) -> Any:
+def largest(tables: Iterable[list[Cells]]) -> list[Cells]:
+    return max(tables, key=lambda table: (len(table), len(table[0])), default=[])
+
+
+def without_sep(text: str) -> str:
+    """Excel's first line, which names the delimiter."""
+    return re.sub(r'\A"?sep=.*\n', "", text)
+
+
+def _cells(path: Path, rows: int, encoding: str | None) -> list[Cells]:
+    """Failing a delimiter, each line is one cell. A space is one only after a column of ids."""
+    text = without_sep(read_text(path, encoding))
+    plain = "\n".join(line for line in text.split("\n") if not is_comment(line))
+    for some in (plain, text):  # a group may be called #news
+        spaced = [
+            t for t in tables_in(some, " ") if len(t[0]) == 2 and len({r[0] for r in t}) == len(t)
+        ]
+        cells = largest(tables_in(some)) or largest(spaced) or largest(tables_in(some, "\0"))
+        if len(cells) >= rows:
+            break
+    if not cells:
+        raise InputError(f"{path} is empty. Give one value for each example.")
+    return cells
+
+
+def read_column(path: Path, rows: int, encoding: str | None, notes: Notes) -> Any:
     """Labels or groups. The number of rows is known, which settles whether there is a header."""
     if path.suffix.lower() == ".npy":
         try:
@@ -51,17 +73,29 @@ def read_column(path: Path, rows: int, encoding: str | None = None) -> Any:
             raise unreadable(path, error) from None
         except (ValueError, EOFError):
             raise InputError(f"{path} is cut, or holds Python objects. Save it again.") from None
-    cells = [row for row in _cells(path, encoding) if not is_comment(row[0])]
+    cells = _cells(path, rows, encoding)
     above, body = cells[:-rows], cells[-rows:]
     values = _values([row[-1] for row in body])
-    # Lines above the values are a header and titles only if they are not values themselves.
-    unnamed = len(above) == 1 and above[0][-1] == "0"  # how pandas heads a column without a name
-    if len(body) < rows or (not unnamed and any(_is_like(row[-1], values) for row in above)):
+    heading = above[-1][-1].strip() if above else ""
+    # pandas heads a column that has no name with 0.
+    known = heading == "0" or may_name_an_id(heading) or is_about_the_row(heading.removesuffix("s"))
+    # Lines above the values are a header and titles only if they could not be values themselves.
+    titles = [row[-1] for row in (above[:-1] if known else above)]
+    doubtful = bool(titles) and values.dtype.kind not in "if" and not known
+    repeated = len(set(titles)) < len(titles) or (heading == "0" and titles)
+    like = any(_is_like(title, values) for title in titles) or (heading in set(values) - {"0"})
+    if len(body) < rows or like or repeated or (doubtful and len(titles) > 1):
         raise InputError(f"{path} has {len(cells):,} lines. Give one for each of {rows:,} rows.")
+    if doubtful:
+        text = (
+            f"The first line of {path}, {heading!r}, was taken for a header. If it is a value, the "
+            "file has one too many. If not, call it label or group."
+        )
+        notes.warn("header", path, text)
     if len(body[0]) == 1:
         return values.to_numpy()
     first = _values([row[0] for row in body])
-    if above and names_an_id(above[-1][-1]) and not names_an_id(above[-1][0]):
+    if above and may_name_an_id(above[-1][-1]) and not may_name_an_id(above[-1][0]):
         first, values = values, first
     if len(body[0]) > 2 or not first.is_unique:
         raise InputError(f"{path} has {len(body[0])} columns. Keep one, and ids if you wish.")
@@ -76,45 +110,7 @@ def _values(cells: list[str]) -> "pd.Series[Any]":
 
 
 def _is_like(cell: str, values: "pd.Series[Any]") -> bool:
-    return _values([cell]).dtype.kind in "if" if values.dtype.kind in "if" else cell in set(values)
-
-
-def read_texts(path: Path, column: str | None, encoding: str | None = None) -> list[str]:
-    """One example to a line, or a column of CSV or JSON Lines. Blank lines are skipped."""
-    suffix = path.suffix.lower()
-    if suffix in (".jsonl", ".ndjson"):
-        records = _json_records(path, encoding)
-    elif suffix in (".csv", ".tsv"):
-        header, *rows = _cells(path, encoding)
-        records = [dict(zip(map(str.strip, header), row, strict=True)) for row in rows]
-    elif column:
-        raise InputError(f"{path} has no columns, only lines. Leave out --column, or use CSV.")
-    else:
-        records = [{"text": line} for line in read_text(path, encoding).split("\n") if line.strip()]
-    if not records:
-        raise InputError(f"{path} holds no examples. Give one on each line.")
-
-    names = {name.lower(): name for name in records[0]}
-    usual = [names[name] for name in _TEXT_NAMES if name in names]
-    if column is None and len(usual) != 1:
-        raise InputError(
-            f"Which column of {path} is the text? Pass --column: {listing(records[0], 10)}."
-        )
-    if column is not None and column not in records[0]:
-        raise unknown(f"column of {path}:", column, records[0])
-    texts = [record.get(column or usual[0]) for record in records]
-    for number, text in enumerate(texts, start=1):
-        if not isinstance(text, str) or not text.strip():
-            raise InputError(f"Example {number} of {path} has no text. Fill it in, or remove it.")
-    return [str(text) for text in texts]
-
-
-def _json_records(path: Path, encoding: str | None) -> list[dict[str, Any]]:
-    records = []
-    for number, line in enumerate(read_text(path, encoding).split("\n"), start=1):
-        try:
-            found = [json.loads(line)] if line.strip() else []
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{path}, line {number} is not JSON ({error}). Correct it.") from None
-        records += [each if isinstance(each, dict) else {"text": each} for each in found]
-    return records
+    """A number among numbers, a missing value, or a name such as `doc7` among `doc1` and `doc2`."""
+    if values.dtype.kind in "if":
+        return _values([cell]).dtype.kind in "if" or is_missing(cell)
+    return re.sub(r"\d+", "0", cell) in {re.sub(r"\d+", "0", str(each)) for each in set(values)}

@@ -1,26 +1,49 @@
-"""One reader for each binary format. Each gives named arrays, and none runs code from the file."""
+"""One reader for each binary format. None runs code from the file.
+
+Each gives what the file holds by name: arrays, tables, or `Other` for what cannot be scored.
+"""
 
 import json
 import math
 import pickle
+import re
 import struct
 import zipfile
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
 
 from twinlens.errors import InputError, listing
+from twinlens.lens.notes import Notes
 from twinlens.lens.sources.arrays import UNNAMED
-from twinlens.lens.sources.files.ids import names_an_id, with_ids
+from twinlens.lens.sources.features import ColumnChoice
+from twinlens.lens.sources.files.dialect import Saved
 from twinlens.lens.sources.files.memmap import PIECE_BYTES, check_unpacked, mapped
 from twinlens.lens.sources.patterns import natural
 from twinlens.support.extras import require, require_torch
 
 Named = dict[str, Any]
 
+
+@dataclass(frozen=True)
+class FileOptions:
+    saved: Saved
+    columns: ColumnChoice
+    notes: Notes
+
+
+class Other(NamedTuple):
+    """Something in a file that is no array of numbers, and is not opened."""
+
+    what: str
+
+
+PICKLED = Other("Python objects")
+_MATLAB_NUMBERS = re.compile(r"double|single|logical|u?int\d+")
 _SAFETENSORS = {"F64": "f8", "F32": "f4", "F16": "f2", "BF16": "bfloat16", "BOOL": "?"} | {
     f"{kind}{8 * size}": f"{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)
 }
@@ -31,42 +54,43 @@ def _in_order(named: Mapping[str, Any]) -> Named:
     return {name: named[name] for name in sorted(named, key=natural)}
 
 
-def _pickled(path: Path) -> InputError:
+def refuse_pickle(path: Path) -> InputError:
     return InputError(
         f"{path} holds Python objects, and opening those could run code, so it was refused. "
         "Save only arrays or tensors of numbers."
     )
 
 
-def _array_header(file: Any, path: Path) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def _array_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     version = np.lib.format.read_magic(file)
     read = (
         np.lib.format.read_array_header_1_0
         if version == (1, 0)
         else np.lib.format.read_array_header_2_0
     )
-    shape, fortran, dtype = read(file)
-    if dtype.hasobject:
-        raise _pickled(path)
-    return shape, fortran, dtype
+    return read(file)
 
 
-def read_npy(path: Path) -> Named:
+def read_npy(path: Path, options: FileOptions) -> Named:
     with path.open("rb") as file:
         if file.read(1) == pickle.PROTO:
-            raise _pickled(path)
+            raise refuse_pickle(path)
         file.seek(0)
-        _array_header(file, path)
+        if _array_header(file)[2].hasobject:
+            raise refuse_pickle(path)
     return {UNNAMED: np.load(path, mmap_mode="r", allow_pickle=False)}
 
 
-def read_npz(path: Path) -> Named:
-    named = {}
+def read_npz(path: Path, options: FileOptions) -> Named:
+    named: Named = {}
     with zipfile.ZipFile(path) as archive:
         check_unpacked(path, sum(member.file_size for member in archive.infolist()))
         for member in archive.infolist():
             with archive.open(member) as file:
-                shape, fortran, dtype = _array_header(file, path)
+                shape, fortran, dtype = _array_header(file)
+                if dtype.hasobject:
+                    named[member.filename.removesuffix(".npy")] = PICKLED
+                    continue
                 pieces = iter(lambda: file.read(PIECE_BYTES), b"")
                 flat = mapped((np.frombuffer(piece, np.uint8) for piece in pieces), path)
             array = flat.view(dtype).reshape(shape, order="F" if fortran else "C")
@@ -74,7 +98,7 @@ def read_npz(path: Path) -> Named:
     return named
 
 
-def read_safetensors(path: Path) -> Named:
+def read_safetensors(path: Path, options: FileOptions) -> Named:
     import ml_dtypes  # noqa: F401 - teaches NumPy the name bfloat16
     import safetensors
 
@@ -95,7 +119,7 @@ def read_safetensors(path: Path) -> Named:
     )
 
 
-def read_torch(path: Path) -> Named:
+def read_torch(path: Path, options: FileOptions) -> Named:
     torch, zipped = require_torch(path), zipfile.is_zipfile(path)
     if zipped:
         with zipfile.ZipFile(path) as archive:
@@ -106,10 +130,15 @@ def read_torch(path: Path) -> Named:
     try:
         loaded = torch.load(path, map_location="cpu", weights_only=True, mmap=zipped)
     except pickle.UnpicklingError:
-        raise _pickled(path) from None
+        raise refuse_pickle(path) from None
 
     def flattened(value: Any, name: str) -> Iterator[tuple[str, Any]]:
         if isinstance(value, list | tuple) and any(map(torch.is_tensor, value)):
+            if len(value) > 1 and all(getattr(each, "ndim", 0) == 1 for each in value):
+                raise InputError(
+                    f"{path} holds a list of {len(value):,} vectors, which may be examples or "
+                    "layers. Stack them into one tensor, or name them in a dictionary."
+                )
             value = dict(enumerate(value))
         if isinstance(value, Mapping):
             for key, inner in value.items():
@@ -120,12 +149,19 @@ def read_torch(path: Path) -> Named:
     return dict(flattened(loaded, ""))
 
 
-def read_hdf5(path: Path, *, transposed: bool = False) -> Named:
+def read_hdf5(path: Path, options: FileOptions, *, matlab: bool = False) -> Named:
     h5py = require("h5py", "formats", path)
     named: Named = {}
 
     def take(name: str, item: Any) -> None:  # visits no links, so no other file
-        if not isinstance(item, h5py.Dataset) or name.startswith("#"):
+        if name.startswith("#"):
+            return
+        kind = np.bytes_(item.attrs.get("MATLAB_class", b"double")).decode()
+        if matlab and "MATLAB_sparse" in item.attrs:
+            raise InputError(f"In {path}, {name} is sparse. Save full({name}).")
+        if matlab and (not _MATLAB_NUMBERS.fullmatch(kind) or "MATLAB_empty" in item.attrs):
+            named[name] = Other(f"a MATLAB {kind}")
+        if not isinstance(item, h5py.Dataset) or name in named:
             return
         if item.external or item.is_virtual:
             raise InputError(f"In {path}, {name} is stored in another file. Copy it into this one.")
@@ -135,61 +171,43 @@ def read_hdf5(path: Path, *, transposed: bool = False) -> Named:
             return
         step = max(1, PIECE_BYTES * len(item) // item.nbytes)
         array = mapped((item[start : start + step] for start in range(0, len(item), step)), path)
-        named[name] = array.T if transposed else array
+        named[name] = array.T if matlab else array
 
     with h5py.File(path, "r") as file:
         file.visititems(take)
     return _in_order(named)
 
 
-def read_matlab(path: Path) -> Named:
+def read_matlab(path: Path, options: FileOptions) -> Named:
     import scipy.io
 
     file: Any
     with path.open("rb") as file:
         if scipy.io.matlab.matfile_version(file)[0] == 2:  # v7.3, which is HDF5 by columns
-            return _as_vectors(read_hdf5(path, transposed=True))
+            named = _as_vectors(read_hdf5(path, options, matlab=True))
+            outer = {name: x for name, x in named.items() if "/" not in name}
+            matrices = any(getattr(x, "ndim", 0) > 1 for x in outer.values())
+            return outer if matrices else named  # a struct's fields, only if there is nothing else
         listed = scipy.io.whosmat(file)
-        if nested := [name for name, _, kind in listed if kind in ("cell", "struct", "object")]:
-            raise InputError(f"In {path}, {listing(nested)} is not a matrix. Save plain matrices.")
-        size = sum(8 * math.prod(shape) for _, shape, _ in listed)
+        wanted = {
+            name: shape
+            for name, shape, kind in listed
+            if _MATLAB_NUMBERS.fullmatch(kind) or kind == "sparse" or name.lower() in ("id", "ids")
+        }
+        size = sum(8 * math.prod(shape) for shape in wanted.values())
         check_unpacked(path, size, psutil.virtual_memory().available)
-        loaded: Named = dict(scipy.io.loadmat(file))
+        loaded: Named = dict(scipy.io.loadmat(file, variable_names=list(wanted)))
+    for name, _, kind in listed:
+        if name not in wanted:
+            loaded[name] = Other(f"a MATLAB {kind}")
+        elif kind == "cell":
+            loaded[name] = np.array([str(np.squeeze(each)) for each in loaded[name].ravel()])
     return _as_vectors({name: loaded[name] for name, _, _ in listed})
 
 
 def _as_vectors(named: Named) -> Named:
     """MATLAB has no arrays of one axis, so its 1 × n stands for one."""
-    return {name: x[0] if x.ndim == 2 and x.shape[0] == 1 else x for name, x in named.items()}
-
-
-def read_parquet(path: Path) -> Named:
-    arrow, parquet = (require(name, "formats", path) for name in ("pyarrow", "pyarrow.parquet"))
-
-    def numeric(kind: Any) -> bool:
-        kind = kind.value_type if hasattr(kind, "value_field") else kind  # a list in each row
-        return any(
-            getattr(arrow.types, f"is_{k}")(kind) for k in ("floating", "integer", "boolean")
-        )
-
-    def block(column: Any) -> np.ndarray:
-        if hasattr(column.type, "value_field"):
-            if column.null_count or len(column.value_lengths().unique()) > 1:
-                raise InputError(f"The lists in {path} differ in length. Pool or pad them.")
-            return np.asarray(column.flatten().to_numpy(False), float).reshape(len(column), -1)
-        return np.asarray(column.to_numpy(False), float)[:, None]
-
-    with parquet.ParquetFile(path, arrow_extensions_enabled=False) as file:
-        schema = file.schema_arrow
-        text = [field.name for field in schema if not numeric(field.type)]
-        ids = text + [name for name in schema.names[::-1] if names_an_id(name)]
-        features = [name for name in schema.names if name not in ids]
-        if len(text) > 1 or not features:
-            raise InputError(
-                f"In {path}, {listing(text or ids)} are not features. Keep one, as ids."
-            )
-        check_unpacked(path, 8 * file.metadata.num_rows * len(features))
-        batches = file.iter_batches(4096, columns=features)
-        values = mapped((np.hstack([block(c) for c in batch.columns]) for batch in batches), path)
-        found = file.read(ids[:1]).column(0).to_pylist() if ids else None
-    return {UNNAMED: with_ids(values, found)}
+    return {
+        name: x[0] if getattr(x, "ndim", 0) == 2 and x.shape[0] == 1 else x
+        for name, x in named.items()
+    }

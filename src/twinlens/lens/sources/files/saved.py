@@ -2,20 +2,23 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from twinlens.errors import InputError, first_line, listing
-from twinlens.lens.sources.arrays import UNNAMED, Identified, to_numpy
+from twinlens.errors import InputError, first_line
+from twinlens.lens.sources.arrays import UNNAMED
+from twinlens.lens.sources.features import Table
 from twinlens.lens.sources.files import formats
 from twinlens.lens.sources.files.delimited import read_delimited
-from twinlens.lens.sources.files.dialect import Saved
-from twinlens.lens.sources.files.formats import Named
-from twinlens.lens.sources.files.ids import as_index
+from twinlens.lens.sources.files.formats import FileOptions, Named
+from twinlens.lens.sources.files.parquet import read_parquet
+from twinlens.lens.sources.ids import as_index, is_about_the_row, may_name_an_id
+from twinlens.lens.sources.numbers import to_numpy
 from twinlens.lens.sources.patterns import natural
 from twinlens.support.files import unreadable
 
-_BINARY: dict[str, Callable[[Path], Named]] = {
+FORMATS: dict[str, Callable[[Path, FileOptions], Named]] = {
     ".npy": formats.read_npy,
     ".npz": formats.read_npz,
     ".safetensors": formats.read_safetensors,
@@ -24,28 +27,30 @@ _BINARY: dict[str, Callable[[Path], Named]] = {
     ".mat": formats.read_matlab,
     ".h5": formats.read_hdf5,
     ".hdf5": formats.read_hdf5,
-    ".parquet": formats.read_parquet,
+    ".parquet": read_parquet,
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat", ".gz"), read_delimited),
 }
-_TEXT = (".csv", ".tsv", ".txt", ".dat", ".gz")
 
 
-def read_saved(path: Path, saved: Saved) -> Named:
+def read_saved(path: Path, options: FileOptions) -> Named:
     if not path.is_dir():
-        return _read_file(path, saved)
+        return _read_file(path, options)
     if (path / "config.json").exists():
         raise InputError(f"{path} looks like a Hugging Face model. Write it as hf:{path}.")
     if (path / "run.json").exists():
         raise InputError(f"{path} holds results. Name a study's model as run:{path}/MODEL.")
     named: Named = {}
     for file in sorted(path.iterdir(), key=lambda file: natural(file.name)):
-        if file.suffix.lower() in (*_BINARY, *_TEXT) and not file.name.startswith((".", "~$")):
-            arrays, stem = _read_file(file, saved), stem_of(file)
+        if file.suffix.lower() in FORMATS and not file.name.startswith((".", "~$")):
+            arrays, stem = _read_file(file, options), stem_of(file)
             for key, array in arrays.items():
                 if (name := stem if len(arrays) == 1 else f"{stem}/{key}") in named:
                     raise InputError(f"Two files in {path} are both called {name}. Remove one.")
                 named[name] = array
+        elif not file.name.startswith((".", "~$")):
+            options.notes.left_out.append(file.name)
     if not named:
-        raise InputError(f"{path} has no files of arrays. These are read: {_endings()}.")
+        raise InputError(f"{path} has no files of arrays. These are read: {', '.join(FORMATS)}.")
     return named
 
 
@@ -53,11 +58,7 @@ def stem_of(path: Path) -> str:
     return Path(path.name.removesuffix(".gz")).stem
 
 
-def _endings() -> str:
-    return listing([*_BINARY, *_TEXT], most=20)
-
-
-def _read_file(path: Path, saved: Saved) -> Named:
+def _read_file(path: Path, options: FileOptions) -> Named:
     suffix = path.suffix.lower()
     try:
         with path.open("rb") as file:
@@ -68,28 +69,59 @@ def _read_file(path: Path, saved: Saved) -> Named:
         raise InputError(f"{path} is empty. Save it again.")
     if suffix in (".pkl", ".pickle", ".joblib"):
         raise InputError(f"{path} is a pickle, which could run code. Save it as .npz instead.")
-    if suffix not in (*_BINARY, *_TEXT):
-        raise InputError(f"Cannot tell the format of {path} from its name. Use {_endings()}.")
-    try:
-        named = (
-            _BINARY[suffix](path) if suffix in _BINARY else {UNNAMED: read_delimited(path, saved)}
+    if suffix not in FORMATS:
+        raise InputError(
+            f"Cannot tell the format of {path} from its name. Use {', '.join(FORMATS)}."
         )
+    try:
+        named = FORMATS[suffix](path, options)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # each library has errors of its own for a damaged file
         raise InputError(
             f"{path} is cut or damaged ({first_line(error)}). Save it again."
         ) from None
-    return _with_shared_ids(named, path)
+    return _arrays_among(named, path, options)
 
 
-def _with_shared_ids(named: Named, path: Path) -> Named:
-    """An array called `id` or `ids` gives the ids of the other arrays' rows."""
-    keys = [key for key in named if key.lower() in ("id", "ids")]
-    if not keys or len(named) == 1:
-        return named
-    index = as_index(np.ravel(to_numpy(named.pop(keys[0]), f"{path}/{keys[0]}")))
-    arrays = {name: to_numpy(array, f"{path}/{name}") for name, array in named.items()}
-    if odd := [name for name, array in arrays.items() if array.shape[:1] != index.shape]:
-        raise InputError(f"{path} has {len(index):,} ids, but {odd[0]} has another number of rows.")
-    return {name: Identified(array, index) for name, array in arrays.items()}
+def _arrays_among(named: Named, path: Path, options: FileOptions) -> Named:
+    """What can be scored. An array called `id` or `ids` gives the ids of the others' rows."""
+    if len(named) == 1 and isinstance(only := next(iter(named.values())), Table):
+        return {UNNAMED: only}
+    arrays = {name: _opened(value, f"{path}/{name}") for name, value in named.items()}
+    keys = [name for name in arrays if name.lower() in ("id", "ids")]
+    index = None
+    if keys and len(arrays) > 1 and isinstance(arrays[keys[0]], np.ndarray):
+        index = as_index(np.ravel(arrays.pop(keys[0])))
+        options.notes.said.append(f"ids from {keys[0]!r}")
+    matrices = any(getattr(array, "ndim", 0) > 1 for array in arrays.values())
+    for name, array in list(arrays.items()):
+        if what := _why_left_out(name, array, beside_matrices=matrices):
+            del arrays[name]
+            options.notes.left_out.append(f"{name!r} ({what})")
+        elif index is not None and array.shape[:1] != index.shape:
+            raise InputError(
+                f"{path} has {len(index):,} ids, but {name} has another number of rows."
+            )
+    if not arrays and any(value is formats.PICKLED for value in named.values()):
+        raise formats.refuse_pickle(path)
+    if not arrays:
+        raise InputError(f"{path} holds no array of numbers. Save plain matrices, rows first.")
+    return {name: Table(array, index=index) for name, array in arrays.items()}
+
+
+def _opened(value: Any, name: str) -> Any:
+    return value if isinstance(value, formats.Other) else to_numpy(value, name)
+
+
+def _why_left_out(name: str, array: Any, *, beside_matrices: bool) -> str:
+    if isinstance(array, formats.Other):
+        return array.what
+    if array.dtype.kind in "OUSMm" or array.dtype.names:
+        return "not numbers"
+    if array.size <= 1:
+        return "a single value"
+    whole = array.size == len(array) and np.array_equal(array, np.round(array.astype(float)))
+    singular = name.removesuffix("s")
+    about_rows = may_name_an_id(name) or is_about_the_row(name) or is_about_the_row(singular)
+    return "labels or ids" if whole and about_rows and beside_matrices else ""

@@ -1,14 +1,15 @@
 """The shapes that a user's batch comes in: a tensor, `(x, y)`, a dictionary, or a list of texts."""
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from twinlens.errors import InputError
-from twinlens.lens.sources.arrays import to_numpy
+from twinlens.lens.sources.numbers import to_numpy
 
 _LABEL_KEYS = ("labels", "label", "y", "target")
 
@@ -79,3 +80,57 @@ def fingerprint(batch: Any) -> int:
         data = repr(column).encode() if is_raw(column) else to_numpy(column, "A batch").tobytes()
         checksum = zlib.crc32(data, checksum)
     return checksum
+
+
+def changed(batch: Any, change: Callable[[Any], Any]) -> Any:
+    """The same batch, with each of its tensors or lists of texts changed."""
+    if getattr(batch, "shape", ()) or is_raw(batch):
+        return change(batch)
+    if isinstance(batch, Mapping):
+        return {key: changed(inner, change) for key, inner in batch.items()}
+    if isinstance(batch, list | tuple):
+        return getattr(type(batch), "_make", type(batch))(changed(inner, change) for inner in batch)
+    return batch
+
+
+def rows_of(batch: Any, rows: Sequence[int] | np.ndarray) -> Any:
+    """Some of its examples. Whatever has another length is shared by them all."""
+    size, numbers = size_of(batch), np.asarray(rows)
+
+    def take(column: Any) -> Any:
+        if len(column) != size:
+            return column
+        return [column[number] for number in numbers] if is_raw(column) else column[numbers]
+
+    return changed(batch, take)
+
+
+def unpadded(batch: Any, mask: np.ndarray) -> Any:
+    """Only the real positions of examples that all have them in the same places."""
+
+    def crop(column: Any) -> Any:
+        fits = tuple(getattr(column, "shape", ())[:2]) == mask.shape
+        return column[:, np.flatnonzero(mask[0])] if fits else column
+
+    cropped = changed(batch, crop)
+    if isinstance(batch, Mapping):  # a decoder's inputs have positions of their own
+        cropped |= {key: value for key, value in batch.items() if "decoder" in str(key)}
+    return cropped
+
+
+def halved(batch: Any) -> list[Any]:
+    """The batch with half its positions, once for each place that its channels could be in."""
+    first = max(columns_of(batch), key=lambda column: getattr(column, "ndim", 0))
+    shape = tuple(getattr(first, "shape", ()))
+    axes = range(1, len(shape))
+    choices = [axes] if len(shape) == 2 else [axes[1:], axes[:-1]]
+
+    def halve(column: Any, which: range) -> Any:
+        own = tuple(getattr(column, "shape", ()))
+        fits = [a in which and a < len(own) and own[a] == shape[a] for a in range(len(own))]
+        kept = tuple(
+            slice((size + 1) // 2 if fit else None) for size, fit in zip(own, fits, strict=True)
+        )
+        return column[kept] if own else column
+
+    return [changed(batch, partial(halve, which=which)) for which in choices if which]

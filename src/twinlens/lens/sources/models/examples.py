@@ -11,12 +11,11 @@ import numpy as np
 import pandas as pd
 
 from twinlens.errors import InputError, listing
-from twinlens.lens.sources.files.columns import read_texts
-from twinlens.lens.sources.models.batches import columns_of, fingerprint, is_raw, size_of
-from twinlens.lens.sources.patterns import natural
+from twinlens.lens.notes import Notes
+from twinlens.lens.sources.files.texts import read_texts
+from twinlens.lens.sources.models.batches import columns_of, fingerprint, is_raw, rows_of, size_of
+from twinlens.lens.sources.models.images import images_in
 from twinlens.lens.sources.source import Shared
-
-IMAGE_ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 
 
 @dataclass(frozen=True)
@@ -40,13 +39,7 @@ class Listed:
         self.part_size = 8 if self.images else 64
 
     def take(self, numbers: np.ndarray) -> Part:
-        if isinstance(self.items, list):
-            return Part([self.items[number] for number in numbers], numbers)
-        if isinstance(self.items, Mapping):
-            return Part({key: value[numbers] for key, value in self.items.items()}, numbers)
-        if isinstance(self.items, tuple):
-            return Part(tuple(value[numbers] for value in self.items), numbers)
-        return Part(self.items[numbers], numbers)
+        return Part(rows_of(self.items, numbers), numbers)
 
     def subset(self, numbers: np.ndarray) -> "Listed":
         chosen = Listed(self.take(numbers).content, self._folder)
@@ -124,30 +117,15 @@ def _not_repeatable(what: str) -> InputError:
     )
 
 
-def open_image(image: Any) -> Any:
-    from PIL import Image, ImageOps
-
-    if not isinstance(image, Path):
-        return image.convert("RGB")
-    try:
-        with Image.open(image) as opened:
-            return ImageOps.exif_transpose(opened).convert("RGB")
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(f"Cannot read the image {image} ({error}). Remove it.") from None
-
-
-def open_examples(inputs: Any, shared: Shared) -> Listed | Streamed:
+def open_examples(inputs: Any, shared: Shared, notes: Notes) -> Listed | Streamed:
     if inputs is None:
         raise InputError(
             "Models need inputs to run on: a text file, a folder of images or a loader."
         )
     if isinstance(inputs, str | PathLike):
-        path = Path(inputs)
-        return (
-            _images(path)
-            if path.is_dir()
-            else Listed(read_texts(path, shared.column, shared.encoding))
-        )
+        if (path := Path(inputs)).is_dir():
+            return Listed(images_in(path), path)
+        return Listed(read_texts(path, shared.column, shared.encoding, notes))
     if isinstance(inputs, pd.DataFrame):
         raise InputError("The inputs are a data frame. Pass its column of texts, or .to_numpy().")
     if getattr(getattr(inputs, "dtype", None), "kind", "f") in "OUT":
@@ -169,15 +147,3 @@ def open_examples(inputs: Any, shared: Shared) -> Listed | Streamed:
 def _is_x_and_y(inputs: Any) -> bool:
     pair = isinstance(inputs, list | tuple) and len(inputs) == 2
     return pair and getattr(inputs[0], "ndim", 0) > getattr(inputs[1], "ndim", 9)
-
-
-def _images(folder: Path) -> Listed:
-    found = [
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in IMAGE_ENDINGS
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    ]
-    if not found:
-        raise InputError(f"{folder} has no images. These are read: {', '.join(IMAGE_ENDINGS)}.")
-    return Listed(sorted(found, key=lambda path: natural(str(path))), folder)

@@ -17,8 +17,6 @@ FORWARD_TOKENS = 384
 """Texts are run this many tokens at a time, padding included."""
 _UNKNOWN = 10**9
 
-Counter = Callable[[Part], np.ndarray]
-
 
 class _Rows:
     """What listed and streamed examples share: turning pieces into a batch."""
@@ -96,7 +94,9 @@ class ListedInputs(_Rows):
 class StreamedInputs(_Rows):
     can_skip = False
 
-    def __init__(self, examples: Streamed, count: Counter, widest: int, **rest: Any) -> None:
+    def __init__(
+        self, examples: Streamed, count: Callable[[Part], np.ndarray], widest: int, **rest: Any
+    ) -> None:
         """Looks ahead only until it knows that rows outnumber features, and groups blocks."""
         super().__init__(**rest)
         self._examples, self._count = examples, count

@@ -1,6 +1,6 @@
 """What a running model offers beyond activations: attention, patches and gradients, as rows."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from functools import cached_property, partial
 from math import prod
 from typing import Any
@@ -28,43 +28,41 @@ class RunnableModel(ModelSubject, Runnable):
         most = max(prod(self.probe.positions(name)) for name in self.probe.shapes)
         return 1 if self.pool == "positions" else most
 
-    def _pieces(self, batch: Batch) -> Iterator[tuple[Piece, Any]]:
-        return ((piece, self.probe.model.encode(piece.part.content)) for piece in batch.content)
-
-    def _real(self, x: Any, given: Any) -> np.ndarray:
+    def _real(self, name: str, x: Any, given: Any) -> np.ndarray:
         """Examples × positions, for an activation in one of `pooling`'s layouts."""
         shape = (len(x), 1 if x.ndim == 2 else x.shape[1] if x.ndim == 3 else prod(x.shape[2:]))
-        real = None if x.ndim == 2 else self.real(given, shape[1], shape[0])
+        real = None if x.ndim == 2 else self.real(name, given, shape[1])
         return np.ones(shape, bool) if real is None else real
 
-    def _own_rows(self, x: np.ndarray, given: Any, piece: Piece) -> Rows:
-        real = self._real(x, given)
+    def _own_rows(self, name: str, x: np.ndarray, given: Any, piece: Piece) -> Rows:
+        real = self._real(name, x, given)
         return Rows(pooling.by_position(x)[real], *_places(real, piece))
 
     def _predictions(self, logits: np.ndarray, given: Any, piece: Piece) -> Rows:
-        rows = self._own_rows(logits.argmax(axis=-1, keepdims=True), given, piece)
+        rows = self._own_rows(LOGITS, logits.argmax(axis=-1, keepdims=True), given, piece)
         return rows._replace(values=rows.values[:, 0])
 
     def _where(self, name: str, x: np.ndarray, given: Any, piece: Piece) -> Rows:
         """For each number of a component's rows, its index in the model's own array."""
-        index = self.probe.model.laid_out(name, np.arange(x.size).reshape(x.shape))
-        return self._own_rows(index, given, piece)
+        index = self.probe.arrange(name, np.arange(x.size).reshape(x.shape), len(piece.counts))
+        return self._own_rows(name, index, given, piece)
 
     def look(self, batch: Batch, names: Collection[str]) -> dict[str, Rows]:
         layers = [name for name in names if name in self.widths]
         parts: dict[str, list[Rows]] = {name: [] for name in names}
-        for piece, given in self._pieces(batch):
+        for piece, given in self.pieces(batch):
             found = self.probe.run(given, layers) if layers else {}
             if len(layers) < len(names):
                 found |= self.probe.model.attention(given, len(piece.counts))
             for name in names:
                 if name not in found:
                     raise InputError(f"{self.probe.model.name} gives {name} only for some batches.")
-                if name in layers:
-                    read = self._predictions if name == LOGITS else self._own_rows
-                    parts[name].append(read(found[name], given, piece))
+                if name == LOGITS:
+                    parts[name].append(self._predictions(found[name], given, piece))
+                elif name in layers:
+                    parts[name].append(self._own_rows(name, found[name], given, piece))
                 else:
-                    real = self._real(found[name][:, 0], given)
+                    real = self._real(name, found[name][:, 0], given)
                     weights = found[name].swapaxes(1, 2)[real]
                     parts[name].append(Rows(weights, *_places(real, piece)))
         return {name: _joined(rows) for name, rows in parts.items()}
@@ -80,11 +78,10 @@ class RunnableModel(ModelSubject, Runnable):
             changed[index], values = values[: len(index)], values[len(index) :]
             return changed.reshape(x.shape)
 
-        for piece, given in self._pieces(batch):
+        for piece, given in self.pieces(batch):
             logits = model.patched(given, layer, partial(edit, given=given, piece=piece))
-            predictions.append(
-                self._predictions(model.laid_out(LOGITS, logits), given, piece).values
-            )
+            logits = self.probe.arrange(LOGITS, logits, len(piece.counts))
+            predictions.append(self._predictions(logits, given, piece).values)
         return np.concatenate(predictions)
 
     def gradients(
@@ -99,7 +96,7 @@ class RunnableModel(ModelSubject, Runnable):
         if not (free := [layer for layer in layers if layer not in found]):
             return found
         try:
-            parts = [self._slopes(free, *each, seed) for each in self._pieces(batch)]
+            parts = [self._slopes(free, *each, seed) for each in self.pieces(batch)]
         except Undefined as reason:
             return found | dict.fromkeys(
                 free, Undefined(f"{model.name} gives no gradient ({reason})")
@@ -117,10 +114,10 @@ class RunnableModel(ModelSubject, Runnable):
 
         model, found = self.probe.model, {}
         for name, own in model.gradients(given, layers, at_outputs).items():
-            slope = model.laid_out(name, own)
+            slope = self.probe.arrange(name, own, len(piece.counts))
             found[name] = self._rows(name, slope, given, piece)
             if self.pool == "mean":  # to move a mean is to move each position, so their slopes add
-                found[name] *= self._real(slope, given).sum(axis=1, keepdims=True)
+                found[name] *= self._real(name, slope, given).sum(axis=1, keepdims=True)
                 if np.linalg.norm(found[name]) <= 1e-4 * np.linalg.norm(slope):
                     found[name][:] = 0  # those of keys cancel, and rounding must not pass for F
         return found

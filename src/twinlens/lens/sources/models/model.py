@@ -1,14 +1,15 @@
 """What an adapter makes of a framework's model: a function from a batch to named arrays."""
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from twinlens.errors import InputError
-from twinlens.lens.sources.arrays import to_numpy
+from twinlens.lens.notes import Notes
 from twinlens.lens.sources.models.batches import field_of
-from twinlens.lens.sources.pooling import with_features_at
+from twinlens.lens.sources.numbers import to_numpy
 from twinlens.lens.sources.source import Source
 
 
@@ -18,7 +19,13 @@ class Model:
     classes: Sequence[str] | None = None
     predicts: str | None = None
     """For a language model, which token the outputs at a position are about."""
-    takes_padding = True
+    vocabulary: int | None = None
+    """How many of the classes are tokens. A model may have spare ones after them."""
+    output_fault = ""
+    one_at_a_time = False
+    """Whether `encode` would pad examples in a way that no mask can undo."""
+    tolerance = 1e-4
+    """How far rounding may move a row, as a share of its length."""
     weight_bytes = 0
     reads_text = False
     """If so, it has `tokens` and `max_tokens`."""
@@ -26,7 +33,7 @@ class Model:
 
     def __init__(self, name: str, source: Source) -> None:
         self.name, self.source = name, source
-        self.warnings: list[str] = []
+        self.notes = Notes()
 
     def __call__(
         self, batch: Any, components: Collection[str] | None = None
@@ -41,11 +48,17 @@ class Model:
     def tokens(self, texts: Sequence[str], *, cut: bool = True) -> list[list[int]]:
         raise NotImplementedError
 
-    def laid_out(self, name: str, x: np.ndarray) -> np.ndarray:
-        """One of its arrays, in one of the layouts that `pooling` expects."""
-        return x.reshape(-1, 1) if x.ndim < 2 else with_features_at(x, self.source.feature_axis)
+    def shapes(self, batch: Any) -> dict[str, tuple[int, ...]]:
+        """Of whichever arrays it gives for a batch that it may well fail on."""
+        with suppress(Exception):
+            return {name: x.shape for name, x in self(batch).items()}
+        return {}
 
-    def mask(self, batch: Any) -> np.ndarray | None:
+    def channels_first(self, name: str, axes: int) -> bool | None:
+        """Whether an array's features come before its positions, if the kind of layer says so."""
+        return False if axes == 3 else None
+
+    def mask(self, batch: Any, component: str = "") -> np.ndarray | None:
         """Examples × positions: which are real, and which are padding."""
         given = self.source.mask
         found = given(batch) if callable(given) else field_of(batch, given or "attention_mask")

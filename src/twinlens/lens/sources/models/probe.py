@@ -1,77 +1,73 @@
-"""Trying a model on a few examples, and settling what a row is.
+"""Finding out by trying: a model is run on a few examples before the real pass.
 
-A row is a position if every component of every model has the same positions, and an example
-otherwise.
+Three trials show each array's axes, whether padding leaks into real positions, and whether the
+model is random or mixes the examples of a batch.
 """
 
-from collections.abc import Collection, Mapping, Sequence
-from itertools import islice
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
 
-from twinlens.errors import InputError, listing
-from twinlens.lens.sources.models.batches import columns_of
-from twinlens.lens.sources.models.examples import Listed, Part, Streamed
+from twinlens.errors import InputError, first_line, listing
+from twinlens.lens.sources import pooling
+from twinlens.lens.sources.models.batches import columns_of, halved, rows_of, size_of, unpadded
+from twinlens.lens.sources.models.examples import Listed, Streamed
+from twinlens.lens.sources.models.layout import Layout, Shape, Tried, find_layout
 from twinlens.lens.sources.models.model import Model
 from twinlens.lens.subjects import LOGITS
 
-Shapes = Mapping[str, tuple[int, ...]]
+_EXAMPLES = 3
+_FAILURES = (
+    RuntimeError,
+    TypeError,
+    ValueError,
+    IndexError,
+    AssertionError,
+    KeyError,
+    AttributeError,
+)
+_MIXING = 0.05
+"""A quantised model scales each batch as a whole, and that moves its activations by less."""
+
+Found = dict[str, np.ndarray]
 
 
 class Probe:
-    """A model, and the shapes that it gave for the first few examples."""
+    """A model, and what its first few examples showed of it."""
 
     def __init__(self, model: Model, examples: Listed | Streamed) -> None:
-        if isinstance(examples, Listed) and not model.takes_padding:
-            examples.part_size = 1
-        first = _first_part(examples)
-        self.model, self.examples, self.batch = (
-            model,
-            len(first.numbers),
-            model.encode(first.content),
-        )
-        batch = self.batch
-        self.mask = model.mask(batch)
-        try:
-            self.shapes: Shapes = {name: x.shape for name, x in self.run(batch).items()}
-        except InputError:
-            raise
-        except (RuntimeError, TypeError, ValueError, IndexError) as error:
-            given = listing(getattr(column, "shape", "texts") for column in columns_of(batch))
-            raise InputError(
-                f"{model.name} failed on a batch of {given}: {str(error).strip()[:200]}. If it "
-                "is not called as module(x) or module(**batch), pass forward= to twinlens.subject."
-            ) from error
-        self.classes, self.predicts = model.classes, model.predicts
-        self.weight_bytes = model.weight_bytes
-        if not self.shapes:
-            raise InputError(f"{model.name} gave no tensor. Choose layers, or pass forward=.")
-        for name, shape in self.shapes.items():
-            if shape[0] != len(first.numbers):
-                raise InputError(
-                    f"{model.name}/{name} has shape {shape} for {len(first.numbers)} examples, so "
-                    "its first axis is not the examples. Choose other layers."
-                )
+        self.model, self.notes = model, model.notes
+        self.by_length = False
+        """Whether examples must be run without padding."""
+        self._columns: np.ndarray | None = None
+        usual = self._first_trial(_first_batch(model, examples))
+        self.mask = model.mask(self.batch)
+        pair = rows_of(self.batch, [1, 0]) if self.examples == _EXAMPLES else None
+        fewer = self._attempt(pair)
+        alone, example = self._without_padding()
+        unpadded_arrays = self._attempt(alone)
+        self._find_layouts(usual, (pair, fewer), (alone, unpadded_arrays))
 
-    def run(self, batch: Any, components: Collection[str] | None = None) -> dict[str, np.ndarray]:
-        """With the examples first, in the layouts that `pooling` expects."""
-        found = self.model(batch, components)
-        return {name: self.model.laid_out(name, x) for name, x in found.items()}
+        arranged = self._arranged(usual, self.examples)
+        self.shapes = {name: x.shape for name, x in arranged.items()}
+        self.classes, self.weight_bytes = model.classes, model.weight_bytes
+        self.predicts, self.vocabulary = model.predicts, model.vocabulary
+        self.output_fault = model.output_fault
+        if fewer:
+            self._check_steadiness(arranged, self._arranged(fewer, 2))
+        if unpadded_arrays and self.mask is not None:
+            real = self.mask[example]
+            self.by_length = self._leaks(
+                arranged, self._arranged(unpadded_arrays, 2), example, real
+            )
+        self._note_padding()
 
-    @property
-    def warnings(self) -> list[str]:
-        length = None if self.mask is None else self.mask.shape[1]
-        unmasked = [
-            n for n, at in self.shapes.items() if len(at) == 3 and length not in (None, at[1])
-        ]
-        text = (
-            f"The mask has {length} positions, which does not fit {listing(unmasked)} of "
-            f"{self.model.name}, so padding counts there. Pass a mask= that fits, or other layers."
-        )
-        return [*self.model.warnings, text] if unmasked else self.model.warnings
-
-    def positions(self, name: str) -> tuple[int, ...]:
+    def positions(self, name: str) -> Shape:
         shape = self.shapes[name]
         return shape[1:2] if len(shape) == 3 else shape[2:]
 
@@ -79,38 +75,213 @@ class Probe:
     def layers(self) -> list[str]:
         return [name for name in self.shapes if name != LOGITS]
 
+    def take_classes(self, columns: np.ndarray) -> None:
+        assert self.classes is not None
+        self.classes = [self.classes[column] for column in columns]
+        self._columns = columns if self._columns is None else self._columns[columns]
+        self.shapes[LOGITS] = (*self.shapes[LOGITS][:-1], len(columns))
 
-def _first_part(examples: Listed | Streamed) -> Part:
-    if isinstance(examples, Listed):
-        return examples.take(np.arange(min(3, examples.count, examples.part_size)))
-    for part in islice(examples.peek(), 1):
-        return part
-    raise InputError("The inputs are empty. If they come from a generator, it may be used up.")
+    # The real pass
 
+    def batches(self, content: Any) -> Iterator[tuple[slice, Any]]:
+        """What the model is given for these examples: all of them, or each run of one length."""
+        batch = self.model.encode(content)
+        mask = self.model.mask(batch) if self.by_length else None
+        if mask is None or mask.all() or not mask.any(axis=1).all():
+            yield slice(None), batch
+            return
+        edges = np.flatnonzero((mask[1:] != mask[:-1]).any(axis=1)) + 1
+        for start, stop in pairwise([0, *edges, len(mask)]):
+            yield slice(start, stop), unpadded(rows_of(batch, range(start, stop)), mask[start:stop])
 
-def choose_pools(
-    probes: Sequence[Probe], same_tokens: bool, images: bool
-) -> tuple[list[str], list[str]]:
-    """How each model's activations become rows, and a warning if that was not the obvious way."""
-    asked = [probe.model.source.pool for probe in probes]
-    layers = [(probe, name) for probe in probes for name in probe.layers or [LOGITS]]
-    layouts = {probe.positions(name): f"{probe.model.name}/{name}" for probe, name in layers}
-    lined_up = same_tokens and len(layouts) == 1 and () not in layouts
-    if "positions" in asked:
-        if not lined_up or set(asked) - {"positions", None}:
-            shapes = (
-                f"{name} has {' × '.join(map(str, at)) or 'none'}" for at, name in layouts.items()
-            )
+    def run(self, batch: Any, components: Collection[str]) -> Found:
+        found, count = self.model(batch, components), size_of(batch)
+        if absent := [name for name in components if name not in found]:
             raise InputError(
-                "Positions can be rows only if every layer of every subject is taken by the same "
-                f"ones, but {listing(shapes) if same_tokens else 'the tokenisers differ'}. "
-                "Use pool='mean' or 'flatten'."
+                f"{self.model.name} gives {absent[0]} only for some batches. Leave it out."
             )
-        return ["positions"] * len(probes), []
-    sequences = any(len(at) == 1 for at in layouts) and not images
-    if lined_up and sequences and not any(asked):
-        return ["positions"] * len(probes), []
-    usual = next(filter(None, asked), "mean")
-    why = "the layers' positions do not line up" if same_tokens else "the tokenisers differ"
-    note = f"Each example is one row, its mean over positions, because {why}. Choose with pool."
-    return [pool or usual for pool in asked], [note] if sequences and not any(asked) else []
+        return {name: self.arrange(name, found[name], count) for name in components}
+
+    def arrange(self, name: str, x: np.ndarray, examples: int) -> np.ndarray:
+        """One of the model's own arrays, in one of the layouts that `pooling` expects."""
+        layout = self._layouts[name]
+        if examples == 1 and not layout.fits(x):  # squeezed
+            x = np.expand_dims(x, layout.examples)
+        if not layout.fits(x):
+            raise InputError(
+                f"{self.model.name}/{name} changes its axes between batches. Leave it out."
+            )
+        x = layout.arrange(x, examples)
+        return x if name != LOGITS or self._columns is None else x[..., self._columns]
+
+    # The trials
+
+    def _first_trial(self, whole: Any) -> Found:
+        """On a few examples; or, if the batch cannot be taken apart, on all of it."""
+        size, mask = size_of(whole), self.model.mask(whole)
+        chosen = np.arange(_EXAMPLES) % size
+        if mask is not None and len(mask) == size:
+            chosen[-1] = np.where(mask.any(axis=1), mask.sum(axis=1), np.inf).argmin()
+        self.batch, self.examples = rows_of(whole, chosen), _EXAMPLES
+        with suppress(*_FAILURES):
+            return self.model(self.batch)
+        self.batch, self.examples = whole, size
+        try:
+            return self.model(whole)
+        except InputError:
+            raise
+        except _FAILURES as error:
+            given = listing(getattr(column, "shape", "texts") for column in columns_of(whole))
+            raise InputError(
+                f"{self.model.name} failed on a batch of {given}: {first_line(error)}. If it is "
+                "not called as module(x) or module(**batch), pass forward= to twinlens.subject."
+            ) from error
+
+    def _attempt(self, batch: Any) -> Found:
+        with suppress(*_FAILURES):
+            return {} if batch is None else self.model(batch)
+        return {}
+
+    def _without_padding(self) -> tuple[Any, int]:
+        """Two copies of the shortest example, alone; and which it is."""
+        mask = self.mask
+        if mask is None or len(mask) != self.examples or not mask.any(axis=1).all():
+            return None, 0
+        shapes = (tuple(getattr(column, "shape", ())[:2]) for column in columns_of(self.batch))
+        if mask.shape not in shapes:
+            return None, 0
+        twice = [int(mask.sum(axis=1).argmin())] * 2
+        return unpadded(rows_of(self.batch, twice), mask[twice]), twice[0]
+
+    def _length(self, batch: Any) -> int | None:
+        if (mask := self.model.mask(batch)) is not None:
+            return int(mask.shape[1])
+        ids = (c for c in columns_of(batch) if getattr(c, "ndim", 0) == 2 and "int" in str(c.dtype))
+        return next((int(column.shape[1]) for column in ids), None)
+
+    def _find_layouts(
+        self, usual: Found, fewer: tuple[Any, Found], alone: tuple[Any, Found]
+    ) -> None:
+        model, length = self.model, self._length(self.batch)
+        smaller, shapes = alone[0], {name: x.shape for name, x in alone[1].items()}
+        if not shapes or self._length(smaller) == length:
+            needed = self.mask is not None or any(x.ndim > 2 for x in usual.values())
+            smaller, shapes = self._halved(fewer[0]) if needed and fewer[1] else (None, {})
+        shorter = self._length(smaller) if shapes else None
+
+        self._layouts: dict[str, Layout] = {}
+        peculiar = defaultdict(list)
+        for name, x in usual.items():
+            layout = find_layout(
+                model,
+                name,
+                Tried(x.shape, self.examples, length),
+                Tried(fewer[1][name].shape, 2, length) if name in fewer[1] else None,
+                Tried(shapes[name], 2, shorter) if name in shapes else None,
+                masked=self.mask is not None,
+            )
+            if layout:
+                self._layouts[name] = layout
+                peculiar[layout.peculiarity].append(name)
+            elif name in (model.source.layers or ()):
+                raise InputError(
+                    f"{model.name}/{name} has shape {x.shape} for {self.examples} examples, and no "
+                    "axis of it is theirs alone. Choose other layers."
+                )
+            else:
+                self.notes.left_out.append(f"{name} (no axis of examples)")
+        if not self._layouts:
+            raise InputError(
+                f"{model.name} gave no tensor for each example. Choose layers, or pass forward=."
+            )
+        self.notes.said += [f"{how} in {listing(names)}" for how, names in peculiar.items() if how]
+
+    def _halved(self, batch: Any) -> tuple[Any, dict[str, Shape]]:
+        """The way of halving that the model gets furthest with. Two equally good show nothing."""
+        tried = [(each, self.model.shapes(each)) for each in halved(batch)]
+        tried.sort(key=lambda each: -len(each[1]))
+        tie = len(tried) > 1 and len(tried[0][1]) == len(tried[1][1])
+        return (None, {}) if tie or not tried else tried[0]
+
+    def _arranged(self, arrays: Found, examples: int) -> Found:
+        return {
+            name: layout.arrange(arrays[name], examples)
+            for name, layout in self._layouts.items()
+            if name in arrays and layout.fits(arrays[name])
+        }
+
+    def _check_steadiness(self, usual: Found, swapped: Found) -> None:
+        name, tolerance = self.model.name, self.model.tolerance
+        gaps = {key: _gap(x, usual[key][[1, 0]]) for key, x in swapped.items()}
+        if max(gaps.values(), default=0) <= tolerance:
+            return
+        again = self._arranged(self._attempt(self.batch), self.examples)
+        if random := [key for key, x in again.items() if _gap(x, usual[key]) > tolerance]:
+            text = (
+                f"{name} is random even in evaluation mode: the same inputs gave other values in "
+                f"{listing(random, 3)}, so its scores are too low, even against itself. Turn off "
+                "its masking, dropout or sampling, as with config.mask_ratio = 0."
+            )
+            self.notes.warn("random model", name, text)
+        elif mixed := [key for key, gap in gaps.items() if gap > _MIXING]:
+            text = (
+                f"In {listing(mixed, 3)} of {name}, an example's values depend on the others in "
+                "its batch, and so do the scores. Check batch_first, that batches have the "
+                "examples first, and that BatchNorm has running statistics."
+            )
+            self.notes.warn("batch", name, text)
+
+    def _leaks(self, padded: Found, alone: Found, example: int, real: np.ndarray) -> bool:
+        """With no padding to try, it is taken to leak, which can only cost time."""
+        for name, x in alone.items():
+            own = pooling.by_position(padded[name])[example]
+            own = own[real] if len(own) == len(real) and x.ndim > 2 else own
+            if _gap(pooling.by_position(x)[0], own) > self.model.tolerance:
+                self.notes.said.append("run without padding, which changes its values")
+                return True
+        return bool(real.all())
+
+    def _note_padding(self) -> None:
+        masks = {
+            name: self.model.mask(self.batch, name)
+            for name, at in self.shapes.items()
+            if len(at) == 3
+        }
+        unfit = [
+            n
+            for n, mask in masks.items()
+            if mask is not None and mask.shape[1:] != self.positions(n)
+        ]
+        if unfit and not self.by_length:
+            text = (
+                f"The mask does not fit the positions of {listing(unfit)} of {self.model.name}, so "
+                "padding counts there. Pass a mask= that fits, or other layers."
+            )
+            self.notes.warn("padding", self.model.name, text)
+
+
+def _gap(x: np.ndarray, y: np.ndarray) -> float:
+    """The greatest distance between two arrays' rows, as a share of the rows' length."""
+    if x.shape != y.shape:
+        return math.inf
+    x, y = (np.nan_to_num(pooling.by_position(z), posinf=0, neginf=0) for z in (x, y))
+    lengths = np.linalg.norm(y, axis=-1)
+    scale = lengths + 0.01 * lengths.mean() + 1e-30
+    return float((np.linalg.norm(x - y, axis=-1) / scale).max(initial=0))
+
+
+def _first_batch(model: Model, examples: Listed | Streamed) -> Any:
+    """Of texts, short ones of different lengths: they are quick, and have padding."""
+    if isinstance(examples, Streamed):
+        for part in islice(examples.peek(), 1):
+            return model.encode(part.content)
+        raise InputError("The inputs are empty. If they come from a generator, it may be used up.")
+    numbers = np.arange(min(examples.count, _EXAMPLES if examples.images else 64))
+    if examples.texts:
+        numbers = np.argsort(
+            [len(examples.items[number].split()) for number in numbers], kind="stable"
+        )
+        numbers = numbers[[len(numbers) // 2, len(numbers) // 4, 0]]
+    if not len(numbers):
+        raise InputError("The inputs are empty. Give some examples.")
+    return model.encode(examples.take(numbers).content)

@@ -1,100 +1,91 @@
 """Getting models and their examples ready to be compared."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from twinlens.errors import InputError
+from twinlens.errors import InputError, counted
+from twinlens.lens.notes import Notes
 from twinlens.lens.sources.alignment import Columns, Order
+from twinlens.lens.sources.classes import match_classes
 from twinlens.lens.sources.models.examples import Listed, Streamed, open_examples
 from twinlens.lens.sources.models.inputs import ListedInputs, StreamedInputs
 from twinlens.lens.sources.models.interventions import RunnableModel
+from twinlens.lens.sources.models.layout import Shape
 from twinlens.lens.sources.models.model import Model
-from twinlens.lens.sources.models.probe import Probe, choose_pools
+from twinlens.lens.sources.models.probe import Probe
+from twinlens.lens.sources.models.rows import Tokenised, choose_pools, tokenise
 from twinlens.lens.sources.models.samples import draw
-from twinlens.lens.sources.models.subject import RowCounter
 from twinlens.lens.sources.source import Shared
 from twinlens.lens.subjects import LOGITS, Inputs, Opened
-
-
-@dataclass(frozen=True)
-class Tokenised:
-    same: bool
-    """Whether every model cuts every text into the same tokens."""
-    lengths: np.ndarray
-    warnings: list[str]
-
-
-def _tokenise(models: Sequence[Model], texts: list[str]) -> Tokenised:
-    same, cut = True, dict.fromkeys(models, 0)
-    lengths: list[int] = []
-    for start in range(0, len(texts), 1000):
-        some = texts[start : start + 1000]
-        first, *others = (model.tokens(some) for model in models)
-        same = same and all(other == first for other in others)
-        lengths += map(len, first)
-        for model in models:
-            cut[model] += sum(
-                len(each) > model.max_tokens for each in model.tokens(some, cut=False)
-            )
-    if 0 in lengths:
-        raise InputError(f"Text {lengths.index(0) + 1} has no tokens. Remove it.")
-    warnings = [
-        f"{count:,} of the {len(texts):,} texts are longer than the {model.max_tokens:,} tokens "
-        f"that {model.name} can read, and were cut. Split them to use all of each."
-        for model, count in cut.items()
-        if count
-    ]
-    return Tokenised(same, np.array(lengths), warnings)
 
 
 class Setup:
     """Open models on one set of inputs. `opened` is what the lens is given."""
 
     def __init__(self, models: Sequence[Model], shared: Shared) -> None:
-        self._examples = examples = open_examples(shared.inputs, shared)
-        self._shared = shared
+        self._shared, self._notes = shared, Notes()
+        self._examples = examples = open_examples(shared.inputs, shared, self._notes)
         self._probes = []
         for model in models:
             self._probes.append(Probe(model, examples))
             if len(models) > 2:
                 model.release()
-        self.warnings = [warning for probe in self._probes for warning in probe.warnings]
+        if isinstance(examples, Listed) and any(model.one_at_a_time for model in models):
+            examples.part_size = 1
+        self._match_classes()
 
         self._fit = None if shared.fit_inputs is None else self._to_fit_on(shared.fit_inputs)
         self._tokens = self._tokenised(examples)
-        self.warnings += self._tokens.warnings if self._tokens else []
-        masks = [probe.mask for probe in self._probes if probe.mask is not None]
-        self._same = same = (
-            self._tokens.same if self._tokens else all(np.array_equal(masks[0], m) for m in masks)
-        )
+        if self._tokens:
+            self._same = self._tokens.same
+            self._notes.warnings += self._tokens.warnings
+        else:
+            masks = [probe.mask for probe in self._probes if probe.mask is not None]
+            self._same = all(np.array_equal(masks[0], mask) for mask in masks)
         images = isinstance(examples, Listed) and examples.images
-        pools, notes = choose_pools(self._probes, same, images)
-        self.warnings += notes
+        pools = choose_pools(self._probes, self._same, images, self._notes)
         self._labels, self._groups = self._columns(shared.labels, shared.groups)
 
         levels = {probe.positions(LOGITS) for probe in self._probes if LOGITS in probe.shapes}
-        by_position = bool(levels - {()})
-        fault = ""
-        if by_position and (len(levels) > 1 or not same):
-            fault = "the models do not make their predictions at the same positions"
-        elif len(tasks := {probe.predicts for probe in self._probes} - {None}) > 1:
-            fault = f"at each position, one model predicts {' and another '.join(map(str, tasks))}"
+        by_position, fault = bool(levels - {()}), self._output_fault(levels)
         self._subjects, inputs = self._rows(pools, fault, per_example=not by_position)
         outputs = None
         if by_position and not fault and pools[0] != "positions":
-            outputs = Opened(*self._rows(["positions"] * len(pools), "", per_example=False))
-        self.opened = Opened(self._subjects, inputs, self._sample, self.warnings, outputs)
+            by_token = ["positions"] * len(pools)
+            outputs = Opened(*self._rows(by_token, "", per_example=False, of_outputs=True))
+        self.opened = Opened(self._subjects, inputs, self._sample, self._notes.warnings, outputs)
+
+    def _match_classes(self) -> None:
+        """A vocabulary may be padded with rows that no token has, which are left out if need be."""
+        probes = {p.model.name: p for p in self._probes if LOGITS in p.shapes}
+        widths = {name: probe.shapes[LOGITS][-1] for name, probe in probes.items()}
+        for name, probe in probes.items():
+            size = probe.vocabulary
+            alike = {widths[other] for other, each in probes.items() if each.vocabulary == size}
+            if size and len(alike) > 1 and widths[name] > size:
+                probe.take_classes(np.arange(size))
+                probe.notes.left_out.append(
+                    f"{counted(widths[name] - size, 'output')} that no token has"
+                )
+        match_classes(probes, labelled=self._shared.labels is not None)
+
+    def _output_fault(self, levels: set[Shape]) -> str:
+        if own := next(filter(None, (probe.output_fault for probe in self._probes)), ""):
+            return own
+        if levels - {()} and (len(levels) > 1 or not self._same):
+            return "the models do not make their predictions at the same positions"
+        if len(tasks := sorted({probe.predicts for probe in self._probes if probe.predicts})) > 1:
+            return f"at each position, one model predicts {' and another '.join(tasks)}"
+        return ""
 
     def _to_fit_on(self, inputs: Any) -> Listed | Streamed:
         try:
-            examples = open_examples(inputs, self._shared)
-            if examples.count == 0:
-                raise InputError("They are empty. Give some, or leave them out.")
+            examples = open_examples(inputs, self._shared, self._notes)
             Probe(self._probes[0].model, examples)
         except InputError as error:
             raise InputError(f"Cannot use fit_inputs. {error}") from None
@@ -104,7 +95,7 @@ class Setup:
         models = [probe.model for probe in self._probes]
         readers = all(model.reads_text for model in models)
         if readers and isinstance(examples, Listed) and examples.texts:
-            return _tokenise(models, examples.items)
+            return tokenise(models, examples.items)
         return None
 
     def _columns(self, labels: Any, groups: Any) -> tuple[np.ndarray | None, np.ndarray | None]:
@@ -127,11 +118,11 @@ class Setup:
         classes = probe.shapes.get(LOGITS, (0,))[-1]
         columns = Columns(count, order, self._shared.encoding)
         found = columns.labels(labels, classes, probe.classes), columns.groups(groups)
-        self.warnings += order.warnings_beside(unidentified=order.source != "the images")
+        self._notes.warnings += order.warnings_beside(unidentified=order.source != "the images")
         return found
 
     def _rows(
-        self, pools: Sequence[str], fault: str, *, per_example: bool
+        self, pools: Sequence[str], fault: str, *, per_example: bool, of_outputs: bool = False
     ) -> tuple[Mapping[str, RunnableModel], Inputs]:
         cut = "" if self._same else "the models do not cut the inputs into the same tokens"
         subjects = {
@@ -139,7 +130,9 @@ class Setup:
             for probe, pool in zip(self._probes, pools, strict=True)
         }
         shared = {"labels": self._labels, "groups": self._groups, "per_example": per_example}
-        return subjects, self._inputs(subjects, self._examples, self._tokens, shared)
+        return subjects, self._inputs(
+            subjects, self._examples, self._tokens, shared, of_outputs=of_outputs
+        )
 
     def _inputs(
         self,
@@ -147,9 +140,12 @@ class Setup:
         examples: Listed | Streamed,
         tokens: Tokenised | None,
         shared: Mapping[str, Any],
+        *,
+        of_outputs: bool = False,
     ) -> Inputs:
-        first = next(iter(subjects.values()))
-        count = RowCounter(first)
+        first = next(each for each in subjects.values() if LOGITS in each.widths or not of_outputs)
+        name = LOGITS if of_outputs else (first.probe.layers or [LOGITS])[0]
+        count = partial(first.row_counts, name=name)
         inputs: ListedInputs | StreamedInputs
         if isinstance(examples, Streamed):
             widths = [w for s in subjects.values() for n, w in s.widths.items() if n != LOGITS]
@@ -158,7 +154,7 @@ class Setup:
             sizes = tokens.lengths if tokens else None
             if first.pool != "positions":
                 counts = np.ones(examples.count, np.int64)
-            elif sizes is not None:
+            elif sizes is not None and first.follows_mask(name):
                 counts = sizes - self._shared.drop_first
             else:
                 numbers = np.arange(examples.count)

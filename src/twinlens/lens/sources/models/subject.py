@@ -1,17 +1,20 @@
 """A model as a subject. It is run as the comparison goes, so its activations are never all kept."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from twinlens.errors import InputError
+from twinlens.lens.notes import Notes
 from twinlens.lens.sources import pooling
-from twinlens.lens.sources.models.batches import columns_of
+from twinlens.lens.sources.models.batches import columns_of, size_of
 from twinlens.lens.sources.models.examples import Part
 from twinlens.lens.sources.models.probe import Probe
-from twinlens.lens.subjects import LOGITS, Batch, Subject
+from twinlens.lens.subjects import LOGITS, Batch, Side, Subject
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,12 @@ class ModelSubject(Subject):
     drop_first: bool
     output_fault: str = ""
     position_fault: str = ""
+    _firsts: dict[str, pooling.FirstPosition] = field(
+        default_factory=lambda: defaultdict(pooling.FirstPosition)
+    )
+    _positions: dict[tuple[Any, ...], int] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def widths(self) -> dict[str, int]:
         return {
             name: int(np.prod(shape[1:]))
@@ -47,30 +54,56 @@ class ModelSubject(Subject):
     def weight_bytes(self) -> int:
         return self.probe.weight_bytes
 
+    @property
+    def notes(self) -> Notes:
+        name, own = self.probe.model.name, self.probe.notes
+        how = {"positions": "a row for each position", "flatten": "each example flattened"}
+        said = (
+            [how.get(self.pool, f"pool={self.pool!r}")]
+            if any(map(self.probe.positions, self.widths))
+            else []
+        )
+        if self.drop_first:
+            said.append("without first positions")
+        notes = Notes([*said, *own.said], own.left_out, list(own.warnings))
+        for layer, first in self._firsts.items():
+            if first.share > 0.5:
+                text = (
+                    f"The first position dominates {Side(name, layer)} even after pooling, so the "
+                    "scores are mostly about it. Leave it out with --drop-first (drop_first=True)."
+                )
+                notes.warn("first", Side(name, layer), text)
+        return notes
+
     def release(self) -> None:
         self.probe.model.release()
 
-    def real(self, batch: Any, positions: int, examples: int) -> np.ndarray | None:
+    def pieces(self, batch: Batch) -> Iterator[tuple[Piece, Any]]:
+        """Each with what the model is given for it."""
+        for piece in batch.content:
+            for some, given in self.probe.batches(piece.part.content):
+                yield Piece(Part(None, piece.part.numbers[some]), piece.counts[some]), given
+
+    def real(self, name: str, given: Any, positions: int) -> np.ndarray | None:
         """The positions that count. A mask applies only to a layer of its own length."""
-        mask = self.probe.model.mask(batch)
-        if mask is not None and mask.shape != (examples, positions):
+        mask, shape = self.probe.model.mask(given, name), (size_of(given), positions)
+        if mask is not None and mask.shape != shape:
             mask = None
         if self.drop_first:
-            mask = np.ones((examples, positions), bool) if mask is None else mask
+            mask = np.ones(shape, bool) if mask is None else mask
             return np.asarray(mask & (mask.cumsum(axis=1) > 1))
         return mask
 
     def read(self, batch: Batch, components: Collection[str]) -> dict[str, np.ndarray]:
-        model, widths, start = self.probe.model, self.widths, 0
+        widths, start = self.widths, 0
         rows: dict[str, np.ndarray] = {}
-        for piece in batch.content:
-            given, count = model.encode(piece.part.content), int(piece.counts.sum())
-            found = self.probe.run(given, components)
+        for piece, given in self.pieces(batch):
+            found, count = self.probe.run(given, components), int(piece.counts.sum())
             for name in components:
-                x = self._rows(name, found[name], given, piece) if name in found else np.empty(0)
+                x = self._rows(name, found[name], given, piece, check=name != LOGITS)
                 if x.shape != (count, widths[name]):
                     raise InputError(
-                        f"{model.name}/{name} gave {x.shape} rows × features where "
+                        f"{self.probe.model.name}/{name} gave {x.shape} rows × features where "
                         f"{(count, widths[name])} were due: it changes from batch to batch, or "
                         "the subjects' masks differ. Leave that layer out, or pool it."
                     )
@@ -80,41 +113,47 @@ class ModelSubject(Subject):
             start += count
         return rows
 
-    def _rows(self, name: str, x: np.ndarray, given: Any, piece: Piece) -> np.ndarray:
+    def _rows(
+        self, name: str, x: np.ndarray, given: Any, piece: Piece, *, check: bool = False
+    ) -> np.ndarray:
         if x.ndim == 2:  # one prediction for a whole example, of which only one row will count
             return np.repeat(x, piece.counts, axis=0) if self.pool == "positions" else x
-        real = self.real(given, pooling.by_position(x).shape[1], len(x))
+        real = self.real(name, given, pooling.by_position(x).shape[1])
         if real is not None and self.pool != "positions" and not real.any(axis=1).all():
             example = piece.part.numbers[real.any(axis=1).argmin()]
             raise InputError(f"Example {example} has no position left to pool. Remove it.")
-        return pooling.to_rows(x, self.pool, real)
-
-
-class RowCounter:
-    """How many rows each example of a part gives, found without running a model if possible."""
-
-    def __init__(self, subject: ModelSubject) -> None:
-        self._subject = subject
-        self._positions: dict[tuple[Any, ...], int] = {}
-
-    def __call__(self, part: Part) -> np.ndarray:
-        subject, examples = self._subject, len(part.numbers)
-        if subject.pool != "positions":
-            return np.ones(examples, np.int64)
-        probe = subject.probe
-        name, batch = (probe.layers or [LOGITS])[0], probe.model.encode(part.content)
-        mask = probe.model.mask(batch)
+        rows = pooling.to_rows(x, self.pool, real)
+        if self.pool == "flatten" and self.probe.by_length:  # as if padded with zeros
+            rows = np.pad(rows, [(0, 0), (0, max(0, self.widths[name] - rows.shape[1]))])
         if (
-            mask is not None
-            and probe.mask is not None
-            and probe.mask.shape[1:] == probe.positions(name)
+            check
+            and x.ndim == 3
+            and self.pool in ("mean", "flatten")
+            and rows.shape[1] == self.widths[name]
         ):
-            positions = mask.shape[1]
-        else:
-            key = tuple(getattr(array, "shape", ())[1:] for array in columns_of(batch))
-            if key not in self._positions:
-                x = probe.run(batch, [name])[name]
-                self._positions[key] = pooling.by_position(x).shape[1]
-            positions = self._positions[key]
-        real = subject.real(batch, positions, examples)
-        return np.full(examples, positions) if real is None else real.sum(axis=1)
+            self._firsts[name].add(x, real, rows, self.pool)
+        return rows
+
+    def row_counts(self, part: Part, name: str) -> np.ndarray:
+        """How many rows each example gives in a component. It runs the model only if it must."""
+        if self.pool != "positions":
+            return np.ones(len(part.numbers), np.int64)
+        counts = []
+        for _, given in self.probe.batches(part.content):
+            mask = self.probe.model.mask(given, name)
+            if mask is not None and self.follows_mask(name):
+                positions = mask.shape[1]
+            else:
+                key = (name, *(getattr(array, "shape", ())[1:] for array in columns_of(given)))
+                if key not in self._positions:
+                    self._positions[key] = pooling.by_position(
+                        self.probe.run(given, [name])[name]
+                    ).shape[1]
+                positions = self._positions[key]
+            real = self.real(name, given, positions)
+            counts.append(np.full(size_of(given), positions) if real is None else real.sum(axis=1))
+        return np.concatenate(counts)
+
+    def follows_mask(self, name: str) -> bool:
+        mask = self.probe.model.mask(self.probe.batch, name)
+        return mask is not None and mask.shape[1:] == self.probe.positions(name)

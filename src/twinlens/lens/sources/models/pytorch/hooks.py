@@ -1,5 +1,6 @@
 """Seeing or changing a PyTorch module's layers for one call, and leaving it as it was found."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -12,10 +13,6 @@ import torch
 from torch import nn
 
 _CONTAINERS = (nn.ModuleList, nn.ModuleDict)
-_TRANSFORMERS = (
-    *(nn.Transformer, nn.TransformerEncoder, nn.TransformerDecoder),
-    *(nn.TransformerEncoderLayer, nn.TransformerDecoderLayer),
-)
 _INERT = (nn.Identity, nn.Flatten, nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
 
 
@@ -50,8 +47,8 @@ def to_array(tensor: torch.Tensor, *, copy: bool = False) -> np.ndarray:
 
 
 @contextmanager
-def evaluating(module: nn.Module) -> Iterator[None]:
-    with ExitStack() as undo:
+def evaluating(module: nn.Module, *, gradients: bool = False) -> Iterator[None]:
+    with ExitStack() as undo, torch.inference_mode(False), torch.set_grad_enabled(gradients):
         for inner in module.modules():
             undo.callback(setattr, inner, "training", inner.training)
             inner.training = False
@@ -59,18 +56,9 @@ def evaluating(module: nn.Module) -> Iterator[None]:
         mha = torch.backends.mha
         undo.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
         mha.set_fastpath_enabled(False)
+        if "torch._dynamo" in sys.modules:  # compiled code ignores hooks that were added later
+            undo.enter_context(torch.compiler.set_stance("force_eager"))
         yield
-
-
-def has_positions_first(module: nn.Module, name: str) -> bool:
-    """PyTorch's sequence layers do by default, and so then does everything inside a Transformer."""
-    parts = name.split(".")
-    outer = (module.get_submodule(".".join(parts[:depth])) for depth in range(len(parts)))
-    holders = [layer for layer in outer if isinstance(layer, _TRANSFORMERS)]
-    own = module.get_submodule(name)
-    inside = own.modules() if isinstance(own, _TRANSFORMERS) else [own]
-    related = [*inside, *(part for holder in holders for part in holder.modules())]
-    return any(getattr(part, "batch_first", True) is False for part in related)
 
 
 Site = tuple[str, int]
@@ -79,25 +67,14 @@ Tap = Callable[[Site, torch.Tensor], torch.Tensor]
 
 
 @contextmanager
-def tapping(
-    module: nn.Module, names: set[str], tap: Tap, packed: set[str] | None = None
-) -> Iterator[None]:
-    """Each of these layers returns `tap(site, x)` in place of its tensor x.
-
-    Those that return a packed sequence, which is tapped with its examples first, join `packed`.
-    """
+def tapping(module: nn.Module, names: set[str], tap: Tap) -> Iterator[None]:
+    """Each of these layers returns `tap(site, x)` in place of its tensor x."""
     calls: Counter[str] = Counter()
 
     def hook(name: str, layer: nn.Module, _: Any, output: Any) -> Any:
         if (tensor := first_tensor(output)) is None:
             return None
         calls[name] += 1
-        if (
-            packed is not None
-            and isinstance(output, tuple)
-            and isinstance(output[0], nn.utils.rnn.PackedSequence)
-        ):
-            packed.add(name)
         changed = tap((name, calls[name]), tensor)
         return None if changed is tensor else _swapped(output, tensor, changed)
 
@@ -135,7 +112,7 @@ def sources_of(
     returned: dict[Any, tuple[Site, torch.Tensor]] = {}
 
     def identity(x: torch.Tensor) -> Any:
-        return x.data_ptr(), x.shape, x.stride(), x._version
+        return x.data_ptr(), x.shape, x.stride(), 0 if x.is_inference() else x._version
 
     def note(site: Site, x: torch.Tensor) -> torch.Tensor:
         returned.setdefault(identity(x), (site, x))  # kept, so that its memory is not used again

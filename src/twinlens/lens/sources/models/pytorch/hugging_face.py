@@ -1,22 +1,25 @@
-"""A Hugging Face model, from the hub, a folder or memory. Its remote code is never run."""
+"""A Hugging Face model, which reads texts or images itself and returns its hidden states."""
 
+import inspect
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
 
-from twinlens.errors import InputError, first_line
-from twinlens.lens.sources.models.batches import inputs_of, is_raw
-from twinlens.lens.sources.models.examples import open_image
+from twinlens.errors import InputError
+from twinlens.lens.sources.models.batches import field_of, inputs_of, is_raw
+from twinlens.lens.sources.models.images import open_image
 from twinlens.lens.sources.models.pytorch import hooks
 from twinlens.lens.sources.models.pytorch.hooks import Site, sources_of
+from twinlens.lens.sources.models.pytorch.hub import Place
 from twinlens.lens.sources.models.pytorch.module import TorchModel
+from twinlens.lens.sources.models.pytorch.wrappers import unwrapped
+from twinlens.lens.sources.numbers import to_numpy
 from twinlens.lens.sources.patterns import select
 from twinlens.lens.sources.source import Source
 from twinlens.lens.subjects import LOGITS
@@ -33,74 +36,46 @@ class HubModel(TorchModel):
     def __init__(self, name: str, source: Source) -> None:
         super().__init__(name, source)
         self._given = not isinstance(source.value, str)
-        self._loaded = source.value if self._given else None
-        self._place = source.value.name_or_path if self._given else source.value.removeprefix("hf:")
+        self._loaded = unwrapped(source.value) if self._given else None
+        spec = (
+            self._loaded.name_or_path
+            if self._loaded is not None
+            else source.value.removeprefix("hf:")
+        )
+        self._place = Place(spec, name)
         self.reads_text = not source.forward
         self._traced: Mapping[str, Site | None] = {}
-        self._options: dict[str, Any] = {"trust_remote_code": False}
-        if "@" in self._place and not Path(self._place).expanduser().is_dir():
-            self._place, _, self._options["revision"] = self._place.rpartition("@")
-        if self._place.startswith("~"):
-            self._place = str(Path(self._place).expanduser())
-
-    @contextmanager
-    def _loading(self, what: str) -> Iterator[None]:
-        logging: Any = transformers.logging
-        level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-        logging.set_verbosity_error()
-        logging.disable_progress_bar()
-        try:
-            yield
-        except (InputError, MemoryError):
-            raise
-        except Exception as error:  # the hub, the network and each format have their own
-            if "trust_remote_code" in str(error):
-                raise InputError(
-                    f"{self._place} needs code of its own, which twinlens never runs. If you trust "
-                    "it, load it yourself and pass the module."
-                ) from None
-            raise InputError(
-                f"Cannot load the {what} of {self._place or self.name!r}. Check its name, its "
-                f"revision and your connection. ({first_line(error)})"
-            ) from None
-        finally:
-            logging.set_verbosity(level)
-            if bars:
-                logging.enable_progress_bar()
-
-    @cached_property
-    def config(self) -> Any:
-        if self._given:
-            return self.source.value.config
-        with self._loading("model"):
-            return transformers.AutoConfig.from_pretrained(self._place, **self._options)
 
     @property
     def module(self) -> Any:
         if self._loaded is None:
-            named = getattr(transformers, str((self.config.architectures or [""])[0]), None)
-            own = isinstance(named, type) and issubclass(named, transformers.PreTrainedModel)
-            kind: Any = named if own else transformers.AutoModel
-            with self._loading("model"):
-                # Attention is named here because a config can name a kernel to be downloaded.
-                model, report = kind.from_pretrained(
-                    self._place,
-                    dtype=torch.float32,
-                    attn_implementation="eager",
-                    output_loading_info=True,
-                    **self._options,
-                )
-            if missing := sorted(report["missing_keys"]):
-                self.warnings = [
-                    f"{self.name} lacks {len(missing)} of its weights, such as {missing[0]}, so "
-                    "they are random. Scores that depend on them mean nothing."
-                ]
-            self._loaded = model.to("cuda" if torch.cuda.is_available() else "cpu")
+            self._loaded = self._place.model(self.notes)
         return self._loaded
+
+    @property
+    def _core(self) -> Any:
+        """The model itself, inside any PEFT adapter."""
+        module = self.module
+        return (
+            module if isinstance(module, transformers.PreTrainedModel) else module.get_base_model()
+        )
 
     def release(self) -> None:
         if not self._given:
             self._loaded = None
+
+    @cached_property
+    def _kind(self) -> str:
+        return type(self._core).__name__
+
+    @cached_property
+    def _parameters(self) -> Collection[str]:
+        return set(inspect.signature(self._core.forward).parameters)
+
+    @cached_property
+    def _text_config(self) -> Any:
+        config = self._core.config
+        return getattr(config, "text_config", None) or config
 
     # Text and images
 
@@ -108,105 +83,142 @@ class HubModel(TorchModel):
     def tokenizer(self) -> Any:
         if self.source.tokenizer is not None:
             return self.source.tokenizer
-        if self.module.main_input_name != "input_ids":
-            raise InputError(f"{self.name} does not read text. Give it a folder of images.")
-        if not self._place:
-            raise InputError(f"{self.name} has no tokeniser. Pass tokenizer= to twinlens.subject.")
-        with self._loading("tokeniser"):
-            tokenizer = transformers.AutoTokenizer.from_pretrained(self._place, **self._options)
-        if len(tokenizer) <= len(tokenizer.all_special_ids):
+        if "input_ids" not in self._parameters:
             raise InputError(
-                f"{self._place} has no tokeniser. Save one beside it, or pass tokenizer=."
+                f"{self.name} does not read text. Give it images, or batches of tensors."
             )
-        return tokenizer
+        return self._place.tokenizer()
 
     @cached_property
     def max_tokens(self) -> int:  # type: ignore[override]
-        positions = getattr(self.config, "max_position_embeddings", None) or _NO_LIMIT
-        table = getattr(
-            getattr(self.module.base_model, "embeddings", None), "position_embeddings", None
-        )
+        positions = getattr(self._text_config, "max_position_embeddings", None) or 0
+        positions = positions if positions > 0 else _NO_LIMIT  # XLNet's is -1
+        embeddings = getattr(self._core.base_model, "embeddings", None)
+        table = getattr(embeddings, "position_embeddings", None)
         if (reserved := getattr(table, "padding_idx", None)) is not None:
             positions -= reserved + 1  # RoBERTa counts positions from just after its padding
         return int(min(self.tokenizer.model_max_length, positions, _NO_LIMIT))
 
     def tokens(self, texts: Sequence[str], *, cut: bool = True) -> list[list[int]]:
+        return list(self._tokenised(texts, cut=cut)["input_ids"])
+
+    def _tokenised(self, texts: Sequence[str], *, cut: bool = True) -> Any:
         limit = {"truncation": True, "max_length": self.max_tokens} if cut else {"verbose": False}
-        return list(self.tokenizer(list(texts), **limit)["input_ids"])
+        return self.tokenizer(list(texts), **limit)
 
     @cached_property
     def _processor(self) -> Any:
-        if self.module.main_input_name != "pixel_values":
+        if "pixel_values" not in self._parameters:
             raise InputError(f"{self.name} does not read images. Give it a file of text.")
-        from transformers.models.auto.image_processing_auto import AutoImageProcessor
-
-        with self._loading("image processor"):
-            loader: Any = AutoImageProcessor
-            return loader.from_pretrained(self._place, **self._options)
+        return self._place.image_processor()
 
     def encode(self, content: Any) -> Any:
-        """Padding always goes on the right, where it shifts no position and needs no token."""
+        """Padding always goes on the right, where it shifts no position."""
         if self.source.forward:
             return content
         given = inputs_of(content)
-        if is_raw(given) and isinstance(given[0], str):
-            tokens = self.tokens(given)
-            real = np.arange(max(map(len, tokens))) < np.array([[len(each)] for each in tokens])
-            ids = np.full(real.shape, getattr(self.config, "pad_token_id", None) or 0)
-            ids[real] = np.concatenate(tokens)
-            return {"input_ids": torch.tensor(ids), "attention_mask": torch.tensor(real).long()}
         if is_raw(given):
-            return dict(self._processor(list(map(open_image, given)), return_tensors="pt"))
-        batch = dict(given) if isinstance(given, Mapping) else {self.module.main_input_name: given}
+            return self._texts(given) if isinstance(given[0], str) else self._images(given)
+        batch = dict(given) if isinstance(given, Mapping) else {self._input_name(given): given}
         if "input_ids" in batch and "attention_mask" in batch:
             padding = torch.as_tensor(batch["attention_mask"]) == 0
             order = padding.to(torch.uint8).argsort(dim=1, stable=True)
             for key, value in batch.items():
                 if getattr(value, "shape", None) == padding.shape and "decoder" not in key:
                     batch[key] = torch.as_tensor(value).gather(1, order)
+        if "pixel_mask" in batch and not batch["pixel_mask"].all():
+            text = (
+                f"The images given to {self.name} are padded, and their padding counts. Give them "
+                "as pictures or files, or one to a batch."
+            )
+            self.notes.warn("padding", self.name, text)
         return batch
+
+    def _input_name(self, tensor: Any) -> str:
+        pictures = getattr(tensor, "ndim", 0) == 4 and "pixel_values" in self._parameters
+        return "pixel_values" if pictures else str(self._core.main_input_name)
+
+    def _texts(self, texts: Sequence[str]) -> dict[str, torch.Tensor]:
+        tokenised = self._tokenised(texts)
+        lengths = np.array([len(each) for each in tokenised["input_ids"]])
+        real = np.arange(max(1, lengths.max())) < lengths[:, None]
+
+        def padded(rows: Any, padding: int) -> torch.Tensor:
+            values = np.full(real.shape, padding)
+            values[real] = np.concatenate(rows)
+            return torch.tensor(values)
+
+        padding = getattr(self._text_config, "pad_token_id", None) or 0
+        usable = 0 <= padding < getattr(self._text_config, "vocab_size", _NO_LIMIT)
+        batch = {"input_ids": padded(tokenised["input_ids"], padding if usable else 0)}
+        if any(
+            map(any, types := tokenised.get("token_type_ids", ()))
+        ):  # XLNet marks its last token
+            batch["token_type_ids"] = padded(types, 0)
+        return batch | {"attention_mask": torch.tensor(real).long()}
+
+    def _images(self, images: Sequence[Any]) -> dict[str, torch.Tensor]:
+        batch = dict(self._processor(list(map(open_image, images)), return_tensors="pt"))
+        self.one_at_a_time = "pixel_mask" in batch
+        return batch
+
+    def mask(self, batch: Any, component: str = "") -> np.ndarray | None:
+        """A decoder that is given inputs of its own has its own padding."""
+        decoded = component == LOGITS or "decoder" in component
+        if not decoded or self.source.mask or field_of(batch, "decoder_input_ids") is None:
+            return super().mask(batch)
+        own = field_of(batch, "decoder_attention_mask")
+        return None if own is None else to_numpy(own, "The mask").astype(bool)
+
+    # Outputs
+
+    @cached_property
+    def vocabulary(self) -> int | None:  # type: ignore[override]
+        with suppress(InputError):  # given batches of ids, a model needs no tokeniser
+            return len(self.tokenizer) if self.predicts else None
+        return None
 
     @cached_property
     def classes(self) -> Sequence[str] | None:  # type: ignore[override]
-        if "Classification" in type(self.module).__name__:
-            names = [str(name) for _, name in sorted(self.config.id2label.items())]
+        if "Classification" in self._kind or "Detection" in self._kind:
+            names = [str(name) for _, name in sorted(self._core.config.id2label.items())]
             return None if re.fullmatch(r"LABEL_\d+", names[0]) else names
-        try:
-            names = self.tokenizer.convert_ids_to_tokens(range(len(self.tokenizer)))
-        except InputError:  # given batches of ids, a model needs no tokeniser
+        if not self.vocabulary:
             return None
-        spare = [
-            f"token {number}" for number in range(len(names), getattr(self.config, "vocab_size", 0))
-        ]
-        return [str(name).replace("Ġ", "␣").replace("▁", "␣") for name in names] + spare
+        names = self.tokenizer.convert_ids_to_tokens(range(self.vocabulary))
+        size = getattr(self._text_config, "vocab_size", self.vocabulary)
+        spare = [f"token {number}" for number in range(len(names), size)]
+        return [*(str(name).replace("Ġ", "␣").replace("▁", "␣") for name in names), *spare][:size]
 
     @cached_property
     def predicts(self) -> str | None:  # type: ignore[override]
-        masked = "MaskedLM" in type(self.module).__name__ or self.config.is_encoder_decoder
-        return (
-            "its own token" if masked else "the next token" if self.module.can_generate() else None
-        )
+        if "Classification" in self._kind or "Detection" in self._kind:
+            return None
+        masked = "MaskedLM" in self._kind or self._kind.startswith(("XLNet", "XLMWith", "Flaubert"))
+        if masked or self._core.config.is_encoder_decoder:
+            return "its own token"
+        return "the next token" if self._core.can_generate() else None
 
     @cached_property
-    def takes_padding(self) -> bool:  # type: ignore[override]
-        """A decoder that classifies finds each text's end by its padding token, if it has one."""
-        classifies = "SequenceClassification" in type(self.module).__name__
-        return not classifies or getattr(self.config, "pad_token_id", None) is not None
+    def output_fault(self) -> str:  # type: ignore[override]
+        detects = "ObjectDetection" in self._kind or "Segmentation" in self._kind
+        return f"{self.name} predicts a set of objects, in no fixed order" if detects else ""
 
     # Running
 
+    @property
+    def _patterns(self) -> list[str]:
+        """Those for modules. Hidden states come from the model's own outputs."""
+        return [pattern for pattern in super()._patterns if not _names_states(pattern)]
+
     @cached_property
     def layers(self) -> list[str]:
-        """The modules asked for. Hidden states come from the model's own outputs."""
-        others = [
-            pattern
-            for pattern in self.source.layers or ()
-            if not _names_states(pattern) and pattern != LOGITS
-        ]
-        return select(self._layer_names(), others, self.name)
+        return [] if self.source.layers is None else super().layers
 
-    def laid_out(self, name: str, x: np.ndarray) -> np.ndarray:
-        return x if name == LOGITS or _names_states(name) else super().laid_out(name, x)
+    def channels_first(self, name: str, axes: int) -> bool | None:
+        if axes == 3 and (name == LOGITS or _names_states(name)):
+            return False
+        return super().channels_first(name, axes)
 
     def _site(self, layer: str, batch: Any) -> Site | None:
         return self._sites(batch)[layer] if _names_states(layer) else super()._site(layer, batch)
@@ -218,17 +230,14 @@ class HubModel(TorchModel):
         """A model returns its hidden states without saying where they came from, so one call is
         traced to find out."""
         if not self._traced:
-
-            def run() -> dict[str, torch.Tensor]:
-                return self._states(self._forward(self._on_device(batch), False))
-
-            with hooks.evaluating(self.module), torch.no_grad():
-                self._traced = sources_of(self.module, run)
+            with hooks.evaluating(self.module):
+                batch = self._on_device(batch)
+                self._traced = sources_of(self._root, lambda: _states(self._forward(batch, False)))
         return self._traced
 
     def _call(self, batch: Any, with_logits: bool) -> dict[str, torch.Tensor]:
         fields = self._forward(batch, with_logits)
-        states = self._states(fields)
+        states = _states(fields)
         if self.source.layers is not None:
             chosen = select(states, list(filter(_names_states, self.source.layers)), self.name)
             states = {name: states[name] for name in chosen}
@@ -237,34 +246,88 @@ class HubModel(TorchModel):
         return states
 
     def _forward(self, batch: Any, with_logits: bool) -> Mapping[str, Any]:
-        if self.source.forward:
-            output = self.source.forward(self.module, batch)
-        else:
-            options = self._keywords(batch) | {"output_hidden_states": True, "return_dict": True}
-            if "input_ids" in options and hasattr(self.config, "use_cache"):
-                options["use_cache"] = False
-            if self.config.is_encoder_decoder and "decoder_input_ids" not in options:
-                options["decoder_input_ids"] = self._decoder_inputs(options)
-            output = (self.module if with_logits or self.layers else self.module.base_model)(
-                **options
-            )
+        with _as_found(self._core):
+            if self.source.forward:
+                output = self.source.forward(
+                    self.source.value if self._given else self.module, batch
+                )
+            else:
+                options = self._keywords(batch) | {
+                    "output_hidden_states": True,
+                    "return_dict": True,
+                }
+                output = self._entry(options, with_logits)(**options | self._extras(options))
         return output if isinstance(output, Mapping) else {LOGITS: output}
 
-    @staticmethod
-    def _states(fields: Mapping[str, Any]) -> dict[str, torch.Tensor]:
-        return {
-            f"{prefix}.{number}": state
-            for key, prefix in _STATES.items()
-            for number, state in enumerate(fields.get(key) or ())
-        }
+    def _entry(self, options: Mapping[str, Any], with_logits: bool) -> Any:
+        """The whole model; its body, if that will do; or the tower of CLIP that fits the batch."""
+        towers = {"input_ids": "text_model", "pixel_values": "vision_model"}
+        if all(hasattr(self._core, tower) for tower in towers.values()) and not self.predicts:
+            if len(given := [tower for key, tower in towers.items() if key in options]) > 1:
+                raise InputError(f"{self.name} has two towers. Give it texts or images, not both.")
+            self.notes.said.append(f"its {given[0]}")
+            return getattr(self._core, given[0])
+        whole = with_logits or self.layers or self.module is not self._core
+        return self.module if whole else self._core.base_model
 
-    def _decoder_inputs(self, options: Mapping[str, Any]) -> torch.Tensor:
+    def _extras(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        config, extras = self._core.config, {}
+        if "input_ids" in options and getattr(config, "use_cache", False):
+            extras["use_cache"] = False
+        writes = config.is_encoder_decoder and "decoder_input_ids" in self._parameters
+        if writes and "decoder_input_ids" not in options:
+            return extras | self._decoder_inputs(options)
+        return extras
+
+    def _decoder_inputs(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """The decoder is asked to write the input out again, one step behind."""
         if "input_ids" not in options:
             raise InputError(f"{self.name} needs decoder_input_ids. Put them in each batch.")
-        shifted: torch.Tensor = options["input_ids"].roll(1, dims=1)
-        shifted[:, 0] = getattr(self.config, "decoder_start_token_id", None) or 0
-        return shifted
+        config, ids = self._core.config, options["input_ids"]
+        if config.model_type in ("mbart", "plbart"):
+            return {}  # these start from a text's last token, its language, and do so themselves
+        generation = getattr(self._core, "generation_config", None)
+        starts = [getattr(each, "decoder_start_token_id", None) for each in (config, generation)]
+        start = next((each for each in starts if each is not None), None)
+        if start is None:
+            start = getattr(config, "pad_token_id", None) or 0
+            self.notes.said.append(f"its decoder started from token {start}, since it names none")
+        shifted = ids.roll(1, dims=1)
+        shifted[:, 0] = start
+        return {"decoder_input_ids": shifted}
+
+
+@contextmanager
+def _as_found(model: Any) -> Iterator[None]:
+    """To return hidden states, transformers adds hooks of its own, which cannot be pickled."""
+    mark = "_output_capturing_hooks_installed"
+    before = {each: (set(each._forward_hooks), mark in vars(each)) for each in model.modules()}
+    # A decoder that classifies refuses any batch unless it has a padding token. No id is -1.
+    lend = (
+        "SequenceClassification" in type(model).__name__
+        and getattr(model.config, "pad_token_id", 0) is None
+    )
+    try:
+        if lend:
+            model.config.pad_token_id = -1
+        yield
+    finally:
+        if lend:
+            model.config.pad_token_id = None
+        for each, (own, marked) in before.items():
+            for key in each._forward_hooks.keys() - own:
+                del each._forward_hooks[key]
+            if not marked:
+                vars(each).pop(mark, None)
+
+
+def _states(fields: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    return {
+        f"{prefix}.{number}": state
+        for key, prefix in _STATES.items()
+        for number, state in enumerate(fields.get(key) or ())
+        if isinstance(state, torch.Tensor)
+    }
 
 
 def _names_states(pattern: str) -> bool:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -16,19 +17,25 @@ from twinlens.lens.sources.models.model import Model
 from twinlens.lens.sources.models.pytorch import hooks
 from twinlens.lens.sources.models.pytorch.attention import AttentionRecorder
 from twinlens.lens.sources.models.pytorch.hooks import Site
+from twinlens.lens.sources.models.pytorch.wrappers import unwrapped
 from twinlens.lens.sources.patterns import select
-from twinlens.lens.sources.source import Source
 from twinlens.lens.subjects import LOGITS
+
+_CHANNELS_FIRST = ("Conv", "BatchNorm", "InstanceNorm", "GroupNorm", "Pool")
+_CHANNELS_LAST = (
+    nn.Linear,
+    nn.LayerNorm,
+    nn.RMSNorm,
+    nn.Embedding,
+    nn.RNNBase,
+    nn.MultiheadAttention,
+)
 
 
 class TorchModel(Model):
-    def __init__(self, name: str, source: Source) -> None:
-        super().__init__(name, source)
-        self._packed: set[str] = set()
-
     @property
     def module(self) -> nn.Module:
-        module: nn.Module = self.source.value
+        module: nn.Module = unwrapped(self.source.value)
         if isinstance(module, torch.jit.ScriptModule):
             raise InputError(
                 f"{self.name} is TorchScript, which hides its layers. Pass the original."
@@ -41,14 +48,31 @@ class TorchModel(Model):
         return sum(tensor.nbytes for tensor in tensors if tensor.device.type == "cpu")
 
     @cached_property
+    def tolerance(self) -> float:  # type: ignore[override]
+        kinds = {each.dtype for each in self.module.parameters() if each.is_floating_point()}
+        return max([1e-4, *(4 * torch.finfo(kind).eps for kind in kinds)])
+
+    @property
+    def _patterns(self) -> list[str]:
+        return [name.partition("#")[0] for name in self.source.layers or () if name != LOGITS]
+
+    @cached_property
+    def _named_with_wrapper(self) -> bool:
+        """A wrapped module's layers may be asked for as `first`, or as `module.first`."""
+        if self._patterns and unwrapped(self.source.value) is not self.source.value:
+            with suppress(InputError):
+                return bool(select(_names_in(self.source.value), self._patterns, self.name))
+        return False
+
+    @property
+    def _root(self) -> nn.Module:
+        return self.source.value if self._named_with_wrapper else self.module
+
+    @cached_property
     def layers(self) -> list[str]:
         if self.source.layers is None:
             return [name for name in hooks.default_layers(self.module) if name != LOGITS]
-        patterns = [name.partition("#")[0] for name in self.source.layers if name != LOGITS]
-        return select(self._layer_names(), patterns, self.name)
-
-    def _layer_names(self) -> list[str]:
-        return [name for name, _ in self.module.named_modules() if name]
+        return select(_names_in(self._root), self._patterns, self.name)
 
     def encode(self, content: Any) -> Any:
         if not self.source.forward and is_raw(inputs_of(content)):
@@ -58,9 +82,28 @@ class TorchModel(Model):
     def __call__(
         self, batch: Any, components: Collection[str] | None = None
     ) -> dict[str, np.ndarray]:
+        found: dict[str, np.ndarray] = {}
+        self._record(batch, components, found)
+        silent = [name for name in self.layers if name not in found] if components is None else []
+        if named := [name for name in silent if name in self._patterns]:
+            raise InputError(
+                f"{self.name} never calls {named[0]}, or it returns no tensor. If it only holds "
+                f"other layers, choose those: '{named[0]}.*'."
+            )
+        self.notes.left_out += [f"{name} (never called)" for name in silent]
+        return found
+
+    def shapes(self, batch: Any) -> dict[str, tuple[int, ...]]:
+        found: dict[str, np.ndarray] = {}
+        with suppress(Exception):  # the layers before the one that fails have still had their say
+            self._record(batch, None, found)
+        return {name: x.shape for name, x in found.items()}
+
+    def _record(
+        self, batch: Any, components: Collection[str] | None, found: dict[str, np.ndarray]
+    ) -> None:
         """A layer's second call is `NAME#2`."""
         asked = {name.partition("#")[0] for name in components or self.layers}
-        modules, found = set(self._layer_names()), {}
 
         def keep(site: Site, x: torch.Tensor) -> torch.Tensor:
             name, call = site
@@ -69,27 +112,34 @@ class TorchModel(Model):
             return x
 
         with (
-            hooks.tapping(self.module, asked & modules & set(self.layers), keep, self._packed),
-            torch.no_grad(),
+            hooks.tapping(self._root, asked & set(self.layers), keep),
+            hooks.evaluating(self.module),
         ):
-            outputs = self._run(batch, with_logits=components is None or LOGITS in asked)
+            outputs = self._call(self._on_device(batch), components is None or LOGITS in asked)
         found |= {name: hooks.to_array(tensor) for name, tensor in outputs.items()}
-        silent = sorted(set(self.source.layers or ()) & modules - found.keys())
-        if components is None and silent:
-            raise InputError(
-                f"{self.name} never calls {silent[0]}, or it returns no tensor. If it only holds "
-                f"other layers, choose those: '{silent[0]}.*'."
-            )
-        return found
+
+    def channels_first(self, name: str, axes: int) -> bool | None:
+        """By the layer itself; or else by the whole model, if its layers are all of one habit."""
+        own = name.partition("#")[0]
+        layer = self._root.get_submodule(own) if own in self.layers else None
+        if isinstance(layer, _CHANNELS_LAST) and type(layer).__module__.startswith("torch."):
+            return False
+        if type(layer).__module__.startswith("torch.") and any(
+            k in type(layer).__name__ for k in _CHANNELS_FIRST
+        ):
+            return True
+        rivals = nn.Conv1d if axes == 3 else (nn.LayerNorm, nn.RMSNorm, nn.MultiheadAttention)
+        return None if any(isinstance(each, rivals) for each in self.module.modules()) else axes > 3
 
     def attention(self, batch: Any, examples: int) -> dict[str, np.ndarray]:
         recorder = AttentionRecorder(examples)
-        with recorder, torch.no_grad():
-            self._run(batch, with_logits=False)
+        with recorder, hooks.evaluating(self.module):
+            self._call(self._on_device(batch), with_logits=False)
         return recorder.found
 
     def totals(self, batch: Any) -> list[str]:
-        return list(hooks.default_layers(self.module))
+        blocks = {self.module.get_submodule(name) for name in hooks.default_layers(self.module)}
+        return [name for name, each in self._root.named_modules() if each in blocks]
 
     def fixed(self, layer: str, batch: Any) -> str:
         if self._site(layer, batch) is None:
@@ -105,7 +155,7 @@ class TorchModel(Model):
         def patch(at: Site, x: torch.Tensor) -> torch.Tensor:
             return torch.as_tensor(edit(hooks.to_array(x))).to(x) if at == site else x
 
-        with hooks.tapping(self.module, {site[0]}, patch):
+        with hooks.tapping(self._root, {site[0]}, patch):
             return self(batch, [LOGITS])[LOGITS]
 
     def gradients(
@@ -122,10 +172,10 @@ class TorchModel(Model):
 
         try:
             with (
-                hooks.tapping(self.module, {name for name, _ in sites.values()}, nudge),
-                torch.enable_grad(),
+                hooks.tapping(self._root, {name for name, _ in sites.values()}, nudge),
+                hooks.evaluating(self.module, gradients=True),
             ):
-                scores = self._run(batch, with_logits=True)[LOGITS]
+                scores = self._call(self._on_device(batch), with_logits=True)[LOGITS]
                 outer = torch.as_tensor(slope(hooks.to_array(scores))).to(scores)
                 inputs = [nudges[site] for site in sites.values()]
                 slopes = torch.autograd.grad(scores, inputs, outer, materialize_grads=True)
@@ -138,13 +188,9 @@ class TorchModel(Model):
         name, _, call = layer.partition("#")
         return name, int(call or 1)
 
-    def _run(self, batch: Any, *, with_logits: bool) -> dict[str, torch.Tensor]:
-        with hooks.evaluating(self.module):
-            return self._call(self._on_device(batch), with_logits)
-
     def _call(self, batch: Any, with_logits: bool) -> dict[str, torch.Tensor]:
         if self.source.forward:
-            output = self.source.forward(self.module, batch)
+            output = self.source.forward(self.source.value, batch)
         else:
             inputs = inputs_of(batch)
             if not isinstance(inputs, Mapping):
@@ -157,11 +203,12 @@ class TorchModel(Model):
         if scores is None or scores.ndim not in (1, 2, 3) or not scores.is_floating_point():
             return {}
         several = isinstance(output, list | tuple) and sum(map(torch.is_tensor, output)) > 1
-        if several and not self.warnings:
-            self.warnings.append(
+        if several and not self.notes.warnings:
+            text = (
                 f"{self.name} returns several tensors, and the first is taken for its outputs. "
                 "To choose another, pass forward=."
             )
+            self.notes.warn("outputs", self.name, text)
         return {LOGITS: scores}
 
     def _keywords(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -183,20 +230,6 @@ class TorchModel(Model):
         floating = value.is_floating_point() and weights.is_floating_point()
         return value.to(weights.device, weights.dtype if floating else None, copy=True)
 
-    def laid_out(self, name: str, x: np.ndarray) -> np.ndarray:
-        if x.ndim == 3 and name != LOGITS and self._has_positions_first(name.partition("#")[0]):
-            x = x.swapaxes(0, 1)
-        doubtful = self.source.feature_axis is None and self.source.pool != "flatten"
-        if x.ndim == 3 and doubtful and self._convolves:
-            raise InputError(
-                f"{self.name}/{name} has three axes, and either of the last two may hold its "
-                "features. Pass feature_axis=1 (as Conv1d has them) or -1 to twinlens.subject."
-            )
-        return super().laid_out(name, x)
 
-    def _has_positions_first(self, name: str) -> bool:
-        return name not in self._packed and hooks.has_positions_first(self.module, name)
-
-    @cached_property
-    def _convolves(self) -> bool:
-        return any(isinstance(layer, nn.Conv1d) for layer in self.module.modules())
+def _names_in(module: nn.Module) -> list[str]:
+    return [name for name, _ in module.named_modules() if name]

@@ -1,0 +1,61 @@
+"""What a comparison says besides its scores: how each subject was read, and what to beware of."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, get_args
+
+from twinlens.errors import counted, listing
+
+Cause = Literal[
+    # The score may not be of what was meant.
+    "random weights", "random model", "batch", "padding", "encoding", "whole numbers", "ids",
+    "classes", "layout", "header", "outputs", "probabilities", "identical", "constant",
+    # It is, but it may mislead.
+    "first", "heavy rows", "repeats", "groups", "few rows", "few groups",
+    # Something was settled that the user may want otherwise.
+    "left out", "order", "cut", "pooled", "sample",
+]  # fmt: skip
+"""The gravest first."""
+
+
+class InputWarning(NamedTuple):
+    cause: Cause
+    about: str
+    text: str
+    """It names the cause, and ends with the fix."""
+
+
+@dataclass
+class Notes:
+    """What is noticed while one subject, or the inputs, are being read."""
+
+    said: list[str] = field(default_factory=list)
+    """Phrases such as `ids from column 'image'`."""
+    left_out: list[str] = field(default_factory=list)
+    warnings: list[InputWarning] = field(default_factory=list)
+
+    def warn(self, cause: Cause, about: object, text: str) -> None:
+        self.warnings.append(InputWarning(cause, str(about), text))
+
+
+def reading(rows: int, widths: Mapping[str, int], notes: Notes) -> str:
+    """One line on how a subject was read."""
+    least, most = min(widths.values()), max(widths.values())
+    size = counted(most, "feature") if least == most else f"{least:,} to {most:,} features"
+    each = f" in {len(widths):,} components" if len(widths) > 1 else ""
+    phrases = [f"{counted(rows, 'row')} of {size}{each}", *dict.fromkeys(notes.said)]
+    if notes.left_out:
+        phrases.append(f"left out: {listing(dict.fromkeys(notes.left_out), most=12)}")
+    return "; ".join(phrases)
+
+
+def condense(warnings: Iterable[InputWarning]) -> list[str]:
+    """One warning for each cause, the gravest first: one case in full, and the others by name."""
+    by_cause: dict[Cause, dict[str, str]] = {cause: {} for cause in get_args(Cause)}
+    for cause, about, text in warnings:
+        by_cause[cause].setdefault(about, text)
+    condensed = []
+    for texts in filter(None, by_cause.values()):
+        first, *others = texts
+        condensed.append(texts[first] + (f" Likewise: {listing(others)}." if others else ""))
+    return condensed

@@ -1,0 +1,79 @@
+"""What a column's name or values say of it: an id, a label, or nothing."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+_ID_WORDS = {"id", "ids", "idx", "index", "uid", "uuid"}
+_JOINED_ID = re.compile(r"(row|sample|example|image|img|item|stim|stimulus|trial)(ids?|idx|index)")
+_UNNAMED = re.compile(r"|unnamed: ?\d+(_level_\d+)?|__index_level_\d+__")
+_MAYBE_IDS = {"#", "no", "no.", "nr", "nr.", "row", "key", "name"}
+_LABELS = {"label", "labels", "target", "targets"}
+_ABOUT_THE_ROW = _LABELS | {
+    *("y", "class", "category", "group", "split", "fold", "condition", "prediction", "pred"),
+    *("subject", "session", "run", "block", "trial", "stimulus", "image", "img", "item", "sample"),
+    *("example", "sentence", "token", "position", "pos", "frame", "time", "timestamp", "step"),
+    *("epoch", "seed", "layer", "number", "num", "no", "nr", "true"),
+}
+_FEWEST_TO_JUDGE = 10
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def is_unnamed(name: str) -> bool:
+    """As pandas heads an index."""
+    return bool(_UNNAMED.fullmatch(name.strip().lower()))
+
+
+def names_an_id(name: str) -> bool:
+    """Such as `image_id` or `imageId`, which no feature would be called."""
+    words = _words(name)
+    joined = len(words) == 1 and bool(_JOINED_ID.fullmatch(words[0]))
+    return is_unnamed(name) or joined or (len(words) > 1 and words[-1] in _ID_WORDS)
+
+
+def may_name_an_id(name: str) -> bool:
+    """Also `id`, `key` or `row`, which could as well be a word that is counted, or a class."""
+    return names_an_id(name) or name.strip().lower() in _ID_WORDS | _MAYBE_IDS
+
+
+def names_a_label(name: str) -> bool:
+    return name.strip().lower() in _LABELS
+
+
+def is_about_the_row(name: str) -> bool:
+    """Such as `label`, `y_true` or `trialNumber`; but not `class_3`, which is a unit."""
+    return not _ABOUT_THE_ROW.isdisjoint(_words(name)[-1:])
+
+
+def numbers_the_rows(column: np.ndarray) -> bool:
+    """Whether it holds 0, 1, 2, … or 1, 2, 3, …, in that order or, if there are many, in any."""
+    values = np.sort(column) if len(column) >= _FEWEST_TO_JUDGE else column
+    return any(np.array_equal(values, np.arange(len(column)) + start) for start in (0, 1))
+
+
+def never_repeats(column: np.ndarray) -> bool:
+    return len(column) >= _FEWEST_TO_JUDGE and len(np.unique(column)) == len(column)
+
+
+def never_falls(column: np.ndarray) -> bool:
+    return len(column) >= _FEWEST_TO_JUDGE and bool((column[1:] >= column[:-1]).all())
+
+
+def as_index(ids: Sequence[Any] | np.ndarray) -> "pd.Index[Any]":
+    """Whole numbers as numbers, so that `7`, `7.0` and `"7"` are one id; anything else as text."""
+    texts = [
+        each.decode(errors="replace") if isinstance(each, bytes) else str(each) for each in ids
+    ]
+    whole = [re.fullmatch(r"(-?\d{1,18})([.,]0*)?", text.strip()) for text in texts]
+    numbers = [int(match[1]) for match in whole if match]
+    return pd.Index(numbers if len(numbers) == len(texts) else [text.strip() for text in texts])
+
+
+def counts_up(index: "pd.Index[Any]") -> bool:
+    return any(index.equals(pd.RangeIndex(start, start + len(index))) for start in (0, 1))

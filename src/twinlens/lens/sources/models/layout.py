@@ -1,0 +1,126 @@
+"""Which axes of a model's array are its examples, its positions and its features.
+
+Shapes alone cannot say: 24 × 7 × 7 and 7 × 7 × 24 are both feature maps. So the model is tried on
+fewer examples, and on smaller ones, to see which axes follow.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from twinlens.errors import InputError
+from twinlens.lens.sources.models.model import Model
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Layout:
+    examples: int
+    positions: Shape
+    features: Shape
+    folded: bool = False
+    """The first axis holds examples × positions, and the axes are counted with it unfolded."""
+
+    def arrange(self, x: np.ndarray, examples: int) -> np.ndarray:
+        """As one of the layouts that `pooling` expects."""
+        if self.folded:
+            x = x.reshape(examples, -1, *x.shape[1:])
+        count, space = x.shape[self.examples], [x.shape[axis] for axis in self.positions]
+        if len(space) > 1:
+            return x.transpose(self.examples, *self.features, *self.positions).reshape(
+                count, -1, *space
+            )
+        return x.transpose(self.examples, *self.positions, *self.features).reshape(
+            count, *space, -1
+        )
+
+    def fits(self, x: np.ndarray) -> bool:
+        axes = 1 + len(self.positions) + len(self.features)
+        return x.ndim == (axes - 1 if self.folded else axes)
+
+    @property
+    def peculiarity(self) -> str:
+        if self.examples:
+            return "examples not on the first axis"
+        if len(self.features) > 1 and self.positions:
+            return "heads joined"
+        if len(self.positions) > 1 and self.features > self.positions:
+            return "channels last"
+        return "channels first" if len(self.positions) == 1 and self.features == (1,) else ""
+
+
+class Tried(NamedTuple):
+    """An array's shape in one trial, and the size of that trial's batch."""
+
+    shape: Shape
+    examples: int
+    length: int | None
+    """How many tokens each example had, if they were sequences."""
+
+
+def find_layout(
+    model: Model,
+    name: str,
+    usual: Tried,
+    fewer: Tried | None,
+    smaller: Tried | None,
+    *,
+    masked: bool,
+) -> Layout | None:
+    """None if it has no axis of examples, as a table of positions has not."""
+    trials = [each for each in (usual, fewer) if each and len(each.shape) == len(usual.shape)]
+    folded = len(trials) == 2 and all(
+        each.length and each.length > 1 and each.shape[:1] == (each.examples * each.length,)
+        for each in trials
+    )
+    if folded:
+        return Layout(0, (1,), tuple(range(2, len(usual.shape) + 1)), folded=True)
+    candidates = range(len(usual.shape)) if fewer else range(min(1, len(usual.shape)))
+    found = [a for a in candidates if all(each.shape[a] == each.examples for each in trials)]
+    if len(found) != 1:
+        return None
+    rest = tuple(axis for axis in range(len(usual.shape)) if axis != found[0])
+
+    shrunk: Shape = ()
+    if smaller and len(smaller.shape) == len(usual.shape):
+        shrunk = tuple(axis for axis in rest if smaller.shape[axis] != usual.shape[axis])
+    if (
+        len(rest) < 2
+    ):  # a flattened map shrinks too, but only a score for each token follows the mask
+        each_token = masked and smaller and shrunk and smaller.shape[rest[0]] == smaller.length
+        return Layout(found[0], rest, ()) if each_token else Layout(found[0], (), rest)
+    if (axis := model.source.feature_axis) is not None:
+        if not -len(rest) <= axis <= len(rest) or not axis:
+            raise InputError(
+                f"{model.name}/{name} has shape {usual.shape}, so feature_axis cannot be {axis}."
+            )
+        features: Shape = (rest[axis - 1 if axis > 0 else axis],)
+    elif (
+        shrunk
+        and shrunk != rest
+        and (len(shrunk) == len(rest) - 1 or usual.length or rest[0] in shrunk)
+    ):
+        features = tuple(axis for axis in rest if axis not in shrunk)
+    else:
+        features = (_presumed(model, name, rest, usual.shape),)
+    return Layout(found[0], tuple(axis for axis in rest if axis not in features), features)
+
+
+def _presumed(model: Model, name: str, axes: Shape, shape: Shape) -> int:
+    """The axis of features where no trial shows it: by the kind of layer, or a square map."""
+    first, last = axes[0], axes[-1]
+    if model.source.pool == "flatten":
+        return first if len(axes) > 2 else last
+    sizes = [shape[axis] for axis in axes]
+    if (channels_first := model.channels_first(name, len(shape))) is not None:
+        return first if channels_first else last
+    if len(axes) > 2 and sizes[0] != sizes[-2] == sizes[-1]:
+        return first
+    if len(axes) > 2 and sizes[0] == sizes[1] != sizes[-1]:
+        return last
+    raise InputError(
+        f"{model.name}/{name} has shape {shape}, and the model takes no other size of input that "
+        "would show which axis holds its features. Pass feature_axis=1 or -1 to twinlens.subject."
+    )
