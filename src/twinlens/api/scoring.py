@@ -26,6 +26,7 @@ from twinlens.lens.sources.source import Shared, Source, as_source
 from twinlens.lens.subjects import LOGITS, Opened, Side, Subject, layers_of
 from twinlens.support.progress import observer, when_slow
 from twinlens.support.sizes import memory_budget
+from twinlens.support.text import encodable
 
 
 def score(
@@ -130,7 +131,7 @@ def compare(
         raise InputError("fit_inputs are the inputs themselves. Give others, or leave them out.")
     budget = None if memory is None else memory_budget(memory)
     defaults = subject(None, layers=layers, pool=pool)
-    sources = {str(name): as_source(value, defaults) for name, value in subjects.items()}
+    sources = {encodable(str(name)): as_source(each, defaults) for name, each in subjects.items()}
     series = against is not None or pairs == "consecutive"
     pairs = _pairs(list(sources), pairs, against)
     choices = _choices(measures) if measures is not None else []
@@ -178,7 +179,7 @@ def _readings(opened: Opened) -> dict[str, str]:
 
 def _pairs(names: list[str], pairs: Pairs | None, against: str | None) -> Pairs:
     if against is not None:
-        if against not in names:
+        if (against := encodable(against)) not in names:
             raise unknown("subject", against, names)
         if pairs is not None:
             raise InputError("pairs and against both choose the pairs. Give only one.")

@@ -76,3 +76,8 @@ def decoded(path: Path, encoding: str | None) -> tuple[str, str]:
         raise InputError(f"{path} is over the limit of {in_bytes(MAX_TEXT_BYTES)}. Split it.")
     with as_text(io.BytesIO(data), path, encoding) as text:
         return text.read().removesuffix("\x1a"), text.encoding
+
+
+def encodable(name: str) -> str:
+    """A file's name may hold bytes that are not UTF-8, which no table can store."""
+    return name.encode(errors="backslashreplace").decode()

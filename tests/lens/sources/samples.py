@@ -2,6 +2,7 @@
 
 import numpy as np
 from PIL import Image
+from transformers import BertTokenizer
 
 _PARTS = [
     ["The farmer", "A young doctor", "My neighbour", "The old committee", "Nobody in the town"],
@@ -9,6 +10,10 @@ _PARTS = [
     ["the broken clock", "a terrible film", "the wonderful garden", "every letter", "the bridge"],
     [".", "last winter .", "before the storm reached the coast .", "and then went home ."],
 ]
+
+_WORDS = sorted({word for part in _PARTS for phrase in part for word in phrase.lower().split()})
+VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *_WORDS]
+TOKENIZER = BertTokenizer(vocab={word: number for number, word in enumerate(VOCABULARY)})
 
 
 def sentences(count):

@@ -1,5 +1,7 @@
 """Hugging Face models: small ones of real architectures, saved to folders, and the hub's GPT-2s."""
 
+import copy
+import io
 import json
 
 import numpy as np
@@ -7,9 +9,10 @@ import pandas as pd
 import pytest
 import torch
 import transformers
+from PIL import Image
 
 import twinlens as tl
-from tests.lens.sources.samples import sentences
+from tests.lens.sources.samples import TOKENIZER, VOCABULARY, sentences
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources.files.texts import read_texts
 
@@ -24,21 +27,12 @@ SMALL = {
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
-    words = [
-        "[PAD]",
-        "[UNK]",
-        "[CLS]",
-        "[SEP]",
-        "[MASK]",
-        *sorted(set(" ".join(TEXTS).lower().split())),
-    ]
-
     def save(kind, shift=0, **settings):
-        folder, ordered = tmp_path_factory.mktemp("model"), words[:5] + words[5 + shift :]
+        folder, ordered = tmp_path_factory.mktemp("model"), VOCABULARY[:5] + VOCABULARY[5 + shift :]
         sizes = {"d_model": 16, "d_ff": 16, "num_layers": 1} if "T5" in kind.__name__ else SMALL
-        kind(kind.config_class(vocab_size=len(words), **sizes, **settings)).half().save_pretrained(
-            folder
-        )
+        kind(
+            kind.config_class(vocab_size=len(VOCABULARY), **sizes, **settings)
+        ).half().save_pretrained(folder)
         vocabulary = {word: number for number, word in enumerate(ordered)}
         transformers.BertTokenizer(vocab=vocabulary).save_pretrained(folder)
         return f"hf:{folder}"
@@ -79,6 +73,8 @@ def test_gpt2s_score_as_they_do_one_unpadded_sentence_at_a_time():
     dropped = tl.compare(models, inputs=TEXTS[:12], drop_first=True, **options)
     assert dropped.table["value"][2] < 0.9 < 0.99 < result.table["value"][2]
     assert dropped.table["rows"][0] == result.table["rows"][0] - 12
+    pooled = tl.compare(models, inputs=TEXTS, pool="mean", **options)
+    assert "The first position dominates" in pooled.warnings[0]
 
 
 def test_left_padding_does_not_shift_a_models_positions():
@@ -180,3 +176,88 @@ def test_models_with_habits_of_their_own(saved):
     causal = saved(transformers.GPT2LMHeadModel, bos_token_id=0, eos_token_id=0)
     mixed = tl.compare({"a": causal, "b": saved(transformers.BertForMaskedLM)}, inputs=TEXTS)
     assert "the next token" in mixed.table["note"].iloc[-1]
+
+
+def llama():
+    settings = transformers.LlamaConfig(vocab_size=len(VOCABULARY), initializer_range=0.3, **SMALL)
+    return transformers.LlamaForCausalLM(settings)
+
+
+def reading_text(**models):
+    return {name: tl.subject(model, tokenizer=TOKENIZER) for name, model in models.items()}
+
+
+def test_a_vocabulary_padded_with_unused_rows_and_a_model_that_can_still_be_saved():
+    padded = copy.deepcopy(base := llama())
+    padded.resize_token_embeddings(len(VOCABULARY) + 7, mean_resizing=False)
+    result = tl.compare(reading_text(base=base, padded=padded), "same_prediction", inputs=TEXTS)
+    assert result.table["value"][0] == 1
+    assert "left out: 7 outputs that no token has" in result.readings["padded"]
+    assert not any(module._forward_hooks for module in base.modules())
+    torch.save(base, io.BytesIO())
+
+
+def test_a_layer_that_is_split_into_heads():
+    sizes = {"vocab_size": len(VOCABULARY), "num_key_value_heads": 2, "head_dim": 8} | SMALL
+    model, seen = transformers.Qwen3ForCausalLM(transformers.Qwen3Config(**sizes)), []
+    name = "model.layers.1.self_attn.q_norm"
+    found = tl.capture(tl.subject(model, layers="**.q_norm", tokenizer=TOKENIZER), TEXTS)
+    model.get_submodule(name).register_forward_hook(lambda *call: seen.append(call[2][0].detach()))
+    for text in TEXTS:
+        model(TOKENIZER(text, return_tensors="pt")["input_ids"])
+    np.testing.assert_allclose(found[name], torch.cat(seen).flatten(1), atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_peft_adapter_beside_its_base(saved, tmp_path):
+    import peft
+
+    name = saved(transformers.LlamaForCausalLM, initializer_range=0.3)
+    base = transformers.AutoModelForCausalLM.from_pretrained(name[3:], dtype=torch.float32)
+    lora = peft.LoraConfig(
+        target_modules=["v_proj"], layers_to_transform=1, init_lora_weights=False
+    )
+    tuned = peft.get_peft_model(base, lora)
+    tuned.save_pretrained(tmp_path)
+    with pytest.raises(tl.InputError, match="both would run with it"):
+        tl.compare({"base": base, "tuned": tuned}, inputs=TEXTS)
+
+    merged = copy.deepcopy(tuned).merge_and_unload()
+    expected, *others = (
+        tl.compare({"a": name, "b": each}, "cka", inputs=TEXTS, components="matching").table[
+            "value"
+        ]
+        for each in (merged, tuned, f"hf:{tmp_path}")
+    )
+    assert expected[2] < 0.999 < expected[1]
+    for values in others:
+        assert list(values) == pytest.approx(list(expected), abs=1e-5)
+
+
+def test_sixteen_bit_pictures_keep_their_range(tmp_path):
+    settings = transformers.ViTConfig(image_size=8, patch_size=4, **SMALL)
+    transformers.ViTModel(settings).save_pretrained(tmp_path)
+    processor = {"image_processor_type": "ViTImageProcessor", "size": {"height": 8, "width": 8}}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(processor))
+    greys = np.random.default_rng(0).integers(0, 256, (4, 8, 8), np.uint8)
+    (folder := tmp_path / "deep").mkdir()
+    for number, grey in enumerate(greys.astype(np.uint16) * 257):
+        Image.fromarray(grey).save(folder / f"{number}.{'png' if number % 2 else 'tif'}")
+    plain = tl.capture(f"hf:{tmp_path}", list(map(Image.fromarray, greys)))
+    np.testing.assert_allclose(tl.capture(f"hf:{tmp_path}", folder)["hidden.1"], plain["hidden.1"])
+    with pytest.raises(tl.InputError, match="which are black and white"):
+        tl.capture(f"hf:{tmp_path}", list(map(Image.fromarray, greys / np.float32(255))))
+
+
+def test_texts_are_read_as_written_or_there_is_a_message(tmp_path):
+    def read(name, content, encoding=None):
+        (path := tmp_path / name).write_bytes(content)
+        return read_texts(path, None, encoding, notes := Notes()), notes.warnings
+
+    assert read("a.json", b'[\n "one",\n {"text": "two"}\n]') == (["one", "two"], [])
+    assert read("b.tsv", b'text\ty\n"Hi," he said\t1\nno\t0\n')[0] == ['"Hi," he said', "no"]
+    with pytest.raises(tl.InputError, match="would join several lines"):
+        read("c.tsv", b'text\ty\n"the cat\t1\na dog\t0\nsat on "a"\t0\nfar\t1\n')
+    russian = "До завтра".encode("cp1251")
+    assert "--encoding" in read("d.txt", russian)[1][0].text
+    assert read("d.txt", russian, "cp1251") == (["До завтра"], [])

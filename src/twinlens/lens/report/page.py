@@ -14,6 +14,7 @@ import vl_convert
 
 from twinlens.lens.report.style import Figure
 from twinlens.support.files import write_whole
+from twinlens.support.terminal import printable
 
 FORMATS = ("svg", "png", "pdf")
 _VEGA_LITE = ".".join(alt.SCHEMA_VERSION.lstrip("v").split(".")[:2])
@@ -62,6 +63,7 @@ def _html(page: Page, specs: dict[str, Any]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("twinlens.lens.report", "."),
         autoescape=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
         trim_blocks=True,
         lstrip_blocks=True,
     )

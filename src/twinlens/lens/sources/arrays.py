@@ -16,6 +16,7 @@ from twinlens.lens.sources.features import ColumnChoice, Table, choose_features,
 from twinlens.lens.sources.numbers import to_real
 from twinlens.lens.sources.source import Source
 from twinlens.lens.subjects import LOGITS, Batch, Side, Subject, Wanted
+from twinlens.support.text import encodable
 
 UNNAMED = "activations"
 """The component of a subject that is a single array."""
@@ -51,7 +52,7 @@ class Arrays(Subject):
         self._pool, self._notes = source.pool or "flatten", notes
         self._classes = self.captured._classes
         for key, value in named.items():
-            self._add(Side(name, str(key)), value, source)
+            self._add(Side(name, encodable(str(key))), value, source)
         if LOGITS in self.arrays and self.arrays[LOGITS].ndim > 2:
             raise InputError(
                 f"{name}/{LOGITS} has shape {self.arrays[LOGITS].shape}. Outputs must be "

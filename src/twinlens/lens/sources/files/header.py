@@ -77,6 +77,8 @@ def _names(cells: Cells, dialect: Dialect) -> Cells:
 def _heads_with_numbers(dialect: Dialect, start: int, path: Path) -> bool:
     """Whether the first line of numbers names the columns, as `0,1,2` or `,3,17,42` does."""
     (line, cells), below = dialect.sample[start], [row for _, row in dialect.sample[start + 1 :]]
+    if len(cells) == len(dialect.kinds) - 1 and len(_names(cells, dialect)) > 2:
+        return all(map(str.isdecimal, cells)) and _increasing(list(map(float, cells)))
     below = [row for row in below if len(row) == len(cells)]
     if len(cells) != len(dialect.kinds) or not below:
         return False
@@ -85,16 +87,15 @@ def _heads_with_numbers(dialect: Dialect, start: int, path: Path) -> bool:
     indexed = len(cells) > 1 and may_name_an_id(cells[0])
     worded = indexed or any(not is_missing(cells[c]) for c in set(numeric) - set(own))
 
-    texts = [cells[c].strip() for c in own]
-    marks = np.array([[dialect.decimal in row[c] for c in own] for row in below])
+    texts, columns = [cells[c].strip() for c in own], [[row[c] for row in below] for c in own]
     counting = any(texts == [str(n + first) for n in range(len(own))] for first in (0, 1))
     counting = counting and len(own) >= (1 if indexed or len(cells) == 1 else 2)
-    whole = all(map(str.isdecimal, texts)) and len(set(texts)) > 1
-    unlike = whole and np.count_nonzero(marks.mean(axis=0) >= 0.9) >= 2
+    unlike = _unlike(texts, columns, dialect.decimal)
     rising = _rises(dialect.read(cells)) and not any(_rises(dialect.read(row)) for row in below)
     if not (counting or unlike or rising):
         return False
-    if worded or (counting and len(own) > 1 and marks.any()):
+    fractions = any(dialect.decimal in cell for column in columns for cell in column)
+    if worded or (counting and len(own) > 1 and fractions):
         return True
     raise InputError(
         f"In {path}, line {line} may be a header that numbers the columns, or the first row. "
@@ -102,6 +103,25 @@ def _heads_with_numbers(dialect: Dialect, start: int, path: Path) -> bool:
     )
 
 
+def _unlike(texts: Cells, columns: Sequence[Cells], decimal: str) -> bool:
+    """Whether these may number units: they stand over fractions, or over far smaller counts."""
+    if not texts or not all(map(str.isdecimal, texts)) or len(set(texts)) < len(texts):
+        return False
+    odd = 0
+    for text, column in zip(texts, columns, strict=True):
+        fractions = np.mean([decimal in cell for cell in column]) >= 0.9
+        largest = max(abs(to_number(cell, decimal) or 0) for cell in column)
+        ratio = float(text) / max(largest, 1) if len(column) >= _FEWEST_RISING else 0
+        if ratio > 10:
+            return True
+        odd += fractions or ratio > 2
+    return odd >= min(2, len(texts))
+
+
 def _rises(values: Sequence[float | None]) -> bool:
     known = [value for value in values if value is not None]
-    return len(known) >= _FEWEST_RISING and all(a < b for a, b in pairwise(known))
+    return len(known) >= _FEWEST_RISING and _increasing(known)
+
+
+def _increasing(values: Sequence[float]) -> bool:
+    return all(a < b for a, b in pairwise(values))

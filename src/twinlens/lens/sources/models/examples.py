@@ -16,6 +16,7 @@ from twinlens.lens.sources.files.texts import read_texts
 from twinlens.lens.sources.models.batches import columns_of, fingerprint, is_raw, rows_of, size_of
 from twinlens.lens.sources.models.images import images_in
 from twinlens.lens.sources.source import Shared
+from twinlens.support.text import encodable
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Listed:
     def describe(self, example: int) -> str:
         item = self.items[example] if isinstance(self.items, list) else None
         if isinstance(item, Path):
-            return str(item.relative_to(self._folder) if self._folder else item)
+            return encodable(str(item.relative_to(self._folder) if self._folder else item))
         return item if isinstance(item, str) else f"example {example}"
 
 

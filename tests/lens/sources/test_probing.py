@@ -1,0 +1,139 @@
+"""What only trying a model shows: its axes, leaks from padding, randomness and wrappers."""
+
+import copy
+import io
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import twinlens as tl
+
+RANDOM = torch.Generator().manual_seed(0)
+IMAGES = torch.randn(12, 3, 8, 8, generator=RANDOM)
+TEXTS = [torch.randint(1, 20, (2 + number % 7,), generator=RANDOM) for number in range(20)]
+IDS = nn.utils.rnn.pad_sequence(TEXTS, batch_first=True)
+PADDED = [{"input_ids": IDS, "attention_mask": IDS > 0}]
+
+
+class Applying(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def embedding_then(*layers):
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Embedding(20, 8), *layers)
+
+
+def captured(model, layer, inputs=PADDED, **options):
+    subject = tl.subject(model, layers=layer, forward=lambda m, b: m(b["input_ids"]), **options)
+    return tl.capture(subject, inputs)
+
+
+@pytest.mark.parametrize("channels", [4, 24], ids=["a cube", "wide"])
+def test_channels_last(channels):
+    convolution = nn.Conv2d(3, channels, 2, 2)
+    model = nn.Sequential(convolution, Applying(lambda x: x.permute(0, 2, 3, 1)))
+    found = tl.capture(model, IMAGES)
+    np.testing.assert_allclose(found["1"], convolution(IMAGES).mean((2, 3)).detach(), atol=1e-6)
+    assert "channels last in 1" in found.reading
+
+
+TURNED = {
+    "sequence first": lambda x: x.transpose(0, 1),
+    "channels first": lambda x: x.transpose(1, 2),
+    "heads last": lambda x: x.unflatten(2, (2, 4)),
+    "heads first": lambda x: x.unflatten(2, (2, 4)).transpose(1, 2),
+    "folded into the examples": lambda x: x.flatten(0, 1),
+}
+
+
+@pytest.mark.parametrize("pool", [None, "mean", "last"])
+@pytest.mark.parametrize("layout", TURNED)
+def test_a_sequence_gives_the_same_rows_however_its_axes_lie(layout, pool):
+    model = embedding_then(Applying(TURNED[layout]))
+    found = captured(model, ["0", "1"], pool=pool)
+    np.testing.assert_allclose(found["1"], found["0"], atol=1e-6)
+    assert found["0"].shape == (20 if pool else sum(map(len, TEXTS)), 8)
+
+
+def test_a_one_dimensional_convolution_has_its_features_first():
+    model, signals = nn.Sequential(nn.Conv1d(2, 3, 1)), torch.randn(8, 2, 5, generator=RANDOM)
+    for axis in (None, 1):
+        found = tl.capture(tl.subject(model, feature_axis=axis, pool="mean"), signals)
+        np.testing.assert_allclose(found["0"], model(signals).mean(dim=2).detach(), atol=1e-6)
+
+
+def test_axes_that_no_trial_can_show_are_asked_about():
+    model = nn.Sequential(nn.Flatten(), Applying(lambda x: x.reshape(-1, 4, 6, 8)), nn.LayerNorm(8))
+    with pytest.raises(tl.InputError, match="feature_axis"):
+        tl.capture(tl.subject(model, layers="1"), IMAGES)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_padding_that_would_leak_into_real_positions_is_not_used(side):
+    model = embedding_then(Applying(lambda x: x + x.mean(dim=1, keepdim=True)))
+    ids = nn.utils.rnn.pad_sequence(TEXTS, batch_first=True, padding_side=side)
+    found = captured(model, "1", [{"input_ids": ids, "attention_mask": ids > 0}])
+    alone = torch.cat([model(text[None])[0] for text in TEXTS]).detach()
+    np.testing.assert_allclose(found["1"], alone, atol=1e-6)
+    assert "run without padding" in found.reading
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: nn.functional.dropout(x, 0.1), "random even in evaluation mode"),
+        (lambda x: x - x.mean(dim=0), "depend on the others in its batch"),
+    ],
+)
+def test_a_model_that_is_random_or_mixes_its_examples_gets_a_warning(function, message):
+    with pytest.warns(tl.ScoreWarning, match=message):
+        tl.capture(nn.Sequential(nn.Flatten(), Applying(function)), IMAGES)
+
+
+@pytest.mark.parametrize(
+    ("wrap", "prefix"),
+    [(nn.DataParallel, "module."), (lambda m: torch.compile(m, backend="eager"), "_orig_mod.")],
+)
+def test_a_wrapped_module_keeps_its_layers(wrap, prefix):
+    model = nn.Sequential(nn.Flatten(), nn.Linear(192, 8), nn.Tanh(), nn.Linear(8, 3))
+    wrapped, plain = wrap(copy.deepcopy(model)), tl.capture(model, IMAGES)
+    wrapped(IMAGES)
+    found = tl.capture(wrapped, IMAGES)
+    assert list(found) == list(plain)
+    np.testing.assert_allclose(found["2"], plain["2"], atol=1e-6)
+    named = tl.capture(tl.subject(wrapped, layers=f"{prefix}2"), IMAGES)
+    np.testing.assert_allclose(named[f"{prefix}2"], plain["2"], atol=1e-6)
+
+
+def test_everything_works_in_inference_mode_and_leaves_the_model_as_it_was():
+    models = {name: nn.Sequential(nn.Linear(8, 5), nn.Tanh(), nn.Linear(5, 3)) for name in "ab"}
+    options = {"measures": ["cka", "fisher_cka", "stitching"], "inputs": IMAGES.reshape(-1, 8)}
+    outside = tl.compare(models, **options).table["value"]
+    with torch.inference_mode():
+        inside = tl.compare(models, **options).table["value"]
+    assert outside.notna().all()
+    assert list(inside) == pytest.approx(list(outside))
+    assert all(weight.grad is None for weight in models["a"].parameters())
+    torch.save(models["a"], io.BytesIO())
+
+
+@pytest.mark.parametrize("pool", [None, "mean"])
+def test_a_huge_first_position_gets_its_warning_whatever_the_pooling(pool):
+    def huge_first(x):
+        return x + 1000 * (torch.arange(x.shape[1]) == 0)[:, None]
+
+    model = tl.subject(
+        embedding_then(Applying(huge_first)), pool=pool, layers="1", mask=lambda x: x > 0
+    )
+    inputs = [IDS.repeat(3, 1)]
+    for drop_first in (False, True):
+        result = tl.compare({"a": model}, "cka", inputs=inputs, drop_first=drop_first)
+        assert any("first position dominates" in each for each in result.warnings) != drop_first
