@@ -11,7 +11,7 @@ from pathlib import Path
 from PIL import Image
 
 from twinlens.lab.analysis.study_tables import StudyTables
-from twinlens.lab.report.study_page import FIGURES
+from twinlens.lab.report.study_page import PAPER_FIGURES
 from twinlens.support.manifest import read_manifest
 from twinlens.support.tables import read_tables, write_table
 
@@ -53,7 +53,7 @@ def publish(run, folder):
     tables["algorithm"] = readings[readings["step"] == readings["step"].max()]
     for name in ("models", "accuracy", "similarity", "algorithm", "claims"):
         write_table(folder / f"{name}.csv", tables[name])
-    for name in [draw.__name__ for draw in FIGURES[:6]] + ["loss", "algorithm"]:
+    for name in [draw.__name__ for draw in PAPER_FIGURES] + ["loss", "algorithm"]:
         shrink(run / "figures" / f"{name}.png", folder)
 
     if tables["leaderboard"]["models"].max() >= 20:  # fewer cannot rank the measures

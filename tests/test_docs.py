@@ -1,8 +1,10 @@
 """The docs' examples run, and what they say of the code is so."""
 
 import re
+from importlib import import_module
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import twinlens as tl
@@ -40,7 +42,12 @@ def test_the_guide(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("texts.txt").write_text("\n".join(sentences(16)))
     save_images(Path("images"), 8)
-    language, tuning, vision, _ = results("docs/comparing.md")
+    opening, language, tuning, vision, *_ = results("docs/comparing.md")
+
+    printed = " ".join(blocks("docs/comparing.md", "text")[0].split())
+    texts = [re.split(r"(\d+\.\d+)", text) for text in (printed, " ".join(opening.summary.split()))]
+    assert texts[0][::2] == texts[1][::2]
+    np.testing.assert_allclose(*(np.array(text[1::2], float) for text in texts), rtol=0.15)
 
     assert 0.2 < language.matrix("same_prediction").loc["small", "big"] < 0.9
     assert not any("first position" in warning for warning in language.warnings)
@@ -50,6 +57,29 @@ def test_the_guide(tmp_path, monkeypatch):
     assert "different classes" in tuning.table["note"].iloc[-1]
     assert len(vision.table) == 5 * 13
     assert set(vision.table["rows"]) == {8}
+
+
+@pytest.mark.slow
+def test_the_examples(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    tuning, quantising, seeds = map(import_module, ("fine_tuning", "quantising", "seeds"))
+    reviews, other = tuning.default_texts(12)
+
+    tuned = tuning.main(reviews, other)
+    for split in ("reviews", "other text"):
+        first, last = (
+            tuned.matrix("cka_debiased", layer, split=split).loc["base", "tuned"]
+            for layer in ("hidden.0", "hidden.-1")
+        )
+        assert first > 0.99 > 0.8 > last
+    shares = quantising.main(other).parting.query("model_a == 'full'")["share"]
+    assert (shares.iloc[0], shares.iloc[-2]) == (0, 1)
+    population = seeds.main(steps=60)
+    familiar, shifted = (
+        population.matrix("same_prediction", split=s) for s in ("familiar", "shifted")
+    )
+    assert familiar.mean(axis=None) > shifted.mean(axis=None) + 0.1
+    assert "on shifted from familiar alone" in population.summary
 
 
 def test_the_page_of_measures():

@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import twinlens as tl
 from tests.lens.measures.cases import related
-from twinlens.lens.report.figures import of_pairs
+from twinlens.lens.report.parting import parting_of_pairs
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +77,7 @@ def test_each_parting_panel_has_its_own_layers_in_forward_order():
         for name, own in layers.items()
         for layer in own
     )
-    (figure,) = of_pairs(table)
+    (figure,) = parting_of_pairs(table.assign(split="", measure="stitching"))
     panels = figure.chart.to_dict()["concat"]
     axes = [panel["layer"][0]["encoding"]["x"]["scale"]["domain"] for panel in panels]
     assert axes == list(layers.values())

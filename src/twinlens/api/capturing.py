@@ -8,16 +8,16 @@ from typing import Any, get_args
 import numpy as np
 import psutil
 
-from twinlens.api.opening import is_checkpoint, open_subjects
+from twinlens.api.opening import kind_of, open_subjects
 from twinlens.errors import InputError, ScoreWarning, unknown
 from twinlens.lens.engine.budget import BATCH_ROWS
 from twinlens.lens.notes import condense, reading
 from twinlens.lens.sources.arrays import Captured
 from twinlens.lens.sources.features import ColumnChoice
-from twinlens.lens.sources.files.dialect import Saved
+from twinlens.lens.sources.files.dialect import TextOptions
 from twinlens.lens.sources.pooling import Pool
 from twinlens.lens.sources.source import Shared, Source, as_source
-from twinlens.lens.subjects import LOGITS
+from twinlens.lens.subjects import LOGITS, Outputs
 from twinlens.support.sizes import in_bytes
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
@@ -47,15 +47,19 @@ def subject(
     id_column: _Columns = None,
     ignore_column: _Columns = None,
     feature_column: _Columns = None,
+    outputs: Outputs | None = None,
+    prefix: str | None = None,
 ) -> Source:
     """Anything that `compare` takes, with options for reading it. Nothing is opened yet.
 
     Args:
-        source: A PyTorch module, `"hf:NAME"`, a path, a checkpoint or arrays.
+        source: A PyTorch module, `"hf:NAME"`, a path, a checkpoint or arrays; or a function
+            from a batch to an array, or to a nested dictionary of arrays.
         layers: Names or patterns, in which `*` stands for one part of a dotted name and `**` for
-            any number. By default a module's blocks, or a Hugging Face model's hidden states.
+            any number, and `hidden.-1` is the last. By default a module's blocks, or a Hugging Face
+            model's hidden states. A sentence-transformers model also has its `embedding`.
         pool: How positions become rows: `"mean"`, `"first"`, `"last"` or `"flatten"` for one row
-            an example, or `"positions"` for a row each.
+            an example, `"positions"` for a row each, or `"words"` for a word's mean each.
         forward: `forward(module, batch)`, for a batch that the module cannot take as it is.
         mask: A key of the batch, or `mask(batch)`: examples × positions, true where not padding.
             By default the batch's `attention_mask`.
@@ -66,13 +70,19 @@ def subject(
         id_column, ignore_column, feature_column: A table's columns that identify its rows, that
             are left out, and that are scored whatever they look like. Each is a name or a list of
             them; a column without a name has its number, from 0.
+        outputs: What its `logits` are: `"scores"` for each class, as by default; the predicted
+            `"classes"`; or a regressor's `"values"`. A subject that is a single array, or returns
+            one, is then its outputs.
+        prefix: Put before each text, such as `"query: "`.
     """
     if pool not in (None, *get_args(Pool)):
         raise unknown("pool", pool, get_args(Pool))
+    if outputs not in (None, *get_args(Outputs)):
+        raise unknown("kind of outputs", outputs, get_args(Outputs))
     delimiter = _DELIMITER_NAMES.get(delimiter or "", delimiter)
     if len(delimiter or " ") != 1 or decimal not in (None, ".", ","):
         raise InputError("A delimiter is one character, 'tab' or 'space'; decimal is '.' or ','.")
-    saved = Saved(delimiter, decimal, header, encoding)
+    saved = TextOptions(delimiter, decimal, header, encoding)
     columns = ColumnChoice(*map(_names, (id_column, ignore_column, feature_column)))
     if twice := [name for name in columns.names if columns.names.count(name) > 1]:
         raise InputError(f"The column {twice[0]!r} is given two roles. Give it one.")
@@ -84,8 +94,10 @@ def subject(
         mask=mask,
         feature_axis=feature_axis,
         tokenizer=tokenizer,
-        saved=None if saved == Saved() else saved,
+        saved=None if saved == TextOptions() else saved,
         columns=columns if columns.names else None,
+        outputs=outputs,
+        prefix=prefix,
     )
     return as_source(own, source) if isinstance(source, Source) else own
 
@@ -117,7 +129,7 @@ def capture(
     batches, pieces, room = [], [], psutil.virtual_memory().available / 3
     for batch in rows.batches(BATCH_ROWS // 8):
         pieces.append(dict(model.read(batch, names)))
-        if is_checkpoint(source.value):
+        if kind_of(source) == "checkpoint":
             pieces[-1] |= model.attention(batch.content, rows.longest)  # type: ignore[attr-defined]
         batches.append(replace(batch, content=None))
         room -= (size := sum(array.nbytes for array in pieces[-1].values()))
@@ -137,7 +149,13 @@ def capture(
     for field in ("groups", "labels", "scored"):
         if all(getattr(batch, field) is not None for batch in batches):
             setattr(captured, field, np.concatenate([getattr(b, field) for b in batches])[order])
-    captured._classes = model.classes if LOGITS in names else None
+    if LOGITS in names:
+        captured._classes = model.classes
+        captured._outputs = None if model.outputs == "scores" else model.outputs
+        if model.outputs == "classes":  # their numbers mean nothing to another comparison
+            named = np.array([int(n) if n.lstrip("-").isdecimal() else n for n in model.classes])
+            captured[LOGITS] = named[captured[LOGITS][:, 0]]
+            captured.labels = None if captured.labels is None else named[captured.labels]
     captured.reading = reading(
         len(order), {name: model.widths[name] for name in names}, model.notes
     )

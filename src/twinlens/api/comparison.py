@@ -14,9 +14,12 @@ from twinlens.errors import InputError, listing, unknown
 from twinlens.lens import links
 from twinlens.lens.declarations import Declarations, Measure, is_distance
 from twinlens.lens.engine import disagreements
+from twinlens.lens.leaderboard import across_sets
 from twinlens.lens.measures.choice import stored_label
+from twinlens.lens.report.summary import findings
 from twinlens.lens.roles import parting
 from twinlens.support.manifest import earlier_results, environment, write_manifest
+from twinlens.support.patterns import from_the_end
 from twinlens.support.tables import tidy, write_table
 from twinlens.support.terminal import printable
 
@@ -31,7 +34,7 @@ def check_folder(folder: Path) -> dict[str, Any]:
 
 def _table(tables: Mapping[str, pd.DataFrame], name: str, columns: list[str]) -> pd.DataFrame:
     found = tables.get(name, pd.DataFrame())
-    return tidy(found if len(found) else pd.DataFrame(columns=columns))
+    return tidy(found.reindex(columns=columns))
 
 
 class Comparison:
@@ -43,7 +46,8 @@ class Comparison:
         readings: For each subject, a line on how it was read: rows, features, ids, pooling,
             and what was left out.
         disagreements: For each pair with outputs, the ten inputs on which they disagree most.
-        parting: For each stitch of A into B, the share of their disagreements that it turns.
+        parting: For each layer of A stitched or patched into B, the share of their disagreements
+            that it turns.
     """
 
     def __init__(self, tables: Mapping[str, pd.DataFrame], about: Mapping[str, Any]) -> None:
@@ -51,6 +55,8 @@ class Comparison:
         self.table = tidy(tables["similarity"])
         self.disagreements = _table(tables, "disagreements", disagreements.COLUMNS)
         self.parting = _table(tables, "parting", parting.COLUMNS)
+        # Results saved before there was `patching` do not name their measure.
+        self.parting["measure"] = self.parting["measure"].replace("", "stitching")
         self.warnings = list(about["warnings"])
         self.readings: dict[str, str] = dict(about.get("readings", {}))
         named = self.table[["model_a", "model_b"]].to_numpy().ravel()
@@ -60,27 +66,47 @@ class Comparison:
 
     @cached_property
     def links(self) -> pd.DataFrame:
-        """How well each measure on each component predicts behaviour. Needs four subjects."""
+        """How well each measure and component on one set of inputs, `split`, predicts behaviour on
+        that set or another, `behaviour_split`. Needs four subjects."""
         return tidy(
-            links.link_table(self.table, self._measures, self._subjects, hold={}, seed=self._seed)
+            links.link_table(
+                self.table,
+                self._measures,
+                self._subjects,
+                hold={},
+                seed=self._seed,
+                every_split=True,
+            )
         )
 
-    def matrix(self, measure: str | Measure, component: str | None = None) -> pd.DataFrame:
+    @property
+    def summary(self) -> str:
+        """The findings in a few plain sentences, with a line for each set of inputs."""
+        return printable("\n".join(self._findings))
+
+    @cached_property
+    def _findings(self) -> list[str]:
+        return findings(self.table, self.parting, self.links, self._measures)
+
+    def matrix(
+        self, measure: str | Measure, component: str | None = None, *, split: str | None = None
+    ) -> pd.DataFrame:
         """One measure on one component, as subjects × subjects. The row is the measure's X.
 
-        The component can be left out if there is only one. The diagonal holds the best possible
-        score, and a pair that was not scored is NaN.
+        The component, and the set of inputs, can be left out if there is only one. The diagonal
+        holds the best possible score, and a pair that was not scored is NaN.
         """
-        name, cells = self._cells(measure)
-        cells = cells[cells["component_a"] == cells["component_b"]]
-        known = list(cells["component_a"].unique())
+        name, cells = self._cells(measure, split)
+        if cells["split"].nunique() > 1:
+            raise self._which_split()
+        known = list(cells["component_a"][cells["component_a"] == cells["component_b"]].unique())
         if component is None and len(known) != 1:
             raise InputError(
                 f"Name a component that the subjects share: {listing(known) or 'none'}."
             )
-        if component is not None and component not in known:
+        cells = _of_component(cells, known[0] if component is None else component)
+        if cells.empty:
             raise unknown(f"component for {name}:", component, known)
-        cells = cells[cells["component_a"] == (known[0] if component is None else component)]
 
         values, distance = links.square(cells, self._subjects), is_distance(self._measures, name)
         best = self._measures[name]["range"][0 if distance else 1]
@@ -89,12 +115,19 @@ class Comparison:
         matrix.attrs["distance"] = distance
         return matrix
 
-    def plot(self, measure: str | Measure | None = None) -> Any:
-        """An Altair chart of one measure, by default the first, with layers in forward order."""
-        from twinlens.lens.report.figures import scores
+    def plot(self, measure: str | Measure | None = None, *, split: str | None = None) -> Any:
+        """An Altair chart of one measure, by default the first, with layers in forward order.
 
-        name, cells = self._cells(measure or next(iter(self._measures)))
-        return scores(cells, name, distance=is_distance(self._measures, name))
+        Without `split`, several sets of inputs are shown side by side, for like-named layers.
+        """
+        from twinlens.lens.report.figures import by_set, scores
+
+        name, cells = self._cells(measure or next(iter(self._measures)), split)
+        if cells["split"].nunique() == 1:
+            return scores(cells, name, distance=is_distance(self._measures, name))
+        if (chart := by_set(cells, name)) is None:
+            raise self._which_split()
+        return chart
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write the tables, the figures and `report.html`. `twinlens.load` reads them back.
@@ -113,36 +146,72 @@ class Comparison:
         about |= {"warnings": self.warnings, "readings": self.readings}
         about |= {"figures": earlier.get("figures", []), "environments": [environment()]}
         write_manifest(folder, "comparison", about)
-        write_table(folder / "tables" / "similarity.csv", self.table)
-        write_table(folder / "tables" / "disagreements.csv", self.disagreements)
-        write_table(folder / "tables" / "parting.csv", self.parting)
-        write_table(folder / "tables" / "link.csv", self.links)
+        for name, table in self._tables.items():
+            write_table(folder / "tables" / f"{name}.csv", table)
         page = self._page()  # only now, so that nothing in the drawing can lose the scores
         publish(folder, page, replacing=about["figures"])
         write_manifest(folder, "comparison", about | {"figures": [f.name for f in page.figures]})
 
+    @cached_property
+    def _leaderboard(self) -> pd.DataFrame:
+        ranked = across_sets(self.table, self._measures, self._subjects, self._seed)
+        return ranked if len(ranked) else pd.DataFrame(columns=["component", "measure"])
+
+    @property
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        return {
+            "similarity": self.table,
+            "disagreements": self.disagreements,
+            "parting": self.parting,
+            "link": self.links,
+            "leaderboard": self._leaderboard,
+        }
+
     def _page(self) -> "Page":
         from twinlens.lens.report.comparison_page import comparison_page
 
-        tables = (self.table, self.links, self.disagreements, self.parting)
-        return comparison_page(*tables, self._measures, self.warnings, self.readings)
+        return comparison_page(self._tables, self._measures, self.warnings, self.readings)
 
-    def _cells(self, measure: str | Measure) -> tuple[str, pd.DataFrame]:
+    def _cells(self, measure: str | Measure, split: str | None) -> tuple[str, pd.DataFrame]:
         name, table = stored_label(measure, self._measures), links.labelled(self.table)
-        return name, table[table["measure"] == name]
+        cells = table[table["measure"] == name]
+        if split is not None and split not in set(cells["split"]):
+            raise unknown("set of inputs", split, filter(None, cells["split"].unique()))
+        return name, cells if split is None else cells[cells["split"] == split]
 
-    def _summary(self) -> pd.DataFrame:
+    def _which_split(self) -> InputError:
+        return InputError(
+            f"Name a set of inputs with split=: {listing(self.table['split'].unique())}."
+        )
+
+    def _filled(self) -> pd.DataFrame:
         """The table without the columns that have nothing in them."""
         filled = (self.table.notna() & (self.table != "")).any() | (self.table.columns == "value")
         return self.table.loc[:, filled]
 
     def __repr__(self) -> str:
-        table = self._summary().to_string(max_rows=30, index=False, float_format="{:.4g}".format)
+        table = self._filled().to_string(max_rows=30, index=False, float_format="{:.4g}".format)
         said = [f"Read {name}: {line}." for name, line in self.readings.items()]
         said += [f"Warning: {warning}" for warning in self.warnings]
-        return printable("\n".join([table, *said]))
+        return printable("\n".join([*self._findings, "", table, *said]))
 
     def _repr_html_(self) -> str:
+        found = "".join(f"<p>{html.escape(text)}</p>" for text in self._findings)
         warnings = "".join(f"<p><b>Warning:</b> {html.escape(text)}</p>" for text in self.warnings)
         read = "".join(f"<p>Read {html.escape(f'{n}: {r}')}.</p>" for n, r in self.readings.items())
-        return warnings + self._summary().to_html(max_rows=30, float_format="{:.4g}".format) + read
+        table = self._filled().to_html(max_rows=30, float_format="{:.4g}".format)
+        return found + warnings + table + read
+
+
+def _of_component(cells: pd.DataFrame, component: str) -> pd.DataFrame:
+    """`hidden.-1` is each subject's own last."""
+    sides = [
+        cells[[f"model_{s}", f"component_{s}"]].set_axis(["model", "component"], axis=1)
+        for s in "ab"
+    ]
+    own = {
+        model: from_the_end(component, list(names.unique()))
+        for model, names in pd.concat(sides).groupby("model")["component"]
+    }
+    a, b = (side["component"] == side["model"].map(own) for side in sides)
+    return cells[a & b]

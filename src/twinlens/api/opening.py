@@ -1,36 +1,105 @@
-"""From what a user passes to subjects, and the rows that they share."""
+"""From what a user passes to subjects, and the rows that they share in each set of inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
-from twinlens.errors import InputError
+from twinlens.errors import InputError, listing, unknown
+from twinlens.lens.engine.steps import naming
 from twinlens.lens.sources.models.adapters import is_model, open_models
-from twinlens.lens.sources.models.setup import Setup
+from twinlens.lens.sources.models.setup import open_on_sets
 from twinlens.lens.sources.opening import open_arrays
 from twinlens.lens.sources.source import Shared, Source
 from twinlens.lens.subjects import Opened, Runnable
 
-
-def is_checkpoint(value: Any) -> bool:
-    return isinstance(value, Runnable) or (isinstance(value, str) and value.startswith("run:"))
+MOST_SETS = 100
 
 
-def open_subjects(
-    sources: Mapping[str, Source], shared: Shared, *, as_outputs: bool = False
-) -> Opened:
-    """With `as_outputs`, a subject that is a single array is taken to be its output scores."""
-    kinds = {(is_model(s.value), is_checkpoint(s.value)): name for name, s in sources.items()}
+def kind_of(source: Source) -> str:
+    value = source.value
+    if isinstance(value, Runnable) or (isinstance(value, str) and value.startswith("run:")):
+        return "checkpoint"
+    return "model" if is_model(source) else "arrays"
+
+
+def by_set(shared: Shared, input_sets: Any, sources: Mapping[str, Source]) -> dict[str, Shared]:
+    """What is shared in each set. Inputs that are not in sets make one, with no name."""
+    if input_sets is None:
+        input_sets = _nested_sets(next(iter(sources.values())).value)
+    if input_sets is None:
+        return {"": shared}
+    if shared.inputs is not None:
+        raise InputError("inputs and input_sets both give the inputs. Give only one.")
+    names = list(input_sets) if isinstance(input_sets, Mapping | list | tuple) else []
+    named = all(isinstance(name, str) and name for name in names)
+    saved = all(kind_of(source) == "arrays" for source in sources.values())
+    if not (named and 0 < len(names) <= MOST_SETS and (saved or isinstance(input_sets, Mapping))):
+        raise InputError(
+            f"Give input_sets by name, up to {MOST_SETS} of them, as in "
+            "{'familiar': inputs, 'shifted': others}."
+        )
+    labels, groups = _each(shared.labels, "labels", names), _each(shared.groups, "groups", names)
+    return {
+        name: replace(
+            shared,
+            inputs=None if saved else input_sets[name],
+            labels=labels.get(name),
+            groups=groups.get(name),
+        )
+        for name in names
+    }
+
+
+def _nested_sets(value: Any) -> list[str] | None:
+    """`{set: {layer: array}}` can mean nothing else."""
+    nested = isinstance(value, Mapping) and all(isinstance(x, Mapping) for x in value.values())
+    return list(value) if nested and value else None
+
+
+def _each(given: Any, what: str, names: Iterable[str]) -> Mapping[str, Any]:
+    if given is not None and not isinstance(given, Mapping):
+        raise InputError(
+            f"Each set has its own {what}. Give them by its name, as in {what}={{NAME: ...}} or "
+            f"--{what} NAME=FILE, for: {listing(names)}."
+        )
+    if strange := [name for name in given or () if name not in names]:
+        raise unknown(f"set in {what}:", strange[0], names)
+    return given or {}
+
+
+def open_subjects(sources: Mapping[str, Source], shared: Shared) -> Opened:
+    return open_sets(sources, {"": shared})[""]
+
+
+def open_sets(sources: Mapping[str, Source], sets: Mapping[str, Shared]) -> dict[str, Opened]:
+    kinds = {kind_of(source): name for name, source in sources.items()}
     if len(kinds) > 1:
         first, second, *_ = kinds.values()
         raise InputError(
             f"{first} and {second} are different kinds of subject, so their rows cannot be lined "
             "up. Use twinlens.capture to turn a model into arrays, and compare those."
         )
-    ((models, checkpoints),) = kinds
-    if checkpoints:
-        from twinlens.lab.analysis.opening import open_checkpoints  # only these need JAX
+    if "model" in kinds:
+        return _alike(open_on_sets(open_models(sources), sets))
+    opened = {}
+    for split, shared in sets.items():
+        with naming(split):
+            if "arrays" in kinds:
+                opened[split] = open_arrays(sources, shared, split)
+            else:
+                from twinlens.lab.analysis.opening import open_checkpoints  # only these need JAX
 
-        return open_checkpoints(sources, shared)
-    if models:
-        return Setup(open_models(sources), shared).opened
-    return open_arrays(sources, shared, as_outputs)
+                opened[split] = open_checkpoints(sources, shared)
+    return _alike(opened)
+
+
+def _alike(opened: dict[str, Opened]) -> dict[str, Opened]:
+    (first, one), *others = opened.items()
+    for split, other in others:
+        for name, subject in other.subjects.items():
+            if odd := subject.widths.keys() ^ one.subjects[name].widths.keys():
+                raise InputError(
+                    f"{name} has {listing(sorted(odd))} on only one of the sets {first!r} and "
+                    f"{split!r}. Give it the same components, and inputs of one kind, in each."
+                )
+    return opened

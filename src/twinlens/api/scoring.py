@@ -3,6 +3,8 @@
 import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
@@ -10,17 +12,19 @@ from typing import Any, Literal
 
 from twinlens.api.capturing import subject
 from twinlens.api.comparison import Comparison
-from twinlens.api.opening import open_subjects
+from twinlens.api.loss import loss
+from twinlens.api.opening import by_set, kind_of, open_sets, open_subjects
 from twinlens.errors import InputError, ScoreWarning, Undefined, unknown
-from twinlens.lens import requests as requests
 from twinlens.lens.declarations import Choice, Measure, declarations
 from twinlens.lens.engine.passes import SAMPLE, Settings
+from twinlens.lens.engine.scores import tables_of
+from twinlens.lens.engine.steps import naming
 from twinlens.lens.kind import Components
+from twinlens.lens.measures.behaviour import concordance, same_prediction
 from twinlens.lens.measures.choice import choose, choose_all
-from twinlens.lens.notes import condense, reading
+from twinlens.lens.notes import condense, condense_sets, reading
 from twinlens.lens.requests import Pairs, Request, plan
-from twinlens.lens.run import run
-from twinlens.lens.sources.models.adapters import is_model
+from twinlens.lens.run import run, run_sets, unwatched
 from twinlens.lens.sources.pooling import Pool
 from twinlens.lens.sources.source import Shared, Source, as_source
 from twinlens.lens.subjects import LOGITS, Opened, Side, Subject, layers_of
@@ -37,22 +41,32 @@ def score(
     labels: Any = None,
     sample: int = SAMPLE,
     seed: int = 0,
+    differentiable: Any = None,
     **options: Any,
-) -> float:
+) -> Any:
     """One measure between two arrays whose rows are the same examples, in the same order.
 
     For a behavioural measure the arrays are output scores, rows × classes. Other keywords are the
     measure's options. Raises `InputError` where the measure is undefined, and gives a
     `ScoreWarning` where it may mislead. `compare` explains `labels`, `sample` and `seed`.
+
+    With `differentiable=True` it takes PyTorch or JAX arrays, and gives one of the same kind, with
+    a gradient. That is offered for `cka`, `cka_debiased`, `cka_rbf` and `procrustes`.
     """
     choice = choose(measure, **options)
-    _check_settings([choice], labels is not None, sample, seed)
+    if "differentiable" in choice.measure.options and differentiable is not None:  # a user's own
+        choice, differentiable = choose(measure, differentiable=differentiable, **options), None
+    _check_settings(sample, seed)
+    _check_labels([choice], labels is not None)
+    if differentiable:
+        return loss(x, y, choice, sample, seed)
     if choice.kind.runs_models:
         raise InputError(f"{choice.label} must run the networks. Pass them to twinlens.compare.")
-    if isinstance(x, Mapping) or isinstance(y, Mapping):
+    given = {"x": as_source(x, Source(None)), "y": as_source(y, Source(None))}
+    if any(isinstance(each.value, Mapping) for each in given.values()):
         raise InputError("score takes two arrays. For several named layers, use compare.")
     component = LOGITS if choice.kind.behavioural else ""
-    sources = {"x": Source({component: x}), "y": Source({component: y})}
+    sources = {name: replace(each, value={component: each.value}) for name, each in given.items()}
     opened = open_subjects(sources, Shared(labels=labels))
     request = Request(Side("x", component), Side("y", component), choice, one_way=True)
     outcome = run(opened, [request], Settings(seed=seed, sample=sample))
@@ -71,6 +85,7 @@ def compare(
     measures: str | Measure | Iterable[str | Measure] | None = None,
     *,
     inputs: Any = None,
+    input_sets: Mapping[str, Any] | Sequence[str] | None = None,
     fit_inputs: Any = None,
     column: str | None = None,
     encoding: str | None = None,
@@ -93,12 +108,16 @@ def compare(
 
     Args:
         subjects: By name. Each is an array, a mapping of named arrays in forward order, a path, a
-            PyTorch module, `"hf:NAME[@REVISION]"`, a study's checkpoint, or a `subject(...)` of
-            one. Rows are examples, and the name `logits` marks output scores.
+            PyTorch module, `"hf:NAME[@REVISION]"`, a function from a batch to arrays, a study's
+            checkpoint, or a `subject(...)` of one. Rows are examples, and the name `logits` marks
+            output scores.
         measures: Names, `"NAME:option=value"`, or measures of your own. By default `cka` and
             `cka_debiased`, and `same_prediction` if the subjects have outputs.
         inputs: What models are run on: texts or a file of them, a folder of images, a tensor or a
             loader of batches. For checkpoints, sentences or the name of a split.
+        input_sets: In place of `inputs`, several by name, such as `familiar` and `shifted`. Then
+            `labels` and `groups` are given by set, and saved activations are `{set: arrays}`, for
+            which the sets' names are enough.
         fit_inputs: Other inputs, in distribution, on which `stitching` fits its maps. By default
             some of `inputs` are set aside, and checkpoints use their training sentences.
         column: Which column of a CSV or JSON Lines file holds the texts.
@@ -126,54 +145,77 @@ def compare(
         raise InputError("Give the subjects by name, as in compare({'a': x, 'b': y}).")
     if intervals not in (True, False, "all"):
         raise InputError(f"intervals must be True, False or 'all'; found {intervals!r}.")
-    named = isinstance(inputs, str | Path) and isinstance(fit_inputs, str | Path)
-    if inputs is not None and (Path(inputs) == Path(fit_inputs) if named else inputs is fit_inputs):
-        raise InputError("fit_inputs are the inputs themselves. Give others, or leave them out.")
-    budget = None if memory is None else memory_budget(memory)
+    _check_settings(sample, seed)
+    settings = Settings(None if memory is None else memory_budget(memory), seed, sample)
+    choices = [] if measures is None else _choices(measures)
     defaults = subject(None, layers=layers, pool=pool)
     sources = {encodable(str(name)): as_source(each, defaults) for name, each in subjects.items()}
+    if choices and all(choice.kind.behavioural for choice in choices):
+        sources = {
+            name: as_source(s, Source(None, outputs="scores")) for name, s in sources.items()
+        }
     series = against is not None or pairs == "consecutive"
     pairs = _pairs(list(sources), pairs, against)
-    choices = _choices(measures) if measures is not None else []
-    _check_settings(choices, True, sample, seed)
-
-    only_outputs = bool(choices) and all(c.kind.behavioural for c in choices)
-    shared = Shared(inputs, column, labels, groups, drop_first, seed, fit_inputs, encoding)
-    opened = open_subjects(sources, shared, as_outputs=only_outputs)
-    choices = choices or _usual_choices(
-        opened.subjects, any(is_model(s.value) for s in sources.values())
+    shared = Shared(
+        inputs=inputs,
+        column=column,
+        labels=labels,
+        groups=groups,
+        drop_first=drop_first,
+        seed=seed,
+        fit_inputs=fit_inputs,
+        encoding=encoding,
     )
-    _check_settings(choices, (opened.outputs or opened).inputs.labelled, sample, seed)
+    sets = by_set(shared, input_sets, sources)
+    for each in sets.values():
+        _check_fit_inputs(each.inputs, fit_inputs)
+
+    opened = open_sets(sources, sets)
+    models = any(kind_of(source) == "model" for source in sources.values())
+    choices = choices or _usual_choices(next(iter(opened.values())).subjects, models)
     usual: Components = "matching" if series else "all"
-    work = plan(
-        opened.subjects,
-        choices,
-        pairs,
-        usual if components is None else components,
-        stitched="depth" if components is None else components,
-        intervals=intervals,
-        floors=floors,
-    )
-
-    settings = Settings(budget, seed, sample)
-    if progress:
-        with observer() as shown:
-            outcome = run(opened, work, settings, partial(when_slow, shown))
-    else:
-        outcome = run(opened, work, settings)
-    about: dict[str, Any] = {
+    work = {}
+    for split, own in opened.items():
+        with naming(split):
+            _check_labels(choices, (own.outputs or own).inputs.labelled)
+        work[split] = plan(
+            own.subjects,
+            choices,
+            pairs,
+            usual if components is None else components,
+            stitched="depth" if components is None else components,
+            intervals=intervals,
+            floors=floors,
+            sets=len(sets),
+        )
+    with observer() if progress else nullcontext() as shown:
+        outcomes = run_sets(
+            opened, work, settings, partial(when_slow, shown) if shown else unwatched
+        )
+    about = {
         "measures": declarations(choices),
         "seed": seed,
         "subjects": list(sources),
+        "warnings": condense_sets({split: each.warnings for split, each in outcomes.items()}),
+        "readings": _readings(opened),
     }
-    about |= {"warnings": condense(outcome.warnings), "readings": _readings(opened)}
-    return Comparison(outcome.tables, about)
+    return Comparison(tables_of(outcomes), about)
 
 
-def _readings(opened: Opened) -> dict[str, str]:
+def _check_fit_inputs(inputs: Any, fit_inputs: Any) -> None:
+    if isinstance(inputs, str | Path) and isinstance(fit_inputs, str | Path):
+        same = Path(inputs) == Path(fit_inputs)
+    else:
+        same = inputs is not None and inputs is fit_inputs
+    if same:
+        raise InputError("fit_inputs are the inputs themselves. Give others, or leave them out.")
+
+
+def _readings(opened: Mapping[str, Opened]) -> dict[str, str]:
     return {
-        name: reading(opened.inputs.rows, subject.widths, subject.notes)
-        for name, subject in opened.subjects.items()
+        f"{name} on {split}" if split else name: reading(own.inputs.rows, each.widths, each.notes)
+        for split, own in opened.items()
+        for name, each in own.subjects.items()
     }
 
 
@@ -202,13 +244,18 @@ def _usual_choices(subjects: Mapping[str, Subject], models: bool) -> list[Choice
     inside = any(layers_of(each) for each in subjects.values())
     outside = models or sum(LOGITS in each.widths for each in subjects.values()) > 1
     names = ["cka", "cka_debiased"] if inside else []
-    return _choices([*names, "same_prediction"] if outside else names)
+    regressors = any(each.outputs == "values" for each in subjects.values())
+    behaviour = concordance if regressors else same_prediction
+    return _choices([*names, behaviour] if outside or not inside else names)
 
 
-def _check_settings(choices: Sequence[Choice], labelled: bool, sample: int, seed: int) -> None:
+def _check_settings(sample: int, seed: int) -> None:
     for name, value, least in (("sample", sample, 3), ("seed", seed, 0)):
         if not isinstance(value, Integral) or value < least:
             raise InputError(f"{name} must be a whole number, at least {least}; found {value!r}.")
+
+
+def _check_labels(choices: Sequence[Choice], labelled: bool) -> None:
     for choice in choices:
         if choice.measure.needs_labels and not labelled:
             raise InputError(

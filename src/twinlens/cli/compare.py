@@ -30,16 +30,21 @@ def compare(
     ],
     measure: Annotated[list[str] | None, _flag("NAME[:option=value]", "Repeat for more.")] = None,
     inputs: Annotated[str | None, _flag("PATH", "Texts, a folder of images, or a split.")] = None,
+    input_set: Annotated[
+        Names, _flag("NAME=PATH", "In place of --inputs. Repeat for more.")
+    ] = None,
     fit_inputs: Annotated[
         str | None, _flag("PATH", "Others, on which stitching is fitted.")
     ] = None,
     column: Annotated[str | None, _flag("NAME", "The texts' column, in CSV or JSON Lines.")] = None,
-    labels: Annotated[Path | None, _flag("FILE", "Each example's class.")] = None,
-    groups: Annotated[
-        Path | None, _flag("FILE", "Equal for examples that belong together.")
-    ] = None,
+    labels: Annotated[Names, _flag("[SET=]FILE", "Each example's class.")] = None,
+    groups: Annotated[Names, _flag("[SET=]FILE", "Equal for examples of one group.")] = None,
     layers: Annotated[list[str] | None, _flag("PATTERN", "Only these. Repeat for more.")] = None,
-    pool: Annotated[str | None, _flag("HOW", "mean, first, last, flatten or positions.")] = None,
+    pool: Annotated[
+        str | None, _flag("HOW", "mean, first, last, flatten, positions or words.")
+    ] = None,
+    prefix: Annotated[str | None, _flag("TEXT", "Put before each text: 'query: '.")] = None,
+    outputs: Annotated[str | None, _flag("KIND", "scores, classes or values.")] = None,
     drop_first: Annotated[
         bool, _flag("", "Leave out each first position.", "--drop-first")
     ] = False,
@@ -70,13 +75,15 @@ def compare(
     import twinlens
     from twinlens.api.comparison import check_folder
     from twinlens.lens.engine.passes import SAMPLE
-    from twinlens.lens.sources.patterns import natural
+    from twinlens.support.patterns import natural
 
     if out:
         check_folder(out)
     names = _names(subjects)
     saved: dict[str, Any] = {"delimiter": delimiter, "decimal": decimal, "header": header}
     saved |= {
+        "prefix": prefix,
+        "outputs": outputs,
         "id_column": id_column,
         "ignore_column": ignore_column,
         "feature_column": feature_column,
@@ -89,8 +96,9 @@ def compare(
         fit_inputs=fit_inputs,
         column=column,
         encoding=encoding,
-        labels=labels,
-        groups=groups,
+        input_sets=_by_set(input_set, "--input-set", bare=True) if input_set else None,
+        labels=_column(labels, "--labels", in_sets=bool(input_set)),
+        groups=_column(groups, "--groups", in_sets=bool(input_set)),
         layers=layers or None,
         drop_first=drop_first,
         against=names[subjects.index(against)] if against in subjects else against,
@@ -102,7 +110,8 @@ def compare(
         progress=True,
         **chosen,
     )
-    if pairs == "consecutive" and sorted(subjects) == subjects != sorted(subjects, key=natural):
+    as_a_shell_sorts = subjects == sorted(subjects) and subjects != sorted(subjects, key=natural)
+    if pairs == "consecutive" and as_a_shell_sorts:
         result.warnings.append(
             "The subjects are in the order that a shell sorts them, with 1000 before 200, and were "
             "paired in that order. List them in the order of training."
@@ -141,13 +150,30 @@ def _names(subjects: list[str]) -> list[str]:
     return names
 
 
-def _summarise(result: "Comparison") -> None:
-    from twinlens.lens.report.summary import MOST_LISTED, best_matches, findings_on_behaviour
+def _by_set(items: list[str], flag: str, *, bare: bool = False) -> dict[str, str | None]:
+    """Each `NAME=PATH`. Saved activations need only the `bare` names."""
+    found: dict[str, str | None] = {}
+    for item in items:
+        name, _, path = item.partition("=")
+        if not (path or bare) or name in found:
+            raise InputError(f"Write {flag} NAME=PATH once for each set; found {item!r}.")
+        found[name] = path or None
+    return found
 
+
+def _column(items: Names, flag: str, *, in_sets: bool) -> Any:
+    if not items:
+        return None
+    return _by_set(items, flag) if in_sets else items[-1]
+
+
+def _summarise(result: "Comparison") -> None:
+    from twinlens.lens.report.matches import MOST_LISTED, best_matches
+
+    print_paragraphs(result.summary.split("\n"))
     matches = best_matches(result.table, result._measures)
     if len(matches):
+        print()
         print_table(list(matches.columns), matches.head(MOST_LISTED).itertuples(index=False))
         if len(matches) > MOST_LISTED:
             print(f"... and {len(matches) - MOST_LISTED:,} more: use --out or --json.")
-        print()
-    print_paragraphs(findings_on_behaviour(result.table, result.parting, result.links))

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from twinlens.errors import InputError, Undefined
 from twinlens.lens.kind import Kind
 from twinlens.lens.stats.moments import View
+from twinlens.lens.subjects import Outputs
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,8 @@ class Measure:
     views: tuple[View, ...]
     prepare: Callable[..., Any] | None
     finish: Callable[..., float] | None
+    reads: Outputs
+    bears_float32: bool
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         return self.function(*arguments, **options)

@@ -8,7 +8,8 @@ from itertools import combinations_with_replacement, product
 from types import MappingProxyType
 from typing import Any, Literal
 
-from twinlens.lens.subjects import Side, Subject, layers_of
+from twinlens.lens.subjects import Outputs, Side, Subject, layers_of
+from twinlens.support.patterns import from_the_end
 
 Components = Literal["all", "matching", "depth"] | Sequence[str]
 
@@ -36,8 +37,8 @@ class Kind:
         """The components of two subjects that are scored against each other."""
         return pair_names(layers_of(a), layers_of(b), wanted, itself=itself)
 
-    def obstacle(self, a: Side, b: Side, subjects: Mapping[str, Subject]) -> str:
-        """Why it cannot apply to this pair, if that is so."""
+    def obstacle(self, a: Side, b: Side, subjects: Mapping[str, Subject], reads: Outputs) -> str:
+        """Why it cannot apply to this pair, if that is so. `reads` is the measure's own."""
         return ""
 
     def corrects_bias(self, *, distance: bool) -> bool:
@@ -52,8 +53,12 @@ def pair_names(
         return combinations_with_replacement(ours, 2) if itself else product(ours, theirs)
     if wanted == "depth":
         return _by_depth(ours, theirs)
-    shared = set(theirs) if wanted == "matching" else set(theirs) & set(wanted)
-    return [(name, name) for name in ours if name in shared]
+    if wanted == "matching":
+        partners = {name: name for name in theirs}
+    else:
+        named = ((from_the_end(name, ours), from_the_end(name, theirs)) for name in wanted)
+        partners = {own: other for own, other in named if other in theirs}
+    return [(name, partners[name]) for name in ours if name in partners]
 
 
 def _by_depth(ours: Sequence[str], theirs: Sequence[str]) -> Iterator[tuple[str, str]]:

@@ -58,23 +58,24 @@ def link_table(
     *,
     hold: Mapping[str, Sequence[Any]],
     seed: int = 0,
+    every_split: bool = False,
 ) -> pd.DataFrame:
     """Link every measure on every like-named component to every behavioural measure.
 
     Representations on a split are linked to behaviour on that split, and those on the first
-    split to behaviour on all of them. Each link is given as it is, and with each covariate in
-    `hold` fixed. The p-values are adjusted over the measures and components tried.
+    split, or on `every_split`, to behaviour on all of them. Each link is given as it is, and with
+    each covariate in `hold` fixed. The p-values are adjusted over the measures and components.
     """
     if len(models) < FEWEST_MODELS:
         return pd.DataFrame(columns=COLUMNS)
     found = matrices(similarity, measures, models)
     inside = {key: matrix for key, matrix in found.items() if key[1] != LOGITS}
-    first_split = next(iter(inside), [""])[0]
+    splits = [split for split, _, _ in inside]
     families = []
     for held, levels in {"": [0] * len(models), **hold}.items():
         designs = Designs(models, pd.factorize(pd.Series(levels))[0], seed)
         for behaviour_split, _, behaviour in (key for key in found if key not in inside):
-            for split in dict.fromkeys([first_split, behaviour_split]):
+            for split in dict.fromkeys(splits if every_split else [*splits[:1], behaviour_split]):
                 if keys := [key for key in inside if key[0] == split]:
                     outside = found[behaviour_split, LOGITS, behaviour]
                     links = pd.DataFrame(designs.links([inside[key] for key in keys], outside))

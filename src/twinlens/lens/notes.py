@@ -1,6 +1,6 @@
 """What a comparison says besides its scores: how each subject was read, and what to beware of."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
@@ -35,7 +35,8 @@ class Notes:
     warnings: list[InputWarning] = field(default_factory=list)
 
     def warn(self, cause: Cause, about: object, text: str) -> None:
-        self.warnings.append(InputWarning(cause, str(about), text))
+        if (warning := InputWarning(cause, str(about), text)) not in self.warnings:
+            self.warnings.append(warning)
 
 
 def reading(rows: int, widths: Mapping[str, int], notes: Notes) -> str:
@@ -59,3 +60,17 @@ def condense(warnings: Iterable[InputWarning]) -> list[str]:
         first, *others = texts
         condensed.append(texts[first] + (f" Likewise: {listing(others)}." if others else ""))
     return condensed
+
+
+def condense_sets(by_set: Mapping[str, Collection[InputWarning]]) -> list[str]:
+    """A warning names its set of inputs, unless every set has it."""
+    everywhere = set.intersection(*map(set, by_set.values()))
+    return condense(
+        each
+        if each in everywhere
+        else InputWarning(
+            each.cause, f"{each.about} on {split}".strip(), f"On {split}: {each.text}"
+        )
+        for split, warnings in by_set.items()
+        for each in warnings
+    )

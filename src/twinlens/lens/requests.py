@@ -10,6 +10,7 @@ from twinlens.errors import InputError, listing, unknown
 from twinlens.lens.declarations import Choice
 from twinlens.lens.kind import Components, Kind
 from twinlens.lens.subjects import Side, Subject, layers_of
+from twinlens.support.patterns import from_the_end
 
 Pairs = Literal["all", "consecutive", "within"] | Sequence[tuple[str, str]]
 MAX_SCORES = 2_000_000
@@ -29,6 +30,9 @@ class Request:
     @property
     def kind(self) -> Kind:
         return self.choice.kind
+
+    def obstacle(self, subjects: Mapping[str, Subject]) -> str:
+        return self.kind.obstacle(self.a, self.b, subjects, self.choice.measure.reads)
 
     @property
     def orders(self) -> list[tuple[Side, Side]]:
@@ -112,6 +116,7 @@ def _check_size(
     choices: Sequence[Choice],
     components: Components,
     stitched: Components,
+    sets: int,
 ) -> None:
     """Counts without listing. Subjects with the same components need be counted only once."""
     firsts: dict[tuple[str, ...], str] = {}
@@ -121,7 +126,7 @@ def _check_size(
         for kind, measures in Counter(choice.kind for choice in choices).items():
             wanted = stitched if kind.swaps_layers else components
             paired = kind.pair_up(subjects[a], subjects[b], wanted, itself=itself)
-            total += times * measures * sum(1 for _ in islice(paired, MAX_SCORES + 1))
+            total += sets * times * measures * sum(1 for _ in islice(paired, MAX_SCORES + 1))
         if max(total, len(pairs)) > MAX_SCORES:
             raise InputError(
                 f"That is more than {MAX_SCORES:,} scores. Choose fewer pairs, components or "
@@ -138,19 +143,22 @@ def plan(
     stitched: Components = "depth",
     intervals: bool | Literal["all"],
     floors: bool,
+    sets: int = 1,
 ) -> list[Request]:
     """Every request, grouped by pair. Stitching has its own choice of components."""
     known = list(dict.fromkeys(name for each in subjects.values() for name in layers_of(each)))
     if not isinstance(components, str):
         heads = [name for subject in subjects.values() for name in subject.attention_layers]
-        if absent := [name for name in components if name not in (*known, *heads)]:
+        if absent := [
+            name for name in components if from_the_end(name, known) not in (*known, *heads)
+        ]:
             raise unknown("component", absent[0], known)
     elif components not in ("all", "matching", "depth"):
         raise unknown("choice of components", components, ["all", "matching", "depth"])
 
     inside = [choice for choice in choices if not choice.kind.behavioural]
     chosen = subject_pairs(list(subjects), pairs)
-    _check_size(subjects, chosen, choices, components, stitched)
+    _check_size(subjects, chosen, choices, components, stitched, sets)
     requests = [
         Request(*sides, choice, wants_interval(choice, intervals), floors)
         for a, b in chosen

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -13,6 +13,10 @@ from twinlens.support.randomness import scramble
 
 LOGITS = "logits"
 """The component that holds a subject's output scores, rows × classes."""
+
+Outputs = Literal["scores", "classes", "values"]
+"""What that component holds: scores, one column with the predicted class's number, or the values
+of a regressor."""
 
 Wanted = Callable[[Int[np.ndarray, " group"]], Bool[np.ndarray, " group"]]
 
@@ -83,6 +87,7 @@ class Inputs(Protocol):
 class Subject:
     """The defaults suit a subject that is already in memory."""
 
+    outputs: Outputs = "scores"
     output_fault = ""
     """Why outputs that it has cannot be compared, if that is so."""
 
@@ -136,8 +141,11 @@ def _only_numbered(classes: Sequence[str] | None) -> bool:
 
 def class_fault(a: Subject, b: Subject) -> str:
     """Why two subjects' predictions cannot be compared, if that is so."""
+    if "classes" in (a.outputs, b.outputs):  # they were numbered together
+        return a.output_fault or b.output_fault
     if a.widths[LOGITS] != b.widths[LOGITS]:
-        return f"the outputs have different classes: {a.widths[LOGITS]:,} and {b.widths[LOGITS]:,}"
+        what = "widths" if "values" in (a.outputs, b.outputs) else "classes"
+        return f"the outputs have different {what}: {a.widths[LOGITS]:,} and {b.widths[LOGITS]:,}"
     if not (_only_numbered(a.classes) or _only_numbered(b.classes)):
         for ours, theirs in zip(a.classes or (), b.classes or (), strict=False):
             if ours.lower() != theirs.lower():

@@ -10,9 +10,10 @@ import pytest
 
 import twinlens as tl
 from tests.command import DATA, TINY, UNRENDERED, contents, twinlens
-from tests.lens.measures.cases import DECLARED, LIVE
+from tests.lens.measures.cases import LIVE
 from twinlens.lab.runner.run import check
 from twinlens.lab.study.folder import RunFolder
+from twinlens.lens.measures.registry import FIRST_RELEASE
 from twinlens.support.tensors import read_tensors
 
 pytestmark = pytest.mark.heavy
@@ -61,7 +62,7 @@ def test_a_study_compares_what_it_says(tiny_run):
 def test_the_leaderboard_ranks_every_measure_on_in_distribution_inputs(tiny_run):
     run = tl.load(tiny_run)
     board = run.tables["leaderboard"]
-    assert set(board["measure"]) == {*DECLARED, "width"}
+    assert set(board["measure"]) == {*FIRST_RELEASE, "width"}
     assert board["correlation_held"].dropna().is_monotonic_decreasing
     inside = run.comparison("in_distribution").matrix("rsm_distance", "final")
     outside = run.comparison("unseen_depth").matrix("same_prediction")

@@ -11,7 +11,6 @@ from scipy import stats
 
 import twinlens as tl
 from tests.lens.measures.cases import BUILT_IN, related, score
-from twinlens.lens import requests as requests
 from twinlens.lens.engine.passes import Settings
 from twinlens.lens.measures.choice import choose_all
 from twinlens.lens.notes import Notes

@@ -8,7 +8,8 @@ import twinlens as tl
 from twinlens.lens.measures.registry import REGISTRY
 
 DECLARED = {name: measure for name, measure in REGISTRY.items() if measure.built_in}
-LIVE = [name for name, measure in DECLARED.items() if measure.kind.runs_models]
+LIVE = [name for name, each in DECLARED.items() if each.kind.runs_models and name != "patching"]
+"""Those that run the networks, and that no change of basis moves."""
 BUILT_IN = {name: measure for name, measure in DECLARED.items() if not measure.kind.runs_models}
 """Those that can be taken on arrays."""
 INSIDE = [name for name, measure in BUILT_IN.items() if measure.needs != "outputs"]

@@ -15,6 +15,7 @@ from tests.command import twinlens
 from tests.lens.measures.cases import BUILT_IN, DECLARED, related, rotation, score
 from twinlens.lens import measures
 from twinlens.lens.declarations import Measure
+from twinlens.lens.measures.registry import FIRST_RELEASE, REGISTRY
 
 seeds = st.integers(0, 2**16)
 every_measure = pytest.mark.parametrize("name", BUILT_IN)
@@ -151,3 +152,28 @@ def test_a_users_own_measures():
     assert table["low"].notna().tolist() == [False, False, True]
     with pytest.raises(tl.InputError, match="built-in"):
         tl.measure(needs="rows", name="cka")(lambda x, y: 1)
+
+
+def test_a_users_own_name_wins_over_one_that_was_built_in_later(monkeypatch):
+    monkeypatch.setitem(REGISTRY, "patching", REGISTRY["patching"])  # so that it is put back
+
+    @tl.measure(needs="rows")
+    def patching(x, y, *, differentiable=False):
+        return 7 + differentiable
+
+    assert tl.score(*related(), "patching", differentiable=True) == 8
+    result = tl.compare(dict(zip("ab", related(), strict=True)), "patching:differentiable=true")
+    monkeypatch.undo()
+    assert result.matrix("patching:differentiable=True").loc["a", "b"] == 8
+    assert len(FIRST_RELEASE & DECLARED.keys()) == 37
+
+
+def test_a_measure_of_outputs_that_is_not_symmetric_is_scored_in_both_orders():
+    @tl.measure(needs="outputs")
+    def first_score_gap(a, b):
+        return a[:, 0] - b[:, 0]
+
+    x, y = related()
+    matrix = tl.compare({"x": x, "y": y}, first_score_gap).matrix(first_score_gap)
+    gap = np.mean(x[:, 0] - y[:, 0])
+    assert (matrix.loc["x", "y"], matrix.loc["y", "x"]) == pytest.approx((gap, -gap))

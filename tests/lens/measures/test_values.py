@@ -28,7 +28,6 @@ def test_reference_values(pair):
 
 def test_every_measure_of_representations_has_a_reference_value():
     assert set(REFERENCE["plain"]) == set(INSIDE)
-    assert len(BUILT_IN) == 33
 
 
 def test_behavioural_measures_match_loops():

@@ -258,6 +258,7 @@ def test_texts_are_read_as_written_or_there_is_a_message(tmp_path):
     assert read("b.tsv", b'text\ty\n"Hi," he said\t1\nno\t0\n')[0] == ['"Hi," he said', "no"]
     with pytest.raises(tl.InputError, match="would join several lines"):
         read("c.tsv", b'text\ty\n"the cat\t1\na dog\t0\nsat on "a"\t0\nfar\t1\n')
+    assert read("e.tsv", b"text\nWell, yes\nOh, no\n")[0] == ["Well, yes", "Oh, no"]
     russian = "До завтра".encode("cp1251")
     assert "--encoding" in read("d.txt", russian)[1][0].text
     assert read("d.txt", russian, "cp1251") == (["До завтра"], [])

@@ -137,3 +137,34 @@ def test_a_huge_first_position_gets_its_warning_whatever_the_pooling(pool):
     for drop_first in (False, True):
         result = tl.compare({"a": model}, "cka", inputs=inputs, drop_first=drop_first)
         assert any("first position dominates" in each for each in result.warnings) != drop_first
+
+
+class Reading(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Embedding(20, 8)
+
+    def forward(self, x, y=None):
+        h = self.embed(x)
+        return {"logits" if y is None else "features": h.sum(dim=1), "other": h}
+
+
+@pytest.mark.parametrize(
+    ("batch", "message"),
+    [
+        (IDS, "runs of one value, as if padded"),
+        (IDS.flip(1), "runs of one value, as if padded"),
+        ({"x": IDS[:, :2], "lengths": IDS[:, 0]}, "have 'lengths', as if padded"),
+        ({"x": IDS[:, :2], "y": IDS[:, 0]}, "ran without its argument 'y'"),
+        ((IDS[:, :2], IDS[:, 0]), "ran without its argument 'y'"),
+    ],
+)
+def test_a_part_of_a_batch_is_never_passed_over_in_silence(batch, message):
+    with pytest.warns(tl.ScoreWarning, match=message):
+        tl.capture(tl.subject(Reading(), pool="mean"), [batch])
+
+
+def test_a_dictionary_without_logits_gets_a_warning():
+    subject = tl.subject(Reading(), pool="mean", forward=lambda module, x: module(x, y=1))
+    with pytest.warns(tl.ScoreWarning, match="returns several tensors"):
+        tl.capture(subject, [IDS[:, :2]])

@@ -228,3 +228,61 @@ def test_any_table_gives_the_clean_score_or_a_message(tmp_path, seed):
         assert right, (path.read_text()[:200], [str(w.message) for w in warned])
         outcomes.append("right")
     assert outcomes.count("right") >= 75
+
+
+SCORED_IN_DOUBT = {
+    "only ever rises": lambda d: d.assign(t1=RNG.random(ROWS).cumsum()),
+    "unlike the numbered ones": lambda d: d.assign(label=5 * RNG.random(ROWS)),
+    "named unlike the numbered": lambda d: (3 * d).round().assign(stimulus=COUNTS, u9=COUNTS),
+    "long table": lambda d: d.set_axis(map("s{}".format, KEPT // 999))[["u0"]].reset_index(),
+}
+
+
+@pytest.mark.parametrize("sign", SCORED_IN_DOUBT)
+def test_any_other_column_that_may_be_no_feature_gets_a_warning(both, sign):
+    result = both(".csv", lambda d, path: SCORED_IN_DOUBT[sign](d).to_csv(path, index=False))
+    assert sign in result.warnings[0]
+
+
+def test_a_confidence_beside_the_scores_gets_a_warning():
+    logits = pd.DataFrame(X, columns=["cat", "dog", "fox", "confidence"])
+    assert "'confidence'" in tl.compare({"a": logits, "b": -logits}, "kappa").warnings[0]
+
+
+@pytest.mark.parametrize("name", ["ids", "image_ids", "val/ids", "paths"])
+def test_an_array_of_ids_lines_up_the_others_wherever_it_is(tmp_path, name):
+    ids, order = KEPT.astype(str) if name == "paths" else KEPT, RNG.permutation(ROWS)
+    np.savez(tmp_path / "a.npz", h=X, **{name: ids})
+    (folder := tmp_path / "b").mkdir()
+    np.save(folder / "ids.npy", ids[order])
+    np.save(folder / "h.npy", Y[order])
+    for other in (folder, {"h": Y[order], name: ids[order]}):
+        result = tl.compare({"a": tmp_path / "a.npz", "b": other}, "cka")
+        assert list(result.table["value"]) == [pytest.approx(CLEAN)]
+
+
+def test_a_mask_that_is_saved_beside_the_activations_is_used(tmp_path):
+    real = np.arange(5) <= COUNTS[:, None]
+    for name, x in {"a": X, "b": Y}.items():
+        np.savez(tmp_path / name, h=np.where(real[..., None], x[:, None], 9), attention_mask=real)
+    result = tl.compare({name: tmp_path / f"{name}.npz" for name in "ab"}, "cka", pool="mean")
+    assert list(result.table["value"]) == [pytest.approx(CLEAN)]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda d: d.set_axis(pd.MultiIndex.from_product([[0, 1]] * 2), axis=1), "second header"),
+        (lambda d: pd.DataFrame({"embedding": d.to_numpy().tolist()}), "lists written as text"),
+    ],
+)
+def test_a_table_of_another_shape_is_refused(both, change, message):
+    with pytest.raises(tl.InputError, match=message):
+        both(".csv", lambda d, path: change(d).to_csv(path, index=False), header=True)
+
+
+def test_groups_that_differ_only_as_text_stay_apart(tmp_path):
+    sections = [f"1.{row // 10 + 1}" for row in range(ROWS)]
+    (path := tmp_path / "groups.txt").write_text("\n".join(sections))
+    first, second = (tl.compare({"a": X, "b": Y}, groups=g).table for g in (path, sections))
+    assert first.equals(second)

@@ -16,7 +16,7 @@ from twinlens.lab.tasks.dyck.splits import Split
 from twinlens.lens.engine.passes import Settings
 from twinlens.lens.measures.choice import choose_all
 from twinlens.lens.requests import Request, pair_work, wants_interval
-from twinlens.lens.roles.attention import NO_ATTENTION
+from twinlens.lens.roles.attention import PLACEHOLDER
 from twinlens.lens.run import run
 from twinlens.lens.subjects import LOGITS, Opened
 from twinlens.support.files import read_json, write_json
@@ -40,7 +40,7 @@ def _requests(job: Compare, config: Config, networks: Mapping[str, Network]) -> 
         for sides, choice in work:
             part = places.setdefault(sides[0].component, len(places)) % RANKED_PARTS
             ours = job.pairs != "all" or part == job.part
-            if ours and NO_ATTENTION not in (side.component for side in sides):
+            if ours and PLACEHOLDER not in (side.component for side in sides):
                 interval = statistics and wants_interval(choice, analysis.intervals)
                 yield Request(*sides, choice, interval, statistics and analysis.floors)
 

@@ -13,9 +13,10 @@ from twinlens.lab.study.folder import RunFolder
 from twinlens.lab.tasks.dyck import text
 from twinlens.lab.tasks.dyck.language import MAX_LENGTH
 from twinlens.lab.tasks.dyck.splits import SPLITS
-from twinlens.lens.sources.patterns import select
 from twinlens.lens.sources.source import Shared, Source
 from twinlens.lens.subjects import Inputs, Opened
+from twinlens.support import manifest
+from twinlens.support.patterns import select
 
 
 def open_checkpoint(folder: RunFolder, model: str, step: int | None) -> Network:
@@ -35,7 +36,7 @@ def open_checkpoint(folder: RunFolder, model: str, step: int | None) -> Network:
 def _named(spec: str) -> Network:
     place = Path(spec.removeprefix("run:")).expanduser()
     model, at, step = place.name.partition("@")
-    if (at and not step.isdecimal()) or (place / "run.json").exists():
+    if (at and not step.isdecimal()) or (place / manifest.NAME).exists():
         raise InputError(f"Cannot read {spec!r}. Write run:DIR/MODEL or run:DIR/MODEL@STEP.")
     return open_checkpoint(RunFolder.open(place.parent), model, int(step) if at else None)
 

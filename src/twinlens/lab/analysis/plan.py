@@ -13,7 +13,7 @@ from twinlens.lab.study.folder import RunFolder
 from twinlens.lab.tasks.dyck.splits import EVALUATION, Split
 from twinlens.lens.declarations import Choice
 from twinlens.lens.measures.choice import choose_all
-from twinlens.lens.measures.registry import REGISTRY
+from twinlens.lens.measures.registry import FIRST_RELEASE, REGISTRY
 from twinlens.lens.stats.mantel import FEWEST_MODELS
 from twinlens.support.files import read_json
 
@@ -26,7 +26,7 @@ def at_last_step(analysis: Analysis) -> list[Choice]:
 
 def only_ranked(analysis: Analysis) -> list[Choice]:
     """Those taken for the leaderboard alone: in distribution, with no interval and no floor."""
-    built_in = [name for name, each in REGISTRY.items() if each.built_in]
+    built_in = [name for name in REGISTRY if name in FIRST_RELEASE]
     wanted = built_in if analysis.ranked_measures == "all" else analysis.ranked_measures
     taken = {choice.label for choice in at_last_step(analysis)}
     return [choice for choice in choose_all(wanted) if choice.label not in taken]

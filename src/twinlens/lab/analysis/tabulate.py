@@ -109,13 +109,18 @@ def _similarity(folder: RunFolder) -> tuple[pd.DataFrame, pd.DataFrame, list[Inp
     # Activations are float32, so further digits would only record the order of additions.
     for column in ("value", "low", "high", "floor"):
         table[column] = [float(f"{number:.9g}") for number in table[column]]
-    return table, pd.DataFrame(parting), found
+    # Results stored before there was `patching` do not name their measure.
+    return (
+        table,
+        pd.DataFrame([{**each, "measure": each.get("measure", "stitching")} for each in parting]),
+        found,
+    )
 
 
 def _for_a_study(warning: InputWarning, split: str) -> InputWarning:
     """The lens ends each with a remedy for someone who chose the inputs. A study has its own."""
-    cause = warning.text.rpartition(". ")[0]
-    remedy = " Raise data.eval_sentences." if warning.cause.startswith("few") else ""
+    cause = warning.text.removesuffix(".").rsplit(". ", 1)[0]
+    remedy = " Raise data.eval_sentences." if warning.cause in ("few rows", "few groups") else ""
     return warning._replace(text=f"On {split}, {cause}.{remedy}")
 
 

@@ -3,15 +3,12 @@
 from collections.abc import Iterator
 
 import altair as alt
-import pandas as pd
 
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.report.training_figures import by_depth, over_training
-from twinlens.lens.report.figures import parting_figure
-from twinlens.lens.report.style import ACCENT, CATEGORIES, INK, Figure, data, score, styled
-
-KINDS = {"role": "a layer's role", "classic": "activations", "rival": "outputs, or width"}
-MOST_CLASSIC = 10
+from twinlens.lens.report.leaderboard import leaderboard_chart
+from twinlens.lens.report.parting import parting_figure
+from twinlens.lens.report.style import Figure, data, styled
 
 
 def parting(study: StudyTables) -> Iterator[Figure]:
@@ -61,38 +58,11 @@ def leaderboard(study: StudyTables) -> Iterator[Figure]:
     table = study["leaderboard"]
     if table.empty:
         return
-    table = table.assign(
-        label=table["measure"] + (" of " + table["component"]).where(table["kind"] != "rival", "")
-    )
-    best = table.drop_duplicates("measure")
-    classic = (best["kind"] == "classic") & (best["measure"] != "cka")
-    best = best[~classic | (classic.cumsum() <= MOST_CLASSIC)]
     titles = {"_held": f"{study.held.capitalize()} held fixed", "": "Overall"}
-    ends = ("correlation", "low", "high")
-    shown = pd.concat(
-        best[["label"]].assign(
-            kind=best["kind"].map(KINDS), panel=title, **{end: best[end + suffix] for end in ends}
-        )
-        for suffix, title in titles.items()
-    ).dropna(subset="correlation")
-    if shown.empty:
+    if (
+        chart := leaderboard_chart(table, titles, "agreement on unseen depths", "outputs, or width")
+    ) is None:
         return
-    scale, title = alt.Scale(domain=[-1, 1]), "Spearman's ρ with agreement on unseen depths"
-    axis = alt.Axis(values=[-1, -0.5, 0, 0.5, 1])
-    kinds = alt.Scale(domain=list(KINDS.values()), range=[CATEGORIES[1], ACCENT, INK])
-    base = alt.Chart(width=300, height=alt.Step(18)).encode(
-        alt.Y("label:N", title=None, sort=list(best["label"])).axis(grid=True, labelLimit=320),
-        alt.Color("kind:N", title="It looks at", scale=kinds),
-        tooltip=["label:N", *map(score, ends)],
-    )
-    chart = alt.layer(
-        base.mark_rule().encode(
-            alt.X("low:Q", title=title, scale=scale, axis=axis), alt.X2("high:Q")
-        ),
-        base.mark_circle(size=55, opacity=1).encode(
-            alt.X("correlation:Q", title=title, scale=scale, axis=axis)
-        ),
-    ).facet(column=alt.Column("panel:N", sort=list(titles.values())), data=data(shown))
     models = int(table["models"].max())
     among = (
         "that learned the task"
@@ -106,5 +76,5 @@ def leaderboard(study: StudyTables) -> Iterator[Figure]:
         f"{among}, and shown at its best component with a 95% interval that resamples models. The "
         f"best of {len(table)} tries is flattered by luck: tables/leaderboard.csv has them all, "
         "with p-values that allow for that.",
-        styled(chart),
+        chart,
     )

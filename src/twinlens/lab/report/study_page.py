@@ -17,14 +17,16 @@ from twinlens.lab.report.findings import findings
 from twinlens.lens.report.page import Listing, Page
 
 # Each draws the figure of its own name, if the tables allow.
-FIGURES = [
-    # The paper's six, in its order.
+PAPER_FIGURES = [
     training_figures.accuracy,
     similarity_figures.similarity_by_width,
     similarity_figures.similarity_over_training,
     similarity_figures.similarity_by_activation,
     training_figures.projections,
     similarity_figures.measures,
+]
+FIGURES = [
+    *PAPER_FIGURES,
     population_figures.link,
     role_figures.leaderboard,
     similarity_figures.roles,

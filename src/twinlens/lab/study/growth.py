@@ -59,5 +59,6 @@ def _shrinking(finished: Config, new: Config) -> Iterator[str]:
     before, after = _flat(finished), _flat(new)
     for key in (*_MAY_RISE, *_MAY_GAIN):
         was, now = before[key], after[key]
-        if now < was if key in _MAY_RISE else not set(was) <= set(now):
+        shrunk = now < was if key in _MAY_RISE else not set(was) <= set(now)
+        if shrunk:
             yield f"{key} is {was!r} there and {now!r} here"

@@ -11,7 +11,7 @@ from twinlens.lens.subjects import Inputs, Side, Subject
 KEPT = 10
 COLUMNS = [
     *("model_a", "model_b", "example", "input", "differing", "gap"),
-    *("position", "prediction_a", "prediction_b"),
+    *("position", "prediction_a", "prediction_b", "split"),
 ]
 
 
@@ -38,10 +38,11 @@ class Disagreements:
         examples = (batch.ids if batch.examples is None else batch.examples)[rows]
         numbers, which, sizes = np.unique(examples, return_inverse=True, return_counts=True)
         sides = {side for pair in self._found for side in pair}
-        best = {side: chunk.values[side].argmax(axis=1)[rows] for side in sides}
+        best = {side: _predicted(chunk.values[side])[rows] for side in sides}
 
         def preference(own: Side, other: Side) -> np.ndarray:
-            scores = chunk.values[own]
+            if (scores := chunk.values[own]).shape[1] == 1:
+                return np.zeros(len(rows))
             return np.asarray(scores[rows, best[own]].astype(float) - scores[rows, best[other]])
 
         for (a, b), found in self._found.items():
@@ -60,9 +61,25 @@ class Disagreements:
 
     def records(self, subjects: Mapping[str, Subject], inputs: Inputs) -> Iterator[dict[str, Any]]:
         for (a, b), found in self._found.items():
-            names = subjects[a.subject].classes or subjects[b.subject].classes
+            pair = subjects[a.subject], subjects[b.subject]
+            names, scored = (
+                pair[0].classes or pair[1].classes,
+                all(s.outputs == "scores" for s in pair),
+            )
             for each in found:
                 first, second = (names[p] if names else str(p) for p in each.predictions)
                 values = (a.subject, b.subject, each.example, inputs.describe(each.example))
-                numbers = (each.differing, each.gap, each.position, first, second)
+                numbers = (
+                    each.differing,
+                    each.gap if scored else np.nan,
+                    each.position,
+                    first,
+                    second,
+                    "",
+                )
                 yield dict(zip(COLUMNS, (*values, *numbers), strict=True))
+
+
+def _predicted(outputs: np.ndarray) -> np.ndarray:
+    """One column holds the predicted class itself."""
+    return np.asarray(outputs.argmax(axis=1) if outputs.shape[1] > 1 else outputs[:, 0], np.int64)

@@ -89,7 +89,9 @@ class Tally:
 
     def restart(self, kept: range) -> None:
         """Keep the total, and make room for the shares of other blocks."""
-        self.whole, self.kept, self._parts = self.whole, kept, {}
+        total = self.whole
+        self.kept, self._parts = kept, {}
+        self.whole = total
 
     def on(self, variant: Variant) -> np.ndarray:
         if isinstance(variant, int):
@@ -118,16 +120,16 @@ class MomentKind(StreamedKind):
         return any(views.is_wide(sizes.widths[side], sizes.rows) for side in sides_of(requests))
 
     def bears_float32(self, passes: Sequence[Pass], sizes: Sizes) -> set[Side]:
-        """Large layers that only `cka` reads. It inverts nothing, so float32 products, added up in
-        float64, move it by a few millionths at most and take half the time. Subtracting one pass's
-        sums from another's could lose more."""
+        """Large layers whose measures all invert nothing. Float32 products, added up in float64,
+        move those by a few millionths at most and take half the time. Subtracting one pass's sums
+        from another's could lose more."""
         large, delicate = set(), set()
         for work in passes:
             for request in by_kind(work.requests, Kind).get(self, ()):
                 sides = {request.a, request.b}
                 large |= {side for side in sides if sizes.widths[side] >= _FLOAT32_FROM_WIDTH}
                 subtracted = request.interval and work.blocks < sizes.blocks
-                if request.choice.measure.name != "cka" or subtracted:
+                if not request.choice.measure.bears_float32 or subtracted:
                     delicate |= sides
         return large - delicate
 

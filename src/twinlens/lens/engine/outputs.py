@@ -13,14 +13,14 @@ from twinlens.lens.engine.reading import Chunk
 from twinlens.lens.engine.snapshots import State, nest, part
 from twinlens.lens.kind import Components
 from twinlens.lens.requests import Request
-from twinlens.lens.subjects import LOGITS, Side, Subject, class_fault
+from twinlens.lens.subjects import LOGITS, Outputs, Side, Subject, class_fault
 
 
 class RowMeans:
     def __init__(self, measure: Measure, blocks: int) -> None:
         self._measure = measure
         self._counts = np.zeros(blocks, np.int64)
-        self._sums = np.empty(0)
+        self._sums: np.ndarray = np.empty(0)
 
     def add(self, terms: Any, blocks: np.ndarray) -> None:
         terms = np.asarray(terms)
@@ -31,6 +31,9 @@ class RowMeans:
             )
         if not self._sums.size:
             self._sums = np.zeros((len(self._counts), *(terms.shape[1:] or [1])))
+        if terms.ndim == 2 and (more := terms.shape[1] - self._sums.shape[1]):  # further classes
+            self._sums = np.pad(self._sums, [(0, 0), (0, max(0, more))])
+            terms = np.pad(terms, [(0, 0), (0, max(0, -more))])
         counts = np.bincount(blocks, minlength=len(self._counts))
         for block in np.flatnonzero(counts):
             self._sums[block] += terms[blocks == block].sum(axis=0, dtype=np.float64)
@@ -68,13 +71,18 @@ class OutputKind(StreamedKind):
     ) -> Iterable[tuple[str, str]]:
         return [] if itself else [(LOGITS, LOGITS)]
 
-    def obstacle(self, a: Side, b: Side, subjects: Mapping[str, Subject]) -> str:
+    def obstacle(self, a: Side, b: Side, subjects: Mapping[str, Subject], reads: Outputs) -> str:
         for side in (a, b):
-            widths = subjects[side.subject].widths
-            if LOGITS not in widths:
+            subject = subjects[side.subject]
+            if LOGITS not in subject.widths:
                 return f"{side.subject} has no outputs, which would be a component named 'logits'"
-            if widths[LOGITS] < 2:
-                return f"{side} has one column; give a score for each class, such as (0, logit)"
+            if subject.outputs not in ("scores", reads):
+                return f"{side.subject} gives {subject.outputs}, and this measure needs {reads}"
+            if subject.outputs == "scores" and subject.widths[LOGITS] < 2 and reads != "values":
+                return (
+                    f"{side} has one column; give a score for each class, such as (0, logit), or "
+                    "say that its outputs are classes or values"
+                )
         return class_fault(subjects[a.subject], subjects[b.subject])
 
     def corrects_bias(self, *, distance: bool) -> bool:
@@ -99,23 +107,27 @@ class OutputScorer(Scorer):
         counted = slice(None) if scored is None else scored[chunk.order]
         rows, blocks = chunk.order[counted], chunk.blocks[counted]
         others = rows[np.argsort(chunk.shuffle[counted])]
-        classes = max(chunk.values[request.a].shape[1] for request, _, _ in self._means)
+        classes = max(_classes_in(chunk, request) for request, _, _ in self._means)
         size = max(1, _VALUES_AT_ONCE // classes)
         for start in range(0, len(rows), size):
             self._add(chunk, *(each[start : start + size] for each in (rows, others, blocks)))
 
     def _add(self, chunk: Chunk, rows: np.ndarray, others: np.ndarray, blocks: np.ndarray) -> None:
         @cache
-        def scores(side: Side, shuffled: bool) -> np.ndarray:
-            array = chunk.values[side][others if shuffled else rows].astype(np.float64)
+        def scores(side: Side, shuffled: bool, classes: int) -> np.ndarray:
+            array = chunk.values[side][others if shuffled else rows]
+            if array.shape[1] != classes:  # the numbers of the predicted classes
+                array = array == np.arange(classes)
+            array = array.astype(np.float64)
             array.flags.writeable = False
             return np.asarray(array)
 
         for (request, swapped, shuffled), means in self._means.items():
             measure, options = request.choice.measure, dict(request.choice.values)
-            a, b = scores(request.a, False), scores(request.b, shuffled)
+            classes = _classes_in(chunk, request)
+            a, b = scores(request.a, False, classes), scores(request.b, shuffled, classes)
             if measure.needs_labels:
-                options["labels"] = _labels(chunk, rows, classes=a.shape[1])
+                options["labels"] = _labels(chunk, rows, classes)
             means.add(measure(b, a, **options) if swapped else measure(a, b, **options), blocks)
         scores.cache_clear()
 
@@ -131,6 +143,15 @@ class OutputScorer(Scorer):
 
     def score(self, request: Request, variant: Variant, swapped: bool) -> float:
         return self._means[request, swapped, variant == "shuffled"].score(variant)
+
+
+def _classes_in(chunk: Chunk, request: Request) -> int:
+    """Where both sides give only their predictions, as many as have been met."""
+    a, b = chunk.values[request.a], chunk.values[request.b]
+    if (columns := max(a.shape[1], b.shape[1])) > 1 or request.choice.measure.reads == "values":
+        return int(columns)
+    labels = 0 if chunk.batch.labels is None else chunk.batch.labels.max()
+    return int(max(a.max(), b.max(), labels, 1)) + 1
 
 
 def _labels(chunk: Chunk, rows: np.ndarray, classes: int) -> np.ndarray:

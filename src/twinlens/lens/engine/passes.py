@@ -14,6 +14,7 @@ from twinlens.lens.engine.kind import Pass, Scorer, Sizes, StreamedKind, Variant
 from twinlens.lens.engine.reading import Reader
 from twinlens.lens.engine.scores import Outcome, Score
 from twinlens.lens.engine.snapshots import Snapshot
+from twinlens.lens.engine.steps import Steps
 from twinlens.lens.kind import Kind
 from twinlens.lens.requests import Request, by_kind, sides_of
 from twinlens.lens.stats import jackknife
@@ -39,7 +40,7 @@ class Settings:
 
 def score_in_passes(
     opened: Opened, requests: Sequence[Request], settings: Settings, progress: Progress
-) -> Outcome:
+) -> Steps:
     subjects, inputs = opened.subjects, opened.inputs
     widths = {side: subjects[side.subject].widths[side.component] for side in sides_of(requests)}
     sizes = Sizes(widths, inputs.rows, jackknife.block_count(inputs.groups), settings.sample)
@@ -53,9 +54,13 @@ def score_in_passes(
 
     outcome, scores = Outcome(), {request: Score.of(request) for request in requests}
     for number, work in enumerate(passes):
-        for name in subjects.keys() - {side.subject for side in sides_of(work.requests)}:
-            subjects[name].release()
+        yield {side.subject for side in sides_of(work.requests)}
         outputs = [(each.a, each.b) for each in work.requests if each.kind.behavioural]
+        outputs = [
+            pair
+            for pair in outputs
+            if all(subjects[side.subject].outputs != "values" for side in pair)
+        ]
         found = Disagreements(outputs if settings.inspect_rows else [])
         saved = settings.scratch and settings.scratch / f"pass-{_digest(work)}.safetensors"
         for share in _one_pass(work, sizes, reader, scores, found, saved):

@@ -96,7 +96,8 @@ class Reader:
         for side, x in values.items():
             if side.component == LOGITS:
                 check_outputs(side, x, batch.ids)
-                if not number and look_like_probabilities(x[:99]):
+                scores = self.subjects[side.subject].outputs == "scores"
+                if scores and not number and look_like_probabilities(x[:99]):
                     self.probabilities.add(side)
             elif side not in self._checked:
                 if side not in self.checks_of:

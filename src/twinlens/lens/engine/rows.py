@@ -17,6 +17,12 @@ from twinlens.support.randomness import scramble, stream
 FEWEST_ROWS = 3
 
 
+def sampled(ids: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """The places of the rows whose random keys are lowest, so that batching does not matter."""
+    chosen = np.argsort(scramble(ids, "sample", seed))[:count]
+    return np.asarray(chosen[np.argsort(ids[chosen])])
+
+
 class RowKind(StreamedKind):
     name = "rows"
     samples_rows = True
@@ -39,8 +45,6 @@ ROWS = RowKind()
 
 
 class RowScorer(Scorer):
-    """Keeps the rows whose random keys are lowest, so the sample does not depend on batching."""
-
     def __init__(
         self, requests: Sequence[Request], sample: int, seed: int, cache_bytes: int
     ) -> None:
@@ -52,8 +56,7 @@ class RowScorer(Scorer):
 
     def add(self, chunk: Chunk) -> None:
         ids = np.concatenate([self._ids, chunk.batch.ids[chunk.order]])
-        chosen = np.argsort(scramble(ids, "sample", self._seed))[: self._sample]
-        chosen = chosen[np.argsort(ids[chosen])]
+        chosen = sampled(ids, self._sample, self._seed)
         old = chosen < len(self._ids)
         for side in self._sides:
             values = np.empty((len(chosen), chunk.values[side].shape[1]))

@@ -1,7 +1,7 @@
 """One row of the similarity table: a score, its interval and floor, and a note."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -35,7 +35,8 @@ class Outcome:
     """Rows of the similarity table, one for each order of each request."""
     warnings: list[InputWarning] = field(default_factory=list)
     disagreements: list[Record] = field(default_factory=list)
-    parting: dict[tuple[Side, Side], Record] = field(default_factory=dict)
+    parting: dict[tuple[str, Side, Side], Record] = field(default_factory=dict)
+    """By measure, and by what was put into what."""
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -55,6 +56,16 @@ class Outcome:
     def leave_empty(self, request: Request, reason: object) -> None:
         scores = (replace(each, reasons={"whole": str(reason)}) for each in Score.of(request))
         self.records[request] = [score.record(all_rows=0, groups=0, width=1) for score in scores]
+
+
+def tables_of(outcomes: Mapping[str, Outcome]) -> dict[str, pd.DataFrame]:
+    """With each set of inputs named in `split`."""
+    parts: dict[str, list[pd.DataFrame]] = {}
+    for split, outcome in outcomes.items():
+        for name, table in outcome.tables.items():
+            if len(table):
+                parts.setdefault(name, []).append(table.assign(split=split))
+    return {name: pd.concat(tables, ignore_index=True) for name, tables in parts.items()}
 
 
 @dataclass

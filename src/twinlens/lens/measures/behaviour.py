@@ -14,10 +14,13 @@ from twinlens.errors import Undefined
 from twinlens.lens.measures.registry import measure
 
 Scores = Float[np.ndarray, "row classes"]
+Values = Float[np.ndarray, "row output"]
 Labels = Int[np.ndarray, " row"]
 
 
-_on_predictions = partial(measure, needs="outputs", symmetric=True, invariant_to=("scaling",))
+_on_predictions = partial(
+    measure, needs="outputs", symmetric=True, invariant_to=("scaling",), reads="classes"
+)
 
 
 @_on_predictions(range=(0, 1), source="Friedman et al. 2023")
@@ -27,13 +30,13 @@ def same_prediction(a: Scores, b: Scores) -> np.ndarray:
 
 
 def _agreement_terms(first: Labels, second: Labels, classes: int) -> np.ndarray:
-    """Whether the two verdicts agree, then each of them one-hot."""
-    options = np.arange(classes)
-    return np.column_stack([first == second, first[:, None] == options, second[:, None] == options])
+    """Whether the two verdicts agree, then for each class whether each is it."""
+    verdicts = np.column_stack([first, second])[:, None] == np.arange(classes)[:, None]
+    return np.column_stack([first == second, verdicts.reshape(len(first), -1)])
 
 
 def _beyond_chance(means: np.ndarray) -> float:
-    first, second = np.split(means[1:], 2)
+    first, second = means[1::2], means[2::2]
     chance = first @ second
     if chance >= 1:
         raise Undefined("both networks give the same verdict on every row, as chance would too")
@@ -72,3 +75,31 @@ def jensen_shannon(a: Scores, b: Scores) -> np.ndarray:
 def accuracy_gap(a: Scores, b: Scores, labels: Labels) -> np.ndarray:
     """The absolute difference between the two accuracies."""
     return np.column_stack([a.argmax(axis=1) == labels, b.argmax(axis=1) == labels])
+
+
+def _concordance(means: np.ndarray) -> float:
+    a, b, squares, gaps = means.reshape(4, -1)
+    by_chance = squares - 2 * a * b
+    if (by_chance <= 1e-10 * squares).any():
+        raise Undefined("an output is constant, or all but so beside its size; subtract its offset")
+    return float(np.mean(1 - gaps / by_chance))
+
+
+_on_values = partial(measure, needs="outputs", symmetric=True, reads="values")
+
+
+@_on_values(range=(-1, 1), source="Lin 1989", finish=_concordance)
+def concordance(a: Values, b: Values) -> np.ndarray:
+    """Two regressors' agreement: one minus their mean squared gap, over that of unrelated rows.
+
+    Unlike a correlation, it falls with an offset or a change of scale. Outputs are averaged.
+    """
+    return np.hstack([a, b, a**2 + b**2, (a - b) ** 2])
+
+
+@_on_values(
+    range=(0, math.inf), direction="distance", source="twinlens", finish=lambda m: math.sqrt(m[0])
+)
+def rms_difference(a: Values, b: Values) -> np.ndarray:
+    """The root mean square of the gaps between two regressors' values, in their own units."""
+    return np.asarray(np.mean((a - b) ** 2, axis=1))

@@ -3,6 +3,7 @@
 import importlib
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from twinlens.errors import InputError, listing, unknown
@@ -45,7 +46,7 @@ def stored_label(request: str | Measure, declared: Declarations) -> str:
     text = request.name if isinstance(request, Measure) else str(request)
     name, _, written = text.partition(":")
     name = name.rpartition(".")[2]
-    if name in REGISTRY:
+    with suppress(InputError):  # the results may be of a user's own measure, which is not at hand
         text = choose(label(name, written)).label
     alike = [stored for stored in declared if stored.partition(":")[0] == name and not written]
     for stored in (text, *(alike if len(alike) == 1 else ())):

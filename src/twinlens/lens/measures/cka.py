@@ -11,7 +11,7 @@ from twinlens.lens.stats.moments import EXTRA, ONE, Layer, Moments, Pair, square
 _alignment = partial(measure, needs="moments", symmetric=True, invariant_to=SHAPE)
 
 
-@_alignment(range=(0, 1), source="Kornblith et al. 2019")
+@_alignment(range=(0, 1), source="Kornblith et al. 2019", bears_float32=True)
 def cka(moments: Moments) -> float:
     """Linear CKA: ‖XcᵀYc‖² / (‖XcᵀXc‖ ‖YcᵀYc‖).
 

@@ -1,7 +1,7 @@
 """How a measure is declared, and the list of the kinds that it can be of.
 
 The command line's list, the table in the docs and the property tests are all made from the
-declarations, so adding a measure is one edit.
+declarations.
 """
 
 import math
@@ -16,12 +16,14 @@ from twinlens.lens.engine.rows import ROWS
 from twinlens.lens.kind import Kind
 from twinlens.lens.roles.attention import ATTENTION
 from twinlens.lens.roles.fisher import GRADIENTS
-from twinlens.lens.roles.stitching import PATCHING
+from twinlens.lens.roles.stitching import SHARED_BASIS, STITCHING
 from twinlens.lens.roles.stress import STRESS
 from twinlens.lens.stats.moments import View
+from twinlens.lens.subjects import Outputs
 
 KINDS: dict[str, Kind] = {
-    kind.name: kind for kind in (MOMENTS, ROWS, OUTPUTS, ATTENTION, GRADIENTS, PATCHING, STRESS)
+    kind.name: kind
+    for kind in (MOMENTS, ROWS, OUTPUTS, ATTENTION, GRADIENTS, STITCHING, SHARED_BASIS, STRESS)
 }
 
 SHAPE: tuple[Invariance, ...] = ("permutation", "rotation", "scaling", "translation")
@@ -29,6 +31,18 @@ SPAN: tuple[Invariance, ...] = (*SHAPE, "linear")
 RESERVED = ("labels", "measure", "sample", "seed")  # `twinlens.score` takes these itself
 
 REGISTRY: dict[str, "Measure"] = {}
+FIRST_RELEASE = frozenset({
+    "cka", "cka_debiased", "magnitude_difference", "concentricity_difference",
+    "uniformity_difference", "procrustes", "procrustes_distance", "angular_shape_distance",
+    "size_shape_distance", "aligned_cosine", "cca", "cca_r2", "svcca", "pwcca", "regression_r2",
+    "gulp_distance", "eigenspace_overlap", "hard_match", "soft_match", "permutation_distance",
+    "cka_rbf", "distance_correlation", "rsa", "rsm_distance", "mutual_knn", "knn_jaccard",
+    "rank_similarity", "second_order_cosine", "same_prediction", "kappa", "error_consistency",
+    "jensen_shannon", "accuracy_gap", "attention_similarity", "fisher_cka", "stitching",
+    "stress_agreement",
+})  # fmt: skip
+"""Only these names are refused to a user's own measure. It takes the place of any later built-in,
+so that a new release breaks no program. They are also what a study means by all the measures."""
 
 
 def measure(
@@ -44,6 +58,8 @@ def measure(
     views: Sequence[View] = ("geometry",),
     prepare: Callable[..., Any] | None = None,
     finish: Callable[..., float] | None = None,
+    reads: Outputs = "scores",
+    bears_float32: bool = False,
 ) -> Callable[[Callable[..., Any]], Measure]:
     """Declare a function as a measure. Its parameters with defaults become its options.
 
@@ -64,21 +80,39 @@ def measure(
             layer, and the function is given its results in place of the arrays.
         finish: For `"outputs"`, lets the function return several numbers for each row, and turns
             their means into the score.
+        reads: For `"outputs"`, what it needs of them: `"scores"` for each class, a regressor's
+            `"values"`, or only the predicted `"classes"`, which it is given as one-hot scores.
+        bears_float32: For `"moments"`, whether products in float32 are exact enough for it.
     """
     if needs not in KINDS:
         raise unknown("needs", needs, KINDS)
     if direction not in get_args(Direction):
         raise unknown("direction", direction, get_args(Direction))
+    if reads not in get_args(Outputs):
+        raise unknown("reads", reads, get_args(Outputs))
     if odd := [each for each in invariant_to if each not in get_args(Invariance)]:
         raise unknown("invariance", odd[0], get_args(Invariance))
 
     def declare(function: Callable[..., Any]) -> Measure:
-        promises = (range, direction, symmetric, tuple(invariant_to), source, grows)
-        steps = (tuple(views), prepare, finish)
-        declared = Measure(function, name or function.__name__, KINDS[needs], *promises, *steps)
+        declared = Measure(
+            function,
+            name or function.__name__,
+            KINDS[needs],
+            range=range,
+            direction=direction,
+            symmetric=symmetric,
+            invariant_to=tuple(invariant_to),
+            source=source,
+            grows=grows,
+            views=tuple(views),
+            prepare=prepare,
+            finish=finish,
+            reads=reads,
+            bears_float32=bears_float32,
+        )
         if not declared.name.isidentifier():
             raise InputError(f"{declared.name!r} cannot name a measure. Pass name='my_measure'.")
-        if declared.name in REGISTRY and REGISTRY[declared.name].built_in:
+        if declared.name in REGISTRY and declared.name in FIRST_RELEASE:
             raise InputError(f"{declared.name} is a built-in measure. Give yours another name.")
         if taken := [option for option in declared.options if option in RESERVED]:
             raise InputError(f"{declared.name} cannot have an option {taken[0]!r}. Rename it.")

@@ -65,6 +65,15 @@ def stitching(own: Predictions, stitched: Predictions) -> np.ndarray:
     return np.asarray(own == stitched)
 
 
+@measure(needs="shared basis", range=(0, 1), source="Vig et al. 2020; Meng et al. 2022")
+def patching(own: Predictions, patched: Predictions) -> np.ndarray:
+    """How often Y's network keeps its prediction when X is put in place of Y as it is.
+
+    It is for networks that share a basis: a fine-tune, a quantised copy, two checkpoints.
+    """
+    return np.asarray(own == patched)
+
+
 def _pushed(
     x: np.ndarray,
     others: np.ndarray,

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import count
 
 import pandas as pd
 
@@ -10,54 +12,58 @@ from twinlens.lens.declarations import Declarations, is_distance
 from twinlens.lens.links import labelled
 from twinlens.lens.measures.registry import kind_of
 from twinlens.lens.report import figures, summary
-from twinlens.lens.report.figures import of_pairs
+from twinlens.lens.report.leaderboard import leaderboard_chart
+from twinlens.lens.report.matches import MOST_LISTED, best_matches
 from twinlens.lens.report.page import Listing, Page
+from twinlens.lens.report.parting import parting_of_pairs
 from twinlens.lens.report.style import Figure
-from twinlens.lens.report.summary import MOST_LISTED
 from twinlens.lens.stats.mantel import FEWEST_MODELS
 from twinlens.lens.subjects import LOGITS
 
 
 def comparison_page(
-    table: pd.DataFrame,
-    links: pd.DataFrame,
-    disagreements: pd.DataFrame,
-    parting: pd.DataFrame,
+    tables: Mapping[str, pd.DataFrame],
     measures: Declarations,
     warnings: Sequence[str],
     readings: Mapping[str, str],
 ) -> Page:
-    subjects = dict.fromkeys([*table["model_a"], *table["model_b"]])
-    findings = list(_likeness(labelled(table), measures))
-    findings += summary.findings_on_behaviour(table, parting, links)
+    table, links = tables["similarity"], tables["link"]
+    subjects, sets = dict.fromkeys([*table["model_a"], *table["model_b"]]), table["split"].nunique()
+    findings = summary.findings(table, tables["parting"], links, measures)
     if 1 < len(subjects) < FEWEST_MODELS and (table["component_a"] == LOGITS).any():
         findings.append(
             f"Testing whether likeness inside explains behaviour takes {FEWEST_MODELS} subjects "
             "or more: add other seeds, checkpoints or models."
         )
-    matches = summary.best_matches(table, measures)
-    link_columns = links.drop(
-        columns=["split", "behaviour_split", "held_fixed", "among", "p_least"]
-    )
+    unused = ["held_fixed", "among", "p_least", *([] if sets > 1 else ["split", "behaviour_split"])]
     listings = [
-        Listing("Each layer's best match", "From tables/similarity.csv.", matches),
+        Listing(
+            "Each layer's best match", "From tables/similarity.csv.", best_matches(table, measures)
+        ),
         Listing(
             "Where they disagree most",
             "The inputs on which each most prefers its own prediction to the other's: gap is that "
             "preference in log-odds, and differing the share of the input's predictions that "
             "differ. The predictions shown are those at the position of the widest gap.",
-            disagreements,
+            tables["disagreements"].drop(columns=unused, errors="ignore"),
         ),
-        Listing("Links", "From tables/link.csv.", link_columns),
+        Listing("Links", "From tables/link.csv.", links.drop(columns=unused)),
     ]
+    drawn = [
+        *_leaderboards(tables["leaderboard"]),
+        *_scores(labelled(table), links, measures),
+        *parting_of_pairs(tables["parting"]),
+    ]
+    inputs = (
+        counted(sets, "set") + " of inputs" if sets > 1 else counted(table["rows"].max(), "row")
+    )
     return Page(
         title="Do these networks look alike, and behave alike?",
-        subtitle=f"A twinlens comparison of {counted(len(subjects), 'subject')} "
-        f"on {table['rows'].max():,} rows.",
-        findings=findings or ["No score is defined on these inputs."],
+        subtitle=f"A twinlens comparison of {counted(len(subjects), 'subject')} on {inputs}.",
+        findings=findings,
         warnings=list(warnings),
         readings=dict(readings),
-        figures=[*_figures(labelled(table), links, measures), *of_pairs(parting)],
+        figures=list(_named_apart(drawn)),
         listings=[_cut(listing) for listing in listings if len(listing.table)],
     )
 
@@ -69,43 +75,79 @@ def _cut(listing: Listing) -> Listing:
     return Listing(listing.title, caption, listing.table.head(MOST_LISTED))
 
 
-def _likeness(table: pd.DataFrame, measures: Declarations) -> Iterator[str]:
-    itself = (table["model_a"] == table["model_b"]) & (table["component_a"] == table["component_b"])
-    layers = table[(table["component_a"] != LOGITS) & ~itself].dropna(subset="value")
-    for measure, cells in layers.groupby("measure", sort=False):
-        ranked = cells.sort_values("value", ascending=is_distance(measures, str(measure)))
-        best = ranked.iloc[0]
-        a, b = (f"{best[f'model_{side}']}/{best[f'component_{side}']}" for side in "ab")
-        floor = "" if pd.isna(best["floor"]) else f" ({best['floor']:z.3f} with rows shuffled)"
-        if len(ranked) == 1:
-            yield f"By {measure}, {a} and {b} score {best['value']:z.3f}{floor}."
-        else:
-            yield (
-                f"By {measure}, the most alike layers are {a} and {b}, at {best['value']:z.3f}"
-                f"{floor}; the least alike score {ranked['value'].iloc[-1]:z.3f}."
+def _named_apart(drawn: Sequence[Figure]) -> Iterator[Figure]:
+    """With names that any file system takes, and tells apart."""
+    taken: set[str] = set()
+    for figure in drawn:
+        stem = re.sub(r"[^A-Za-z0-9_]+", "-", figure.name)[:120]
+        names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+        name = next(name for name in names if name.lower() not in taken)
+        taken.add(name.lower())
+        yield replace(figure, name=name)
+
+
+def _on(split: object, joint: str = " on ") -> str:
+    return f"{joint}{split}" if split else ""
+
+
+def _leaderboards(table: pd.DataFrame) -> Iterator[Figure]:
+    if table.empty:
+        return
+    for (split, other, behaviour), own in table.groupby(
+        ["split", "behaviour_split", "behaviour"], sort=False
+    ):
+        if chart := leaderboard_chart(own, {"": "All pairs"}, f"{behaviour}{_on(other)}"):
+            yield Figure(
+                f"leaderboard{_on(other, '_')}",
+                f"Which measure foretells disagreement{_on(other)}?",
+                f"Each measure is taken{_on(split)} for every pair of subjects, and shown at its "
+                "best component with a 95% interval that resamples subjects. The best of "
+                f"{len(own)} tries is flattered by luck: tables/leaderboard.csv has them all, with "
+                "p-values that allow for that.",
+                chart,
             )
 
 
-def _figures(table: pd.DataFrame, links: pd.DataFrame, measures: Declarations) -> Iterator[Figure]:
+def _scores(table: pd.DataFrame, links: pd.DataFrame, measures: Declarations) -> Iterator[Figure]:
     """Those of representations are each shown when their measure is picked."""
-    tested = links.dropna(subset="correlation")
-    for measure, cells in table.groupby("measure", sort=False):
-        name, outputs = str(measure), kind_of(measures, str(measure)).behavioural
-        file = re.sub(r"[^A-Za-z0-9_]+", "-", name)[:100]
-        if cells["value"].notna().any():
+    leading = summary.leading_links(links)
+    for name in measures:
+        cells, outputs = table[table["measure"] == name], kind_of(measures, name).behavioural
+        caption = f"{measures[name]['summary']} Point at a score for its interval and its floor."
+        choice = "" if outputs else name
+        if cells["value"].isna().all():
+            continue
+        together = figures.by_set(cells, name) if cells["split"].nunique() > 1 else None
+        if together:
             yield Figure(
-                f"scores_{file}",
-                name,
-                f"{measures[name]['summary']} Point at a score for its interval and its floor.",
-                figures.scores(cells, name, distance=is_distance(measures, name)),
-                choice="" if outputs else name,
+                f"sets_{name}", f"{name} on each set of inputs", caption, together, choice=choice
             )
-        if name in set(tested["measure"]):
-            behaviour = tested["behaviour"].iloc[0]
+        if not together or (cells["component_a"] != cells["component_b"]).any():
+            for split, own in cells.groupby("split", sort=False):
+                chart = figures.scores(own, name, distance=is_distance(measures, name))
+                yield Figure(
+                    f"scores_{name}{_on(split, '_')}",
+                    name + _on(split),
+                    caption,
+                    chart,
+                    choice=choice,
+                )
+        for link in (
+            leading[leading["measure"] == name].drop_duplicates("behaviour_split").itertuples()
+        ):
+            of_outputs = (table["measure"] == link.behaviour) & (
+                table["split"] == link.behaviour_split
+            )
+            inside, outside = (
+                name + _on(link.split),
+                f"{link.behaviour!s}{_on(link.behaviour_split)}",
+            )
             yield Figure(
-                f"link_{file}",
-                f"Does {name} predict {behaviour}?",
+                f"link_{name}{_on(link.behaviour_split, '_')}",
+                f"Does {inside} predict {outside}?",
                 "Each point is a pair of subjects.",
-                figures.link(table, name, behaviour),
+                figures.link(
+                    cells[cells["split"] == link.split], table[of_outputs], inside, outside
+                ),
                 choice=name,
             )

@@ -1,6 +1,5 @@
-"""Figures of scores between subjects, and of where they part ways."""
+"""Figures of scores between subjects."""
 
-from collections.abc import Iterator
 from itertools import pairwise
 
 import altair as alt
@@ -8,11 +7,9 @@ import pandas as pd
 
 from twinlens.lens.report.style import (
     ACCENT,
-    CATEGORIES,
     GREY,
     INK,
     Chart,
-    Figure,
     data,
     drawable,
     label_of,
@@ -20,8 +17,6 @@ from twinlens.lens.report.style import (
     score,
     styled,
 )
-from twinlens.lens.roles.parting import READOUT
-from twinlens.lens.subjects import LOGITS
 
 MOST_PANELS = 12
 
@@ -117,19 +112,20 @@ def scores(cells: pd.DataFrame, measure: str, *, distance: bool) -> Chart:
     scale = alt.Scale(scheme="viridis", reverse=distance, domain=[0, 1] if unit else alt.Undefined)
     pairs = cells.groupby(["model_a", "model_b"], sort=False)
     crossed = cells["component_a"] != cells["component_b"]
+    matching = cells[~crossed]
     if crossed.any() and (pairs.ngroups <= MOST_PANELS or crossed.all()):
         panels = []
         for (a, b), part in list(pairs)[:MOST_PANELS]:
             panel = _heat_map(part, measure, "component_a", "component_b", scale)
             panel.encoding.y.title, panel.encoding.x.title = str(a), str(b)
             panels.append(panel)
-    elif series := _series(cells := cells[~crossed]):
-        return styled(_curves(cells, measure, *series))
-    elif len(cells) <= 40:
-        return styled(_profile(cells, measure))
+    elif series := _series(matching):
+        return styled(_curves(matching, measure, *series))
+    elif len(matching) <= 40:
+        return styled(_profile(matching, measure))
     else:
         panels = []
-        for component, part in cells.groupby("component_a", sort=False):
+        for component, part in matching.groupby("component_a", sort=False):
             panel = _heat_map(part, measure, "model_a", "model_b", scale)
             panel.encoding.y.title = panel.encoding.x.title = "Model"
             panels.append(panel.properties(title=str(component)))
@@ -137,11 +133,35 @@ def scores(cells: pd.DataFrame, measure: str, *, distance: bool) -> Chart:
     return styled(chart).configure_scale(invalid={"color": {"value": "#d9dce1"}})
 
 
-def link(table: pd.DataFrame, measure: str, behaviour: str) -> Chart:
+def by_set(cells: pd.DataFrame, measure: str) -> Chart | None:
+    """The sets of inputs side by side, for like-named components. None if they are too many."""
+    cells = drawable(cells[cells["component_a"] == cells["component_b"]])
+    pair = cells["model_a"] + " and " + cells["model_b"]
+    labels = cells["component_a"] if pair.nunique() == 1 else pair + ": " + cells["component_a"]
+    if not 0 < labels.nunique() <= 40:
+        return None
+    sets, title = list(cells["split"].unique()), label_of(measure)
+    shown = _shown(cells).assign(label=labels, inputs=cells["split"])
+    base = alt.Chart(data(shown), width=360, height=alt.Step(max(6, 20 // len(sets)))).encode(
+        alt.Y("label:N", title=None).scale(domain=list(labels.unique())).axis(labelLimit=400),
+        alt.YOffset("inputs:N").scale(domain=sets),
+        alt.Color("inputs:N", title="Inputs", scale=palette(sets, ordered=False)),
+        description="said:N",
+        tooltip=_tooltip("model_a", "model_b", "component_a", "inputs"),
+    )
+    return styled(
+        alt.layer(
+            base.mark_rule().encode(alt.X("low:Q", title=title), alt.X2("high:Q")),
+            base.mark_circle(size=60, opacity=1).encode(
+                alt.X("value:Q", title=title).scale(zero=False, padding=10)
+            ),
+        )
+    )
+
+
+def link(inside: pd.DataFrame, outside: pd.DataFrame, measure: str, behaviour: str) -> Chart:
     """Each pair's behavioural score against its representational one, for each component."""
-    matching = table[table["component_a"] == table["component_b"]]
-    inside = matching[matching["measure"] == measure]
-    outside = matching[(matching["measure"] == behaviour) & (matching["component_a"] == LOGITS)]
+    inside = inside[inside["component_a"] == inside["component_b"]]
     keys = ["model_a", "model_b"]
     points = inside[[*keys, "component_a", "value"]].merge(
         outside[[*keys, "value"]], on=keys, suffixes=("", "_outside")
@@ -165,49 +185,3 @@ def link(table: pd.DataFrame, measure: str, behaviour: str) -> Chart:
         .facet(alt.Facet("component_a:N", sort=alt.EncodingSortField("place", "min")), columns=4)
     )
     return styled(chart.resolve_scale(x="independent"))
-
-
-_TOTAL, _PART = "Running total", "This part alone"
-
-
-def _parting_panel(table: pd.DataFrame) -> Chart:
-    """Each panel has an axis of its own, since each model has its own layers."""
-    order = sorted(table["component_b"].unique(), key=lambda name: name == READOUT)
-    table = table.assign(kind=table["kind"].map({"total": _TOTAL, "part": _PART}))
-    colours = alt.Scale(domain=[_TOTAL, _PART], range=[ACCENT, CATEGORIES[1]])
-    x = alt.X("component_b:N", title="Component stitched in", scale=alt.Scale(domain=order))
-    base = alt.Chart(width=max(200, 26 * len(order)), height=190).encode(
-        x.axis(labelAngle=-45), alt.Color("kind:N", title=None, scale=colours)
-    )
-    y = alt.Y("share:Q", title="Share of disagreements turned", scale=alt.Scale(domain=[0, 1]))
-    means = base.encode(y.aggregate("mean"))
-    tooltip = ["model_a:N", "model_b:N", "component_a:N", score("share"), "disagreements:Q"]
-    return alt.layer(
-        means.transform_filter(alt.datum.kind == _PART).mark_bar(opacity=0.45),
-        means.transform_filter(alt.datum.kind == _TOTAL).mark_line(strokeWidth=2),
-        base.mark_circle(size=24, opacity=0.8).encode(y, tooltip=tooltip),
-        data=data(table),
-        title=table["panel"].iloc[0],
-    )
-
-
-def parting_figure(table: pd.DataFrame, whose: str) -> Iterator[Figure]:
-    groups = table.dropna(subset="share").groupby("panel", sort=False)
-    if not (panels := [_parting_panel(part) for _, part in groups]):
-        return
-    chart = alt.concat(*panels, columns=2)
-    yield Figure(
-        "parting",
-        "Where they part ways",
-        f"{whose}, one component of A is stitched into B. Its share is how often B then takes A's "
-        "side. A layer that carries all that came before it gives a running total, and what the "
-        "last one leaves goes to the readout, with any difference that an affine map undoes.",
-        styled(chart),
-    )
-
-
-def of_pairs(table: pd.DataFrame) -> Iterator[Figure]:
-    table = drawable(table)
-    panel = table["model_a"] + " into " + table["model_b"]
-    shown = table.assign(panel=panel)[panel.isin(panel.unique()[:MOST_PANELS])]
-    return parting_figure(shown, "Where two subjects disagree")

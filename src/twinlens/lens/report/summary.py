@@ -1,91 +1,138 @@
 """A comparison in brief: which layers match, whether the subjects behave alike, and the link."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
+from twinlens.errors import counted
 from twinlens.lens.declarations import Declarations, is_distance
 from twinlens.lens.links import labelled
 from twinlens.lens.roles.parting import READOUT, blame
 from twinlens.lens.subjects import LOGITS
 
 MOST_PAIRS = 6
-MOST_LISTED = 60
+_FEW_DISAGREEMENTS = 50
 
 
-def _score(cell: "pd.Series[Any]") -> str:
+def with_interval(cell: "pd.Series[Any]") -> str:
     if pd.isna(cell["value"]):
         return f"undefined ({cell['note']})"
     interval = "" if pd.isna(cell["low"]) else f" ({cell['low']:z.3f} to {cell['high']:z.3f})"
     return f"{cell['value']:z.4f}{interval}"
 
 
-def best_matches(table: pd.DataFrame, measures: Declarations) -> pd.DataFrame:
-    """For each measure and layer, the most alike layer of the other subject."""
-    layers = labelled(table[table["component_a"] != LOGITS])
-    own = layers["model_a"] == layers["model_b"]
-    if own.any() and (others := layers["component_a"] != layers["component_b"]).any():
-        swap = {"component_a": "component_b", "component_b": "component_a"}
-        symmetric = layers["measure"].map(lambda name: measures[name]["symmetric"])
-        mirrored = layers[own & others & symmetric].rename(columns=swap)
-        layers = pd.concat([layers[~own | others], mirrored], ignore_index=True)
-    rows, choice = [], False
-    for measure, scores in layers.groupby("measure", sort=False):
-        for _, cells in scores.groupby(["model_a", "model_b", "component_a"], sort=False):
-            choice = choice or len(cells) > 1
-            best = cells.sort_values("value", ascending=is_distance(measures, str(measure))).iloc[0]
-            a, b = (f"{best[f'model_{side}']}/{best[f'component_{side}']}" for side in "ab")
-            floor = "" if pd.isna(best["floor"]) else f"{best['floor']:z.3f}"
-            rows.append((measure, a, b, _score(best), floor))
-    other = "Best match" if choice else "Against"
-    return pd.DataFrame(
-        rows, columns=["Measure", "Layer", other, "Score (95% interval)", "Shuffled"]
-    )
-
-
-def findings_on_behaviour(
-    table: pd.DataFrame, parting: pd.DataFrame, links: pd.DataFrame
+def findings(
+    table: pd.DataFrame, parting: pd.DataFrame, links: pd.DataFrame, measures: Declarations
 ) -> list[str]:
-    return [*behaviour(table), *partings(parting), *link_findings(links)]
+    """A short paragraph for each set of inputs, then one for each link between them."""
+    paragraphs = []
+    for split, cells in labelled(table).groupby("split", sort=False):
+        outputs = cells["component_a"] == LOGITS
+        sentences = [
+            *_likeness(cells[~outputs], measures),
+            *_behaviour(cells[outputs]),
+            *_partings(parting[parting["split"] == split]),
+        ]
+        if sentences:
+            paragraphs.append((f"On {split!s}: " if split else "") + " ".join(sentences))
+    return [*paragraphs, *_links(links)] or ["No score is defined on these inputs."]
 
 
-def behaviour(table: pd.DataFrame) -> list[str]:
-    sentences = []
-    outputs = labelled(table[table["component_a"] == LOGITS])
+def _likeness(cells: pd.DataFrame, measures: Declarations) -> Iterator[str]:
+    """By the first measure that has a score, and by matching layers if there are such."""
+    same_name = cells["component_a"] == cells["component_b"]
+    itself = same_name & (cells["model_a"] == cells["model_b"])
+    if (scored := cells[~itself].dropna(subset="value")).empty:
+        return
+    measure = scored["measure"].iloc[0]
+    own, scored = (each[each["measure"] == measure] for each in (cells, scored))
+    names = [set(own[f"component_{side}"]) for side in "ab"]
+    matching = scored[scored["component_a"] == scored["component_b"]]
+    one_architecture = names[0] == names[1] and len(matching) > 0
+    ranked = (matching if one_architecture else scored).sort_values(
+        "value", ascending=is_distance(measures, measure), kind="stable"
+    )
+    best, worst = ranked.iloc[0], ranked.iloc[-1]
+    subjects = list(dict.fromkeys([*own["model_a"], *own["model_b"]]))
+    a, b = (f"{best[f'model_{side}']}/{best[f'component_{side}']}" for side in "ab")
+    floor = "" if pd.isna(best["floor"]) else f" ({best['floor']:z.3f} with rows shuffled)"
+    if len(ranked) == 1:
+        yield f"By {measure}, {a} and {b} score {best['value']:z.3f}{floor}."
+    elif one_architecture and len(subjects) == 2:
+        yield (
+            f"Layer by layer, {subjects[0]} and {subjects[1]} are most alike at "
+            f"{best['component_a']} ({measure} {best['value']:z.3f}) and least at "
+            f"{worst['component_a']} ({worst['value']:z.3f})."
+        )
+    elif one_architecture:
+        yield (
+            f"Over all the pairs, matching layers have a {measure} from "
+            f"{ranked['value'].min():z.3f} to {ranked['value'].max():z.3f}."
+        )
+    else:
+        yield (
+            f"By {measure}, the most alike layers are {a} and {b}, at {best['value']:z.3f}{floor}; "
+            f"the least alike score {worst['value']:z.3f}."
+        )
+
+
+def _behaviour(outputs: pd.DataFrame) -> Iterator[str]:
     for measure, cells in outputs.groupby("measure", sort=False):
-        if len(cells) > MOST_PAIRS and cells["value"].notna().any():
-            low, high = cells["value"].min(), cells["value"].max()
-            sentences.append(
-                f"In behaviour, {measure} runs from {low:z.3f} to {high:z.3f} over the pairs."
-            )
-            continue
-        for _, cell in cells.head(MOST_PAIRS).iterrows():
-            floor = "" if pd.isna(cell.floor) else f"; with rows shuffled it is {cell.floor:z.3f}"
-            pair = f"{cell['model_a']} and {cell['model_b']}"
-            sentences.append(f"In behaviour, {measure} between {pair} is {_score(cell)}{floor}.")
-    return sentences
+        values, agreement = cells["value"].dropna(), measure == "same_prediction"
+        if len(values) > 2 and agreement:
+            least, most = 1 - values.max(), 1 - values.min()
+            yield f"A pair's answers differ on {least:.1%} to {most:.1%} of predictions."
+        elif len(values) > 2:
+            yield f"In behaviour, {measure!s} runs from {values.min():z.3f} to {values.max():z.3f}."
+        else:
+            for _, cell in cells.head(MOST_PAIRS).iterrows():
+                yield _of_one_pair(cell, agreement=agreement)
 
 
-def partings(parting: pd.DataFrame) -> list[str]:
-    sentences = []
-    for (a, b), stitches in list(parting.groupby(["model_a", "model_b"], sort=False))[:MOST_PAIRS]:
+def _of_one_pair(cell: "pd.Series[Any]", *, agreement: bool) -> str:
+    pair = f"{cell['model_a']} and {cell['model_b']}"
+    if pd.isna(cell["value"]):
+        return f"There is no {cell['measure']} between {pair}: {cell['note']}."
+    if agreement:
+        interval = f" (95% interval {1 - cell['high']:.1%} to {1 - cell['low']:.1%})"
+        return (
+            f"The answers of {pair} differ on {1 - cell['value']:.1%} of {cell['rows']:,} "
+            f"predictions{'' if pd.isna(cell['low']) else interval}."
+        )
+    floor = "" if pd.isna(cell["floor"]) else f"; with rows shuffled it is {cell['floor']:z.3f}"
+    return f"In behaviour, {cell['measure']} between {pair} is {with_interval(cell)}{floor}."
+
+
+def _partings(parting: pd.DataFrame) -> Iterator[str]:
+    groups = parting.groupby(["measure", "model_a", "model_b"], sort=False)
+    for (measure, a, b), stitches in list(groups)[:MOST_PAIRS]:
         if (shares := blame(stitches)).empty:
             continue
-        count = stitches["disagreements"].max()
-        sentences.append(
-            f"Stitching {a} into {b}, they part ways most at {shares.index[0]}, which accounts "
-            f"for {shares.iloc[0]:.0%} of the {count:,} predictions on which they disagree."
+        count, name = stitches["disagreements"].max(), str(measure).partition(":")[0]
+        yield (
+            f"{name.capitalize()} {a} into {b}, they part ways most at {shares.index[0]}, which "
+            f"accounts for {shares.iloc[0]:.0%} of their {counted(count, 'disagreement')}."
         )
-        if shares.index[0] == READOUT:
-            sentences[-1] += " That includes any earlier difference that an affine map undoes."
-        if count < 50:
-            sentences[-1] += " So few settle nothing: raise examples."
-    return sentences
+        if shares.index[0] == READOUT and name == "stitching":
+            yield "That includes any earlier difference that an affine map undoes."
+        if count < _FEW_DISAGREEMENTS:
+            yield "So few settle nothing: raise examples."
 
 
-def link_findings(links: pd.DataFrame) -> list[str]:
-    tested = links.dropna(subset="correlation").groupby("behaviour", sort=False)
-    return [f"As a predictor of {name}, {strongest(family)}" for name, family in tested]
+def leading_links(links: pd.DataFrame) -> pd.DataFrame:
+    """From the first set of inputs to each of the others, if there are others."""
+    tested = links.dropna(subset="correlation")
+    first = tested[tested["split"].isin(links["split"].head(1))]
+    across = first[first["split"] != first["behaviour_split"]]
+    return across if len(across) else first
+
+
+def _links(links: pd.DataFrame) -> Iterator[str]:
+    families = leading_links(links).groupby(["split", "behaviour_split", "behaviour"], sort=False)
+    for (split, other, behaviour), family in families:
+        sets = f" on {other} from {split} alone" if split != other else ""
+        yield f"As a predictor of {behaviour}{sets}, {strongest(family)}"
 
 
 SIGNIFICANT = 0.05

@@ -11,7 +11,7 @@ from twinlens.lens.roles.kind import RoleKind, Work, outcome_of, running_scores,
 from twinlens.lens.subjects import Runnable, Side, Subject
 from twinlens.support.randomness import stream
 
-NO_ATTENTION = "attention"
+PLACEHOLDER = "attention"
 """The component of a subject that has none. It still gets a row of the table, to say so."""
 
 
@@ -21,8 +21,8 @@ class AttentionKind(RoleKind):
     def pair_up(
         self, a: Subject, b: Subject, wanted: Components, *, itself: bool
     ) -> Iterable[tuple[str, str]]:
-        ours, theirs = (each.attention_layers or [NO_ATTENTION] for each in (a, b))
-        if NO_ATTENTION in (*ours, *theirs):
+        ours, theirs = (each.attention_layers or [PLACEHOLDER] for each in (a, b))
+        if PLACEHOLDER in (*ours, *theirs):
             return [(ours[0], theirs[0])]
         if not isinstance(wanted, str) and not set(ours) & set(wanted):
             wanted = "matching"  # the list is of layers, for the other measures

@@ -16,6 +16,7 @@ from twinlens.lens.engine.budget import BATCH_ROWS
 from twinlens.lens.engine.moments import MOMENTS
 from twinlens.lens.engine.passes import Settings, score_in_passes
 from twinlens.lens.engine.scores import Outcome
+from twinlens.lens.engine.steps import in_turn
 from twinlens.lens.requests import sides_of
 from twinlens.lens.roles.kind import RoleKind, Work, lack_of_predictions
 from twinlens.lens.subjects import Batch, Inputs, Opened, Runnable, Side, Subject, by_subject
@@ -100,12 +101,13 @@ class FisherKind(RoleKind):
                 outcome.leave_empty(request, next(filter(None, faults)))
             else:
                 sound[request] = replace(request, choice=plain)
-        scored = score_in_passes(
+        steps = score_in_passes(
             Opened(weighted, work.inputs),
             list(sound.values()),
             Settings(work.settings.memory, work.settings.seed, inspect_rows=False),
             lambda share: work.progress(0.6 + 0.4 * share),
         )
+        scored = in_turn({"": steps}, weighted)[""]
         for request, stand_in in sound.items():
             records = scored.records[stand_in]
             outcome.records[request] = [each | {"options": choice.options} for each in records]

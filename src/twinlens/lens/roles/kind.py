@@ -14,6 +14,7 @@ from twinlens.lens.engine.kind import Variant
 from twinlens.lens.engine.outputs import RowMeans
 from twinlens.lens.engine.passes import Progress, Settings
 from twinlens.lens.engine.scores import Outcome, Score
+from twinlens.lens.engine.steps import Steps
 from twinlens.lens.kind import Kind
 from twinlens.lens.requests import Request, by_kind
 from twinlens.lens.stats import jackknife
@@ -22,6 +23,7 @@ from twinlens.lens.subjects import (
     Batch,
     Inputs,
     Opened,
+    Outputs,
     Rows,
     Runnable,
     Side,
@@ -79,7 +81,7 @@ class RoleKind(Kind):
         """What one side lacks for this kind, if anything."""
         return subject.position_fault or lack_of_predictions(side, subject)
 
-    def obstacle(self, a: Side, b: Side, subjects: Mapping[str, Subject]) -> str:
+    def obstacle(self, a: Side, b: Side, subjects: Mapping[str, Subject], reads: Outputs) -> str:
         for side in (a, b):
             subject = subjects[side.subject]
             if not isinstance(subject, Runnable):
@@ -90,14 +92,14 @@ class RoleKind(Kind):
 
 
 def lack_of_predictions(side: Side, subject: Subject) -> str:
-    if subject.widths.get(LOGITS, 0) < 2:
+    if subject.widths.get(LOGITS, 0) < 2 or subject.outputs != "scores":
         return f"{side.subject} makes no predictions: it gives no score for each class"
     return ""
 
 
 def score_by_running(
     opened: Opened, requests: Sequence[Request], settings: Settings, progress: Progress
-) -> Outcome:
+) -> Steps:
     assert opened.sampler is not None
     subjects = {name: each for name, each in opened.subjects.items() if isinstance(each, Runnable)}
     groups: dict[tuple[RoleKind, Choice, tuple[str, ...]], list[Request]] = defaultdict(list)
@@ -109,8 +111,7 @@ def score_by_running(
 
     outcome = Outcome()
     for number, ((kind, choice, in_use), some) in enumerate(groups.items()):
-        for name in subjects.keys() - set(in_use):
-            subjects[name].release()
+        yield in_use
 
         def report(share: float, number: int = number) -> None:
             progress((number + share) / len(groups))

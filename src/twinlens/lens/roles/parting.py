@@ -13,7 +13,7 @@ from twinlens.lens.subjects import Rows, Runnable, Side
 
 COLUMNS = [
     *("model_a", "model_b", "split", "component_a", "component_b"),
-    *("kind", "share", "disagreements"),
+    *("kind", "share", "disagreements", "measure"),
 ]
 READOUT = "readout"
 
@@ -39,11 +39,11 @@ class Switches:
 
 
 def parting_records(
-    switches: Iterable[Switches], subjects: Mapping[str, Runnable]
-) -> dict[tuple[Side, Side], Record]:
+    switches: Iterable[Switches], subjects: Mapping[str, Runnable], measure: str
+) -> dict[tuple[str, Side, Side], Record]:
     """In B's forward order. A `total` carries all that came before it, and a `part` does not.
 
-    What the last total leaves goes to the readout, and holds whatever the affine map undid too.
+    What the last total leaves goes to the readout, and holds whatever a fitted map undid too.
     """
     by_pair: dict[tuple[str, str], list[Switches]] = defaultdict(list)
     for each in switches:
@@ -52,7 +52,7 @@ def parting_records(
 
     def note(a: Side, b: Side, kind: str, share: float, disagreements: int) -> None:
         values = (a.subject, b.subject, "", a.component, b.component, kind, share, disagreements)
-        records[a, b] = dict(zip(COLUMNS, values, strict=True))
+        records[measure, a, b] = dict(zip(COLUMNS, (*values, measure), strict=True))
 
     for (a, b), found in by_pair.items():
         order, totals = list(subjects[b].widths), subjects[b].totals

@@ -1,12 +1,14 @@
-"""Stitching: fit an affine map from one network's layer to another's, and run the second on it."""
+"""Running one network on another's layer: through a fitted affine map, or as it is."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
 from twinlens.errors import Undefined
 from twinlens.lens.engine.scores import Outcome, Score
+from twinlens.lens.kind import Components, pair_names
+from twinlens.lens.requests import sides_of
 from twinlens.lens.roles.kind import (
     RoleKind,
     RunningScore,
@@ -18,13 +20,15 @@ from twinlens.lens.roles.kind import (
 from twinlens.lens.roles.parting import Switches, parting_records
 from twinlens.lens.stats.moments import Frame, Layer, Pair, rounding_in
 from twinlens.lens.stats.views import augment, typical_row
-from twinlens.lens.subjects import LOGITS, Rows, Side, by_subject, class_fault
+from twinlens.lens.subjects import LOGITS, Rows, Side, Subject, by_subject, class_fault, layers_of
 from twinlens.support.randomness import stream
 
 FEW_ROWS_PER_FEATURE = 5
 
 Stitch = tuple[Side, Side]
 """From the first into the second."""
+Carry = Callable[[Side, Side, np.ndarray, int], np.ndarray]
+"""What the second is given for the first's rows, if it has so many features."""
 
 
 class Fit:
@@ -59,7 +63,7 @@ class Fit:
             self._layers[side] = Layer(str(side), sums, Frame(self._shifts[side]), noise)
         return self._layers[side]
 
-    def __call__(self, a: Side, b: Side, x: np.ndarray) -> np.ndarray:
+    def __call__(self, a: Side, b: Side, x: np.ndarray, features: int) -> np.ndarray:
         if fault := self._faults.get((min(a, b), max(a, b))):
             raise Undefined(fault)
         source, target = self.layer(a), self.layer(b)
@@ -70,8 +74,6 @@ class Fit:
             except Undefined as reason:
                 raise Undefined(f"on the examples that the map is fitted on, {reason}") from None
             self._maps[a, b] = source.whitener @ (source.whitener.T @ cross)
-        if not np.isfinite(x).all():
-            raise Undefined(f"{a} holds NaN or infinity")
         return np.asarray((x - source.mean) @ self._maps[a, b] + target.mean)
 
 
@@ -88,27 +90,58 @@ class StitchKind(RoleKind):
             seen += len(batch.ids)
             work.progress(0.2 * seen / work.fit_inputs.rows)
 
-        switches = _stitch(work, scores, fit)
-        outcome = outcome_of(work, scores.values(), partial(_doubt, fit))
-        sound = [each for stitch, each in switches.items() if not scores[stitch].failed]
-        outcome.parting = parting_records(sound, work.subjects)
-        return outcome
+        return _outcome(work, scores, fit, partial(_doubt_of_fit, fit))
 
 
-PATCHING = StitchKind()
+class SharedBasisKind(RoleKind):
+    name = "shared basis"
+    swaps_layers = True
+
+    def pair_up(
+        self, a: Subject, b: Subject, wanted: Components, *, itself: bool
+    ) -> Iterable[tuple[str, str]]:
+        """A copy that has lost or gained layers still shares a basis in those of the same name."""
+        ours, theirs = layers_of(a), layers_of(b)
+        by_name = wanted == "depth" and set(ours) & set(theirs)
+        return pair_names(ours, theirs, "matching" if by_name else wanted, itself=itself)
+
+    def score(self, work: Work) -> Outcome:
+        return _outcome(work, running_scores(work), _as_it_is, _doubt_of_basis)
 
 
-def _stitch(work: Work, scores: Mapping[Stitch, RunningScore], fit: Fit) -> dict[Stitch, Switches]:
+STITCHING, SHARED_BASIS = StitchKind(), SharedBasisKind()
+
+
+def _as_it_is(a: Side, b: Side, x: np.ndarray, features: int) -> np.ndarray:
+    if x.shape[1] != features:
+        raise Undefined(f"{a} has {x.shape[1]:,} features and {b} has {features:,}; use stitching")
+    return x
+
+
+def _outcome(
+    work: Work, scores: Mapping[Stitch, RunningScore], carry: Carry, doubt: Callable[[Score], str]
+) -> Outcome:
+    switches = _stitch(work, scores, carry)
+    outcome = outcome_of(work, scores.values(), doubt)
+    sound = [each for stitch, each in switches.items() if not scores[stitch].failed]
+    outcome.parting = parting_records(sound, work.subjects, work.requests[0].choice.label)
+    return outcome
+
+
+def _stitch(
+    work: Work, scores: Mapping[Stitch, RunningScore], carry: Carry
+) -> dict[Stitch, Switches]:
     subjects = work.subjects
     switches = {
         (a, b): Switches(a, b)
         for a, b in scores
         if a.subject != b.subject and not class_fault(subjects[a.subject], subjects[b.subject])
     }
-    outputs, seen = [Side(name, LOGITS) for name in by_subject(fit.sides)], 0
+    sides = sides_of(work.requests)
+    outputs, seen = [Side(name, LOGITS) for name in by_subject(sides)], 0
     rng = stream("shuffled stitches", work.settings.seed)
     for batch in work.batches(work.inputs):
-        found = work.look(batch, [*fit.sides, *outputs])
+        found = work.look(batch, [*sides, *outputs])
         blocks = {side.subject: work.blocks_of(found[side], batch) for side in outputs}
         draws = rng.random(max(len(rows.values) for rows in found.values()))
         for number, ((a, b), score) in enumerate(scores.items(), start=1):
@@ -118,7 +151,9 @@ def _stitch(work: Work, scores: Mapping[Stitch, RunningScore], fit: Fit) -> dict
             try:
                 if not found[a].lines_up_with(found[b]):
                     raise Undefined(f"{a} and {b} do not have the same positions")
-                mapped = fit(a, b, found[a].values)
+                if not np.isfinite(found[a].values).all():
+                    raise Undefined(f"{a} holds NaN or infinity")
+                mapped = carry(a, b, found[a].values, found[b].values.shape[1])
                 after = host.patched(batch, b.component, mapped)
                 score.add(before.values, after, blocks[b.subject], shuffled=False)
                 if (a, b) in switches:
@@ -135,11 +170,20 @@ def _stitch(work: Work, scores: Mapping[Stitch, RunningScore], fit: Fit) -> dict
     return switches
 
 
-def _doubt(fit: Fit, score: Score) -> str:
+def _doubt_of_fit(fit: Fit, score: Score) -> str:
     source = fit.layer(score.request.orders[score.swapped][0])
     rows, features = source.n, len(source.varying)
     if rows < FEW_ROWS_PER_FEATURE * features:
         return f"may be too low: fitted on {rows:,} rows of {features:,} features"
-    if score.values.get("shuffled") == 1:
-        return "says little: shuffling these rows changes no prediction"
-    return ""
+    return _idle(score)
+
+
+def _doubt_of_basis(score: Score) -> str:
+    if not _idle(score) and score.values["whole"] <= score.values.get("shuffled", -1) + 0.05:
+        return "hardly above its floor: if the models share no basis, use stitching"
+    return _idle(score)
+
+
+def _idle(score: Score) -> str:
+    unused = score.values.get("shuffled") == 1
+    return "says little: shuffling these rows changes no prediction" if unused else ""

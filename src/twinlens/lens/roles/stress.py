@@ -9,15 +9,24 @@ from twinlens.errors import Undefined
 from twinlens.lens.engine.scores import Outcome
 from twinlens.lens.requests import sides_of
 from twinlens.lens.roles.kind import RoleKind, Work, outcome_of, running_scores, shuffle_within
-from twinlens.lens.subjects import LOGITS, Batch, Rows, Side, Subject, by_subject, class_fault
+from twinlens.lens.subjects import (
+    LOGITS,
+    Batch,
+    Outputs,
+    Rows,
+    Side,
+    Subject,
+    by_subject,
+    class_fault,
+)
 from twinlens.support.randomness import stream
 
 
 class StressKind(RoleKind):
     name = "stress"
 
-    def obstacle(self, a: Side, b: Side, subjects: Mapping[str, Subject]) -> str:
-        own = super().obstacle(a, b, subjects)
+    def obstacle(self, a: Side, b: Side, subjects: Mapping[str, Subject], reads: Outputs) -> str:
+        own = super().obstacle(a, b, subjects, reads)
         return own or class_fault(subjects[a.subject], subjects[b.subject])
 
     def score(self, work: Work) -> Outcome:

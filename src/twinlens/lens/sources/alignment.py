@@ -1,6 +1,6 @@
 """Making sure that row i is the same input in every array, label and group."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -12,11 +12,12 @@ import pandas as pd
 from twinlens.errors import InputError
 from twinlens.lens.notes import InputWarning, Notes
 from twinlens.lens.sources.arrays import ArrayInputs, Arrays, Captured
+from twinlens.lens.sources.classes import ClassNumbers
 from twinlens.lens.sources.files.columns import read_column
 from twinlens.lens.sources.ids import counts_up
 from twinlens.lens.sources.numbers import to_numpy
 from twinlens.lens.sources.source import Shared
-from twinlens.lens.subjects import LOGITS, Side
+from twinlens.lens.subjects import Side
 
 
 def align(subjects: Mapping[str, Arrays], shared: Shared) -> tuple[ArrayInputs, list[InputWarning]]:
@@ -28,16 +29,18 @@ def align(subjects: Mapping[str, Arrays], shared: Shared) -> tuple[ArrayInputs, 
                 subject.orders[key] = places
 
     known = _captured_rows(subjects)
-    classes = max(subject.widths.get(LOGITS, 0) for subject in subjects.values())
+    classes = ClassNumbers(subjects.values())
+    for subject in subjects.values():
+        subject.number_classes(classes)
     labels = known.labels if shared.labels is None else shared.labels
     groups = known.groups if shared.groups is None else shared.groups
     columns = Columns(rows, order, shared.encoding)
-    names = next(filter(None, (subject.classes for subject in subjects.values())), None)
-    labels, numbers = columns.labels(labels, classes, names), columns.groups(groups)
+    labels, numbers = columns.labels(labels, classes), columns.groups(groups)
     count = rows if numbers is None else int(numbers.max()) + 1
     plain = any(subject.arrays.keys() - subject.indexes.keys() for subject in subjects.values())
     inputs = ArrayInputs(rows, count, numbers, labels, known.scored, order.ids)
-    return inputs, order.warnings_beside(unidentified=plain)
+    strangers = [each for name in subjects for each in classes.warnings(name)]
+    return inputs, [*order.warnings_beside(unidentified=plain), *strangers]
 
 
 def _captured_rows(subjects: Mapping[str, Arrays]) -> Captured:
@@ -152,26 +155,8 @@ class Columns:
             self.order.notes.warn("groups", given, text)
         return numbers
 
-    def labels(
-        self, given: Any, classes: int, names: Sequence[str] | None = None
-    ) -> np.ndarray | None:
-        """As columns of the outputs. Where the classes have names, labels may use those."""
-        if given is None:
-            return None
-        labels = self._column(given, "labels")
-        if labels.dtype.kind in "biuf":
-            numbers = labels.astype(float)
-        else:
-            known = {name.lower(): number for number, name in enumerate(names or ())}
-            numbers = np.array([known.get(str(label).lower(), -1.0) for label in labels])
-        wrong = (numbers < 0) | (numbers != np.round(numbers)) | (numbers >= (classes or 2**62))
-        if wrong.any():
-            raise InputError(
-                f"Row {wrong.argmax()} of labels is {labels[wrong].tolist()[0]!r}. A label is the "
-                f"number of a column of {LOGITS}, counting from 0"
-                + (f" to {classes - 1}." if classes else ".")
-            )
-        return numbers.astype(np.int64)
+    def labels(self, given: Any, classes: ClassNumbers) -> np.ndarray | None:
+        return None if given is None else classes.of(self._column(given, "labels"), "labels")
 
     def _column(self, values: Any, name: str) -> np.ndarray:
         rows = self.rows

@@ -12,10 +12,11 @@ import pandas as pd
 from twinlens.errors import InputError
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources import pooling
+from twinlens.lens.sources.classes import ClassNumbers, one_class_each
 from twinlens.lens.sources.features import ColumnChoice, Table, choose_features, table_of
-from twinlens.lens.sources.numbers import to_real
+from twinlens.lens.sources.numbers import to_numpy, to_real
 from twinlens.lens.sources.source import Source
-from twinlens.lens.subjects import LOGITS, Batch, Side, Subject, Wanted
+from twinlens.lens.subjects import LOGITS, Batch, Outputs, Side, Subject, Wanted
 from twinlens.support.text import encodable
 
 UNNAMED = "activations"
@@ -33,12 +34,15 @@ class Captured(dict[str, np.ndarray]):
     reading = ""
     _shuffle: list[int] | None = None
     _classes: Sequence[str] | None = None
+    _outputs: Outputs | None = None
 
 
 class Arrays(Subject):
     """A subject made of named arrays. Axes after the first are flattened into features."""
 
-    def __init__(self, name: str, named: Mapping[Any, Any], source: Source, notes: Notes) -> None:
+    def __init__(
+        self, name: str, named: Mapping[Any, Any], source: Source, notes: Notes, mask: Any = None
+    ) -> None:
         if not named:
             raise InputError(f"{name} has no components. Give it at least one array.")
         self.captured = named if isinstance(named, Captured) else Captured()
@@ -50,7 +54,13 @@ class Arrays(Subject):
         """For an array of which only some columns count, or in another order: those."""
         self.column_names: set[str] = set()
         self._pool, self._notes = source.pool or "flatten", notes
-        self._classes = self.captured._classes
+        self._mask = None if mask is None else to_numpy(_array_in(mask), name) != 0
+        self._name, self._classes = name, self.captured._classes
+        self.outputs = self.captured._outputs or source.outputs or "scores"
+        if self._mask is not None:
+            notes.said.append("without the padding that attention_mask marks")
+            if not self._mask.any(axis=1).all():
+                raise InputError(f"A row of {name} is all padding. Remove it from every subject.")
         for key, value in named.items():
             self._add(Side(name, encodable(str(key))), value, source)
         if LOGITS in self.arrays and self.arrays[LOGITS].ndim > 2:
@@ -58,7 +68,7 @@ class Arrays(Subject):
                 f"{name}/{LOGITS} has shape {self.arrays[LOGITS].shape}. Outputs must be "
                 "rows × classes: reshape every component so that each prediction is a row."
             )
-        if self._pool == "positions":
+        if self._pool in ("positions", "words"):
             raise InputError(
                 f"Saved arrays have one row for each example. To take {name} by position, reshape "
                 "it so that each position is a row, and pass groups."
@@ -66,6 +76,9 @@ class Arrays(Subject):
 
     def _add(self, side: Side, value: Any, source: Source) -> None:
         key, choice = side.component, source.columns or ColumnChoice()
+        if key == LOGITS and self.outputs == "classes":
+            self._add_predictions(side, value, choice)
+            return
         if isinstance(value, pd.DataFrame | pd.Series):
             table = table_of(pd.DataFrame(value), choice, side)
         else:
@@ -85,8 +98,29 @@ class Arrays(Subject):
             self.columns[key] = columns
         if index is not None:
             self.indexes[key] = index
-        if key == LOGITS and table.headed:
+        if key == LOGITS and table.headed and self.outputs == "scores":
             self._classes = list(np.array(table.names, object)[self.columns.get(key, slice(None))])
+
+    def _add_predictions(self, side: Side, value: Any, choice: ColumnChoice) -> None:
+        """They may be words, and get their numbers once every subject is open."""
+        index = value.index if isinstance(value, pd.DataFrame | pd.Series | Table) else None
+        if isinstance(value, Table):
+            columns, index = choose_features(value, choice, side, self._notes)
+            self.column_names |= {*value.column_names, *value.others}
+            value = value.values if columns is None else value.values[:, columns]
+        self.arrays[LOGITS] = one_class_each(to_numpy(value, str(side)), str(side))
+        if index is not None:
+            self.indexes[LOGITS] = index
+
+    def number_classes(self, numbers: ClassNumbers) -> None:
+        if self.outputs == "classes" and LOGITS in self.arrays:
+            self.arrays[LOGITS] = numbers.of(self.arrays[LOGITS], self._name)
+            self._classes = numbers.names
+
+    @property
+    def class_count(self) -> int:
+        shape = self.arrays[LOGITS].shape if LOGITS in self.arrays else (0, 0)
+        return len(self.columns[LOGITS]) if LOGITS in self.columns else math.prod(shape[1:])
 
     @property
     def notes(self) -> Notes:
@@ -115,7 +149,20 @@ class Arrays(Subject):
             array = array.take(self.columns[key], axis=1)
         if array.dtype.kind == "V":  # bfloat16 and the like
             array = array.astype(np.float32)
-        return pooling.to_rows(array[:, None] if array.ndim == 1 else array, self._pool)
+        masked = self._mask is not None and self._mask.shape[1:] == array.shape[1:-1]
+        real = self._mask[rows] if self._mask is not None and masked else None
+        return pooling.to_rows(array[:, None] if array.ndim == 1 else array, self._pool, real)
+
+
+def _array_in(value: Any) -> Any:
+    return value.values if isinstance(value, Table) else value
+
+
+def padding_mask(named: Mapping[str, Any]) -> Any:
+    """The array that says which positions of the others are real, if there is one."""
+    shapes = {key: tuple(getattr(_array_in(x), "shape", ())) for key, x in named.items()}
+    sequences = {shape[:2] for shape in shapes.values() if len(shape) == 3}
+    return named["attention_mask"] if shapes.get("attention_mask") in sequences else None
 
 
 def _check_stack(value: Any, side: Side, notes: Notes) -> None:

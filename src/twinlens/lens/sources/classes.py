@@ -1,15 +1,25 @@
-"""Lining up the classes of several subjects' outputs by their names."""
+"""Lining up the classes of several subjects' outputs, and of the labels, by their names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
 import pandas as pd
 
-from twinlens.lens.notes import Notes
+from twinlens.errors import InputError, listing
+from twinlens.lens.notes import InputWarning, Notes
+from twinlens.lens.subjects import LOGITS, Outputs
+
+MOST_CLASSES = 1_000_000
 
 
 class Classifier(Protocol):
+    @property
+    def outputs(self) -> Outputs: ...
+    @property
+    def class_count(self) -> int:
+        """The columns of its outputs; 0 if it has none."""
+
     @property
     def classes(self) -> Sequence[str] | None: ...
     @property
@@ -21,7 +31,7 @@ def match_classes(subjects: Mapping[str, Classifier], *, labelled: bool) -> None
     """Put each subject's classes in the order of the first that has the same ones."""
     firsts: dict[frozenset[str], tuple[str, list[str]]] = {}
     for name, subject in subjects.items():
-        classes = list(subject.classes or ())
+        classes = list(subject.classes or ()) if subject.outputs == "scores" else []
         lower = [each.lower() for each in classes]
         classes = lower if len(set(lower)) == len(lower) else classes
         first, order = firsts.setdefault(frozenset(classes), (name, classes))
@@ -35,3 +45,85 @@ def match_classes(subjects: Mapping[str, Classifier], *, labelled: bool) -> None
                 f"numbers were read as columns of {first}: if they are not, list the other first."
             )
             subject.notes.warn("classes", name, text)
+
+
+class ClassNumbers:
+    """The number that stands for each class which a label or a prediction names.
+
+    Beside scores it is the class's column. If every subject gives only its predictions, classes
+    are numbered as they are met.
+    """
+
+    def __init__(self, subjects: Iterable[Classifier] = ()) -> None:
+        predicting = [each for each in subjects if each.class_count]
+        scoring = [each for each in predicting if each.outputs == "scores"]
+        self.names = list(next(filter(None, (each.classes for each in scoring)), ()))
+        self._count = max((each.class_count for each in scoring), default=0)
+        self._open = not scoring and any(each.outputs == "classes" for each in predicting)
+        self._known = {name.lower(): number for number, name in enumerate(self.names)}
+        self._met: dict[str, set[str]] = {}
+
+    def of(self, values: np.ndarray, whose: str) -> np.ndarray:
+        if self._open:
+            return self._as_met(values, whose)
+        if values.dtype.kind in "biuf":
+            numbers = values.astype(float)
+        else:
+            numbers = np.array([self._known.get(str(each).lower(), -1.0) for each in values])
+        wrong = (numbers < 0) | (numbers != np.round(numbers)) | (numbers >= (self._count or 2**62))
+        if wrong.any():
+            raise InputError(
+                f"Row {wrong.argmax()} of {whose} is {values[wrong].tolist()[0]!r}. A class is the "
+                f"number of a column of {LOGITS}, counting from 0"
+                + (f" to {self._count - 1}" if self._count else "")
+                + (f", or one of: {listing(self.names)}." if self.names else ".")
+            )
+        return numbers.astype(np.int64)
+
+    def of_a_batch(self, labels: np.ndarray) -> np.ndarray:
+        """Beside scores, a loader's labels are checked only by a measure that uses them."""
+        return self._as_met(labels, "labels") if self._open else labels
+
+    def _as_met(self, values: np.ndarray, whose: str) -> np.ndarray:
+        places, distinct = pd.factorize(values, use_na_sentinel=False)
+        names = [_name_of(each, whose) for each in distinct]
+        for name in names:
+            if self._known.setdefault(name.lower(), len(self.names)) == len(self.names):
+                self.names.append(name)
+        if len(self.names) > MOST_CLASSES:
+            raise InputError(f"{whose} has over {MOST_CLASSES:,} classes. Are its outputs values?")
+        self._met.setdefault(whose, set()).update(name.lower() for name in names)
+        return np.array([self._known[name.lower()] for name in names], np.int64)[places]
+
+    def warnings(self, whose: str) -> list[InputWarning]:
+        own = self._met.get(whose, set())
+        return [
+            InputWarning(
+                "classes",
+                whose,
+                f"{whose} has the classes {listing(sorted(own), 3)} and {other} has "
+                f"{listing(sorted(theirs), 3)}, so they never agree. Name the classes alike.",
+            )
+            for other, theirs in self._met.items()
+            if own and own.isdisjoint(theirs)
+        ]
+
+
+def _name_of(value: object, whose: str) -> str:
+    """`1`, `1.0` and `True` are one class."""
+    if isinstance(value, str | bytes):
+        return value if isinstance(value, str) else value.decode(errors="replace")
+    if not (isinstance(value, int | float | np.number | np.bool_) and float(value).is_integer()):
+        raise InputError(
+            f"{whose} holds {value!s}, which is no class. For a regressor, pass outputs='values'."
+        )
+    return str(int(value))
+
+
+def one_class_each(predictions: np.ndarray, whose: str) -> np.ndarray:
+    if not predictions.ndim or predictions.size != len(predictions):
+        raise InputError(
+            f"{whose} has shape {predictions.shape}, but outputs='classes' means one class for "
+            "each row. For a score for each class, leave that out."
+        )
+    return predictions.ravel()

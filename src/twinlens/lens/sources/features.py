@@ -6,7 +6,7 @@ it makes unrelated layers look alike. So whole numbers beside measured ones neve
 
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from twinlens.errors import InputError
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources import ids
 from twinlens.lens.sources.numbers import to_real
-from twinlens.lens.subjects import Side
+from twinlens.lens.subjects import LOGITS, Side
 
 _SAMPLE_VALUES = 2**20
 _LIKE_A_NUMBER = re.compile(r"\W{0,2}\d[\d.,\s]*\W{0,2}")
@@ -88,8 +88,14 @@ def choose_features(table: Table, choice: ColumnChoice, side: Side, notes: Notes
     used, index = _ids(candidates, table.index, choice)
     if used:
         notes.said.append(f"ids from column {' and '.join(map(repr, used))}")
-    elif index is not None and not isinstance(index, pd.RangeIndex):
+    elif table.names is not None and index is not None and not isinstance(index, pd.RangeIndex):
         notes.said.append("ids from its index")
+    if len(kept) == 1 and index is not None and index.nunique() <= len(index) / 2:
+        text = (
+            f"{side} has one feature, and each of its ids is repeated. If it is a long table with "
+            "a line for each unit, pivot it so that each example is a row."
+        )
+        notes.warn("layout", side, text)
     for name in (*table.others, *(names[column] for column in sorted(roles))):
         if name not in used:
             notes.left_out.append(f"column {name!r}")
@@ -146,16 +152,33 @@ def _roles(table: Table, choice: ColumnChoice, side: Side, notes: Notes) -> dict
             )
             notes.warn("whole numbers", about, text)
 
-    steps = np.diff(sample, axis=0)
-    even = (steps > 0).all(axis=0) & (np.ptp(steps, axis=0) < 0.01 * steps[0]) & ~whole
-    for column in np.flatnonzero(even).tolist() if len(sample) > 20 and not even.all() else ():
+    for column, sign in _odd_ones(table, sample, whole & measured, side):
         if column not in roles and names[column] not in choice.features:
             text = (
-                f"Column {names[column]!r} of {side} rises in even steps, as a time does, and was "
-                "scored. Name it with --id-column, --ignore-column or --feature-column."
+                f"Column {names[column]!r} of {side} {sign}, and was scored. Name it with "
+                "--id-column, --ignore-column or --feature-column."
             )
             notes.warn("whole numbers", f"{names[column]!r} of {side}", text)
     return roles
+
+
+def _odd_ones(
+    table: Table, sample: np.ndarray, judged: np.ndarray, side: Side
+) -> Iterator[tuple[int, str]]:
+    """Other columns that may be no features, each with the sign of that."""
+    names, open_to_doubt = table.column_names, ~judged & (np.ptp(sample, axis=0) > 0)
+    rising = (np.diff(sample, axis=0) > 0).all(axis=0)
+    if len(sample) > 20 and not rising.all():
+        for column in np.flatnonzero(rising & open_to_doubt).tolist():
+            yield column, "only ever rises, as a time does"
+    worded = [c for c, name in enumerate(names) if not re.search(r"\d\]?$", name)]
+    numbered = len(names) - len(worded) >= max(2, len(worded))
+    few_classes = side.component == LOGITS and len(names) < 100
+    for column in worded:
+        if open_to_doubt[column] and numbered:
+            yield column, "is named unlike the numbered ones"
+        elif open_to_doubt[column] and few_classes and ids.names_a_verdict(names[column]):
+            yield column, "is named like no class"
 
 
 def _guess(table: Table, column: int, sample: np.ndarray, *, measured: bool) -> tuple[str, str]:

@@ -1,11 +1,13 @@
 """What a column's name or values say of it: an id, a label, or nothing."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+from twinlens.lens.subjects import LOGITS
 
 _ID_WORDS = {"id", "ids", "idx", "index", "uid", "uuid"}
 _JOINED_ID = re.compile(r"(row|sample|example|image|img|item|stim|stimulus|trial)(ids?|idx|index)")
@@ -46,6 +48,12 @@ def names_a_label(name: str) -> bool:
     return name.strip().lower() in _LABELS
 
 
+def names_a_verdict(name: str) -> bool:
+    """What is often saved beside a classifier's scores."""
+    verdicts = {"confidence", "conf", "score", "prob", "probability", "entropy", "loss", "max"}
+    return not verdicts.isdisjoint(_words(name))
+
+
 def is_about_the_row(name: str) -> bool:
     """Such as `label`, `y_true` or `trialNumber`; but not `class_3`, which is a unit."""
     return not _ABOUT_THE_ROW.isdisjoint(_words(name)[-1:])
@@ -77,3 +85,18 @@ def as_index(ids: Sequence[Any] | np.ndarray) -> "pd.Index[Any]":
 
 def counts_up(index: "pd.Index[Any]") -> bool:
     return any(index.equals(pd.RangeIndex(start, start + len(index))) for start in (0, 1))
+
+
+def ids_among(arrays: Mapping[str, Any]) -> str | None:
+    """Which of some named arrays gives the ids of the others' rows, if one does."""
+    rows = {len(x) for x in arrays.values() if getattr(x, "ndim", 0) > 1}
+    for name, x in arrays.items() if len(arrays) > 1 else ():
+        own = name.rpartition("/")[2]
+        if name == LOGITS or not isinstance(x, np.ndarray) or not x.ndim:
+            continue
+        if own.lower() in ("id", "ids") and x.size in x.shape:
+            return name
+        named = x.dtype.kind in "OUS" or (x.dtype.kind in "iu" and names_an_id(own))
+        if named and x.ndim == 1 and rows == {len(x)} and as_index(x).is_unique:
+            return name
+    return None

@@ -42,7 +42,10 @@ def to_real(value: Any, name: str) -> np.ndarray:
     real = array.dtype.kind in "biuf" or np.can_cast(array.dtype, np.float32)
     if not real or array.ndim == 0:
         found = f"{array.dtype} values" if array.ndim else f"a {type(value).__name__}"
-        raise InputError(f"{name} must be an array of real numbers, rows first; found {found}.")
+        fix = " For a model, pass a function that runs it." if hasattr(value, "predict") else ""
+        raise InputError(
+            f"{name} must be an array of real numbers, rows first; found {found}.{fix}"
+        )
     if len(array) < 2 or array.size == 0:
         raise InputError(f"{name} has shape {array.shape}. It needs 2 rows or more, and a feature.")
     return array

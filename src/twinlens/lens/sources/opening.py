@@ -6,48 +6,77 @@ from copy import copy
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from twinlens.errors import InputError, unknown
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources.alignment import align
-from twinlens.lens.sources.arrays import UNNAMED, Arrays, Captured
+from twinlens.lens.sources.arrays import UNNAMED, Arrays, Captured, padding_mask
 from twinlens.lens.sources.classes import match_classes
 from twinlens.lens.sources.features import ColumnChoice
-from twinlens.lens.sources.files.dialect import Saved
+from twinlens.lens.sources.files.dialect import TextOptions
 from twinlens.lens.sources.files.formats import FileOptions
-from twinlens.lens.sources.files.saved import read_saved
-from twinlens.lens.sources.patterns import natural, select
+from twinlens.lens.sources.files.saved import read_saved, stem_of, with_ids
+from twinlens.lens.sources.ids import ids_among
 from twinlens.lens.sources.source import Shared, Source
 from twinlens.lens.subjects import LOGITS, Opened
+from twinlens.support.patterns import natural, select
 
 
-def open_arrays(sources: Mapping[str, Source], shared: Shared, as_outputs: bool) -> Opened:
-    """With `as_outputs`, a subject that is a single array is taken to be its output scores."""
-    if shared.inputs is not None or shared.drop_first:
+def open_arrays(sources: Mapping[str, Source], shared: Shared, split: str = "") -> Opened:
+    """With a `split`, each subject holds arrays for several sets of inputs, and that is one."""
+    if not split and (shared.inputs is not None or shared.drop_first):
         raise InputError("These subjects are arrays, so inputs and drop_first do not apply.")
     arrays = {}
     for name, source in sources.items():
-        if source.forward or source.mask or source.tokenizer:
-            raise InputError(f"{name} is not a model, so forward, mask and tokenizer do not apply.")
-        value, notes = source.value, Notes()
+        if source.forward or source.mask or source.tokenizer or source.prefix or shared.drop_first:
+            raise InputError(
+                f"{name} is not a model, so forward, mask, tokenizer, prefix and drop_first do not "
+                "apply."
+            )
+        value, notes = _of_set(source.value, split, name) if split else source.value, Notes()
         if isinstance(value, str | PathLike):
-            saved = source.saved or Saved()
+            saved = source.saved or TextOptions()
             saved = replace(saved, encoding=saved.encoding or shared.encoding)
             options = FileOptions(saved, source.columns or ColumnChoice(), notes)
             value = read_saved(Path(value).expanduser(), options)
         named = value if isinstance(value, Mapping) else {UNNAMED: value}
-        if as_outputs and list(named) == [UNNAMED]:
+        if not isinstance(named, Captured):
+            named = {str(key): x for key, x in named.items()}
+            key = ids_among(named)
+            named = with_ids(named, key, name, notes)
+        mask = padding_mask(named)
+        if mask is not None:
+            named = {key: x for key, x in named.items() if x is not mask}
+        if source.outputs and list(named) == [UNNAMED]:
             named = {LOGITS: named[UNNAMED]}
         elif source.layers is not None:
             kept = {*select(map(str, named), source.layers, name), LOGITS}
             named = copy(named) if isinstance(named, Captured) else dict(named)
             for key in [key for key in named if str(key) not in kept]:
                 del named[key]
-        arrays[name] = Arrays(name, named, source, notes)
+        arrays[name] = Arrays(name, named, source, notes, mask)
     _check_column_names(sources, arrays)
     match_classes(arrays, labelled=shared.labels is not None)
     inputs, warnings = align(arrays, shared)
     return Opened(arrays, inputs, warnings=warnings)
+
+
+def _of_set(value: Any, split: str, name: str) -> Any:
+    """From a mapping by set, or a folder with a file or a folder for each."""
+    if isinstance(value, str | PathLike) and (folder := Path(value).expanduser()).is_dir():
+        found = [path for path in folder.iterdir() if split in (path.name, stem_of(path))]
+        if len(found) != 1:
+            raise InputError(
+                f"{folder} must hold one file or folder called {split}. Add or remove."
+            )
+        return found[0]
+    if not isinstance(value, Mapping) or split not in value:
+        raise InputError(
+            f"{name} is saved activations, and has none for this set. Give it as "
+            f"{{{split!r}: arrays, ...}}, or as a folder with a file for each set."
+        )
+    return value[split]
 
 
 def _check_column_names(sources: Mapping[str, Source], arrays: Mapping[str, Arrays]) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from jaxtyping import Bool
 
-Pool = Literal["mean", "first", "last", "flatten", "positions"]
+Pool = Literal["mean", "first", "last", "flatten", "positions", "words"]
 
 
 def with_features_at(x: np.ndarray, axis: int | None) -> np.ndarray:

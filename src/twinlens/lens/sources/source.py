@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from twinlens.lens.sources.features import ColumnChoice
-from twinlens.lens.sources.files.dialect import Saved
+from twinlens.lens.sources.files.dialect import TextOptions
 from twinlens.lens.sources.pooling import Pool
+from twinlens.lens.subjects import Outputs
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,10 @@ class Source:
     mask: Callable[[Any], Any] | str | None = None
     feature_axis: int | None = None
     tokenizer: Any = None
-    saved: Saved | None = None
+    saved: TextOptions | None = None
     columns: ColumnChoice | None = None
+    outputs: Outputs | None = None
+    prefix: str | None = None
 
 
 @dataclass(frozen=True)

@@ -103,10 +103,15 @@ def read_column(path: Path, rows: int, encoding: str | None, notes: Notes) -> An
 
 
 def _values(cells: list[str]) -> "pd.Series[Any]":
-    """Numbers if most of them are, so that a stray word or `n/a` counts as missing."""
+    """Numbers if most of them are, so that a stray word or `n/a` counts as missing.
+
+    Sections 1.1 and 1.10 stay text.
+    """
     texts = pd.Series(cells, dtype=object).str.strip()
     numbers = pd.to_numeric(texts, errors="coerce")
-    return numbers if 2 * numbers.count() > len(cells) else texts.where(texts != "")
+    merged = (numbers % 1).any() and numbers.nunique() < texts[numbers.notna()].nunique()
+    mostly = 2 * numbers.count() > len(cells)
+    return numbers if mostly and not merged else texts.where(texts != "")
 
 
 def _is_like(cell: str, values: "pd.Series[Any]") -> bool:

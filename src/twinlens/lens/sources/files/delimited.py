@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import re
 import tempfile
 import warnings
 from collections import Counter
@@ -32,10 +33,11 @@ from twinlens.lens.sources.files.memmap import PIECE_BYTES, check_unpacked, mapp
 from twinlens.lens.sources.ids import is_unnamed, may_name_an_id, names_an_id
 from twinlens.support.text import as_text
 
-_SUMMARIES = ("total", "totals", "sum", "mean", "average")
+_SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 100, 50_000
 _VALUES_AT_ONCE = 2**17
 _EXACT_DIGITS = 15
+_LISTED = re.compile(r"\[\s*-?\d*\.\d[\d.e+-]*[, ]+-?\d")
 # From 3.1 on, pandas always reads a number exactly, and warns if it is asked to.
 _PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
 _EXACTLY: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
@@ -58,6 +60,8 @@ def _opened(path: Path, encoding: str | None) -> Iterator[TextIO]:
 def read_delimited(path: Path, options: FileOptions) -> Named:
     with _opened(path, options.saved.encoding) as text:
         lines = _first_lines(text)
+        if 2 * sum(bool(_LISTED.search(line)) for line in lines[-10:]) > len(lines[-10:]) > 0:
+            raise InputError(f"{path} holds lists written as text. Save it as Parquet or .npy.")
         csv.field_size_limit(max(csv.field_size_limit(), sum(map(len, lines))))
         dialect = find_dialect(lines, options.saved, path)
         header = find_header(dialect, options.saved, path)
@@ -88,7 +92,8 @@ def read_delimited(path: Path, options: FileOptions) -> Named:
         raise _first_fault(path, options.saved.encoding, dialect, header, features)
 
     for cells in others.values():
-        if cells and cells[-1].strip().lower() in _SUMMARIES and len(set(cells)) == len(cells):
+        last = cells[-1].strip() if cells else ""
+        if (last.lower() in _SUMMARIES or last == "All") and len(set(cells)) == len(cells):
             raise InputError(f"{path} ends with a row called {cells[-1]!r}. Remove it.")
     if header.titles:
         options.notes.left_out.append(f"{counted(header.titles, 'line')} above the table")
@@ -196,7 +201,7 @@ def _numbers(piece: pd.DataFrame, features: Sequence[int], dialect: Dialect) -> 
     numbers = piece[features]
     plain = np.array([kind.kind in "iuf" for kind in numbers.dtypes])
     values = np.empty(numbers.shape)
-    values[:, plain] = numbers.loc[:, plain]
+    values[:, plain] = numbers if plain.all() else numbers.loc[:, plain]
     for column in np.flatnonzero(~plain).tolist():
         cells = map(str, piece[features[column]])
         values[:, column] = [to_number(cell, dialect.decimal) for cell in cells]

@@ -23,7 +23,7 @@ Cells = list[str]
 
 
 @dataclass(frozen=True)
-class Saved:
+class TextOptions:
     """What the user says about a file. Whatever is None is worked out."""
 
     delimiter: str | None = None
@@ -131,7 +131,7 @@ class Dialect:
         return marked == len(own) or 2 * (len(values) - values.count(None)) >= len(values)
 
 
-def find_dialect(lines: Sequence[str], saved: Saved, path: Path) -> Dialect:
+def find_dialect(lines: Sequence[str], saved: TextOptions, path: Path) -> Dialect:
     stated = re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None
     if all(map(is_blank, lines[1:] if stated else lines)):
         raise InputError(f"{path} is empty. Save one row of numbers for each example.")

@@ -11,7 +11,7 @@ from twinlens.errors import InputError
 from twinlens.lens.sources.files.dialect import (
     Cells,
     Dialect,
-    Saved,
+    TextOptions,
     is_comment,
     is_missing,
     to_number,
@@ -30,7 +30,7 @@ class Header(NamedTuple):
     """How many other lines stand above the data."""
 
 
-def find_header(dialect: Dialect, saved: Saved, path: Path) -> Header:
+def find_header(dialect: Dialect, saved: TextOptions, path: Path) -> Header:
     """The data begin at the first line that is half numbers. A header is the line before it."""
     sample, width = dialect.sample, len(dialect.kinds)
     start = next((n for n in range(len(sample)) if _begins_data(dialect, n)), len(sample))
@@ -39,6 +39,8 @@ def find_header(dialect: Dialect, saved: Saved, path: Path) -> Header:
     numbered = start < len(sample) and (not names or commented) and saved.header is not False
     if numbered and (saved.header or _heads_with_numbers(dialect, start, path)):
         names, start = _names(sample[start][1], dialect), start + 1
+        if start < len(sample) and _is_second_header(dialect, start):
+            raise InputError(f"{path} has a second header, on line {sample[start][0]}. Keep one.")
     if start == len(sample):
         raise InputError(f"{path} has a header and no rows. Save it again.")
     if saved.header is False or len(names) != width:
@@ -103,9 +105,18 @@ def _heads_with_numbers(dialect: Dialect, start: int, path: Path) -> bool:
     )
 
 
+def _is_second_header(dialect: Dialect, place: int) -> bool:
+    cells, *below = (row for _, row in dialect.sample[place:])
+    if any(len(row) != len(dialect.kinds) for row in (cells, *below)):
+        return False
+    numeric = [c for c, kind in enumerate(dialect.kinds) if kind == "number"]
+    columns = [[row[c] for row in below] for c in numeric]
+    return bool(below) and _unlike([cells[c].strip() for c in numeric], columns, dialect.decimal)
+
+
 def _unlike(texts: Cells, columns: Sequence[Cells], decimal: str) -> bool:
     """Whether these may number units: they stand over fractions, or over far smaller counts."""
-    if not texts or not all(map(str.isdecimal, texts)) or len(set(texts)) < len(texts):
+    if not all(map(str.isdecimal, texts)) or len(set(texts)) < min(2, len(texts)) or not texts:
         return False
     odd = 0
     for text, column in zip(texts, columns, strict=True):
@@ -114,7 +125,7 @@ def _unlike(texts: Cells, columns: Sequence[Cells], decimal: str) -> bool:
         ratio = float(text) / max(largest, 1) if len(column) >= _FEWEST_RISING else 0
         if ratio > 10:
             return True
-        odd += fractions or ratio > 2
+        odd += bool(fractions) or ratio > 2
     return odd >= min(2, len(texts))
 
 

@@ -28,7 +28,8 @@ def read_parquet(path: Path, options: FileOptions) -> Named:
         if not features:
             raise InputError(f"No column of {path} is a feature. Save its activations as numbers.")
         check_unpacked(path, 8 * file.metadata.num_rows * len(features))
-        widths: list[int] = []
+        first = next(file.iter_batches(1, columns=features), None)
+        widths = [_width(column) for column in first.columns] if first else []
         values = mapped(_pieces(file.iter_batches(4096, columns=features), widths, path), path)
         others: dict[str, list[Any]] = {name: [] for name in schema.names if name not in features}
         for name in others:
@@ -67,13 +68,13 @@ def _is_feature(column: Any, choice: ColumnChoice) -> bool:
     return not (whole and (names_an_id(column.name) or column.name == "attention_mask"))
 
 
+def _width(column: Any) -> int:
+    """How many numbers it holds in a row."""
+    return len(column[0].as_py() or ()) if _is_list(column) else 1
+
+
 def _pieces(batches: Iterable[Any], widths: list[int], path: Path) -> Iterator[np.ndarray]:
-    """Fills in `widths`: how many numbers each column holds in a row."""
     for batch in batches:
-        if not widths:
-            widths += [
-                len(column[0].as_py() or ()) if _is_list(column) else 1 for column in batch.columns
-            ]
         blocks = []
         for column, width in zip(batch.columns, widths, strict=True):
             if _is_list(column) and column.value_lengths().unique().to_pylist() != [width]:

@@ -1,22 +1,25 @@
 """A file, or a folder of files, as named arrays."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from twinlens.errors import InputError, first_line
+from twinlens.lens.notes import Notes
 from twinlens.lens.sources.arrays import UNNAMED
 from twinlens.lens.sources.features import Table
 from twinlens.lens.sources.files import formats
 from twinlens.lens.sources.files.delimited import read_delimited
 from twinlens.lens.sources.files.formats import FileOptions, Named
 from twinlens.lens.sources.files.parquet import read_parquet
-from twinlens.lens.sources.ids import as_index, is_about_the_row, may_name_an_id
+from twinlens.lens.sources.ids import as_index, ids_among, is_about_the_row, may_name_an_id
 from twinlens.lens.sources.numbers import to_numpy
-from twinlens.lens.sources.patterns import natural
+from twinlens.support import manifest
 from twinlens.support.files import unreadable
+from twinlens.support.patterns import natural
 
 FORMATS: dict[str, Callable[[Path, FileOptions], Named]] = {
     ".npy": formats.read_npy,
@@ -37,7 +40,7 @@ def read_saved(path: Path, options: FileOptions) -> Named:
         return _read_file(path, options)
     if (path / "config.json").exists():
         raise InputError(f"{path} looks like a Hugging Face model. Write it as hf:{path}.")
-    if (path / "run.json").exists():
+    if (path / manifest.NAME).exists():
         raise InputError(f"{path} holds results. Name a study's model as run:{path}/MODEL.")
     named: Named = {}
     for file in sorted(path.iterdir(), key=lambda file: natural(file.name)):
@@ -85,29 +88,40 @@ def _read_file(path: Path, options: FileOptions) -> Named:
 
 
 def _arrays_among(named: Named, path: Path, options: FileOptions) -> Named:
-    """What can be scored. An array called `id` or `ids` gives the ids of the others' rows."""
+    """What can be scored."""
     if len(named) == 1 and isinstance(only := next(iter(named.values())), Table):
         return {UNNAMED: only}
     arrays = {name: _opened(value, f"{path}/{name}") for name, value in named.items()}
-    keys = [name for name in arrays if name.lower() in ("id", "ids")]
-    index = None
-    if keys and len(arrays) > 1 and isinstance(arrays[keys[0]], np.ndarray):
-        index = as_index(np.ravel(arrays.pop(keys[0])))
-        options.notes.said.append(f"ids from {keys[0]!r}")
+    key = ids_among(arrays)
     matrices = any(getattr(array, "ndim", 0) > 1 for array in arrays.values())
     for name, array in list(arrays.items()):
-        if what := _why_left_out(name, array, beside_matrices=matrices):
+        if name != key and (what := _why_left_out(name, array, beside_matrices=matrices)):
             del arrays[name]
             options.notes.left_out.append(f"{name!r} ({what})")
-        elif index is not None and array.shape[:1] != index.shape:
-            raise InputError(
-                f"{path} has {len(index):,} ids, but {name} has another number of rows."
-            )
     if not arrays and any(value is formats.PICKLED for value in named.values()):
         raise formats.refuse_pickle(path)
-    if not arrays:
+    if stem_of(path).lower() in ("id", "ids") and list(named) == [UNNAMED]:
+        return named  # for the other files of its folder
+    if not arrays.keys() - {key}:
         raise InputError(f"{path} holds no array of numbers. Save plain matrices, rows first.")
-    return {name: Table(array, index=index) for name, array in arrays.items()}
+    return with_ids(arrays, key, str(path), options.notes)
+
+
+def with_ids(arrays: Named, key: str | None, whose: str, notes: Notes) -> Named:
+    """The other arrays, as tables whose index is the array called `key`."""
+    if key is None:
+        return arrays
+    index, tables = as_index(np.ravel(arrays[key])), {}
+    notes.said.append(f"ids from {key!r}")
+    for name, array in arrays.items():
+        table = array if isinstance(array, Table) else Table(array)
+        if name != key and len(table.values) != len(index):
+            raise InputError(
+                f"{whose} has {len(index):,} ids, but {name} has another number of rows."
+            )
+        if name != key:
+            tables[name] = replace(table, index=index)
+    return tables
 
 
 def _opened(value: Any, name: str) -> Any:

@@ -56,9 +56,11 @@ def read_texts(path: Path, column: str | None, encoding: str | None, notes: Note
 
 def _table(content: str, path: Path) -> list[Cells]:
     """Many sets of texts are saved without quoting, so a quotation mark is only a character."""
-    quoted = largest(tables_in(content)) or largest(tables_in(content, "\0"))
-    literal = largest(tables_in(content, quoting=csv.QUOTE_NONE))
-    delimiter = next((each for each in "\t;,|" if tables_in(content, each) == [quoted]), "\0")
+    plain_top = not re.search("[;,|]", content.partition("\n")[0])
+    marks = "\t" if path.suffix.lower() == ".tsv" and plain_top else "\t;,|"
+    quoted = largest(tables_in(content, marks)) or largest(tables_in(content, "\0"))
+    literal = largest(tables_in(content, marks, csv.QUOTE_NONE))
+    delimiter = next((each for each in marks if tables_in(content, each) == [quoted]), "\0")
     proper = _quotes_pair_up(content, delimiter)
     lines = sum(not is_blank(line) for line in content.split("\n"))
     spans = any("\n" in cell for row in quoted for cell in row)

@@ -2,21 +2,20 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
 
-from twinlens.errors import InputError
+from twinlens.lens.sources.models.function import FunctionModel
 from twinlens.lens.sources.models.model import Model
-from twinlens.lens.sources.models.pytorch.wrappers import unwrapped
+from twinlens.lens.sources.models.pytorch import wrappers
 from twinlens.lens.sources.source import Source
-from twinlens.support.extras import is_a, require, require_torch
+from twinlens.support.extras import require, require_torch
 
 
-def _is_hugging_face(value: Any) -> bool:
-    named = isinstance(value, str) and value.startswith("hf:")
-    inner = unwrapped(value)
-    adapter = is_a(inner, "peft.peft_model", "PeftModel")
-    inner = inner.get_base_model() if adapter else inner
-    return named or is_a(inner, "transformers.modeling_utils", "PreTrainedModel")
+def _sentence_transformer(name: str, source: Source) -> Model:
+    require_torch(name)
+    require("sentence_transformers", "sentence", f"The embedding of {name}")
+    from twinlens.lens.sources.models.pytorch.sentence import SentenceModel
+
+    return SentenceModel(name, source)
 
 
 def _hugging_face(name: str, source: Source) -> Model:
@@ -34,34 +33,25 @@ def _pytorch(name: str, source: Source) -> Model:
     return TorchModel(name, source)
 
 
-ADAPTERS: list[tuple[Callable[[Any], bool], Callable[[str, Source], Model]]] = [
-    (_is_hugging_face, _hugging_face),
-    (lambda value: is_a(value, "torch.nn", "Module"), _pytorch),
+ADAPTERS: list[tuple[Callable[[Source], bool], Callable[[str, Source], Model]]] = [
+    (wrappers.gives_embedding, _sentence_transformer),
+    (wrappers.is_hugging_face, _hugging_face),
+    (wrappers.is_module, _pytorch),
+    (lambda source: callable(source.value), FunctionModel),
 ]
 """How to recognise a model, and how to open it. The first that fits is taken."""
 
 
-def is_model(value: Any) -> bool:
-    return any(fits(value) for fits, _ in ADAPTERS)
+def is_model(source: Source) -> bool:
+    return any(fits(source) for fits, _ in ADAPTERS)
 
 
 def open_models(sources: Mapping[str, Source]) -> list[Model]:
     """The batches are shared, so a mask that is given for one subject serves for the others."""
     mask = next((source.mask for source in sources.values() if source.mask), None)
-    _check_adapters(sources)
+    wrappers.check_peft(sources)
     models = []
     for name, source in sources.items():
-        adapter = next(adapter for fits, adapter in ADAPTERS if fits(source.value))
+        adapter = next(adapter for fits, adapter in ADAPTERS if fits(source))
         models.append(adapter(name, replace(source, mask=source.mask or mask)))
     return models
-
-
-def _check_adapters(sources: Mapping[str, Source]) -> None:
-    for name, source in sources.items():
-        if is_a(adapter := unwrapped(source.value), "peft.peft_model", "PeftModel"):
-            inside = adapter.get_base_model()
-            if bases := [key for key, s in sources.items() if s.value is inside and not s.forward]:
-                raise InputError(
-                    f"PEFT put the adapter of {name} into {bases[0]} itself, so both would run "
-                    "with it. Load a second copy of the base model, or deep-copy it beforehand."
-                )

@@ -1,5 +1,6 @@
 """The shapes that a user's batch comes in: a tensor, `(x, y)`, a dictionary, or a list of texts."""
 
+import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -11,7 +12,7 @@ import numpy as np
 from twinlens.errors import InputError
 from twinlens.lens.sources.numbers import to_numpy
 
-_LABEL_KEYS = ("labels", "label", "y", "target")
+LABEL_KEYS = ("labels", "label", "y", "target")
 
 
 def is_raw(value: Any) -> bool:
@@ -22,8 +23,8 @@ def is_raw(value: Any) -> bool:
 
 def _split(batch: Any) -> tuple[Any, Any]:
     if isinstance(batch, Mapping):
-        labels = next((batch[key] for key in _LABEL_KEYS if key in batch), None)
-        return {key: value for key, value in batch.items() if key not in _LABEL_KEYS}, labels
+        labels = next((batch[key] for key in LABEL_KEYS if key in batch), None)
+        return {key: value for key, value in batch.items() if key not in LABEL_KEYS}, labels
     if isinstance(batch, list | tuple) and not is_raw(batch):
         return batch[0], batch[1] if len(batch) == 2 else None
     return batch, None
@@ -82,6 +83,27 @@ def fingerprint(batch: Any) -> int:
     return checksum
 
 
+def sign_of_padding(batch: Any) -> str:
+    """What suggests that a batch without a mask is padded, if anything does."""
+    inputs = _split(batch)[0]
+    for key in inputs if isinstance(inputs, Mapping) else ():
+        if re.search(r"mask|(^|_)len(gth)?s?$", str(key).lower()):
+            return f"have {key!r}"
+    for column in columns_of(inputs):
+        x = np.empty(0) if is_raw(column) else to_numpy(column, "A batch")
+        if x.ndim == 3:
+            blanks = [~x.any(axis=2)]
+        else:
+            ends = x[:, [0, -1]].T if x.ndim == 2 and x.dtype.kind in "iu" else ()
+            blanks = [x == np.sort(end)[len(end) // 2] for end in ends]
+        for blank in blanks:
+            steps = np.diff(blank.astype(int), axis=1)
+            at_one_end = (steps >= 0).all() or (steps <= 0).all()
+            if at_one_end and np.ptp(blank.sum(axis=1)) > 1:
+                return "end or begin in runs of one value"
+    return ""
+
+
 def changed(batch: Any, change: Callable[[Any], Any]) -> Any:
     """The same batch, with each of its tensors or lists of texts changed."""
     if getattr(batch, "shape", ()) or is_raw(batch):
@@ -100,7 +122,9 @@ def rows_of(batch: Any, rows: Sequence[int] | np.ndarray) -> Any:
     def take(column: Any) -> Any:
         if len(column) != size:
             return column
-        return [column[number] for number in numbers] if is_raw(column) else column[numbers]
+        if is_raw(column):
+            return [column[number] for number in numbers]
+        return getattr(column, "iloc", column)[numbers]
 
     return changed(batch, take)
 
@@ -131,6 +155,6 @@ def halved(batch: Any) -> list[Any]:
         kept = tuple(
             slice((size + 1) // 2 if fit else None) for size, fit in zip(own, fits, strict=True)
         )
-        return column[kept] if own else column
+        return getattr(column, "iloc", column)[kept] if own else column
 
     return [changed(batch, partial(halve, which=which)) for which in choices if which]

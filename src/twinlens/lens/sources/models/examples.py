@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from twinlens.errors import InputError, listing
 from twinlens.lens.notes import Notes
+from twinlens.lens.sources.files.images import images_in
 from twinlens.lens.sources.files.texts import read_texts
 from twinlens.lens.sources.models.batches import columns_of, fingerprint, is_raw, rows_of, size_of
-from twinlens.lens.sources.models.images import images_in
 from twinlens.lens.sources.source import Shared
 from twinlens.support.text import encodable
 
@@ -127,8 +126,10 @@ def open_examples(inputs: Any, shared: Shared, notes: Notes) -> Listed | Streame
         if (path := Path(inputs)).is_dir():
             return Listed(images_in(path), path)
         return Listed(read_texts(path, shared.column, shared.encoding, notes))
-    if isinstance(inputs, pd.DataFrame):
-        raise InputError("The inputs are a data frame. Pass its column of texts, or .to_numpy().")
+    if hasattr(inputs, "toarray"):
+        raise InputError("The inputs are a sparse matrix. Convert it with .toarray().")
+    if isinstance(inputs, Sequence | Mapping) and not inputs:
+        raise InputError("The inputs are empty. Give some examples.")
     if getattr(getattr(inputs, "dtype", None), "kind", "f") in "OUT":
         inputs = list(inputs)  # a pandas column of texts, say
     if is_raw(inputs):

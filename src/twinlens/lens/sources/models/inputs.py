@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from twinlens.errors import InputError
+from twinlens.lens.sources.classes import ClassNumbers
 from twinlens.lens.sources.models.batches import labels_of
 from twinlens.lens.sources.models.examples import Listed, Part, Streamed
 from twinlens.lens.sources.models.subject import Piece
@@ -22,9 +23,13 @@ class _Rows:
     """What listed and streamed examples share: turning pieces into a batch."""
 
     def __init__(
-        self, labels: np.ndarray | None, groups: np.ndarray | None, per_example: bool
+        self,
+        labels: np.ndarray | None,
+        groups: np.ndarray | None,
+        per_example: bool,
+        classes: ClassNumbers,
     ) -> None:
-        self._labels, self._groups = labels, groups
+        self._labels, self._groups, self._classes = labels, groups, classes
         self._per_example = per_example
         """Whether the outputs are one prediction for each example, not for each position."""
 
@@ -48,6 +53,7 @@ class _Rows:
         """A label is an example's, so it says nothing of predictions made at every position."""
         part = piece.part
         own = labels_of(part.content, len(part.numbers))
+        own = None if own is None or self._labels is not None else self._classes.of_a_batch(own)
         given = own if self._labels is None else self._labels[part.numbers]
         return np.repeat(given, piece.counts) if given is not None and self._per_example else None
 

@@ -26,7 +26,7 @@ class RunnableModel(ModelSubject, Runnable):
     @property
     def positions_per_row(self) -> int:
         most = max(prod(self.probe.positions(name)) for name in self.probe.shapes)
-        return 1 if self.pool == "positions" else most
+        return 1 if self.pool in ("positions", "words") else most
 
     def _real(self, name: str, x: Any, given: Any) -> np.ndarray:
         """Examples × positions, for an activation in one of `pooling`'s layouts."""
@@ -116,7 +116,10 @@ class RunnableModel(ModelSubject, Runnable):
         for name, own in model.gradients(given, layers, at_outputs).items():
             slope = self.probe.arrange(name, own, len(piece.counts))
             found[name] = self._rows(name, slope, given, piece)
-            if self.pool == "mean":  # to move a mean is to move each position, so their slopes add
+            # To move a mean is to move each of its positions, so their slopes add.
+            if self.pool == "words":
+                found[name] *= np.concatenate([m.sum(axis=1) for m in self.members(piece)])[:, None]
+            if self.pool == "mean":
                 found[name] *= self._real(name, slope, given).sum(axis=1, keepdims=True)
                 if np.linalg.norm(found[name]) <= 1e-4 * np.linalg.norm(slope):
                     found[name][:] = 0  # those of keys cancel, and rounding must not pass for F

@@ -22,6 +22,8 @@ class Layout:
     features: Shape
     folded: bool = False
     """The first axis holds examples × positions, and the axes are counted with it unfolded."""
+    presumed: bool = False
+    """No trial showed which axis holds the features."""
 
     def arrange(self, x: np.ndarray, examples: int) -> np.ndarray:
         """As one of the layouts that `pooling` expects."""
@@ -42,6 +44,8 @@ class Layout:
 
     @property
     def peculiarity(self) -> str:
+        if self.presumed:
+            return f"features presumed on axis {self.features[0]}"
         if self.examples:
             return "examples not on the first axis"
         if len(self.features) > 1 and self.positions:
@@ -86,26 +90,25 @@ def find_layout(
     shrunk: Shape = ()
     if smaller and len(smaller.shape) == len(usual.shape):
         shrunk = tuple(axis for axis in rest if smaller.shape[axis] != usual.shape[axis])
-    if (
-        len(rest) < 2
-    ):  # a flattened map shrinks too, but only a score for each token follows the mask
+    if len(rest) < 2:
+        # A flattened map shrinks too, but only a score for each token follows the mask.
         each_token = masked and smaller and shrunk and smaller.shape[rest[0]] == smaller.length
         return Layout(found[0], rest, ()) if each_token else Layout(found[0], (), rest)
+    # The axes that stay are the features if only one does, or if the rest are tokens or come first.
+    shown = len(shrunk) == len(rest) - 1 or bool(usual.length) or rest[0] in shrunk
+    presumed = False
     if (axis := model.source.feature_axis) is not None:
         if not -len(rest) <= axis <= len(rest) or not axis:
             raise InputError(
                 f"{model.name}/{name} has shape {usual.shape}, so feature_axis cannot be {axis}."
             )
         features: Shape = (rest[axis - 1 if axis > 0 else axis],)
-    elif (
-        shrunk
-        and shrunk != rest
-        and (len(shrunk) == len(rest) - 1 or usual.length or rest[0] in shrunk)
-    ):
+    elif shrunk and shrunk != rest and shown:
         features = tuple(axis for axis in rest if axis not in shrunk)
     else:
-        features = (_presumed(model, name, rest, usual.shape),)
-    return Layout(found[0], tuple(axis for axis in rest if axis not in features), features)
+        features, presumed = (_presumed(model, name, rest, usual.shape),), True
+    positions = tuple(axis for axis in rest if axis not in features)
+    return Layout(found[0], positions, features, presumed=presumed)
 
 
 def _presumed(model: Model, name: str, axes: Shape, shape: Shape) -> int:

@@ -14,7 +14,10 @@ from twinlens.lens.sources.source import Source
 
 
 class Model:
-    """Only `__call__` is required. The rest serves text, padding and the measures of role."""
+    """Only `__call__` is required, which must honour the source's `layers` and `forward`.
+
+    The rest serves text and padding; and from `attention` on, the measures of role.
+    """
 
     classes: Sequence[str] | None = None
     predicts: str | None = None
@@ -23,12 +26,13 @@ class Model:
     """How many of the classes are tokens. A model may have spare ones after them."""
     output_fault = ""
     one_at_a_time = False
-    """Whether `encode` would pad examples in a way that no mask can undo."""
+    """Whether it would pad examples in a way that no mask can undo."""
+    how_to_call = "Check that it takes such a batch."
     tolerance = 1e-4
     """How far rounding may move a row, as a share of its length."""
     weight_bytes = 0
     reads_text = False
-    """If so, it has `tokens` and `max_tokens`."""
+    """If so, it has `tokens`, `spans` and `max_tokens`."""
     max_tokens = 0
 
     def __init__(self, name: str, source: Source) -> None:
@@ -46,6 +50,10 @@ class Model:
         return content
 
     def tokens(self, texts: Sequence[str], *, cut: bool = True) -> list[list[int]]:
+        raise NotImplementedError
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        """Where in the text each of its tokens begins and ends, with none cut off."""
         raise NotImplementedError
 
     def shapes(self, batch: Any) -> dict[str, tuple[int, ...]]:

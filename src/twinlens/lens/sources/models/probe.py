@@ -9,13 +9,22 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import islice, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from twinlens.errors import InputError, first_line, listing
 from twinlens.lens.sources import pooling
-from twinlens.lens.sources.models.batches import columns_of, halved, rows_of, size_of, unpadded
+from twinlens.lens.sources.classes import one_class_each
+from twinlens.lens.sources.models.batches import (
+    columns_of,
+    halved,
+    is_raw,
+    rows_of,
+    sign_of_padding,
+    size_of,
+    unpadded,
+)
 from twinlens.lens.sources.models.examples import Listed, Streamed
 from twinlens.lens.sources.models.layout import Layout, Shape, Tried, find_layout
 from twinlens.lens.sources.models.model import Model
@@ -37,6 +46,12 @@ _MIXING = 0.05
 Found = dict[str, np.ndarray]
 
 
+class Trial(NamedTuple):
+    batch: Any
+    found: Found
+    """Nothing, if the model failed on it."""
+
+
 class Probe:
     """A model, and what its first few examples showed of it."""
 
@@ -45,35 +60,48 @@ class Probe:
         self.by_length = False
         """Whether examples must be run without padding."""
         self._columns: np.ndarray | None = None
-        usual = self._first_trial(_first_batch(model, examples))
+        content = _first_examples(examples)
+        self.on_texts = is_raw(content) and isinstance(content[0], str)
+        whole = model.encode(content)
+        usual = self._first_trial(whole)
         self.mask = model.mask(self.batch)
         pair = rows_of(self.batch, [1, 0]) if self.examples == _EXAMPLES else None
         fewer = self._attempt(pair)
         alone, example = self._without_padding()
         unpadded_arrays = self._attempt(alone)
-        self._find_layouts(usual, (pair, fewer), (alone, unpadded_arrays))
+        self._find_layouts(usual, Trial(pair, fewer), Trial(alone, unpadded_arrays))
 
         arranged = self._arranged(usual, self.examples)
         self.shapes = {name: x.shape for name, x in arranged.items()}
         self.classes, self.weight_bytes = model.classes, model.weight_bytes
         self.predicts, self.vocabulary = model.predicts, model.vocabulary
-        self.output_fault = model.output_fault
-        if fewer:
+        self.output_fault, self.outputs = model.output_fault, model.source.outputs or "scores"
+        if self.outputs == "classes" and self.class_count > 1:
+            one_class_each(arranged[LOGITS], f"{model.name}/{LOGITS}")
+        if fewer and not model.one_at_a_time:
             self._check_steadiness(arranged, self._arranged(fewer, 2))
         if unpadded_arrays and self.mask is not None:
             real = self.mask[example]
             self.by_length = self._leaks(
                 arranged, self._arranged(unpadded_arrays, 2), example, real
             )
-        self._note_padding()
+        self._note_padding(whole)
 
     def positions(self, name: str) -> Shape:
         shape = self.shapes[name]
         return shape[1:2] if len(shape) == 3 else shape[2:]
 
+    def follows_mask(self, name: str) -> bool:
+        mask = self.model.mask(self.batch, name)
+        return mask is not None and mask.shape[1:] == self.positions(name)
+
     @property
     def layers(self) -> list[str]:
         return [name for name in self.shapes if name != LOGITS]
+
+    @property
+    def class_count(self) -> int:
+        return int(self.shapes.get(LOGITS, (0,))[-1])
 
     def take_classes(self, columns: np.ndarray) -> None:
         assert self.classes is not None
@@ -85,6 +113,10 @@ class Probe:
 
     def batches(self, content: Any) -> Iterator[tuple[slice, Any]]:
         """What the model is given for these examples: all of them, or each run of one length."""
+        if self.model.one_at_a_time:
+            for place in range(size_of(content)):
+                yield slice(place, place + 1), self.model.encode(rows_of(content, [place]))
+            return
         batch = self.model.encode(content)
         mask = self.model.mask(batch) if self.by_length else None
         if mask is None or mask.all() or not mask.any(axis=1).all():
@@ -112,6 +144,11 @@ class Probe:
                 f"{self.model.name}/{name} changes its axes between batches. Leave it out."
             )
         x = layout.arrange(x, examples)
+        if len(x) != examples:
+            raise InputError(
+                f"{self.model.name}/{name} has {len(x):,} rows for a batch of {examples:,} "
+                "examples. Return one for each."
+            )
         return x if name != LOGITS or self._columns is None else x[..., self._columns]
 
     # The trials
@@ -133,8 +170,8 @@ class Probe:
         except _FAILURES as error:
             given = listing(getattr(column, "shape", "texts") for column in columns_of(whole))
             raise InputError(
-                f"{self.model.name} failed on a batch of {given}: {first_line(error)}. If it is "
-                "not called as module(x) or module(**batch), pass forward= to twinlens.subject."
+                f"{self.model.name} failed on a batch of {given}: {first_line(error)}. "
+                + self.model.how_to_call
             ) from error
 
     def _attempt(self, batch: Any) -> Found:
@@ -156,17 +193,16 @@ class Probe:
     def _length(self, batch: Any) -> int | None:
         if (mask := self.model.mask(batch)) is not None:
             return int(mask.shape[1])
-        ids = (c for c in columns_of(batch) if getattr(c, "ndim", 0) == 2 and "int" in str(c.dtype))
+        matrices = (each for each in columns_of(batch) if getattr(each, "ndim", 0) == 2)
+        ids = (each for each in matrices if "int" in str(getattr(each, "dtype", "")))
         return next((int(column.shape[1]) for column in ids), None)
 
-    def _find_layouts(
-        self, usual: Found, fewer: tuple[Any, Found], alone: tuple[Any, Found]
-    ) -> None:
+    def _find_layouts(self, usual: Found, pair: Trial, alone: Trial) -> None:
         model, length = self.model, self._length(self.batch)
-        smaller, shapes = alone[0], {name: x.shape for name, x in alone[1].items()}
+        smaller, shapes = alone.batch, {name: x.shape for name, x in alone.found.items()}
         if not shapes or self._length(smaller) == length:
             needed = self.mask is not None or any(x.ndim > 2 for x in usual.values())
-            smaller, shapes = self._halved(fewer[0]) if needed and fewer[1] else (None, {})
+            smaller, shapes = self._halved(pair.batch) if needed and pair.found else (None, {})
         shorter = self._length(smaller) if shapes else None
 
         self._layouts: dict[str, Layout] = {}
@@ -176,7 +212,7 @@ class Probe:
                 model,
                 name,
                 Tried(x.shape, self.examples, length),
-                Tried(fewer[1][name].shape, 2, length) if name in fewer[1] else None,
+                Tried(pair.found[name].shape, 2, length) if name in pair.found else None,
                 Tried(shapes[name], 2, shorter) if name in shapes else None,
                 masked=self.mask is not None,
             )
@@ -192,7 +228,9 @@ class Probe:
                 self.notes.left_out.append(f"{name} (no axis of examples)")
         if not self._layouts:
             raise InputError(
-                f"{model.name} gave no tensor for each example. Choose layers, or pass forward=."
+                f"{model.name} gave no array with a row for each example: for {self.examples} "
+                f"examples, {listing(x.shape for x in usual.values()) or 'nothing'}. Return "
+                "one row for each, or choose other layers."
             )
         self.notes.said += [f"{how} in {listing(names)}" for how, names in peculiar.items() if how]
 
@@ -241,7 +279,14 @@ class Probe:
                 return True
         return bool(real.all())
 
-    def _note_padding(self) -> None:
+    def _note_padding(self, whole: Any) -> None:
+        sequences = any(len(shape) == 3 for shape in self.shapes.values())
+        if self.mask is None and sequences and (sign := sign_of_padding(whole)):
+            text = (
+                f"The batches of {self.model.name} {sign}, as if padded, but have no "
+                "attention_mask, so every position counts. Add one to them, or pass mask=."
+            )
+            self.notes.warn("padding", self.model.name, text)
         masks = {
             name: self.model.mask(self.batch, name)
             for name, at in self.shapes.items()
@@ -264,17 +309,19 @@ def _gap(x: np.ndarray, y: np.ndarray) -> float:
     """The greatest distance between two arrays' rows, as a share of the rows' length."""
     if x.shape != y.shape:
         return math.inf
+    if x.dtype.kind not in "f":  # predicted classes
+        return float((x != y).any())
     x, y = (np.nan_to_num(pooling.by_position(z), posinf=0, neginf=0) for z in (x, y))
     lengths = np.linalg.norm(y, axis=-1)
     scale = lengths + 0.01 * lengths.mean() + 1e-30
     return float((np.linalg.norm(x - y, axis=-1) / scale).max(initial=0))
 
 
-def _first_batch(model: Model, examples: Listed | Streamed) -> Any:
+def _first_examples(examples: Listed | Streamed) -> Any:
     """Of texts, short ones of different lengths: they are quick, and have padding."""
     if isinstance(examples, Streamed):
         for part in islice(examples.peek(), 1):
-            return model.encode(part.content)
+            return part.content
         raise InputError("The inputs are empty. If they come from a generator, it may be used up.")
     numbers = np.arange(min(examples.count, _EXAMPLES if examples.images else 64))
     if examples.texts:
@@ -284,4 +331,4 @@ def _first_batch(model: Model, examples: Listed | Streamed) -> Any:
         numbers = numbers[[len(numbers) // 2, len(numbers) // 4, 0]]
     if not len(numbers):
         raise InputError("The inputs are empty. Give some examples.")
-    return model.encode(examples.take(numbers).content)
+    return examples.take(numbers).content

@@ -55,6 +55,9 @@ def choose_pools(
     layers = [(probe, name) for probe in probes for name in probe.layers or [LOGITS]]
     layouts = {probe.positions(name): f"{probe.model.name}/{name}" for probe, name in layers}
     lined_up = same_tokens and len(layouts) == 1 and () not in layouts
+    if "words" in asked:
+        _check_words(probes)
+        return ["words"] * len(probes)
     if "positions" in asked:
         if not lined_up or set(asked) - {"positions", None}:
             shapes = (
@@ -75,3 +78,20 @@ def choose_pools(
         text = f"Each example is one row, its mean over positions, because {why}. Choose with pool."
         notes.warn("pooled", "", text)
     return [pool or usual for pool in asked]
+
+
+def _check_words(probes: Sequence[Probe]) -> None:
+    for probe in probes:
+        model = probe.model
+        if model.source.pool not in ("words", None):
+            raise InputError(f"Words can be rows only for all the subjects. Unpool {model.name}.")
+        if not model.reads_text or not probe.on_texts:
+            raise InputError(
+                f"pool='words' needs texts and a Hugging Face model that tokenises them, which "
+                f"{model.name} lacks. Use pool='mean'."
+            )
+        if pooled := [name for name in probe.layers if not probe.follows_mask(name)]:
+            raise InputError(
+                f"{model.name}/{pooled[0]} has no row for each token, so it has none for each "
+                "word. Leave it out, or use pool='mean'."
+            )

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from twinlens.errors import InputError, counted
+from twinlens.lens.engine.steps import naming
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources.alignment import Columns, Order
-from twinlens.lens.sources.classes import match_classes
+from twinlens.lens.sources.classes import ClassNumbers, match_classes
 from twinlens.lens.sources.models.examples import Listed, Streamed, open_examples
 from twinlens.lens.sources.models.inputs import ListedInputs, StreamedInputs
 from twinlens.lens.sources.models.interventions import RunnableModel
@@ -20,26 +21,60 @@ from twinlens.lens.sources.models.model import Model
 from twinlens.lens.sources.models.probe import Probe
 from twinlens.lens.sources.models.rows import Tokenised, choose_pools, tokenise
 from twinlens.lens.sources.models.samples import draw
+from twinlens.lens.sources.models.words import Words
 from twinlens.lens.sources.source import Shared
 from twinlens.lens.subjects import LOGITS, Inputs, Opened
 
 
+def open_on_sets(models: Sequence[Model], sets: Mapping[str, Shared]) -> dict[str, Opened]:
+    """Each model is tried on every set while it is in memory."""
+    notes = {split: Notes() for split in sets}
+    examples, fit = {}, None
+    probes: dict[str, list[Probe]] = {split: [] for split in sets}
+    for split, shared in sets.items():
+        with naming(split):
+            examples[split] = open_examples(shared.inputs, shared, notes[split])
+    for model in models:
+        for split, shared in sets.items():
+            with naming(split):
+                probes[split].append(Probe(model, examples[split]))
+            if fit is None and shared.fit_inputs is not None:
+                fit = _to_fit_on(model, shared, notes[split])
+        if len(models) > 2:
+            model.release()
+    opened = {}
+    for split, shared in sets.items():
+        with naming(split):
+            opened[split] = Setup(probes[split], examples[split], fit, shared, notes[split]).opened
+    return opened
+
+
+def _to_fit_on(model: Model, shared: Shared, notes: Notes) -> Listed | Streamed:
+    try:
+        examples = open_examples(shared.fit_inputs, shared, notes)
+        Probe(model, examples)
+    except InputError as error:
+        raise InputError(f"Cannot use fit_inputs. {error}") from None
+    return examples
+
+
 class Setup:
-    """Open models on one set of inputs. `opened` is what the lens is given."""
+    """Models on one set of inputs. `opened` is what the lens is given."""
 
-    def __init__(self, models: Sequence[Model], shared: Shared) -> None:
-        self._shared, self._notes = shared, Notes()
-        self._examples = examples = open_examples(shared.inputs, shared, self._notes)
-        self._probes = []
-        for model in models:
-            self._probes.append(Probe(model, examples))
-            if len(models) > 2:
-                model.release()
-        if isinstance(examples, Listed) and any(model.one_at_a_time for model in models):
-            examples.part_size = 1
+    def __init__(
+        self,
+        probes: Sequence[Probe],
+        examples: Listed | Streamed,
+        fit: Listed | Streamed | None,
+        shared: Shared,
+        notes: Notes,
+    ) -> None:
+        self._probes, self._examples, self._fit = probes, examples, fit
+        self._shared, self._notes = shared, notes
         self._match_classes()
+        self._classes = ClassNumbers(probes)
+        self._words = Words([probe.model for probe in probes], drop_first=shared.drop_first)
 
-        self._fit = None if shared.fit_inputs is None else self._to_fit_on(shared.fit_inputs)
         self._tokens = self._tokenised(examples)
         if self._tokens:
             self._same = self._tokens.same
@@ -83,14 +118,6 @@ class Setup:
             return f"at each position, one model predicts {' and another '.join(tasks)}"
         return ""
 
-    def _to_fit_on(self, inputs: Any) -> Listed | Streamed:
-        try:
-            examples = open_examples(inputs, self._shared, self._notes)
-            Probe(self._probes[0].model, examples)
-        except InputError as error:
-            raise InputError(f"Cannot use fit_inputs. {error}") from None
-        return examples
-
     def _tokenised(self, examples: Listed | Streamed) -> Tokenised | None:
         models = [probe.model for probe in self._probes]
         readers = all(model.reads_text for model in models)
@@ -112,13 +139,14 @@ class Setup:
         if examples.count is None and isinstance(given, str | Path):
             raise InputError("With a generator of batches, pass labels and groups as arrays.")
         count = examples.count or len(given)
-        if isinstance(examples, Listed) and examples.images and isinstance(examples.items[0], Path):
+        files = (
+            isinstance(examples, Listed) and examples.images and isinstance(examples.items[0], Path)
+        )
+        if files:
             order = Order(pd.Index(map(examples.describe, range(count))), "the images")
-        probe = next((p for p in self._probes if LOGITS in p.shapes), self._probes[0])
-        classes = probe.shapes.get(LOGITS, (0,))[-1]
         columns = Columns(count, order, self._shared.encoding)
-        found = columns.labels(labels, classes, probe.classes), columns.groups(groups)
-        self._notes.warnings += order.warnings_beside(unidentified=order.source != "the images")
+        found = columns.labels(labels, self._classes), columns.groups(groups)
+        self._notes.warnings += order.warnings_beside(unidentified=not files)
         return found
 
     def _rows(
@@ -126,7 +154,9 @@ class Setup:
     ) -> tuple[Mapping[str, RunnableModel], Inputs]:
         cut = "" if self._same else "the models do not cut the inputs into the same tokens"
         subjects = {
-            probe.model.name: RunnableModel(probe, pool, self._shared.drop_first, fault, cut)
+            probe.model.name: RunnableModel(
+                probe, pool, self._shared.drop_first, self._classes, self._words, fault, cut
+            )
             for probe, pool in zip(self._probes, pools, strict=True)
         }
         shared = {"labels": self._labels, "groups": self._groups, "per_example": per_example}
@@ -145,6 +175,7 @@ class Setup:
     ) -> Inputs:
         first = next(each for each in subjects.values() if LOGITS in each.widths or not of_outputs)
         name = LOGITS if of_outputs else (first.probe.layers or [LOGITS])[0]
+        shared = {**shared, "classes": self._classes}
         count = partial(first.row_counts, name=name)
         inputs: ListedInputs | StreamedInputs
         if isinstance(examples, Streamed):
@@ -152,9 +183,9 @@ class Setup:
             inputs = StreamedInputs(examples, count, max(widths, default=0), **shared)
         else:
             sizes = tokens.lengths if tokens else None
-            if first.pool != "positions":
+            if first.pool not in ("positions", "words"):
                 counts = np.ones(examples.count, np.int64)
-            elif sizes is not None and first.follows_mask(name):
+            elif first.pool == "positions" and sizes is not None and first.probe.follows_mask(name):
                 counts = sizes - self._shared.drop_first
             else:
                 numbers = np.arange(examples.count)

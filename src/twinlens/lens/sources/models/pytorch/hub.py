@@ -97,6 +97,22 @@ class Place:
             notes.warn("random weights", self._subject, text)
         return model
 
+    def has(self, file: str) -> bool:
+        with self._loading("model"):
+            utils: Any = transformers.utils
+            revision = self._options.get("revision")
+            found = utils.cached_file(
+                self.name, file, revision=revision, _raise_exceptions_for_missing_entries=False
+            )
+            return found is not None
+
+    def sentence_transformer(self) -> Any:
+        from sentence_transformers import SentenceTransformer
+
+        settings = {"dtype": torch.float32, "attn_implementation": "eager"}
+        with self._loading("model"), torch.inference_mode(False):
+            return SentenceTransformer(self.name, model_kwargs=settings, **self._options)
+
     def tokenizer(self) -> Any:
         if not self.name:
             raise InputError(

@@ -12,17 +12,17 @@ import torch
 import transformers
 
 from twinlens.errors import InputError
+from twinlens.lens.sources.files.images import open_image
 from twinlens.lens.sources.models.batches import field_of, inputs_of, is_raw
-from twinlens.lens.sources.models.images import open_image
 from twinlens.lens.sources.models.pytorch import hooks
 from twinlens.lens.sources.models.pytorch.hooks import Site, sources_of
 from twinlens.lens.sources.models.pytorch.hub import Place
 from twinlens.lens.sources.models.pytorch.module import TorchModel
 from twinlens.lens.sources.models.pytorch.wrappers import unwrapped
 from twinlens.lens.sources.numbers import to_numpy
-from twinlens.lens.sources.patterns import select
 from twinlens.lens.sources.source import Source
 from twinlens.lens.subjects import LOGITS
+from twinlens.support.patterns import select
 
 _STATES = {
     "hidden_states": "hidden",
@@ -104,7 +104,21 @@ class HubModel(TorchModel):
 
     def _tokenised(self, texts: Sequence[str], *, cut: bool = True) -> Any:
         limit = {"truncation": True, "max_length": self.max_tokens} if cut else {"verbose": False}
-        return self.tokenizer(list(texts), **limit)
+        return self.tokenizer([self.prefix + text for text in texts], **limit)
+
+    @cached_property
+    def prefix(self) -> str:
+        return self.source.prefix or ""
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        if not self.tokenizer.is_fast:
+            raise InputError(
+                f"The tokeniser of {self.name} does not say where its tokens lie, so it has no "
+                "words. Use pool='mean'."
+            )
+        found = self.tokenizer(self.prefix + text, return_offsets_mapping=True, verbose=False)
+        shift = len(self.prefix)
+        return [(max(0, a - shift), max(0, b - shift)) for a, b in found["offset_mapping"]]
 
     @cached_property
     def _processor(self) -> Any:
@@ -115,10 +129,14 @@ class HubModel(TorchModel):
     def encode(self, content: Any) -> Any:
         """Padding always goes on the right, where it shifts no position."""
         if self.source.forward:
-            return content
+            return super().encode(content)
         given = inputs_of(content)
+        if hasattr(given, "iloc"):
+            raise InputError("The inputs are a data frame. Pass its column of texts.")
         if is_raw(given):
             return self._texts(given) if isinstance(given[0], str) else self._images(given)
+        if self.prefix:
+            raise InputError(f"{self.name} is given tokens, so it can take no prefix. Give texts.")
         batch = dict(given) if isinstance(given, Mapping) else {self._input_name(given): given}
         if "input_ids" in batch and "attention_mask" in batch:
             padding = torch.as_tensor(batch["attention_mask"]) == 0
@@ -138,7 +156,7 @@ class HubModel(TorchModel):
         pictures = getattr(tensor, "ndim", 0) == 4 and "pixel_values" in self._parameters
         return "pixel_values" if pictures else str(self._core.main_input_name)
 
-    def _texts(self, texts: Sequence[str]) -> dict[str, torch.Tensor]:
+    def _texts(self, texts: Sequence[str]) -> dict[str, Any]:
         tokenised = self._tokenised(texts)
         lengths = np.array([len(each) for each in tokenised["input_ids"]])
         real = np.arange(max(1, lengths.max())) < lengths[:, None]
@@ -151,9 +169,8 @@ class HubModel(TorchModel):
         padding = getattr(self._text_config, "pad_token_id", None) or 0
         usable = 0 <= padding < getattr(self._text_config, "vocab_size", _NO_LIMIT)
         batch = {"input_ids": padded(tokenised["input_ids"], padding if usable else 0)}
-        if any(
-            map(any, types := tokenised.get("token_type_ids", ()))
-        ):  # XLNet marks its last token
+        types = tokenised.get("token_type_ids", ())
+        if any(map(any, types)):  # XLNet marks its last token
             batch["token_type_ids"] = padded(types, 0)
         return batch | {"attention_mask": torch.tensor(real).long()}
 

@@ -8,18 +8,19 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import nn
 
 from twinlens.errors import InputError, Undefined, first_line
-from twinlens.lens.sources.models.batches import inputs_of, is_raw
+from twinlens.lens.sources.models.batches import LABEL_KEYS, inputs_of, is_raw
 from twinlens.lens.sources.models.model import Model
 from twinlens.lens.sources.models.pytorch import hooks
 from twinlens.lens.sources.models.pytorch.attention import AttentionRecorder
 from twinlens.lens.sources.models.pytorch.hooks import Site
 from twinlens.lens.sources.models.pytorch.wrappers import unwrapped
-from twinlens.lens.sources.patterns import select
 from twinlens.lens.subjects import LOGITS
+from twinlens.support.patterns import select
 
 _CHANNELS_FIRST = ("Conv", "BatchNorm", "InstanceNorm", "GroupNorm", "Pool")
 _CHANNELS_LAST = (
@@ -32,7 +33,14 @@ _CHANNELS_LAST = (
 )
 
 
+_ON_SIGNALS = (nn.Conv1d, nn.ConvTranspose1d, nn.MaxPool1d, nn.AvgPool1d, nn.AdaptiveAvgPool1d)
+
+
 class TorchModel(Model):
+    how_to_call = (
+        "If it is not called as module(x) or module(**batch), pass forward= to twinlens.subject."
+    )
+
     @property
     def module(self) -> nn.Module:
         module: nn.Module = unwrapped(self.source.value)
@@ -77,7 +85,11 @@ class TorchModel(Model):
     def encode(self, content: Any) -> Any:
         if not self.source.forward and is_raw(inputs_of(content)):
             raise InputError(f"{self.name} takes tensors. Give batches of them, or pass forward=.")
-        return content
+        if isinstance(content, pd.DataFrame) and not self.source.forward:
+            raise InputError(f"{self.name} takes tensors. Pass the data frame's .to_numpy().")
+        if self.source.prefix and not is_raw(content):
+            raise InputError(f"{self.name} is not given texts, so it can take no prefix.")
+        return [self.source.prefix + text for text in content] if self.source.prefix else content
 
     def __call__(
         self, batch: Any, components: Collection[str] | None = None
@@ -122,13 +134,12 @@ class TorchModel(Model):
         """By the layer itself; or else by the whole model, if its layers are all of one habit."""
         own = name.partition("#")[0]
         layer = self._root.get_submodule(own) if own in self.layers else None
-        if isinstance(layer, _CHANNELS_LAST) and type(layer).__module__.startswith("torch."):
+        built_in = type(layer).__module__.startswith("torch.")
+        if built_in and isinstance(layer, _CHANNELS_LAST):
             return False
-        if type(layer).__module__.startswith("torch.") and any(
-            k in type(layer).__name__ for k in _CHANNELS_FIRST
-        ):
+        if built_in and any(word in type(layer).__name__ for word in _CHANNELS_FIRST):
             return True
-        rivals = nn.Conv1d if axes == 3 else (nn.LayerNorm, nn.RMSNorm, nn.MultiheadAttention)
+        rivals = _ON_SIGNALS if axes == 3 else (nn.LayerNorm, nn.RMSNorm, nn.MultiheadAttention)
         return None if any(isinstance(each, rivals) for each in self.module.modules()) else axes > 3
 
     def attention(self, batch: Any, examples: int) -> dict[str, np.ndarray]:
@@ -193,6 +204,7 @@ class TorchModel(Model):
             output = self.source.forward(self.source.value, batch)
         else:
             inputs = inputs_of(batch)
+            self._check_labels(batch)
             if not isinstance(inputs, Mapping):
                 output = self.module(inputs)
             elif keywords := self._keywords(inputs):
@@ -200,10 +212,13 @@ class TorchModel(Model):
             else:  # none of its keys is a parameter: it is one input, or meant to be taken whole
                 output = self.module(*inputs.values()) if len(inputs) == 1 else self.module(inputs)
         scores = hooks.first_tensor(output, prefer=LOGITS)
-        if scores is None or scores.ndim not in (1, 2, 3) or not scores.is_floating_point():
+        if scores is None or scores.ndim not in (1, 2, 3):
             return {}
-        several = isinstance(output, list | tuple) and sum(map(torch.is_tensor, output)) > 1
-        if several and not self.notes.warnings:
+        if not scores.is_floating_point() and self.source.outputs != "classes":
+            return {}
+        parts = output.values() if isinstance(output, Mapping) else output
+        several = not torch.is_tensor(output) and sum(map(torch.is_tensor, parts)) > 1
+        if several and not (isinstance(output, Mapping) and LOGITS in output):
             text = (
                 f"{self.name} returns several tensors, and the first is taken for its outputs. "
                 "To choose another, pass forward=."
@@ -211,8 +226,27 @@ class TorchModel(Model):
             self.notes.warn("outputs", self.name, text)
         return {LOGITS: scores}
 
+    @cached_property
+    def _signature(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.module.forward).parameters
+
+    def _check_labels(self, batch: Any) -> None:
+        """What is taken for labels is not passed on, though the module may want it."""
+        unfilled = []
+        if isinstance(batch, Mapping):
+            unfilled = [key for key in LABEL_KEYS if key in batch and key in self._signature]
+        elif isinstance(batch, list | tuple) and len(batch) == 2:
+            plain = [n for n, p in self._signature.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
+            unfilled = plain[1:2]
+        if unfilled and unfilled[0] not in ("labels", "targets"):  # those only make it give a loss
+            text = (
+                f"A part of each batch was taken for labels, so {self.name} ran without its "
+                f"argument {unfilled[0]!r}. Say how it is called with forward=."
+            )
+            self.notes.warn("batch", self.name, text)
+
     def _keywords(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        parameters = inspect.signature(self.module.forward).parameters
+        parameters = self._signature
         any_name = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
         return {key: value for key, value in inputs.items() if any_name or key in parameters}
 

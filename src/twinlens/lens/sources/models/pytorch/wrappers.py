@@ -1,8 +1,13 @@
-"""Modules that only hold another: `torch.compile` and the parallel wrappers. Imports no PyTorch."""
+"""Telling what kind of module a source is, through whatever wraps it. Imports no PyTorch."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from twinlens.support.extras import is_a
+from twinlens.errors import InputError
+from twinlens.lens.sources.source import Source
+from twinlens.support.extras import is_a, require
+
+EMBEDDING = "embedding"
 
 
 def unwrapped(module: Any) -> Any:
@@ -13,3 +18,44 @@ def unwrapped(module: Any) -> Any:
     ):
         return unwrapped(module.module)
     return module
+
+
+def is_module(source: Source) -> bool:
+    return is_a(source.value, "torch.nn", "Module")
+
+
+def _is_named(source: Source) -> bool:
+    return isinstance(source.value, str) and source.value.startswith("hf:")
+
+
+def _is_peft(module: Any) -> bool:
+    return is_a(module, "peft.peft_model", "PeftModel")
+
+
+def is_hugging_face(source: Source) -> bool:
+    inner = unwrapped(source.value)
+    inner = inner.get_base_model() if _is_peft(inner) else inner
+    return _is_named(source) or is_a(inner, "transformers.modeling_utils", "PreTrainedModel")
+
+
+def gives_embedding(source: Source) -> bool:
+    """Whether it is a sentence-transformers model whose own embedding is asked for."""
+    if EMBEDDING not in (source.layers or ()):
+        return False
+    if not _is_named(source):
+        return is_a(source.value, "sentence_transformers", "SentenceTransformer")
+    require("transformers", "torch", source.value)
+    from twinlens.lens.sources.models.pytorch.hub import Place
+
+    return Place(source.value.removeprefix("hf:"), source.value).has("modules.json")
+
+
+def check_peft(sources: Mapping[str, Source]) -> None:
+    for name, source in sources.items():
+        if _is_peft(adapted := unwrapped(source.value)):
+            inside = adapted.get_base_model()
+            if bases := [key for key, s in sources.items() if s.value is inside and not s.forward]:
+                raise InputError(
+                    f"PEFT put the adapter of {name} into {bases[0]} itself, so both would run "
+                    "with it. Load a second copy of the base model, or deep-copy it beforehand."
+                )

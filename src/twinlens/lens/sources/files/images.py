@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from twinlens.errors import InputError
-from twinlens.lens.sources.patterns import natural
+from twinlens.support.patterns import natural
 
 IMAGE_ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 

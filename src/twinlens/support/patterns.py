@@ -12,11 +12,27 @@ def natural(name: str) -> list[tuple[int, str]]:
     return [(int(digits or -1), text) for digits, text in re.findall(r"(\d{1,18})|(\D+)", name)]
 
 
+def from_the_end(name: str, known: Sequence[str]) -> str:
+    """With each negative number resolved: `hidden.-1` is `hidden.12`, if that is the last."""
+    parts = name.split(".")
+    for place, part in enumerate(parts):
+        if name not in known and re.fullmatch(r"-[1-9]\d*", part):
+            splits = (each.split(".") for each in known)
+            siblings = {
+                own[place] for own in splits if own[:place] == parts[:place] and own[place:]
+            }
+            numbers = sorted(filter(str.isdecimal, siblings), key=int)
+            parts[place] = numbers[int(part)] if -int(part) <= len(numbers) else part
+    return ".".join(parts)
+
+
 def select(names: Iterable[str], patterns: Sequence[str], subject: str) -> list[str]:
     """The names that fit any pattern, in their own order. `*` stops at a dot, and `**` does not."""
     known, chosen = list(names), set()
     for pattern in patterns:
-        expression = re.escape(pattern).replace(r"\*\*", ".+").replace(r"\*", r"[^.]*")
+        expression = (
+            re.escape(from_the_end(pattern, known)).replace(r"\*\*", ".+").replace(r"\*", r"[^.]*")
+        )
         if not (fitting := [name for name in known if re.fullmatch(expression, name)]):
             near = difflib.get_close_matches(pattern, known, n=5, cutoff=0.5)
             raise InputError(

@@ -1,0 +1,65 @@
+"""The figure of a leaderboard."""
+
+from collections.abc import Mapping
+
+import altair as alt
+import pandas as pd
+
+from twinlens.lens.report.style import (
+    ACCENT,
+    CATEGORIES,
+    INK,
+    Chart,
+    data,
+    drawable,
+    label_of,
+    score,
+    styled,
+)
+
+MOST_CLASSIC = 10
+
+
+def leaderboard_chart(
+    table: pd.DataFrame, titles: Mapping[str, str], target: str, rivals: str = "outputs"
+) -> Chart | None:
+    """Each measure at its best component. `titles` names a panel for each ending of the columns."""
+    looks_at = {"role": "a layer's role", "classic": "activations", "rival": rivals}
+    table = drawable(table)
+    table = table.assign(
+        label=table["measure"] + (" of " + table["component"]).where(table["kind"] != "rival", "")
+    )
+    best = table.drop_duplicates("measure")
+    classic = (best["kind"] == "classic") & (best["measure"] != "cka")
+    best = best[~classic | (classic.cumsum() <= MOST_CLASSIC)]
+    ends = ("correlation", "low", "high")
+    shown = pd.concat(
+        best[["label"]].assign(
+            kind=best["kind"].map(looks_at),
+            panel=title,
+            **{end: best[end + suffix] for end in ends},
+        )
+        for suffix, title in titles.items()
+    ).dropna(subset="correlation")
+    if shown.empty:
+        return None
+    scale, title = alt.Scale(domain=[-1, 1]), f"Spearman's ρ with {label_of(target)}"
+    axis = alt.Axis(values=[-1, -0.5, 0, 0.5, 1])
+    colours = dict(zip(looks_at.values(), [CATEGORIES[1], ACCENT, INK], strict=True))
+    drawn = [kind for kind in colours if kind in set(shown["kind"])]
+    kinds = alt.Scale(domain=drawn, range=[colours[kind] for kind in drawn])
+    base = alt.Chart(width=300, height=alt.Step(18)).encode(
+        alt.Y("label:N", title=None, sort=list(best["label"])).axis(grid=True, labelLimit=320),
+        alt.Color("kind:N", title="It looks at", scale=kinds),
+        description="label:N",
+        tooltip=["label:N", *map(score, ends)],
+    )
+    chart = alt.layer(
+        base.mark_rule().encode(
+            alt.X("low:Q", title=title, scale=scale, axis=axis), alt.X2("high:Q")
+        ),
+        base.mark_circle(size=55, opacity=1).encode(
+            alt.X("correlation:Q", title=title, scale=scale, axis=axis)
+        ),
+    ).facet(column=alt.Column("panel:N", sort=list(titles.values())), data=data(shown))
+    return styled(chart)

@@ -1,0 +1,46 @@
+"""Rows that are whitespace-separated words, which models with different tokenisers share."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool
+
+from twinlens.lens.sources.models.model import Model
+
+
+class Words:
+    def __init__(self, models: Sequence[Model], *, drop_first: bool) -> None:
+        self._models, self._drop_first = models, drop_first
+        self._rows: dict[str, dict[Model, np.ndarray]] = {}
+
+    def count(self, text: str) -> int:
+        return int(self._rows_of(text)[self._models[0]].max(initial=-1)) + 1
+
+    def members(self, model: Model, text: str) -> Bool[np.ndarray, "word token"]:
+        return np.asarray(np.arange(self.count(text))[:, None] == self._rows_of(text)[model])
+
+    def _rows_of(self, text: str) -> dict[Model, np.ndarray]:
+        """Each token's row, or -1. A word has a row if every model reads all of it."""
+        if text not in self._rows:
+            ends = [word.end() for word in re.finditer(r"\S+", text)]
+            kept, words = np.arange(len(ends)) >= self._drop_first, {}
+            for model in self._models:
+                every, read = _words_of(model, text, ends)
+                kept &= np.isin(np.arange(len(ends)), np.setdiff1d(every[:read], every[read:]))
+                words[model] = every[:read]
+            rows = np.append(np.where(kept, kept.cumsum() - 1, -1), -1).astype(np.int32)
+            self._rows[text] = {model: rows[own] for model, own in words.items()}
+        return self._rows[text]
+
+
+def _words_of(model: Model, text: str, ends: Sequence[int]) -> tuple[np.ndarray, int]:
+    """Each token's word, or -1 if it is special or only space; and how many tokens are read."""
+    spans = model.spans(text)
+    lasts = [start + len(text[start:end].rstrip()) for start, end in spans]
+    filled = [bool(text[start:end].strip()) for start, end in spans]
+    words = np.where(filled, np.searchsorted(ends, lasts), -1).astype(np.int64)
+    if len(words) <= model.max_tokens:
+        return words, len(words)
+    closing = len(words) - len(np.trim_zeros(words + 1, "b"))  # these stay when a text is cut
+    return words, model.max_tokens - closing

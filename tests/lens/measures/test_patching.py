@@ -1,0 +1,34 @@
+"""Patching blames the layer that was damaged."""
+
+import copy
+
+import pytest
+import torch
+import transformers
+from torch import nn
+
+import twinlens as tl
+from tests.lens.sources.samples import TOKENIZER, sentences
+
+
+@pytest.mark.parametrize("damaged", [0, 2])
+def test_the_share_is_nothing_before_a_damaged_layer_and_all_from_it_on(damaged):
+    torch.manual_seed(0)
+    sizes = {"n_embd": 16, "n_layer": 3, "n_head": 2, "initializer_range": 0.3}
+    words = {"vocab_size": len(TOKENIZER), "bos_token_id": 2, "eos_token_id": 3}
+    sound = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes, **words))
+    nn.init.normal_((harmed := copy.deepcopy(sound)).transformer.h[damaged].mlp.c_fc.weight)
+    subjects = {n: tl.subject(m, tokenizer=TOKENIZER) for n, m in {"a": sound, "b": harmed}.items()}
+    result = tl.compare(subjects, ["patching", "stitching"], inputs=sentences(40))
+    assert set(result.parting["measure"]) == {"patching", "stitching"}
+    for _, own in result.parting.query("measure == 'patching'").groupby("model_a"):
+        assert list(own["component_b"]) == [*(f"hidden.{n}" for n in range(4)), "readout"]
+        assert list(own["share"]) == [*(float(n > damaged) for n in range(4)), 0]
+    assert f"Patching a into b, they part ways most at hidden.{damaged + 1}" in result.summary
+
+
+def test_layers_of_other_shapes_leave_their_cell_empty():
+    models = {n: nn.Sequential(nn.Linear(4, n), nn.Tanh(), nn.Linear(n, 3)) for n in (5, 6)}
+    table = tl.compare(models, "patching", inputs=torch.randn(99, 4)).table
+    assert list(table["value"].isna()) == [True] * 4 + [False] * 2
+    assert table["note"][0] == "5/0 has 5 features and 6/0 has 6; use stitching"
