@@ -26,7 +26,7 @@ test-slurm: .venv/.dev
 	tests/with-slurm.sh $(BIN)/pytest -m slurm tests/lab/runner/test_slurm.py
 
 # The benchmarks have an environment of their own, with the packages that twinlens is timed against.
-BENCHMARKS ?= training comparison reading study scaling calibration faults
+BENCHMARKS ?= training comparison reading wide study scaling calibration faults
 bench: .venv-bench/.ready
 	for name in $(BENCHMARKS); do .venv-bench/bin/python -m benchmarks.$$name || exit; done
 

@@ -1,75 +1,176 @@
 """Do the statistics hold? Simulations in which the truth is known.
 
-    python -m benchmarks.calibration
+    python -m benchmarks.calibration [activations|rows|roles|links|scans]...
 
-Intervals: rows come in groups as long as Dyck sentences, and half of each row's variance is shared
-with its group. The population's scores follow from its covariance, or for `same_prediction` from
-four million independent rows.
+Activations: rows come in groups as long as Dyck sentences, and half of each row's variance is
+shared with its group. The truth is the score on two million independent rows. A measure on rows
+depends on how many it is given, so its truth is its mean over the trials.
 
-Links: each model is a point in one space for its insides and in another for its behaviour. Pairs
-that share a model are then dependent, and the two matrices are unrelated.
+Roles: a small Transformer and a disturbed copy of it, on random sequences.
+
+Links: each model is a point in one space for its insides and in another for its behaviour, so pairs
+that share a model are dependent. Or each model adds its own amount to all its pairs.
 """
 
+import copy
+import sys
+
 import numpy as np
+import pandas as pd
 from scipy.spatial.distance import cdist
+from scipy.stats import spearmanr
 
 import twinlens as tl
 from twinlens.lab.tasks.dyck.splits import Language
+from twinlens.lens.measures.registry import REGISTRY
 
-FEATURES, TRIALS, LINK_TRIALS = 8, 500, 1000
-MEASURES = ["cka_debiased", "cka", "procrustes", "same_prediction"]
+FEATURES, TRIALS, COSTLY_TRIALS, TESTS = 8, 500, 200, 1000
 LENGTHS = Language(20, 10, 20, 512, seed=0).fresh("train", 50_000).row_counts
 SPECTRUM = np.linspace(1.5, 0.5, FEATURES)
+CASES = {  # the groups' sizes, and the correlation of the layers
+    "0.9": (lambda rng: rng.choice(LENGTHS, 40 * FEATURES), 0.9),
+    "0.6": (lambda rng: rng.choice(LENGTHS, 40 * FEATURES), 0.6),
+    "0": (lambda rng: rng.choice(LENGTHS, 40 * FEATURES), 0.0),
+    "0.9999": (lambda rng: np.ones(40 * FEATURES, int), 0.9999),
+    "few groups": (lambda rng: rng.choice(LENGTHS, 3 * FEATURES), 0.6),
+    "one huge group": (lambda rng: np.array([3000] + [5] * 40 * FEATURES), 0.6),
+}
 
 
-def layers(rng, groups, likeness):
-    """Two layers whose like-numbered features have this correlation."""
-    own, shared = (rng.standard_normal((2, n, FEATURES)) for n in (len(groups), groups.max() + 1))
-    x, noise = (own + shared[:, groups]) * SPECTRUM / np.sqrt(2)
-    return x, likeness * x + np.sqrt(1 - likeness**2) * noise
+def subjects(rng, groups, likeness):
+    """Two layers whose like-numbered features have this correlation, and labels for them."""
+    own, shared = (rng.standard_normal((3, n, FEATURES)) for n in (len(groups), groups.max() + 1))
+    x, noise, doubt = (own + shared[:, groups]) * SPECTRUM / np.sqrt(2)
+    x, y = 1 + x, 0.8 + likeness * x + np.sqrt(1 - likeness**2) * noise
+    return {"x": {"h": x, "logits": x}, "y": {"h": y, "logits": y}}, (x + doubt).argmax(axis=1)
 
 
-def coverage(rng, groups_per_feature, likeness):
-    """For each measure: the share of intervals that hold the truth, and that carry a note."""
-    x, y = layers(rng, np.arange(4_000_000), likeness)
-    agreement = np.mean(x.argmax(axis=1) == y.argmax(axis=1))
-    truth = np.array([likeness**2, likeness**2, likeness, agreement])
-    covered = noted = np.zeros(len(MEASURES))
-    for _ in range(TRIALS):
-        lengths = rng.choice(LENGTHS, groups_per_feature * FEATURES)
-        groups = np.repeat(np.arange(len(lengths)), lengths)
-        x, y = layers(rng, groups, likeness)
-        subjects = {"x": {"h": x, "logits": x}, "y": {"h": y, "logits": y}}
-        table = tl.compare(subjects, MEASURES, groups=groups, floors=False).table
-        covered = covered + ((table["low"] <= truth) & (truth <= table["high"])).to_numpy()
-        noted = noted + (table["note"] != "").to_numpy()
-    return covered / TRIALS, noted / TRIALS
+def scored(rng, groups, likeness, names, **options):
+    given, labels = subjects(rng, groups, likeness)
+    table = tl.compare(given, names, labels=labels, groups=groups, **options).table
+    table = table.drop_duplicates("measure").set_index("measure")
+    scale = table["rows"] ** np.array([REGISTRY[name].grows for name in table.index])
+    return table.assign(**{end: table[end] / scale for end in ("value", "low", "high")})
 
 
-def false_links(rng, *, confounded):
-    """The share of unlinked populations in which a link is found at α = 0.05."""
-    width, found = np.repeat([0, 1], 5), 0
-    for _ in range(LINK_TRIALS):
-        points = rng.standard_normal((2, 10, 3)) + 2 * confounded * width[:, None]
-        inside, outside = (-cdist(each, each) for each in points)
-        found += tl.link(inside, outside, hold=width if confounded else None).p_value <= 0.05
-    return found / LINK_TRIALS
+def tally(tables, truth):
+    """Of the intervals that were given, how many cover; and how many trials miss with no note."""
+    trials = pd.concat(tables)
+    target = trials.index.map(truth)
+    covers = ((trials["low"] <= target) & (target <= trials["high"])).where(trials["low"].notna())
+    noted = trials["note"].str.contains("interval")
+    found = pd.DataFrame({"covers": covers.astype(float), "silent": (covers == 0) & ~noted})
+    means = found.groupby(level=0, sort=False).mean()
+    return means.apply(lambda row: f"{row['covers']:.0%} ({row['silent']:.0%})", axis=1)
 
 
-def main():
-    rng = np.random.default_rng(0)
-    print(f"Coverage of 95% intervals in {TRIALS} trials (and the share with a note)")
-    print("groups per feature  correlation  " + "  ".join(f"{name:>15}" for name in MEASURES))
-    for groups, likeness in [(40, 0.9), (40, 0.6), (10, 0.6), (3, 0.6), (40, 0.2), (40, 0.0)]:
-        cells = (
-            f"{c:8.1%} ({n:4.0%})" for c, n in zip(*coverage(rng, groups, likeness), strict=True)
+def show(title, columns):
+    print(f"\n{title}: coverage of 95% intervals (and misses without a note)")
+    print(pd.DataFrame(columns).to_string(), flush=True)
+
+
+def activations(kinds=("moments", "outputs"), trials=TRIALS, **options):
+    rng, columns = np.random.default_rng(0), {}
+    names = [name for name, each in REGISTRY.items() if each.needs in kinds]
+    for case, (sizes, likeness) in CASES.items():
+        groups = (np.repeat(np.arange(len(own)), own) for own in map(sizes, [rng] * trials))
+        tables = [scored(rng, own, likeness, names, **options) for own in groups]
+        if options:
+            truth = pd.concat(tables)["value"].groupby(level=0).mean()
+        else:
+            truth = scored(rng, np.arange(2_000_000), likeness, names, intervals=False)["value"]
+        columns[case] = tally(tables, truth)
+    show(f"On {' and '.join(kinds)}, {trials} trials", columns)
+
+
+def rows():
+    activations(("rows",), COSTLY_TRIALS, intervals="all", sample=120)
+
+
+def roles():
+    import torch
+    from torch import nn
+
+    torch.manual_seed(0)
+    block = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+    first, columns = nn.Sequential(nn.Linear(4, 4), block, nn.Linear(4, 3)), {}
+    names = [name for name, each in REGISTRY.items() if each.kind.runs_models]
+
+    def table(second, examples, **options):
+        chosen = [f"{name}:examples={examples}" for name in names]
+        inputs, fit = 2 * torch.randn(2, examples, 5, 4)
+        found = tl.compare(
+            {"a": first, "b": second}, chosen, inputs=inputs, fit_inputs=fit, layers="0", **options
         )
-        print(f"{groups:18}  {likeness:11}  " + "  ".join(cells), flush=True)
-    rng = np.random.default_rng(0)  # so that this part can be run alone
-    print(f"\nFalse links among 10 models at α = 0.05, in {LINK_TRIALS} trials")
-    print(f"unrelated matrices: {false_links(rng, confounded=False):.1%}")
-    print(f"both driven by width, which is held fixed: {false_links(rng, confounded=True):.1%}")
+        return found.table.drop_duplicates("measure").set_index("measure")
+
+    for case, size in {"far": 0.3, "near": 0.01}.items():
+        second = copy.deepcopy(first).requires_grad_(False)
+        for weights in second.parameters():
+            weights += size * torch.randn_like(weights)
+        tables = [table(second, 200, seed=seed) for seed in range(COSTLY_TRIALS)]
+        columns[case] = tally(tables, table(second, 50_000, intervals=False)["value"])
+    show(f"Of role, {COSTLY_TRIALS} trials", columns)
+
+
+def population(rng, models, kind, likeness):
+    first, other = rng.standard_normal((2, models, 3))
+    sides = (first, likeness * first + np.sqrt(1 - likeness**2) * other)
+    if kind == "points":
+        return [-cdist(each, each) for each in sides]
+    noise = 0.3 * np.triu(rng.standard_normal((2, models, models)), 1)
+    return [each[:, :1] + each[:, 0] + own + own.T for each, own in zip(sides, noise, strict=True)]
+
+
+def links():
+    rng, columns = np.random.default_rng(0), {}
+    for kind, likeness in [("points", 0), ("points", 0.8), ("amounts", 0), ("amounts", 0.8)]:
+        pairs = np.triu_indices(2000, 1)
+        whole = spearmanr(
+            *(each[pairs] for each in population(rng, 2000, kind, likeness))
+        ).statistic
+        counts = (4, 5, 6, 8, 10, 15, 25)
+        tables = [
+            pd.DataFrame(
+                [tl.link(*population(rng, n, kind, likeness), seed=seed) for n in counts], counts
+            )
+            for seed in range(TRIALS)
+        ]
+        columns[f"{kind} {likeness}"] = tally(tables, dict.fromkeys(counts, whole))
+    show(f"The link by number of models, {TRIALS} trials", columns)
+
+    width = np.repeat([0, 1], 5)
+    for title, hold in (("unrelated", None), ("both driven by width, which is held", width)):
+        points = rng.standard_normal((TESTS, 2, 10, 3)) + (
+            0 if hold is None else 2 * width[:, None]
+        )
+        found = [tl.link(*(-cdist(x, x) for x in both), hold=hold).p_value for both in points]
+        print(f"False links among 10 models, {title}: {np.mean(np.less_equal(found, 0.05)):.1%}")
+
+
+def scan(rng, seed, *, planted):
+    """Four layers against four, of several widths, on 60 groups as long as Dyck sentences."""
+    groups = np.repeat(np.arange(60), np.minimum(rng.choice(LENGTHS, 60), 40))
+
+    def layer(width):
+        return rng.standard_normal((60, width))[groups] + rng.standard_normal((len(groups), width))
+
+    a, b = ({str(width): layer(width) for width in (2, 4, 8, 16)} for _ in "ab")
+    if planted:
+        b["8"][:, :4] += a["4"]
+    options = {"groups": groups, "seed": seed, "intervals": False, "floors": False}
+    table = tl.compare({"a": a, "b": b}, "cka", permutations=199, **options).table
+    return table.set_index(["component_a", "component_b"])["p_adjusted"]
+
+
+def scans():
+    rng = np.random.default_rng(0)
+    alarms = np.mean([scan(rng, seed, planted=False).min() < 0.05 for seed in range(TESTS)])
+    found = np.mean([scan(rng, seed, planted=True)["4", "8"] < 0.05 for seed in range(100)])
+    print(f"\nIn {TESTS} unrelated scans, the best p_adjusted is under 0.05 in {alarms:.1%}.")
+    print(f"A planted pair is found in {found:.0%} of 100.")
 
 
 if __name__ == "__main__":
-    main()
+    for part in sys.argv[1:] or ["activations", "rows", "roles", "links", "scans"]:
+        globals()[part]()

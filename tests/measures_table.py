@@ -1,6 +1,5 @@
 """The reference table of docs/measures.md, from the declarations. `make docs` writes it there."""
 
-import math
 from pathlib import Path
 
 from tests.lens.measures.cases import DECLARED
@@ -10,7 +9,7 @@ MARK = "<!-- The rest is written by `make docs`. -->\n"
 
 
 def row(measure):
-    ends = " to ".join("∞" if math.isinf(end) else f"{end:.3g}" for end in measure.range)
+    ends = " to ".join(f"{end:.3g}".replace("inf", "∞") for end in measure.range)
     options = ", ".join(f"`{name}={option.default}`" for name, option in measure.options.items())
     definition = measure.summary.replace("|", "\\|") + " Not symmetric." * (not measure.symmetric)
     cells = [

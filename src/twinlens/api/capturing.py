@@ -17,7 +17,7 @@ from twinlens.lens.sources.features import ColumnChoice
 from twinlens.lens.sources.files.dialect import TextOptions
 from twinlens.lens.sources.pooling import Pool
 from twinlens.lens.sources.source import Shared, Source, as_source
-from twinlens.lens.subjects import LOGITS, Outputs
+from twinlens.lens.subjects import LOGITS, Outputs, TableKind
 from twinlens.support.sizes import in_bytes
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
@@ -49,6 +49,7 @@ def subject(
     feature_column: _Columns = None,
     outputs: Outputs | None = None,
     prefix: str | None = None,
+    kind: TableKind | None = None,
 ) -> Source:
     """Anything that `compare` takes, with options for reading it. Nothing is opened yet.
 
@@ -74,11 +75,15 @@ def subject(
             `"classes"`; or a regressor's `"values"`. A subject that is a single array, or returns
             one, is then its outputs.
         prefix: Put before each text, such as `"query: "`.
+        kind: For arrays that are not activations, but tables of `"distances"` between the items,
+            square or as SciPy's condensed vector; or of their inner products, `"gram"`.
     """
     if pool not in (None, *get_args(Pool)):
         raise unknown("pool", pool, get_args(Pool))
     if outputs not in (None, *get_args(Outputs)):
         raise unknown("kind of outputs", outputs, get_args(Outputs))
+    if kind not in (None, *get_args(TableKind)):
+        raise unknown("kind of table", kind, get_args(TableKind))
     delimiter = _DELIMITER_NAMES.get(delimiter or "", delimiter)
     if len(delimiter or " ") != 1 or decimal not in (None, ".", ","):
         raise InputError("A delimiter is one character, 'tab' or 'space'; decimal is '.' or ','.")
@@ -98,6 +103,7 @@ def subject(
         columns=columns if columns.names else None,
         outputs=outputs,
         prefix=prefix,
+        kind=kind,
     )
     return as_source(own, source) if isinstance(source, Source) else own
 
@@ -119,6 +125,8 @@ def capture(
     row's own sentence. `compare` explains the other arguments.
     """
     source = as_source(subject, Source(None))
+    if source.kind:
+        raise InputError("A table has no activations to capture. Pass it to compare as it is.")
     shared = Shared(inputs, column, drop_first=drop_first, encoding=encoding)
     opened = open_subjects({"the subject": source}, shared)
     model: Any
@@ -150,15 +158,22 @@ def capture(
         if all(getattr(batch, field) is not None for batch in batches):
             setattr(captured, field, np.concatenate([getattr(b, field) for b in batches])[order])
     if LOGITS in names:
-        captured._classes = model.classes
+        captured._classes, captured._declares_classes = model.classes, model.declares_classes
         captured._outputs = None if model.outputs == "scores" else model.outputs
-        if model.outputs == "classes":  # their numbers mean nothing to another comparison
-            named = np.array([int(n) if n.lstrip("-").isdecimal() else n for n in model.classes])
-            captured[LOGITS] = named[captured[LOGITS][:, 0]]
-            captured.labels = None if captured.labels is None else named[captured.labels]
+        if model.outputs == "classes" or model.declares_classes:
+            _name_classes(captured, model.classes)
     captured.reading = reading(
         len(order), {name: model.widths[name] for name in names}, model.notes
     )
     for text in condense(opened.noticed):
         warnings.warn(text, ScoreWarning, stacklevel=2)
     return captured
+
+
+def _name_classes(captured: Captured, classes: Sequence[str]) -> None:
+    """Their numbers would mean nothing to another comparison."""
+    names = np.array([int(name) if name.lstrip("-").isdecimal() else name for name in classes])
+    if captured._outputs == "classes":
+        captured[LOGITS] = names[captured[LOGITS][:, 0]]
+    if captured.labels is not None:
+        captured.labels = names[captured.labels]

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from twinlens.errors import InputError, listing, unknown
-from twinlens.lens import links
+from twinlens.lens import ceiling, links
 from twinlens.lens.declarations import Declarations, Measure, is_distance
 from twinlens.lens.engine import disagreements
 from twinlens.lens.leaderboard import across_sets
@@ -48,6 +48,8 @@ class Comparison:
         disagreements: For each pair with outputs, the ten inputs on which they disagree most.
         parting: For each layer of A stitched or patched into B, the share of their disagreements
             that it turns.
+        noise_ceiling: For each subject with several tables of distances, such as one for each
+            person, the `lower` and `upper` bound on the mean `rsa` that the true model would have.
     """
 
     def __init__(self, tables: Mapping[str, pd.DataFrame], about: Mapping[str, Any]) -> None:
@@ -57,11 +59,13 @@ class Comparison:
         self.parting = _table(tables, "parting", parting.COLUMNS)
         # Results saved before there was `patching` do not name their measure.
         self.parting["measure"] = self.parting["measure"].replace("", "stitching")
+        self.noise_ceiling = _table(tables, "noise_ceiling", ceiling.COLUMNS)
         self.warnings = list(about["warnings"])
         self.readings: dict[str, str] = dict(about.get("readings", {}))
         named = self.table[["model_a", "model_b"]].to_numpy().ravel()
         self._subjects = list(about.get("subjects") or pd.unique(named))
         self._measures: Declarations = about["measures"]
+        self._layers: dict[str, list[str]] = dict(about.get("layers", {}))
         self._seed = int(about.get("seed", 0))
 
     @cached_property
@@ -86,7 +90,7 @@ class Comparison:
 
     @cached_property
     def _findings(self) -> list[str]:
-        return findings(self.table, self.parting, self.links, self._measures)
+        return findings(self.table, self.parting, self.links, self.noise_ceiling, self._measures)
 
     def matrix(
         self, measure: str | Measure, component: str | None = None, *, split: str | None = None
@@ -104,7 +108,10 @@ class Comparison:
             raise InputError(
                 f"Name a component that the subjects share: {listing(known) or 'none'}."
             )
-        cells = _of_component(cells, known[0] if component is None else component)
+        wanted = known[0] if component is None else component
+        own = {each: from_the_end(wanted, self._layers.get(each, known)) for each in self._subjects}
+        for side in "ab":
+            cells = cells[cells[f"component_{side}"] == cells[f"model_{side}"].map(own)]
         if cells.empty:
             raise unknown(f"component for {name}:", component, known)
 
@@ -142,6 +149,7 @@ class Comparison:
             "measures": self._measures,
             "seed": self._seed,
             "subjects": self._subjects,
+            "layers": self._layers,
         }
         about |= {"warnings": self.warnings, "readings": self.readings}
         about |= {"figures": earlier.get("figures", []), "environments": [environment()]}
@@ -163,6 +171,7 @@ class Comparison:
             "similarity": self.table,
             "disagreements": self.disagreements,
             "parting": self.parting,
+            "noise_ceiling": self.noise_ceiling,
             "link": self.links,
             "leaderboard": self._leaderboard,
         }
@@ -201,17 +210,3 @@ class Comparison:
         read = "".join(f"<p>Read {html.escape(f'{n}: {r}')}.</p>" for n, r in self.readings.items())
         table = self._filled().to_html(max_rows=30, float_format="{:.4g}".format)
         return found + warnings + table + read
-
-
-def _of_component(cells: pd.DataFrame, component: str) -> pd.DataFrame:
-    """`hidden.-1` is each subject's own last."""
-    sides = [
-        cells[[f"model_{s}", f"component_{s}"]].set_axis(["model", "component"], axis=1)
-        for s in "ab"
-    ]
-    own = {
-        model: from_the_end(component, list(names.unique()))
-        for model, names in pd.concat(sides).groupby("model")["component"]
-    }
-    a, b = (side["component"] == side["model"].map(own) for side in sides)
-    return cells[a & b]

@@ -1,6 +1,7 @@
 """`score(..., differentiable=True)`: checking its arrays, and keeping them in their framework."""
 
 import warnings
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import array_api_compat as compat
@@ -27,10 +28,20 @@ def loss(x: Any, y: Any, choice: Choice, sample: int, seed: int) -> Any:
         warnings.warn(text, ScoreWarning, stacklevel=3)
         chosen = xp.asarray(sampled(np.arange(rows), sample, seed), device=compat.device(x))
         x, y = xp.take(x, chosen, axis=0), xp.take(y, chosen, axis=0)
-    value = LOSSES[name](x, y, **choice.values)
+    with _in_own_precision(x):
+        value = LOSSES[name](x, y, **choice.values)
     if not compat.is_lazy_array(value) and xp.isnan(value):
         raise Undefined(f"{name} is undefined here: a layer is constant, or holds NaN or infinity.")
     return value
+
+
+def _in_own_precision(x: Any) -> AbstractContextManager[Any]:
+    """Under PyTorch's autocast, the products would be taken in half precision."""
+    if compat.is_torch_array(x):
+        import torch
+
+        return torch.autocast(x.device.type, enabled=False)
+    return nullcontext()
 
 
 def _as_matrices(x: Any, y: Any) -> list[Any]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import chain
+from os import PathLike
 from typing import Any
 
 from twinlens.errors import InputError, listing, unknown
@@ -19,14 +21,24 @@ def kind_of(source: Source) -> str:
     value = source.value
     if isinstance(value, Runnable) or (isinstance(value, str) and value.startswith("run:")):
         return "checkpoint"
+    if hasattr(value, "predict") and not is_model(source):
+        raise InputError(
+            f"A {type(value).__name__} cannot be called, so pass a function that runs it, such as "
+            "its .predict or .predict_proba."
+        )
     return "model" if is_model(source) else "arrays"
 
 
 def by_set(shared: Shared, input_sets: Any, sources: Mapping[str, Source]) -> dict[str, Shared]:
     """What is shared in each set. Inputs that are not in sets make one, with no name."""
     if input_sets is None:
-        input_sets = _nested_sets(next(iter(sources.values())).value)
+        nested = [_nested_sets(source.value) for source in sources.values()]
+        input_sets = list(dict.fromkeys(chain(*nested))) or None
     if input_sets is None:
+        if isinstance(shared.labels, Mapping) or isinstance(shared.groups, Mapping):
+            raise InputError(
+                "Labels or groups by name are for input_sets. Give an array or a file."
+            )
         return {"": shared}
     if shared.inputs is not None:
         raise InputError("inputs and input_sets both give the inputs. Give only one.")
@@ -38,6 +50,13 @@ def by_set(shared: Shared, input_sets: Any, sources: Mapping[str, Source]) -> di
             f"Give input_sets by name, up to {MOST_SETS} of them, as in "
             "{'familiar': inputs, 'shifted': others}."
         )
+    for name, inputs in input_sets.items() if isinstance(input_sets, Mapping) else ():
+        if inputs is None and not saved:
+            raise InputError(f"The set {name!r} has no inputs. Write --input-set NAME=PATH.")
+        if saved and isinstance(inputs, str | PathLike):
+            raise InputError(
+                f"Saved activations are not run on {inputs}. Give only the set's name."
+            )
     labels, groups = _each(shared.labels, "labels", names), _each(shared.groups, "groups", names)
     return {
         name: replace(
@@ -50,10 +69,10 @@ def by_set(shared: Shared, input_sets: Any, sources: Mapping[str, Source]) -> di
     }
 
 
-def _nested_sets(value: Any) -> list[str] | None:
-    """`{set: {layer: array}}` can mean nothing else."""
+def _nested_sets(value: Any) -> list[str]:
+    """Saved layers are never nested, so a mapping of mappings is `{set: {layer: array}}`."""
     nested = isinstance(value, Mapping) and all(isinstance(x, Mapping) for x in value.values())
-    return list(value) if nested and value else None
+    return list(value) if nested else []
 
 
 def _each(given: Any, what: str, names: Iterable[str]) -> Mapping[str, Any]:

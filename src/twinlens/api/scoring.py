@@ -10,11 +10,14 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal
 
+import pandas as pd
+
 from twinlens.api.capturing import subject
 from twinlens.api.comparison import Comparison
 from twinlens.api.loss import loss
 from twinlens.api.opening import by_set, kind_of, open_sets, open_subjects
 from twinlens.errors import InputError, ScoreWarning, Undefined, unknown
+from twinlens.lens.ceiling import noise_ceilings
 from twinlens.lens.declarations import Choice, Measure, declarations
 from twinlens.lens.engine.passes import SAMPLE, Settings
 from twinlens.lens.engine.scores import tables_of
@@ -27,6 +30,7 @@ from twinlens.lens.requests import Pairs, Request, plan
 from twinlens.lens.run import run, run_sets, unwatched
 from twinlens.lens.sources.pooling import Pool
 from twinlens.lens.sources.source import Shared, Source, as_source
+from twinlens.lens.stats.permutation import MOST_PERMUTATIONS
 from twinlens.lens.subjects import LOGITS, Opened, Side, Subject, layers_of
 from twinlens.support.progress import observer, when_slow
 from twinlens.support.sizes import memory_budget
@@ -75,7 +79,8 @@ def score(
     if math.isnan(cell["value"]):
         raise Undefined(f"{choice.label} is undefined here: {cell['note']}.")
     relevant = (each for each in outcome.warnings if each.cause != "identical")
-    for text in condense(relevant):
+    own = [] if cell["note"].startswith("on a sample") else [cell["note"]]
+    for text in [*condense(relevant), *(f"{choice.label}: {note}." for note in own if note)]:
         warnings.warn(text, ScoreWarning, stacklevel=2)
     return float(cell["value"])
 
@@ -99,6 +104,7 @@ def compare(
     components: Components | None = None,
     intervals: bool | Literal["all"] = True,
     floors: bool = True,
+    permutations: int = 0,
     sample: int = SAMPLE,
     memory: float | str | None = None,
     seed: int = 0,
@@ -112,7 +118,7 @@ def compare(
             checkpoint, or a `subject(...)` of one. Rows are examples, and the name `logits` marks
             output scores.
         measures: Names, `"NAME:option=value"`, or measures of your own. By default `cka` and
-            `cka_debiased`, and `same_prediction` if the subjects have outputs.
+            `cka_debiased`, or `rsa` for tables, and `same_prediction` if the subjects have outputs.
         inputs: What models are run on: texts or a file of them, a folder of images, a tensor or a
             loader of batches. For checkpoints, sentences or the name of a split.
         input_sets: In place of `inputs`, several by name, such as `familiar` and `shifted`. Then
@@ -135,7 +141,9 @@ def compare(
             (consecutive pairs, or `against`); and by depth for `stitching`.
         intervals: Whether to give 95% intervals. Measures on rows get them only with `"all"`.
         floors: Whether to give each score again with one side's rows shuffled.
-        sample: The most rows that a measure on rows is given.
+        permutations: How many times to permute whole groups, such as 199. This adds `p_value`;
+            `p_adjusted`, which allows for every pair of layers that was tried; and `calibrated`.
+        sample: The most rows that a measure on rows, or a permutation test, is given.
         memory: A budget such as `"4GB"`, models' weights included. By default two models' weights
             and 2 GB, and more only if a single pair of layers needs it.
         seed: For the sample, the shuffle, the intervals' blocks and the link's permutations.
@@ -146,7 +154,15 @@ def compare(
     if intervals not in (True, False, "all"):
         raise InputError(f"intervals must be True, False or 'all'; found {intervals!r}.")
     _check_settings(sample, seed)
-    settings = Settings(None if memory is None else memory_budget(memory), seed, sample)
+    whole = isinstance(permutations, Integral) and not isinstance(permutations, bool)
+    if not whole or not 0 <= permutations <= MOST_PERMUTATIONS:
+        raise InputError(
+            f"permutations must be a whole number up to {MOST_PERMUTATIONS:,}, such as 199; found "
+            f"{permutations!r}."
+        )
+    settings = Settings(
+        None if memory is None else memory_budget(memory), seed, sample, permutations
+    )
     choices = [] if measures is None else _choices(measures)
     defaults = subject(None, layers=layers, pool=pool)
     sources = {encodable(str(name)): as_source(each, defaults) for name, each in subjects.items()}
@@ -171,8 +187,9 @@ def compare(
         _check_fit_inputs(each.inputs, fit_inputs)
 
     opened = open_sets(sources, sets)
+    first = next(iter(opened.values()))
     models = any(kind_of(source) == "model" for source in sources.values())
-    choices = choices or _usual_choices(next(iter(opened.values())).subjects, models)
+    choices = choices or _usual_choices(first.subjects, models)
     usual: Components = "matching" if series else "all"
     work = {}
     for split, own in opened.items():
@@ -196,10 +213,12 @@ def compare(
         "measures": declarations(choices),
         "seed": seed,
         "subjects": list(sources),
+        "layers": {name: layers_of(each) for name, each in first.subjects.items()},
         "warnings": condense_sets({split: each.warnings for split, each in outcomes.items()}),
         "readings": _readings(opened),
     }
-    return Comparison(tables_of(outcomes), about)
+    ceilings = pd.DataFrame(noise_ceilings(opened, choices))
+    return Comparison(tables_of(outcomes) | {"noise_ceiling": ceilings}, about)
 
 
 def _check_fit_inputs(inputs: Any, fit_inputs: Any) -> None:
@@ -241,9 +260,11 @@ def _usual_choices(subjects: Mapping[str, Subject], models: bool) -> list[Choice
 
     Models are asked about behaviour even if they have no outputs, so that the table says why not.
     """
-    inside = any(layers_of(each) for each in subjects.values())
+    inside = sum(bool(layers_of(each)) for each in subjects.values()) >= min(2, len(subjects))
     outside = models or sum(LOGITS in each.widths for each in subjects.values()) > 1
     names = ["cka", "cka_debiased"] if inside else []
+    if any(each.tables for each in subjects.values()):
+        names = ["rsa"]
     regressors = any(each.outputs == "values" for each in subjects.values())
     behaviour = concordance if regressors else same_prediction
     return _choices([*names, behaviour] if outside or not inside else names)

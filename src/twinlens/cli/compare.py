@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from twinlens.errors import InputError
+from twinlens.errors import InputError, unknown
 from twinlens.support.terminal import print_paragraphs, print_table, printable
 
 if TYPE_CHECKING:
@@ -56,6 +56,8 @@ def compare(
         bool, _flag("", "For measures on rows too.", "--all-intervals")
     ] = False,
     floors: Annotated[bool, typer.Option(help="Give each score with rows shuffled.")] = True,
+    permutations: Annotated[int, _flag("N", "Give p-values from so many, such as 199.")] = 0,
+    kind: Annotated[Names, _flag("[SUBJECT=]KIND", "distances or gram, for a table.")] = None,
     sample: Annotated[int | None, _flag("ROWS", "The most rows for a measure on rows.")] = None,
     memory: Annotated[str | None, _flag("SIZE", "A budget such as 4GB, weights included.")] = None,
     seed: int = 0,
@@ -88,9 +90,13 @@ def compare(
         "ignore_column": ignore_column,
         "feature_column": feature_column,
     }
+    kinds = _kinds(kind or [], names, subjects)
     chosen: dict[str, Any] = {"pool": pool, "pairs": pairs, "components": components}
     result = twinlens.compare(
-        {name: twinlens.subject(spec, **saved) for name, spec in zip(names, subjects, strict=True)},
+        {
+            name: twinlens.subject(spec, kind=kinds.get(name), **saved)
+            for name, spec in zip(names, subjects, strict=True)
+        },
         measure or None,
         inputs=inputs,
         fit_inputs=fit_inputs,
@@ -104,6 +110,7 @@ def compare(
         against=names[subjects.index(against)] if against in subjects else against,
         intervals="all" if all_intervals else intervals,
         floors=floors,
+        permutations=permutations,
         sample=SAMPLE if sample is None else sample,
         memory=memory,
         seed=seed,
@@ -159,6 +166,18 @@ def _by_set(items: list[str], flag: str, *, bare: bool = False) -> dict[str, str
             raise InputError(f"Write {flag} NAME=PATH once for each set; found {item!r}.")
         found[name] = path or None
     return found
+
+
+def _kinds(items: list[str], names: list[str], subjects: list[str]) -> dict[str, Any]:
+    """`KIND` is for all the subjects, and `SUBJECT=KIND` for one, by its name or its path."""
+    kinds: dict[str, str] = {}
+    for item in sorted(items, key=lambda item: "=" in item):
+        whose, _, kind = item.rpartition("=")
+        if whose and whose not in (*names, *subjects):
+            raise unknown("subject in --kind:", whose, names)
+        own = zip(names, subjects, strict=True)
+        kinds |= {name: kind for name, spec in own if whose in ("", name, spec)}
+    return kinds
 
 
 def _column(items: Names, flag: str, *, in_sets: bool) -> Any:

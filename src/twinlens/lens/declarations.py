@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from numbers import Integral, Real
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from twinlens.errors import InputError, Undefined
 from twinlens.lens.kind import Kind
@@ -85,6 +85,36 @@ Invariance = Literal["permutation", "rotation", "linear", "scaling", "translatio
 _ROUNDING = 1e-6
 
 
+class Value(float):
+    """A score that has something to say of itself."""
+
+    note: str
+    is_share: bool
+    """It is the share of the rows on which something holds."""
+
+    def __new__(cls, value: float, note: str = "", *, is_share: bool = False) -> Self:
+        self = super().__new__(cls, value)
+        self.note, self.is_share = note, is_share
+        return self
+
+
+@dataclass(frozen=True)
+class Shortcuts:
+    """What the engine may do with a built-in measure besides calling it."""
+
+    bears_float32: bool = False
+    """Products in float32 are exact enough for it."""
+    kernel: Callable[[Any], Any] | None = None
+    """From rows to a vector over their pairs and then themselves, whose dot product with another
+    layer's is the score."""
+    reorder: Callable[[Any, Any], Any] | None = None
+    """What `prepare` would give for the same rows in another order, from what it gave."""
+    from_table: Callable[..., Any] | None = None
+    """In place of `prepare`, for a table of distances or inner products. None if it will not do."""
+    needs_features: Callable[[Mapping[str, Any]], bool] = lambda options: False
+    """With these options, no table will do, whatever its invariances suggest."""
+
+
 @dataclass(frozen=True, eq=False)
 class Measure:
     """A function and its declaration. `twinlens.measure` explains the fields."""
@@ -102,7 +132,7 @@ class Measure:
     prepare: Callable[..., Any] | None
     finish: Callable[..., float] | None
     reads: Outputs
-    bears_float32: bool
+    shortcuts: Shortcuts
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         return self.function(*arguments, **options)

@@ -53,6 +53,8 @@ def pair_names(
         return combinations_with_replacement(ours, 2) if itself else product(ours, theirs)
     if wanted == "depth":
         return _by_depth(ours, theirs)
+    if wanted == "matching" and len(ours) == len(theirs) == 1:  # such as each one's `hidden.-1`
+        return [(ours[0], theirs[0])]
     if wanted == "matching":
         partners = {name: name for name in theirs}
     else:

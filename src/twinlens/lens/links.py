@@ -46,7 +46,11 @@ def matrices(
     found = {}
     for key, cells in matching.groupby(["split", "component_a", "measure"], sort=False):
         split, component, measure = map(str, key)
-        matrix = square(cells, models) * (-1 if is_distance(measures, measure) else 1)
+        matrix = square(cells, models)
+        if is_distance(measures, measure):
+            # A root makes rounding of 1e-16 into 1e-8, which is not to be ranked.
+            largest = measures[measure]["range"][1] or 0
+            matrix = -np.where(matrix < 1e-7 * largest, 0, matrix)
         found[split, component, measure] = (matrix + matrix.T) / 2
     return found
 

@@ -8,8 +8,8 @@ from twinlens.errors import counted, listing
 
 Cause = Literal[
     # The score may not be of what was meant.
-    "random weights", "random model", "batch", "padding", "encoding", "whole numbers", "ids",
-    "classes", "layout", "header", "outputs", "probabilities", "identical", "constant",
+    "table", "random weights", "random model", "batch", "padding", "encoding", "whole numbers",
+    "ids", "classes", "layout", "header", "outputs", "probabilities", "identical", "constant",
     # It is, but it may mislead.
     "first", "heavy rows", "repeats", "groups", "few rows", "few groups",
     # Something was settled that the user may want otherwise.

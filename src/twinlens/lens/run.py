@@ -3,8 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from twinlens.lens.engine.passes import Progress, Settings, score_in_passes
+from twinlens.lens.engine.permuting import add_p_values
 from twinlens.lens.engine.scores import Outcome
 from twinlens.lens.engine.steps import Steps, in_turn
+from twinlens.lens.engine.tables import doubt, obstacle, pair_tables
 from twinlens.lens.requests import Request
 from twinlens.lens.roles.kind import score_by_running
 from twinlens.lens.subjects import Opened
@@ -43,7 +45,7 @@ def _steps(
     elsewhere = {*by_role, *apart}
     together = [each for each in requests if each not in elsewhere]
 
-    outcome = Outcome()
+    outcome, tables = Outcome(), pair_tables(opened.subjects)
     # Roles come first, because their samples must be taken before a generator is used up.
     for score, title, where, some in (
         (score_by_running, "Running the models", opened, by_role),
@@ -51,10 +53,17 @@ def _steps(
         (score_in_passes, "Comparing outputs", opened.outputs or opened, apart),
     ):
         for request in some:
-            if reason := request.obstacle(where.subjects):
+            if reason := request.obstacle(where.subjects) or obstacle(request, tables):
                 outcome.leave_empty(request, reason)
         if possible := [request for request in some if request not in outcome.records]:
             outcome.extend((yield from score(where, possible, settings, stages(title + on))))
+    for request in together if tables else ():
+        if not obstacle(request, tables):
+            outcome.add_note(request, doubt(request, tables))
+    for behavioural, where in ((False, opened), (True, opened.outputs or opened)):
+        some = [each for each in requests if each.kind.behavioural == behavioural]
+        if settings.permutations and some:
+            yield from add_p_values(where, some, outcome, settings, stages(f"Permuting{on}"))
     outcome.records = {each: outcome.records[each] for each in (*together, *apart, *by_role)}
     outcome.warnings += opened.noticed
     return outcome

@@ -84,10 +84,30 @@ class Inputs(Protocol):
         """An example as a person would know it: its text, say, or its file's name."""
 
 
+TableKind = Literal["distances", "gram"]
+
+
+@dataclass(frozen=True, eq=False)
+class PairTable:
+    """A component that was given as distances or inner products between its rows."""
+
+    kind: TableKind
+    values: np.ndarray
+    doubt: str = ""
+    """Why the coordinates that stand in for it do so only roughly, if that is so."""
+
+    def dissimilarities(self, rows: np.ndarray) -> np.ndarray:
+        """For each pair of these rows, in the order of SciPy's condensed vector."""
+        pairs = self.values[np.ix_(rows, rows)][~np.tri(len(rows), dtype=bool)]
+        return np.asarray(pairs if self.kind == "distances" else -pairs)
+
+
 class Subject:
     """The defaults suit a subject that is already in memory."""
 
     outputs: Outputs = "scores"
+    declares_classes = False
+    """Even names such as `1` and `2` are then the classes themselves, and not mere headings."""
     output_fault = ""
     """Why outputs that it has cannot be compared, if that is so."""
 
@@ -111,6 +131,15 @@ class Subject:
         return None
 
     @property
+    def tables(self) -> Mapping[str, PairTable]:
+        """The components for which `read` gives only coordinates that fit a table."""
+        return {}
+
+    def at_hand(self, component: str) -> np.ndarray | None:
+        """All of a component's rows in their shared order, if that takes no copy."""
+        return None
+
+    @property
     def attention_layers(self) -> Sequence[str]:
         return ()
 
@@ -125,6 +154,11 @@ class Subject:
 
 def layers_of(subject: Subject) -> list[str]:
     return [name for name in subject.widths if name != LOGITS]
+
+
+def predicted(outputs: np.ndarray) -> np.ndarray:
+    """One column holds the predicted class itself."""
+    return np.asarray(outputs.argmax(axis=1) if outputs.shape[1] > 1 else outputs[:, 0], np.int64)
 
 
 def look_like_probabilities(scores: np.ndarray) -> bool:
@@ -146,7 +180,8 @@ def class_fault(a: Subject, b: Subject) -> str:
     if a.widths[LOGITS] != b.widths[LOGITS]:
         what = "widths" if "values" in (a.outputs, b.outputs) else "classes"
         return f"the outputs have different {what}: {a.widths[LOGITS]:,} and {b.widths[LOGITS]:,}"
-    if not (_only_numbered(a.classes) or _only_numbered(b.classes)):
+    declared = a.declares_classes and b.declares_classes
+    if declared or not (_only_numbered(a.classes) or _only_numbered(b.classes)):
         for ours, theirs in zip(a.classes or (), b.classes or (), strict=False):
             if ours.lower() != theirs.lower():
                 return f"the outputs have different classes, such as {ours!r} and {theirs!r}"

@@ -115,7 +115,7 @@ def test_many_rows_need_no_square_array():
     tracemalloc.stop()
     assert peak < 60e6
     assert table["value"].notna().all()
-    sampled = table["note"] == "on a sample of 500 of the 200,000 rows"
+    sampled = table["note"].str.endswith("on a sample of 500 of the 200,000 rows")
     assert list(sampled) == [BUILT_IN[name].needs == "rows" for name in table["measure"]]
 
 

@@ -37,7 +37,8 @@ def test_in_jax_it_compiles_and_has_the_right_gradient(name):
 
 def test_it_takes_half_precision_feature_maps_and_options():
     x, y = (torch.tensor(each).bfloat16() for each in related())
-    found = tl.score(x.reshape(-1, 2, 3), y, "cka_rbf", bandwidth=0.5, differentiable=True)
+    with torch.autocast("cpu"):
+        found = tl.score(x.reshape(-1, 2, 3), y, "cka_rbf", bandwidth=0.5, differentiable=True)
     assert found.item() == pytest.approx(score(x, y, "cka_rbf", bandwidth=0.5), abs=1e-5)
     with pytest.warns(tl.ScoreWarning, match="sample of 50"):
         found = tl.score(x, y, "cka_rbf", sample=50, differentiable=True)

@@ -32,3 +32,21 @@ def test_layers_of_other_shapes_leave_their_cell_empty():
     table = tl.compare(models, "patching", inputs=torch.randn(99, 4)).table
     assert list(table["value"].isna()) == [True] * 4 + [False] * 2
     assert table["note"][0] == "5/0 has 5 features and 6/0 has 6; use stitching"
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"components": "all"}, "at 2, which accounts for 100%"),
+        ({"layers": ["0", "1"]}, "after 1, which accounts for 100%"),
+        ({"layers": "-1"}, "at or before 4, which accounts for 100%"),
+    ],
+)
+def test_the_summary_says_no_more_than_the_chosen_layers_show(options, said):
+    torch.manual_seed(1)
+    sound = nn.Sequential(*(nn.Linear(4, 4) if n % 2 == 0 else nn.Tanh() for n in range(5)))
+    nn.init.normal_((harmed := copy.deepcopy(sound))[2].weight, std=9)
+    inputs = 9 * torch.randn(200, 4)
+    assert (
+        said in tl.compare({"a": sound, "b": harmed}, "patching", inputs=inputs, **options).summary
+    )

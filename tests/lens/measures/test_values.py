@@ -7,11 +7,15 @@ import numpy as np
 import pytest
 from scipy import special, stats
 from scipy.spatial import distance
+from sklearn.linear_model import Ridge
+from sklearn.metrics import r2_score
+from sklearn.model_selection import GridSearchCV, PredefinedSplit
 
+import twinlens as tl
 from tests.command import DATA
-from tests.lens.measures.cases import BUILT_IN, INSIDE, related, score
-from twinlens.lens.measures import distances
-from twinlens.lens.stats import views
+from tests.lens.measures.cases import BUILT_IN, INSIDE, related, rotation, score
+from twinlens.lens.measures import distances, prediction
+from twinlens.lens.stats import jackknife, views
 
 REFERENCE = json.loads((DATA / "pairs.json").read_text())
 
@@ -27,7 +31,10 @@ def test_reference_values(pair):
 
 
 def test_every_measure_of_representations_has_a_reference_value():
-    assert set(REFERENCE["plain"]) == set(INSIDE)
+    assert set(REFERENCE["plain"]) == set(INSIDE) - {
+        "cknna",
+        "predictivity",
+    }  # which are checked below
 
 
 def test_behavioural_measures_match_loops():
@@ -87,16 +94,81 @@ def test_rbf_bandwidth_matches_its_formula():
     assert score(*related(rows=31), "cka_rbf", bandwidth=0.4) == pytest.approx(expected)
 
 
-def test_tied_neighbours_go_to_the_earlier_row():
-    x, y = related(rows=12)
-    x, y = np.tile(x, (5, 1)), np.repeat(y, 5, axis=0)
+def test_cknna_and_capa_match_their_authors_code():
+    """Huh et al.'s on unit rows, without the 1e-6 in its denominator; and lm-sim 0.1.1."""
+    x, y = related()
+    assert score(x, y, "cknna") == pytest.approx(0.26210304490374)
+    assert score(y, x, "cknna") == pytest.approx(0.26191764778923)
+    assert score(x, y, "capa", labels=(x + y).argmax(axis=1)) == pytest.approx(-0.01725519029563)
 
-    def nearest(rows, i):
-        others = [j for j in range(60) if j != i]
-        return set(sorted(others, key=lambda j: (distance.cosine(rows[i], rows[j]), j))[:7])
 
-    expected = np.mean([len(nearest(x, i) & nearest(y, i)) / 7 for i in range(60)])
-    assert score(x, y, "mutual_knn", k=7) == pytest.approx(expected)
+def test_kl_divergence_matches_scipy():
+    a, b = related()
+    a[:, 0] = -np.inf
+    expected = stats.entropy(special.softmax(a, axis=1), special.softmax(b, axis=1), axis=1).mean()
+    assert score(a, b, "kl_divergence") == pytest.approx(expected)
+    with pytest.raises(tl.InputError, match="undefined"):
+        score(b, a, "kl_divergence")
+
+
+@pytest.mark.parametrize("widths", [(6, 3), (90, 3)], ids=["narrow", "wide"])
+def test_predictivity_matches_scikit_learn(widths):
+    (x, y), groups = related(rows=80, widths=widths), np.arange(80) // 2
+    folds, predicted = jackknife.assign(groups, 20, seed=0) % 5, np.empty_like(y)
+    penalties = {"alpha": prediction.PENALTIES * np.sum((x - x.mean(axis=0)) ** 2)}
+    for fold in range(5):
+        own = folds != fold
+        search = GridSearchCV(
+            Ridge(), penalties, scoring="neg_mean_squared_error", cv=PredefinedSplit(folds[own])
+        )
+        predicted[~own] = search.fit(x[own], y[own]).predict(x[~own])
+    found = tl.compare({"x": x, "y": y}, "predictivity", groups=groups).table["value"][0]
+    assert found == pytest.approx(r2_score(y, predicted, multioutput="variance_weighted"))
+
+
+def test_unrelated_layers_predict_nothing_however_wide_or_grouped():
+    rng, groups = np.random.default_rng(0), np.arange(200) // 5
+    x, y = rng.standard_normal((2, 200, 180))
+    assert -0.05 < score(x, y, "predictivity") < 0.005 < 0.8 < score(x, y, "regression_r2")
+    grouped = {"x": x[groups], "y": y[groups]}
+    assert tl.compare(grouped, "predictivity", groups=groups).table["value"].max() < 0.005
+    assert tl.compare(grouped, "predictivity").table["value"].min() > 0.9
+
+
+@pytest.mark.parametrize("name", ["mutual_knn", "knn_jaccard", "rank_similarity", "cknna"])
+def test_tied_neighbours_invent_no_agreement(name):
+    rng = np.random.default_rng(0)
+    x, y = np.eye(3)[rng.integers(3, size=(2, 600))]
+    row = tl.compare({"x": x, "y": y}, name).table.iloc[0]
+    assert row["value"] == pytest.approx(row["floor"], abs=0.01)
+    assert "ties, broken at random" in row["note"]
+    with pytest.raises(tl.InputError, match="point the same way"):
+        score(*rng.uniform(1, 2, (2, 600, 1)), name)
+
+
+def test_rounding_is_not_ranked():
+    classes = np.arange(40) % 4
+    rows = np.column_stack([np.eye(40), np.eye(4)[classes]])
+    x, y = (np.float32(rows @ rotation(44, seed)) for seed in (0, 1))
+    assert score(x, y, "rsa", distance="euclidean") == pytest.approx(1)
+    with pytest.raises(tl.InputError, match="equally far apart"):
+        score(np.float32(rotation(40)), y, "rsa", distance="euclidean")
+    noise = 1e-15 * np.random.default_rng(0).standard_normal((6, 6))
+    with pytest.raises(tl.InputError, match="do not vary"):
+        tl.link(1 + noise, noise)
+
+
+def test_uniformity_says_when_it_cannot_tell_and_on_unit_rows_it_can():
+    rng = np.random.default_rng(0)
+    spread, collapsed = rng.standard_normal((100, 768)), rng.normal(10, 0.3, (100, 768))
+    with pytest.warns(tl.ScoreWarning) as warned:
+        tl.score(spread, collapsed, "uniformity_difference")
+    assert "set unit_rows=true" in str(warned[-1].message)
+    first, second = (
+        np.log(np.exp(-4 * distance.pdist(x, "cosine")).mean()) for x in (spread, collapsed)
+    )
+    found = score(spread, collapsed, "uniformity_difference", unit_rows=True)
+    assert found == pytest.approx(second - first) == pytest.approx(3.99, abs=0.01)
 
 
 @pytest.mark.parametrize("dependency", ["none", "with a constant", "through zero", "dead"])

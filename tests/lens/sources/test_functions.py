@@ -81,7 +81,8 @@ def test_predicted_classes_serve_every_measure_that_needs_no_more(labels):
         ([tl.subject(each, outputs="classes") for each in (a, list(b))], {}),
         ([tl.capture(each, frame) for each in functions], {}),
     ]
-    if labels is not NUMBERS and labels is not WORDS:
+    ways.append(([fitted[0].predict_proba, fitted[1].predict], {"inputs": frame}))
+    if labels is not WORDS:
         ways.append(
             (
                 functions,
@@ -91,8 +92,6 @@ def test_predicted_classes_serve_every_measure_that_needs_no_more(labels):
                 },
             )
         )
-    else:
-        ways.append(([fitted[0].predict_proba, functions[1]], {"inputs": frame}))
     for subjects, options in ways:
         result = tl.compare(dict(enumerate(subjects)), measures, **{"labels": labels} | options)
         assert list(result.table["value"][:4]) == pytest.approx(expected)
@@ -158,3 +157,10 @@ def test_a_function_that_misbehaves_gets_one_clear_message(function, message):
 def test_an_estimator_is_not_a_function():
     with pytest.raises(tl.InputError, match="pass a function that runs it"):
         tl.compare({"a": LogisticRegression(), "b": X})
+
+
+def test_classes_are_never_confused():
+    low, high = (LogisticRegression().fit(X, NUMBERS + n).predict_proba for n in (0, 1))
+    assert "different classes" in tl.compare({"a": low, "b": high}, inputs=X).summary
+    a, b = (tl.subject(list(letters) * 9, outputs="classes") for letters in ("aAbB", "AaBb"))
+    assert tl.score(a, b, "same_prediction") == 0

@@ -68,6 +68,9 @@ def test_layers_are_counted_from_the_end():
     assert table[["component_a", "component_b"]].values.tolist() == [
         ["blocks.1.mlp", "blocks.10.mlp"]
     ]
+    matching = tl.compare({"a": arrays(3), "b": arrays(12)}, "cka", components="matching")
+    with pytest.raises(tl.InputError, match="Unknown component"):
+        matching.matrix("cka", "blocks.-1.mlp")
     with pytest.raises(tl.InputError, match=r"no layer 'blocks\.-4\.\*'"):
         tl.compare({"a": arrays(3)}, layers="blocks.-4.*")
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from twinlens.lens.engine.reading import Chunk
-from twinlens.lens.subjects import Inputs, Side, Subject
+from twinlens.lens.subjects import Inputs, Side, Subject, predicted
 
 KEPT = 10
 COLUMNS = [
@@ -38,7 +38,7 @@ class Disagreements:
         examples = (batch.ids if batch.examples is None else batch.examples)[rows]
         numbers, which, sizes = np.unique(examples, return_inverse=True, return_counts=True)
         sides = {side for pair in self._found for side in pair}
-        best = {side: _predicted(chunk.values[side])[rows] for side in sides}
+        best = {side: predicted(chunk.values[side])[rows] for side in sides}
 
         def preference(own: Side, other: Side) -> np.ndarray:
             if (scores := chunk.values[own]).shape[1] == 1:
@@ -78,8 +78,3 @@ class Disagreements:
                     "",
                 )
                 yield dict(zip(COLUMNS, (*values, *numbers), strict=True))
-
-
-def _predicted(outputs: np.ndarray) -> np.ndarray:
-    """One column holds the predicted class itself."""
-    return np.asarray(outputs.argmax(axis=1) if outputs.shape[1] > 1 else outputs[:, 0], np.int64)

@@ -8,8 +8,19 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from twinlens.lens.engine.kind import FLOAT_BYTES, Pass, Scorer, Sizes, StreamedKind, Variant
+from twinlens.lens.engine.kind import (
+    FLOAT_BYTES,
+    Cell,
+    Held,
+    InAnyOrder,
+    Pass,
+    Scorer,
+    Sizes,
+    StreamedKind,
+    Variant,
+)
 from twinlens.lens.engine.reading import Chunk
+from twinlens.lens.engine.reordering import by_moments
 from twinlens.lens.engine.snapshots import State, nest, part
 from twinlens.lens.kind import Kind
 from twinlens.lens.requests import Request, by_kind, sides_of
@@ -119,6 +130,12 @@ class MomentKind(StreamedKind):
     def needs_all_rows(self, requests: Sequence[Request], sizes: Sizes) -> bool:
         return any(views.is_wide(sizes.widths[side], sizes.rows) for side in sides_of(requests))
 
+    def in_any_order(self, cells: Sequence[Cell], held: Held) -> InAnyOrder:
+        return by_moments(cells, held)
+
+    def keeps_to_geometry(self, request: Request) -> bool:
+        return set(request.choice.measure.views) <= {"geometry", "directions"}
+
     def bears_float32(self, passes: Sequence[Pass], sizes: Sizes) -> set[Side]:
         """Large layers whose measures all invert nothing. Float32 products, added up in float64,
         move those by a few millionths at most and take half the time. Subtracting one pass's sums
@@ -129,7 +146,7 @@ class MomentKind(StreamedKind):
                 sides = {request.a, request.b}
                 large |= {side for side in sides if sizes.widths[side] >= _FLOAT32_FROM_WIDTH}
                 subtracted = request.interval and work.blocks < sizes.blocks
-                if not request.choice.measure.bears_float32 or subtracted:
+                if not request.choice.measure.shortcuts.bears_float32 or subtracted:
                     delicate |= sides
         return large - delicate
 
@@ -156,7 +173,7 @@ class MomentScorer(Scorer):
     def add(self, chunk: Chunk) -> None:
         z = {}
         for seen in dict.fromkeys(needed.x for needed in self._tallies):
-            wide = views.is_wide(self._sizes.widths[seen.side], self._sizes.rows)
+            wide = views.is_wide(len(chunk.shifts[seen.side]), self._sizes.rows)
             z[seen], self._frames[seen] = views.project(
                 seen.view, chunk.shifted[seen.side], chunk.shifts[seen.side], wide=wide
             )

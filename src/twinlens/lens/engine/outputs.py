@@ -7,13 +7,23 @@ from typing import Any
 import numpy as np
 
 from twinlens.errors import InputError, Undefined
-from twinlens.lens.declarations import Measure
-from twinlens.lens.engine.kind import Pass, Scorer, Sizes, StreamedKind, Variant
+from twinlens.lens.declarations import Measure, Value
+from twinlens.lens.engine.kind import (
+    Cell,
+    Held,
+    InAnyOrder,
+    Pass,
+    Scorer,
+    Sizes,
+    StreamedKind,
+    Variant,
+    or_nan,
+)
 from twinlens.lens.engine.reading import Chunk
 from twinlens.lens.engine.snapshots import State, nest, part
 from twinlens.lens.kind import Components
 from twinlens.lens.requests import Request
-from twinlens.lens.subjects import LOGITS, Outputs, Side, Subject, class_fault
+from twinlens.lens.subjects import LOGITS, Outputs, Side, Subject, class_fault, predicted
 
 
 class RowMeans:
@@ -21,6 +31,7 @@ class RowMeans:
         self._measure = measure
         self._counts = np.zeros(blocks, np.int64)
         self._sums: np.ndarray = np.empty(0)
+        self._is_share = False
 
     def add(self, terms: Any, blocks: np.ndarray) -> None:
         terms = np.asarray(terms)
@@ -29,6 +40,7 @@ class RowMeans:
                 f"{self._measure.name} returned shape {terms.shape} for {len(blocks)} rows. "
                 "Return one number for each row."
             )
+        self._is_share = terms.dtype == bool and not self._measure.finish
         if not self._sums.size:
             self._sums = np.zeros((len(self._counts), *(terms.shape[1:] or [1])))
         if terms.ndim == 2 and (more := terms.shape[1] - self._sums.shape[1]):  # further classes
@@ -47,7 +59,7 @@ class RowMeans:
             raise Undefined("no row has a prediction that counts")
         total = self._sums.sum(axis=0) - (self._sums[variant] if isinstance(variant, int) else 0)
         finish = self._measure.finish
-        return float(finish(total / rows) if finish else total[0] / rows)
+        return Value(finish(total / rows) if finish else total[0] / rows, is_share=self._is_share)
 
     def state(self) -> State:
         return {"counts": self._counts, "sums": self._sums}
@@ -84,6 +96,23 @@ class OutputKind(StreamedKind):
                     "say that its outputs are classes or values"
                 )
         return class_fault(subjects[a.subject], subjects[b.subject])
+
+    def in_any_order(self, cells: Sequence[Cell], held: Held) -> InAnyOrder:
+        request = cells[0][0]
+        measure, a, b = request.choice.measure, held.values[request.a], held.values[request.b]
+        if measure.reads == "classes":  # only those that are predicted need a column
+            both = np.concatenate([predicted(a), predicted(b)])
+            classes, numbers = np.unique(both, return_inverse=True)
+            a, b = np.split((numbers[:, None] == np.arange(len(classes))).astype(float), 2)
+
+        def score(x: np.ndarray, y: np.ndarray) -> float:
+            means = RowMeans(measure, 1)
+            means.add(measure(x, y, **request.choice.values), np.zeros(len(x), np.int64))
+            return means.score("whole")
+
+        return lambda order: [
+            or_nan(score, *((b[order], a) if swapped else (a, b[order]))) for _, swapped in cells
+        ]
 
     def corrects_bias(self, *, distance: bool) -> bool:
         """The corner of an absolute difference, as between two accuracies, is not bias."""

@@ -15,10 +15,12 @@ from twinlens.lens.engine.reading import Reader
 from twinlens.lens.engine.scores import Outcome, Score
 from twinlens.lens.engine.snapshots import Snapshot
 from twinlens.lens.engine.steps import Steps
+from twinlens.lens.engine.tables import pair_tables
 from twinlens.lens.kind import Kind
 from twinlens.lens.requests import Request, by_kind, sides_of
 from twinlens.lens.stats import jackknife
-from twinlens.lens.subjects import Opened
+from twinlens.lens.stats.views import is_wide
+from twinlens.lens.subjects import Opened, Side
 
 SAMPLE = 4000
 """Measures on rows take a sample when there are more rows than this."""
@@ -31,6 +33,7 @@ class Settings:
     memory: int | None = None
     seed: int = 0
     sample: int = SAMPLE
+    permutations: int = 0
     inspect_rows: bool = True
     """Whether to look at single rows, for warnings and disagreements."""
     scratch: Path | None = None
@@ -43,13 +46,16 @@ def score_in_passes(
 ) -> Steps:
     subjects, inputs = opened.subjects, opened.inputs
     widths = {side: subjects[side.subject].widths[side.component] for side in sides_of(requests)}
-    sizes = Sizes(widths, inputs.rows, jackknife.block_count(inputs.groups), settings.sample)
+    blocks = jackknife.block_count(inputs.groups)
+    sizes = Sizes(widths, inputs.rows, blocks, settings.sample, pair_tables(subjects))
     kinds = by_kind(requests, StreamedKind)
     whole = any(kind.needs_all_rows(own, sizes) for kind, own in kinds.items())
     weights = {name: subject.weight_bytes for name, subject in subjects.items()}
     passes = Budget(sizes, weights, settings.memory, whole, inputs.can_skip).passes(requests)
     reader = Reader(subjects, inputs, sizes.blocks, settings.seed, settings.inspect_rows, whole)
-    if not whole:
+    if whole:
+        reader.narrow = _to_narrow(kinds, sizes)
+    else:
         reader.float32 = {side for kind in kinds for side in kind.bears_float32(passes, sizes)}
 
     outcome, scores = Outcome(), {request: Score.of(request) for request in requests}
@@ -74,6 +80,18 @@ def score_in_passes(
         ]
     outcome.warnings += warnings.about(requests, reader, settings.sample)
     return outcome
+
+
+def _to_narrow(kinds: Mapping[StreamedKind, Sequence[Request]], sizes: Sizes) -> dict[Side, bool]:
+    """The wide layers of which only the geometry is wanted, and whether float32 will do."""
+    narrow = {side: True for side, width in sizes.widths.items() if is_wide(width, sizes.rows)}
+    for kind, requests in kinds.items():
+        for request in requests:
+            for side in narrow.keys() & {request.a, request.b}:
+                narrow[side] &= request.choice.measure.shortcuts.bears_float32
+                if not kind.keeps_to_geometry(request):
+                    del narrow[side]
+    return narrow
 
 
 def _digest(work: Pass) -> str:

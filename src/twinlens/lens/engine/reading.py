@@ -1,6 +1,6 @@
 """Reading the same batches from every subject, checked and sorted for the scorers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from itertools import islice
 
@@ -10,7 +10,7 @@ from jaxtyping import Int
 from twinlens.lens.engine.row_checks import RowChecks, check_outputs
 from twinlens.lens.engine.snapshots import State, nest, part
 from twinlens.lens.stats import jackknife
-from twinlens.lens.stats.views import Augmented, augment
+from twinlens.lens.stats.views import Augmented, augment, narrowed
 from twinlens.lens.subjects import (
     LOGITS,
     Batch,
@@ -53,6 +53,9 @@ class Reader:
     """The outputs that look as if a softmax has already been applied."""
     float32: set[Side] = field(default_factory=set)
     """The layers whose products may be taken in float32."""
+    narrow: dict[Side, bool] = field(default_factory=dict)
+    """The wide layers that are given in fewer coordinates, and whether those bear float32."""
+    _narrowed: dict[Side, np.ndarray] = field(default_factory=dict)
     _checked: set[Side] = field(default_factory=set)
 
     def chunks(
@@ -67,11 +70,32 @@ class Reader:
             return np.isin(jackknife.assign(groups, self.blocks, self.seed), only or ())
 
         batches = self.inputs.batches(rows, wanted if only and not self.whole else None)
-        reads = (self._read(batch, sides) for batch in islice(batches, skip, None))
-        for number, read in enumerate([_joined(list(reads))] if self.whole else reads, skip):
+        if self.whole:
+            reads: Iterable[Read] = [self._all_at_once(batches, sides)]
+        else:
+            reads = (self._read(batch, sides) for batch in islice(batches, skip, None))
+        for number, read in enumerate(reads, skip):
             yield self._chunk(*read, number)
             read[1].clear()  # before the next batch is read, or two would be held at once
         self._checked.update(sides)
+
+    def _all_at_once(self, batches: Iterable[Batch], sides: Sequence[Side]) -> Read:
+        """A wide layer that is at hand is narrowed where it lies, and never copied."""
+        for side in sides:
+            if side in self.narrow and side not in self._narrowed:
+                x = self.subjects[side.subject].at_hand(side.component)
+                if x is not None and (few := narrowed(x, single=self.narrow[side])) is not None:
+                    self._narrowed[side] = few
+        unread = [side for side in sides if side not in self._narrowed]
+        batch, values = _joined([self._read(batch, unread) for batch in batches])
+        for side in sides:
+            if side in self._narrowed:
+                values[side] = self._narrowed[side][batch.ids]
+            elif side in self.narrow:
+                order = np.argsort(batch.ids)  # so that every pass finds the same coordinates
+                few = narrowed(values[side][order], single=self.narrow[side])
+                values[side] = values[side] if few is None else few[np.argsort(order)]
+        return batch, {side: values[side] for side in sides}
 
     def state(self) -> State:
         """The checks of the layers that are on their first pass."""

@@ -1,17 +1,31 @@
 """Scoring from the rows themselves. These measures cost n², so past a limit they take a sample."""
 
+import inspect
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from twinlens.errors import BadRow, Undefined
-from twinlens.lens.engine.kind import FLOAT_BYTES, Pass, Scorer, Sizes, StreamedKind, Variant
+from twinlens.lens.declarations import Choice
+from twinlens.lens.engine.kind import (
+    FLOAT_BYTES,
+    Cell,
+    Held,
+    InAnyOrder,
+    Pass,
+    Scorer,
+    Sizes,
+    StreamedKind,
+    Variant,
+    or_nan,
+)
 from twinlens.lens.engine.reading import Chunk
 from twinlens.lens.engine.snapshots import State, nest
 from twinlens.lens.requests import Request, sides_of
-from twinlens.lens.subjects import Side
+from twinlens.lens.subjects import PairTable, Side
 from twinlens.support.randomness import scramble, stream
 
 FEWEST_ROWS = 3
@@ -23,18 +37,59 @@ def sampled(ids: np.ndarray, count: int, seed: int) -> np.ndarray:
     return np.asarray(chosen[np.argsort(ids[chosen])])
 
 
+def prepared(
+    choice: Choice, rows: np.ndarray, ids: np.ndarray, blocks: np.ndarray, table: PairTable | None
+) -> Any:
+    """What a measure is given for one side. A `prepare` that asks is told each row's block."""
+    prepare, from_table = choice.measure.prepare, choice.measure.shortcuts.from_table
+    if prepare is None:
+        return rows
+    options = choice.values_for(prepare)
+    if table and from_table and (own := from_table(table, ids, **options)) is not None:
+        return own
+    if "blocks" in inspect.signature(prepare).parameters and "blocks" not in options:
+        options["blocks"] = blocks
+    return prepare(rows, **options)
+
+
 class RowKind(StreamedKind):
     name = "rows"
     samples_rows = True
 
     def scorer(self, work: Pass, sizes: Sizes, blocks: range, seed: int) -> Scorer:
-        return RowScorer(work.requests, sizes.sample, seed, work.spare_bytes)
+        return RowScorer(work.requests, sizes, seed, work.spare_bytes)
 
     def costs(self, request: Request, sizes: Sizes, blocks: int) -> Iterator[tuple[Hashable, int]]:
         sample = min(sizes.sample, sizes.rows)
         yield "distances", 5 * sample**2 * FLOAT_BYTES
         for side in (request.a, request.b):
             yield ("sample", side), 2 * sample * sizes.widths[side] * FLOAT_BYTES
+
+    def in_any_order(self, cells: Sequence[Cell], held: Held) -> InAnyOrder:
+        choice = cells[0][0].choice
+        options, reorder = (
+            choice.values_for(choice.measure.function),
+            choice.measure.shortcuts.reorder,
+        )
+
+        def prepare(side: Side, order: Any = slice(None)) -> Any:
+            rows = held.values[side][order]
+            return prepared(choice, rows, held.ids[order], held.blocks, held.tables.get(side))
+
+        unmoved = cache(prepare)
+
+        def scores(order: np.ndarray) -> list[float]:
+            @cache
+            def moved(side: Side) -> Any:
+                return reorder(unmoved(side), order) if reorder else prepare(side, order)
+
+            def score(request: Request, swapped: int) -> float:
+                x, y = unmoved(request.a), moved(request.b)
+                return float(choice.measure(*((y, x) if swapped else (x, y)), **options))
+
+            return [or_nan(score, *cell) for cell in cells]
+
+        return scores
 
     def corrects_bias(self, *, distance: bool) -> bool:
         """Who a row's neighbours are depends on how many rows there are, and that is not bias."""
@@ -46,9 +101,10 @@ ROWS = RowKind()
 
 class RowScorer(Scorer):
     def __init__(
-        self, requests: Sequence[Request], sample: int, seed: int, cache_bytes: int
+        self, requests: Sequence[Request], sizes: Sizes, seed: int, cache_bytes: int
     ) -> None:
-        self._sample, self._seed, self._cache_bytes = sample, seed, cache_bytes
+        self._sample, self._seed, self._cache_bytes = sizes.sample, seed, cache_bytes
+        self._tables = sizes.tables
         self._ids = self._blocks = np.empty(0, np.int64)
         self._values: dict[Side, np.ndarray] = {}
         self._sides = sides_of(requests)
@@ -86,7 +142,8 @@ class RowScorer(Scorer):
         measure = request.choice.measure
         try:
             options = request.choice.values_for(measure.function)
-            return float(measure(*((y, x) if swapped else (x, y)), **options))
+            value: float = measure(*((y, x) if swapped else (x, y)), **options)
+            return value
         except BadRow as bad:
             raise Undefined(
                 f"row {self._ids[self._which(variant)[bad.row]]} {bad.problem}"
@@ -107,7 +164,13 @@ class RowScorer(Scorer):
             rows = self._values[side][which]
             rows.flags.writeable = False
             try:
-                self._prepared[key] = prepare(rows, **options) if prepare else rows
+                self._prepared[key] = prepared(
+                    request.choice,
+                    rows,
+                    self._ids[which],
+                    self._blocks[which],
+                    self._tables.get(side),
+                )
             except BadRow as bad:
                 raise Undefined(
                     f"row {self._ids[which[bad.row]]} of {side} {bad.problem}"

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from twinlens.errors import Undefined
+from twinlens.lens.declarations import Value
 from twinlens.lens.engine.kind import Variant
 from twinlens.lens.notes import InputWarning
 from twinlens.lens.requests import Request
@@ -19,6 +20,7 @@ COLUMNS = [
     *("model_a", "model_b", "step_a", "step_b", "split", "component_a", "component_b"),
     *("measure", "options", "value", "low", "high", "floor", "rows", "note"),
 ]
+TEST_COLUMNS = ["p_value", "p_adjusted", "calibrated"]
 
 TRUSTED_GROUPS_PER_FEATURE = 40
 """Where simulation shows that intervals cover as they should; see `docs/measures.md`."""
@@ -41,8 +43,11 @@ class Outcome:
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
         rows = [record for records in self.records.values() for record in records]
+        tested = TEST_COLUMNS if any("p_value" in row for row in rows) else []
         return {
-            "similarity": pd.DataFrame(rows).reindex(columns=COLUMNS),
+            "similarity": pd.DataFrame(rows).reindex(
+                columns=[*COLUMNS[:-2], *tested, *COLUMNS[-2:]]
+            ),
             "disagreements": pd.DataFrame(self.disagreements),
             "parting": pd.DataFrame(list(self.parting.values())),
         }
@@ -52,6 +57,10 @@ class Outcome:
         self.warnings += other.warnings
         self.disagreements += other.disagreements
         self.parting |= other.parting
+
+    def add_note(self, request: Request, note: str) -> None:
+        for record in self.records[request]:
+            record["note"] = "; ".join(filter(None, [record["note"], note]))
 
     def leave_empty(self, request: Request, reason: object) -> None:
         scores = (replace(each, reasons={"whole": str(reason)}) for each in Score.of(request))
@@ -77,6 +86,8 @@ class Score:
     """Why a variant has no value."""
     rows: int = 0
     doubt: str = ""
+    is_share: bool = False
+    rows_left_out: list[int] = field(default_factory=list)
 
     @staticmethod
     def of(request: Request) -> list["Score"]:
@@ -95,9 +106,15 @@ class Score:
             return
         measure, self.rows = self.request.choice.measure, self.rows or rows
         try:
-            self.values[variant] = measure.settle(compute()) * (self.rows / rows) ** measure.grows
+            value = compute()
+            self.values[variant] = measure.settle(value) * (self.rows / rows) ** measure.grows
         except (Undefined, np.linalg.LinAlgError) as reason:
             self.reasons[variant] = str(reason)
+            return
+        if variant == "whole" and isinstance(value, Value):
+            self.doubt, self.is_share = value.note, value.is_share
+        if isinstance(variant, int):
+            self.rows_left_out.append(self.rows - rows)
 
     def record(self, *, all_rows: int, groups: int, width: int) -> Record:
         (a, b), choice = self.request.orders[self.swapped], self.request.choice
@@ -138,12 +155,22 @@ class Score:
         low, high = (
             min(max(found.centre + sign * found.half_width, least), most) for sign in (-1, 1)
         )
+        if self.is_share and (exact := jackknife.near_the_ends(value, left_out, groups, self.rows)):
+            low, high = min(low, exact[0]), max(high, exact[1])
+        elif not self.request.kind.on_activations and np.ptp(left_out) <= 1e-12:
+            return math.nan, math.nan, "no interval: every group gives the same score"
         return low, high, self._doubt(value, found, groups, width)
 
     def _doubt(self, value: float, found: jackknife.Interval, groups: int, width: int) -> str:
+        if jackknife.is_lopsided(self.rows_left_out):
+            return "interval may be too narrow: a few large groups hold most of the rows"
         if not self.request.kind.on_activations:
-            few = groups < TRUSTED_GROUPS_PER_FEATURE
-            return f"interval may be too narrow: only {groups} groups" if few else ""
+            if groups < TRUSTED_GROUPS_PER_FEATURE:
+                return f"interval may be too narrow: only {groups} groups"
+            room = min(abs(end - value) for end in self.request.choice.measure.range)
+            if not self.is_share and room < 2 * found.half_width:
+                return "interval may be wrong: the score is near the end of its range"
+            return ""
         if groups < TRUSTED_GROUPS_PER_FEATURE * width:
             return f"interval may be too narrow: {groups / width:.2g} groups per feature"
         similarity = self.request.choice.measure.direction == "similarity"

@@ -19,7 +19,9 @@ GROUPS_PER_FEATURE = 10
 def about(requests: Sequence[Request], reader: Reader, sample: int) -> Iterator[InputWarning]:
     inputs, intervals = reader.inputs, any(request.interval for request in requests)
     for side, checks in reader.checks_of.items():
-        for cause, text in _about_layer(checks, inputs.groups, intervals=intervals):
+        own = reader.subjects[side.subject]
+        width = 0 if side.component in own.tables else own.widths[side.component]
+        for cause, text in _about_layer(checks, width, inputs.groups, intervals=intervals):
             yield InputWarning(cause, str(side), text)
     for twins in _twins(requests, reader.contents()):
         text = f"{twins} are identical. Check that you did not load one model twice."
@@ -41,8 +43,10 @@ def about(requests: Sequence[Request], reader: Reader, sample: int) -> Iterator[
             yield InputWarning("sample", name, text)
 
 
-def _about_layer(checks: RowChecks, groups: int, *, intervals: bool) -> Iterator[tuple[Cause, str]]:
-    side, rows, width = checks.side, checks.rows, len(checks.shift)
+def _about_layer(
+    checks: RowChecks, width: int, groups: int, *, intervals: bool
+) -> Iterator[tuple[Cause, str]]:
+    side, rows = checks.side, checks.rows
     if checks.fault:
         text = (
             f"{checks.fault}, so its cells are empty. Check how it was captured, or leave it out."

@@ -9,6 +9,7 @@ from twinlens.lens.measures import (  # noqa: F401  # isort: skip
     spread,
     geometry,
     neighbours,
+    prediction,
     behaviour,
     roles,
 )

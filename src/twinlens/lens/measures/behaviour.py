@@ -66,6 +66,47 @@ def jensen_shannon(a: Scores, b: Scores) -> np.ndarray:
     return np.asarray(np.sum(entropy((p + q) / 2) - (entropy(p) + entropy(q)) / 2, 1) / math.log(2))
 
 
+@measure(
+    needs="outputs", range=(0, math.inf), direction="distance", source="Kullback and Leibler 1951"
+)
+def kl_divergence(a: Scores, b: Scores) -> np.ndarray:
+    """The mean KL(X ‖ Y) between the softmax outputs, in nats: what is lost by using Y for X.
+
+    Undefined if Y rules out a class that X does not.
+    """
+    p, q = scipy.special.log_softmax(a, axis=1), scipy.special.log_softmax(b, axis=1)
+    gaps = np.subtract(p, q, out=np.zeros_like(p), where=np.isfinite(p))
+    return np.asarray(np.sum(np.exp(p) * np.where(np.isinf(gaps), np.nan, gaps), axis=1))
+
+
+def _beyond_accuracy(means: np.ndarray) -> float:
+    agreement, first, second, each_wrong_class = means
+    chance = first * second + (1 - first) * (1 - second) * each_wrong_class
+    if chance >= 1 - 1e-12:
+        raise Undefined("their accuracies alone make the networks agree on every row")
+    return float((agreement - chance) / (1 - chance))
+
+
+@measure(
+    needs="outputs",
+    range=(-1, 1),
+    symmetric=True,
+    source="Goel et al. 2025",
+    finish=_beyond_accuracy,
+)
+def capa(a: Scores, b: Scores, labels: Labels) -> np.ndarray:
+    """Agreement in probabilities beyond what the two networks' accuracies explain.
+
+    Chance spreads each network's mistakes evenly over the wrong classes. A network that is unsure
+    scores below 1 against itself.
+    """
+    p, q = scipy.special.softmax(a, axis=1), scipy.special.softmax(b, axis=1)
+    right = np.arange(len(labels)), labels
+    return np.column_stack(
+        [np.sum(p * q, axis=1), p[right], q[right], np.full(len(p), 1 / (p.shape[1] - 1))]
+    )
+
+
 @_on_predictions(
     range=(0, 1),
     direction="distance",

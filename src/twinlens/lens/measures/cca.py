@@ -10,7 +10,7 @@ from typing import Annotated
 import numpy as np
 
 from twinlens.errors import Undefined
-from twinlens.lens.declarations import Only
+from twinlens.lens.declarations import Only, Shortcuts
 from twinlens.lens.measures.registry import SHAPE, SPAN, measure
 from twinlens.lens.stats.moments import Layer, Matrix, Moments, Pair, squared_norm
 
@@ -128,6 +128,7 @@ def gulp_distance(
     symmetric=True,
     invariant_to=("permutation", "rotation", "linear", "scaling"),
     source="May et al. 2019",
+    shortcuts=Shortcuts(needs_features=lambda options: True),
 )
 def eigenspace_overlap(moments: Moments) -> float:
     """‖UxᵀUy‖² over the larger width, where U is an orthonormal basis of the uncentred columns.

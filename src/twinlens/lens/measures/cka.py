@@ -1,17 +1,38 @@
 """Linear centred kernel alignment. Xc is X with each column centred."""
 
+import math
 from functools import partial
 
 import numpy as np
 
 from twinlens.errors import Undefined
+from twinlens.lens.declarations import Shortcuts
 from twinlens.lens.measures.registry import SHAPE, measure
 from twinlens.lens.stats.moments import EXTRA, ONE, Layer, Moments, Pair, squared_norm
 
 _alignment = partial(measure, needs="moments", symmetric=True, invariant_to=SHAPE)
 
 
-@_alignment(range=(0, 1), source="Kornblith et al. 2019", bears_float32=True)
+def _kernel(x: np.ndarray, *, debiased: bool = False) -> np.ndarray:
+    """The centred Gram matrix as a unit vector. Debiased, its diagonal counts for nothing."""
+    n, centred = len(x), x - x.mean(axis=0)
+    gram = centred @ centred.T
+    if debiased:
+        np.fill_diagonal(gram, 0)
+        means = gram.sum(axis=0) / max(n - 2, 1)
+        gram -= means[:, None] + means - means.sum() / (n - 1)
+        np.fill_diagonal(gram, 0)
+    pairs = np.concatenate([math.sqrt(2) * gram[~np.tri(n, dtype=bool)], np.diag(gram)])
+    if not (length := np.linalg.norm(pairs)):
+        raise Undefined("a layer is constant")
+    return np.asarray(pairs / length)
+
+
+@_alignment(
+    range=(0, 1),
+    source="Kornblith et al. 2019",
+    shortcuts=Shortcuts(bears_float32=True, kernel=_kernel),
+)
 def cka(moments: Moments) -> float:
     """Linear CKA: ‖XcᵀYc‖² / (‖XcᵀXc‖ ‖YcᵀYc‖).
 
@@ -21,7 +42,11 @@ def cka(moments: Moments) -> float:
     return squared_norm(pair.cross) / (pair.x.scatter_norm * pair.y.scatter_norm)
 
 
-@_alignment(range=(-1, 1), source="Song et al. 2012; Kornblith et al. 2019")
+@_alignment(
+    range=(-1, 1),
+    source="Song et al. 2012; Kornblith et al. 2019",
+    shortcuts=Shortcuts(kernel=partial(_kernel, debiased=True)),
+)
 def cka_debiased(moments: Moments) -> float:
     """CKA with the unbiased HSIC, so unrelated layers score about 0 however wide they are.
 

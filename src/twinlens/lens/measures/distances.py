@@ -5,14 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Float
 
-from twinlens.errors import BadRow
+from twinlens.errors import BadRow, Undefined
+from twinlens.lens.stats.ranks import ranks
+from twinlens.lens.stats.triangles import Triangle, triangle_rows
 from twinlens.lens.stats.views import typical_row
 
 Activations = Float[np.ndarray, "row feature"]
-Triangle = Float[np.ndarray, " pair"]
-"""A value for each pair of rows i < j, ordered by i and then by j."""
 
 BLOCK_VALUES = 2**20
+ROUNDING = 1e-6
+"""What float32 activations may leave in a distance, as a share of it."""
 
 
 def unit_rows(x: Activations) -> Activations:
@@ -41,16 +43,32 @@ def squared_distances(x: Activations) -> Iterator[tuple[int, Float[np.ndarray, "
         yield start, block
 
 
-def triangle_rows(triangle: Triangle, n: int) -> Iterator[tuple[int, np.ndarray]]:
-    """Each row i, and a writable view of its values with the rows after it."""
-    start = 0
-    for i in range(n):
-        yield i, triangle[start : (start := start + n - 1 - i)]
-
-
 def squared_distance_triangle(x: Activations) -> Triangle:
     triangle = np.empty(len(x) * (len(x) - 1) // 2)
     rows = (row for _, block in squared_distances(x) for row in block)
     for (i, values), row in zip(triangle_rows(triangle, len(x)), rows, strict=True):
         values[:] = row[i + 1 :]
     return triangle
+
+
+def distinct_directions(x: Activations) -> Activations:
+    directions = unit_rows(x)
+    if np.abs(directions - directions[0]).max() < ROUNDING:
+        raise Undefined("all its rows point the same way, so their cosines tie")
+    return directions
+
+
+def unit_vector(values: np.ndarray) -> np.ndarray:
+    length = np.linalg.norm(values)
+    if length == 0:
+        raise Undefined("all its rows are equally far apart")
+    values /= length
+    return values
+
+
+def standardised(triangle: Triangle, method: str) -> Triangle:
+    """Ranked, unless for Pearson's correlation; then centred, and of length 1."""
+    if np.ptp(triangle) <= 4 * ROUNDING * np.abs(triangle).max():
+        raise Undefined("all its rows are equally far apart")
+    values = triangle if method == "pearson" else ranks(triangle, ROUNDING)
+    return unit_vector(values - values.mean())

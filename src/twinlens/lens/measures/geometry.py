@@ -8,25 +8,19 @@ import numpy as np
 import scipy
 
 from twinlens.errors import BadRow, Undefined
-from twinlens.lens.declarations import Only
+from twinlens.lens.declarations import Only, Shortcuts
 from twinlens.lens.measures.distances import (
     Activations,
-    Triangle,
+    distinct_directions,
     squared_distance_triangle,
-    triangle_rows,
-    unit_rows,
+    standardised,
+    unit_vector,
 )
 from twinlens.lens.measures.registry import SHAPE, measure
+from twinlens.lens.stats.triangles import Triangle, reordered, triangle_rows
+from twinlens.lens.subjects import PairTable
 
 Method = Literal["spearman", "pearson", "kendall"]
-
-
-def _unit(values: np.ndarray) -> np.ndarray:
-    length = np.linalg.norm(values)
-    if length == 0:
-        raise Undefined("all its rows are equally far apart")
-    values /= length
-    return values
 
 
 def _double_centred(triangle: Triangle, n: int) -> np.ndarray:
@@ -38,7 +32,7 @@ def _double_centred(triangle: Triangle, n: int) -> np.ndarray:
     means -= means.mean() / 2
     for i, values in triangle_rows(triangle, n):
         values -= means[i] + means[i + 1 :]
-    return _unit(np.concatenate([triangle, -2 * means / math.sqrt(2)]))
+    return unit_vector(np.concatenate([triangle, -2 * means / math.sqrt(2)]))
 
 
 def _rbf_kernel(
@@ -54,7 +48,13 @@ def _rbf_kernel(
     return _double_centred(np.expm1(squared / (-2 * bandwidth**2 * median), out=squared), n)
 
 
-_on_distances = partial(measure, needs="rows", symmetric=True, invariant_to=SHAPE)
+_on_distances = partial(
+    measure,
+    needs="rows",
+    symmetric=True,
+    invariant_to=SHAPE,
+    shortcuts=Shortcuts(reorder=reordered),
+)
 
 
 @_on_distances(range=(0, 1), source="Kornblith et al. 2019", prepare=_rbf_kernel)
@@ -86,7 +86,7 @@ def _correlation_distances(x: Activations, constant_rows: str) -> Triangle:
         fix = "remove it, or set constant_rows=zero to count its correlations as 0"
         raise BadRow(int(constant.argmax()), f"is constant, so it has no correlation; {fix}")
     centred = np.where(constant[:, None], 1, x - x.mean(axis=1, keepdims=True))
-    triangle = squared_distance_triangle(unit_rows(centred))
+    triangle = squared_distance_triangle(distinct_directions(centred))
     for i, values in triangle_rows(triangle, len(x)):
         values[constant[i] | constant[i + 1 :]] = 2
     return triangle
@@ -104,12 +104,19 @@ def _dissimilarities(
     elif distance == "euclidean":
         triangle = _distances(x)
     elif distance == "cosine":  # between unit rows, d² is twice one minus the cosine
-        triangle = squared_distance_triangle(unit_rows(x))
+        triangle = squared_distance_triangle(distinct_directions(x))
     else:
         triangle = _correlation_distances(x, constant_rows)
-    if method == "spearman":
-        triangle = scipy.stats.rankdata(triangle)
-    return _unit((triangle - triangle.mean()) * (np.ptp(triangle) > 0))
+    return standardised(triangle, method)
+
+
+def _as_it_is(
+    table: PairTable, rows: np.ndarray, *, distance: str, method: str, constant_rows: str
+) -> Triangle | None:
+    """Inner products are negated, unless a distance is asked for that follows from them."""
+    if table.kind == "gram" and distance in ("cosine", "euclidean"):
+        return None
+    return standardised(table.dissimilarities(rows), method)
 
 
 @measure(
@@ -119,6 +126,7 @@ def _dissimilarities(
     invariant_to=("permutation", "scaling"),
     source="Kriegeskorte et al. 2008",
     prepare=_dissimilarities,
+    shortcuts=Shortcuts(reorder=reordered, from_table=_as_it_is),
 )
 def rsa(x: Triangle, y: Triangle, *, method: Method = "spearman") -> float:
     """The correlation between the two layers' dissimilarities, taking each pair of rows once.
@@ -138,6 +146,7 @@ def rsa(x: Triangle, y: Triangle, *, method: Method = "spearman") -> float:
     source="Yin and Shen 2018",
     prepare=_distances,
     grows=1,
+    shortcuts=Shortcuts(reorder=reordered),
 )
 def rsm_distance(x: Triangle, y: Triangle) -> float:
     """The spectral norm of the difference between the two tables of Euclidean distances."""

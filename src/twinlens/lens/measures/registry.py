@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
 from twinlens.errors import InputError, unknown
-from twinlens.lens.declarations import Declarations, Direction, Invariance, Measure
+from twinlens.lens.declarations import Declarations, Direction, Invariance, Measure, Shortcuts
 from twinlens.lens.engine.moments import MOMENTS
 from twinlens.lens.engine.outputs import OUTPUTS
 from twinlens.lens.engine.rows import ROWS
@@ -59,7 +59,7 @@ def measure(
     prepare: Callable[..., Any] | None = None,
     finish: Callable[..., float] | None = None,
     reads: Outputs = "scores",
-    bears_float32: bool = False,
+    shortcuts: Shortcuts | None = None,
 ) -> Callable[[Callable[..., Any]], Measure]:
     """Declare a function as a measure. Its parameters with defaults become its options.
 
@@ -82,7 +82,7 @@ def measure(
             their means into the score.
         reads: For `"outputs"`, what it needs of them: `"scores"` for each class, a regressor's
             `"values"`, or only the predicted `"classes"`, which it is given as one-hot scores.
-        bears_float32: For `"moments"`, whether products in float32 are exact enough for it.
+        shortcuts: For the built-in measures.
     """
     if needs not in KINDS:
         raise unknown("needs", needs, KINDS)
@@ -108,7 +108,7 @@ def measure(
             prepare=prepare,
             finish=finish,
             reads=reads,
-            bears_float32=bears_float32,
+            shortcuts=shortcuts or Shortcuts(),
         )
         if not declared.name.isidentifier():
             raise InputError(f"{declared.name!r} cannot name a measure. Pass name='my_measure'.")

@@ -4,11 +4,14 @@ They never look at which row is which, so shuffling the rows changes nothing.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from twinlens.errors import Undefined
-from twinlens.lens.measures.distances import Activations, squared_distances
+from twinlens.lens.declarations import Shortcuts, Value
+from twinlens.lens.measures import distances
+from twinlens.lens.measures.distances import Activations
 from twinlens.lens.measures.registry import measure
 from twinlens.lens.stats.moments import EXTRA, ONE, Layer, Moments
 
@@ -59,9 +62,18 @@ def _concentricity(layer: Layer, unit: Layer) -> float:
     return float(unit.mean @ layer.mean / length)
 
 
-def _uniformity(x: Activations) -> float:
-    total = sum(np.exp(-2 * block).sum() for _, block in squared_distances(x))
-    return math.log(total / len(x) ** 2)
+class Uniformity(NamedTuple):
+    value: float
+    saturated: bool
+    """Its rows are so far apart that only each one's pair with itself counts."""
+
+
+def _uniformity(x: Activations, *, unit_rows: bool = False) -> Uniformity:
+    rows, n = distances.unit_rows(x) if unit_rows else x, len(x)
+    total = sum(np.exp(-2 * block).sum() for _, block in distances.squared_distances(rows))
+    if unit_rows:
+        return Uniformity(math.log((total - n) / (n * (n - 1))), saturated=False)
+    return Uniformity(math.log(total / n**2), saturated=total < 1.1 * n)
 
 
 @measure(
@@ -72,7 +84,15 @@ def _uniformity(x: Activations) -> float:
     invariant_to=("permutation", "rotation", "translation"),
     source="Wang and Isola 2020",
     prepare=_uniformity,
+    shortcuts=Shortcuts(
+        reorder=lambda own, order: own, needs_features=lambda options: options["unit_rows"]
+    ),
 )
-def uniformity_difference(x: float, y: float) -> float:
-    """The gap between the two layers' log mean exp(−2d²), over all pairs of rows."""
-    return abs(x - y)
+def uniformity_difference(x: Uniformity, y: Uniformity) -> float:
+    """The gap between the two layers' log mean exp(−2d²), over all pairs of rows.
+
+    That is the ReSi benchmark's form. Wang and Isola's, with `unit_rows`, scales each row to length
+    1 and leaves out its pair with itself, and so suits layers of any size.
+    """
+    note = "says little: rows so far apart all count as 0; set unit_rows=true"
+    return Value(abs(x.value - y.value), note if x.saturated or y.saturated else "")

@@ -29,7 +29,7 @@ def comparison_page(
 ) -> Page:
     table, links = tables["similarity"], tables["link"]
     subjects, sets = dict.fromkeys([*table["model_a"], *table["model_b"]]), table["split"].nunique()
-    findings = summary.findings(table, tables["parting"], links, measures)
+    findings = summary.findings(table, tables["parting"], links, tables["noise_ceiling"], measures)
     if 1 < len(subjects) < FEWEST_MODELS and (table["component_a"] == LOGITS).any():
         findings.append(
             f"Testing whether likeness inside explains behaviour takes {FEWEST_MODELS} subjects "

@@ -1,5 +1,7 @@
 """The table of each layer's best match."""
 
+from typing import Any
+
 import pandas as pd
 
 from twinlens.lens.declarations import Declarations, is_distance
@@ -26,8 +28,14 @@ def best_matches(table: pd.DataFrame, measures: Declarations) -> pd.DataFrame:
             best = cells.sort_values("value", ascending=is_distance(measures, str(measure))).iloc[0]
             a, b = (f"{best[f'model_{side}']}/{best[f'component_{side}']}" for side in "ab")
             floor = "" if pd.isna(best["floor"]) else f"{best['floor']:z.3f}"
-            rows.append((measure, split, a, b, with_interval(best), floor))
+            rows.append((measure, split, a, b, with_interval(best), floor, *_tested(best)))
     other = "Best match" if choice else "Against"
     columns = ["Measure", "Inputs", "Layer", other, "Score (95% interval)", "Shuffled"]
+    columns += ["Calibrated", "Adjusted p"] if "p_adjusted" in table else []
     matches = pd.DataFrame(rows, columns=columns)
     return matches if (matches["Inputs"] != "").any() else matches.drop(columns="Inputs")
+
+
+def _tested(cell: "pd.Series[Any]") -> list[str]:
+    names = [name for name in ("calibrated", "p_adjusted") if name in cell]
+    return ["" if pd.isna(cell[name]) else f"{cell[name]:.3g}" for name in names]

@@ -23,7 +23,11 @@ def with_interval(cell: "pd.Series[Any]") -> str:
 
 
 def findings(
-    table: pd.DataFrame, parting: pd.DataFrame, links: pd.DataFrame, measures: Declarations
+    table: pd.DataFrame,
+    parting: pd.DataFrame,
+    links: pd.DataFrame,
+    ceilings: pd.DataFrame,
+    measures: Declarations,
 ) -> list[str]:
     """A short paragraph for each set of inputs, then one for each link between them."""
     paragraphs = []
@@ -31,12 +35,14 @@ def findings(
         outputs = cells["component_a"] == LOGITS
         sentences = [
             *_likeness(cells[~outputs], measures),
+            *_against_chance(cells[~outputs]),
+            *_ceilings(ceilings[ceilings["split"] == split]),
             *_behaviour(cells[outputs]),
             *_partings(parting[parting["split"] == split]),
         ]
         if sentences:
             paragraphs.append((f"On {split!s}: " if split else "") + " ".join(sentences))
-    return [*paragraphs, *_links(links)] or ["No score is defined on these inputs."]
+    return [*paragraphs, *_links(links)] or [f"No score is defined: {table['note'].iloc[0]}."]
 
 
 def _likeness(cells: pd.DataFrame, measures: Declarations) -> Iterator[str]:
@@ -57,7 +63,7 @@ def _likeness(cells: pd.DataFrame, measures: Declarations) -> Iterator[str]:
     subjects = list(dict.fromkeys([*own["model_a"], *own["model_b"]]))
     a, b = (f"{best[f'model_{side}']}/{best[f'component_{side}']}" for side in "ab")
     floor = "" if pd.isna(best["floor"]) else f" ({best['floor']:z.3f} with rows shuffled)"
-    if len(ranked) == 1:
+    if len(ranked) == 1 or (len(subjects) == 2 and len(names[0] | names[1]) == 1):
         yield f"By {measure}, {a} and {b} score {best['value']:z.3f}{floor}."
     elif one_architecture and len(subjects) == 2:
         yield (
@@ -74,6 +80,33 @@ def _likeness(cells: pd.DataFrame, measures: Declarations) -> Iterator[str]:
         yield (
             f"By {measure}, the most alike layers are {a} and {b}, at {best['value']:z.3f}{floor}; "
             f"the least alike score {worst['value']:z.3f}."
+        )
+
+
+def _against_chance(cells: pd.DataFrame) -> Iterator[str]:
+    tested = cells.dropna(subset="p_adjusted") if "p_adjusted" in cells else cells[:0]
+    if tested.empty:
+        return
+    own = tested[tested["measure"] == tested["measure"].iloc[0]]
+    own = own[(own["model_a"] != own["model_b"]) | (own["component_a"] != own["component_b"])]
+    pairs = [frozenset(pair) for pair in zip(own["model_a"], own["model_b"], strict=True)]
+    least = own["p_adjusted"].groupby(pd.factorize(pd.Series(pairs))[0]).min()
+    if len(least) > 1:
+        yield (
+            f"Allowing for the layers tried, the best score is more than chance for "
+            f"{(least <= SIGNIFICANT).sum()} of the {len(least)} pairs of subjects."
+        )
+    elif len(least):
+        verdict = "is more than chance" if least.iloc[0] <= SIGNIFICANT else "could be chance"
+        which = f"Allowing for all {len(own):,} tried, the best score" if len(own) > 1 else "That"
+        yield f"{which} {verdict} ({_p(least.iloc[0])})."
+
+
+def _ceilings(ceilings: pd.DataFrame) -> Iterator[str]:
+    for _, each in labelled(ceilings).head(MOST_PAIRS).iterrows():
+        yield (
+            f"If the {each['tables']} tables of {each['model']} measure one thing, their noise "
+            f"ceiling for {each['measure']} is {each['lower']:z.3f} to {each['upper']:z.3f}."
         )
 
 
@@ -107,17 +140,31 @@ def _of_one_pair(cell: "pd.Series[Any]", *, agreement: bool) -> str:
 def _partings(parting: pd.DataFrame) -> Iterator[str]:
     groups = parting.groupby(["measure", "model_a", "model_b"], sort=False)
     for (measure, a, b), stitches in list(groups)[:MOST_PAIRS]:
-        if (shares := blame(stitches)).empty:
+        name, own = str(measure).partition(":")[0], _along_the_stream(stitches)
+        if (shares := blame(own)).empty:
             continue
-        count, name = stitches["disagreements"].max(), str(measure).partition(":")[0]
+        count, totals = own["disagreements"].max(), own[own["kind"] == "total"]
+        where, share = f"at {shares.index[0]}", shares.iloc[0]
+        if len(totals) and 1 - totals["share"].iloc[-1] > share + 1e-9:
+            where, share = f"after {totals['component_b'].iloc[-1]}", 1 - totals["share"].iloc[-1]
+        elif shares.index[0] in set(totals["component_b"][:1]):
+            where = f"at or before {shares.index[0]}"
         yield (
-            f"{name.capitalize()} {a} into {b}, they part ways most at {shares.index[0]}, which "
-            f"accounts for {shares.iloc[0]:.0%} of their {counted(count, 'disagreement')}."
+            f"{name.capitalize()} {a} into {b}, they part ways most {where}, which accounts for "
+            f"{share:.0%} of their {counted(count, 'disagreement')}."
         )
         if shares.index[0] == READOUT and name == "stitching":
             yield "That includes any earlier difference that an affine map undoes."
         if count < _FEW_DISAGREEMENTS:
-            yield "So few settle nothing: raise examples."
+            yield "So few settle nothing: add inputs, or raise examples."
+
+
+def _along_the_stream(stitches: pd.DataFrame) -> pd.DataFrame:
+    """One stitch into each layer, and only the running totals if there are several."""
+    if stitches["component_b"].duplicated().any():
+        stitches = stitches[stitches["component_a"] == stitches["component_b"]]
+    totals = stitches["kind"] == "total"
+    return stitches[totals | (stitches["component_b"] == READOUT)] if totals.sum() > 1 else stitches
 
 
 def leading_links(links: pd.DataFrame) -> pd.DataFrame:

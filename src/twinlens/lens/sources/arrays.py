@@ -11,12 +11,22 @@ import pandas as pd
 
 from twinlens.errors import InputError
 from twinlens.lens.notes import Notes
-from twinlens.lens.sources import pooling
+from twinlens.lens.sources import pair_tables, pooling
 from twinlens.lens.sources.classes import ClassNumbers, one_class_each
 from twinlens.lens.sources.features import ColumnChoice, Table, choose_features, table_of
 from twinlens.lens.sources.numbers import to_numpy, to_real
 from twinlens.lens.sources.source import Source
-from twinlens.lens.subjects import LOGITS, Batch, Outputs, Side, Subject, Wanted
+from twinlens.lens.subjects import (
+    LOGITS,
+    Batch,
+    Outputs,
+    PairTable,
+    Side,
+    Subject,
+    TableKind,
+    Wanted,
+)
+from twinlens.support.patterns import from_the_end
 from twinlens.support.text import encodable
 
 UNNAMED = "activations"
@@ -35,6 +45,12 @@ class Captured(dict[str, np.ndarray]):
     _shuffle: list[int] | None = None
     _classes: Sequence[str] | None = None
     _outputs: Outputs | None = None
+    _declares_classes = False
+
+    def __missing__(self, name: str) -> np.ndarray:
+        if (own := from_the_end(str(name), list(self))) == str(name):
+            raise KeyError(name)
+        return self[own]
 
 
 class Arrays(Subject):
@@ -53,9 +69,11 @@ class Arrays(Subject):
         self.columns: dict[str, np.ndarray] = {}
         """For an array of which only some columns count, or in another order: those."""
         self.column_names: set[str] = set()
+        self._tables: dict[str, PairTable] = {}
         self._pool, self._notes = source.pool or "flatten", notes
         self._mask = None if mask is None else to_numpy(_array_in(mask), name) != 0
         self._name, self._classes = name, self.captured._classes
+        self.declares_classes = self.captured._declares_classes
         self.outputs = self.captured._outputs or source.outputs or "scores"
         if self._mask is not None:
             notes.said.append("without the padding that attention_mask marks")
@@ -82,9 +100,13 @@ class Arrays(Subject):
         if isinstance(value, pd.DataFrame | pd.Series):
             table = table_of(pd.DataFrame(value), choice, side)
         else:
-            _check_stack(value, side, self._notes)
+            if not source.kind:
+                _check_stack(value, side, self._notes)
             table = value if isinstance(value, Table) else Table(value)
             table = replace(table, values=to_real(table.values, str(side)))
+        if source.kind and key != LOGITS:
+            self._add_table(side, table, source.kind, choice)
+            return
         self.arrays[key] = pooling.with_features_at(table.values, source.feature_axis)
         if table.values.ndim > 2:
             shape = " × ".join(map(str, table.values.shape[1:]))
@@ -93,13 +115,57 @@ class Arrays(Subject):
             columns, index = None, table.index  # no column of these can be anything but a feature
         else:
             columns, index = choose_features(table, choice, side, self._notes)
-            self.column_names |= {*table.column_names, *table.others, *table.lists}
+            if choice.names:
+                self.column_names |= {*table.column_names, *table.others, *table.lists}
         if columns is not None:
             self.columns[key] = columns
         if index is not None:
             self.indexes[key] = index
+        if columns is None and key != LOGITS:
+            pair_tables.warn_if_a_table(table.values, side, self._notes)
+        elif columns is not None and len(columns) == len(table.values) and key != LOGITS:
+            pair_tables.warn_if_a_table(table.values[:, columns], side, self._notes)
         if key == LOGITS and table.headed and self.outputs == "scores":
             self._classes = list(np.array(table.names, object)[self.columns.get(key, slice(None))])
+
+    def _add_table(self, side: Side, table: Table, kind: TableKind, choice: ColumnChoice) -> None:
+        values, index = table.values, table.index
+        if pair_tables.is_stack(values):
+            for number, own in enumerate(values):
+                name = (
+                    str(number) if side.component in (UNNAMED, "") else f"{side.component}.{number}"
+                )
+                self._add_table(Side(side.subject, name), Table(own), kind, choice)
+            return
+        if table.names is not None and (table.others or values.shape[1] != len(values)):
+            # Every column of a square table is an item's, whatever it looks like.
+            items = tuple(table.column_names[-len(values) :])
+            choice = replace(choice, features=tuple(set(items) - set(choice.names)))
+            columns, index = choose_features(table, choice, side, self._notes)
+            values = values if columns is None else values[:, columns]
+        self.column_names |= {*table.column_names, *table.others}
+        square = pair_tables.square_table(values, kind, side)
+        found = pair_tables.with_coordinates(square, kind, side)
+        self._tables[side.component], self.arrays[side.component] = found
+        self._notes.said.append(f"coordinates from a table of kind={kind!r}")
+        if index is not None and len(index) == len(square):
+            self.indexes[side.component] = index
+
+    @cached_property
+    def tables(self) -> dict[str, PairTable]:
+        """In the shared order, which is settled once every subject is open."""
+        orders = {key: self.orders[key] for key in self._tables if key in self.orders}
+        return self._tables | {
+            key: replace(self._tables[key], values=self._tables[key].values[np.ix_(order, order)])
+            for key, order in orders.items()
+        }
+
+    def at_hand(self, component: str) -> np.ndarray | None:
+        array = self.arrays[component]
+        changed = component in self.orders or component in self.columns or self._mask is not None
+        flat = array.ndim == 2 or (self._pool == "flatten" and array.flags.c_contiguous)
+        plain = flat and not changed and array.dtype.kind != "V"
+        return array.reshape(len(array), -1) if plain else None
 
     def _add_predictions(self, side: Side, value: Any, choice: ColumnChoice) -> None:
         """They may be words, and get their numbers once every subject is open."""

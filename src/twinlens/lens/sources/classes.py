@@ -17,6 +17,8 @@ class Classifier(Protocol):
     @property
     def outputs(self) -> Outputs: ...
     @property
+    def declares_classes(self) -> bool: ...
+    @property
     def class_count(self) -> int:
         """The columns of its outputs; 0 if it has none."""
 
@@ -60,40 +62,57 @@ class ClassNumbers:
         self.names = list(next(filter(None, (each.classes for each in scoring)), ()))
         self._count = max((each.class_count for each in scoring), default=0)
         self._open = not scoring and any(each.outputs == "classes" for each in predicting)
-        self._known = {name.lower(): number for number, name in enumerate(self.names)}
+        self._declared = any(each.declares_classes for each in scoring)
+        self._known = {name: number for number, name in enumerate(self.names)}
         self._met: dict[str, set[str]] = {}
 
     def of(self, values: np.ndarray, whose: str) -> np.ndarray:
         if self._open:
             return self._as_met(values, whose)
-        if values.dtype.kind in "biuf":
-            numbers = values.astype(float)
-        else:
-            numbers = np.array([self._known.get(str(each).lower(), -1.0) for each in values])
+        places, distinct = pd.factorize(values, use_na_sentinel=False)
+        named = [self._named(each, whose) for each in distinct] if self._by_name(values) else None
+        numbers = values.astype(float) if named is None else np.array(named, float)[places]
         wrong = (numbers < 0) | (numbers != np.round(numbers)) | (numbers >= (self._count or 2**62))
         if wrong.any():
             raise InputError(
-                f"Row {wrong.argmax()} of {whose} is {values[wrong].tolist()[0]!r}. A class is the "
-                f"number of a column of {LOGITS}, counting from 0"
-                + (f" to {self._count - 1}" if self._count else "")
-                + (f", or one of: {listing(self.names)}." if self.names else ".")
+                f"Row {wrong.argmax()} of {whose} is {values[wrong].tolist()[0]!r}. A class is "
+                f"{self._allowed}."
             )
         return numbers.astype(np.int64)
 
+    def _by_name(self, values: np.ndarray) -> bool:
+        digits = self._declared and self.names[0].lstrip("-").isdecimal()
+        return digits or values.dtype.kind not in "biuf"
+
+    def _named(self, value: object, whose: str) -> int:
+        """Case is overlooked only where no class is written so."""
+        name = class_name(value, whose)
+        alike = (number for own, number in self._known.items() if own.lower() == name.lower())
+        return self._known[name] if name in self._known else next(alike, -1)
+
+    @property
+    def _allowed(self) -> str:
+        named = f"one of: {listing(self.names)}"
+        column = f"the number of a column of {LOGITS}, counting from 0"
+        column += f" to {self._count - 1}" if self._count else ""
+        if self._declared:
+            return named
+        return f"{column}, or {named}" if self.names else column
+
     def of_a_batch(self, labels: np.ndarray) -> np.ndarray:
         """Beside scores, a loader's labels are checked only by a measure that uses them."""
-        return self._as_met(labels, "labels") if self._open else labels
+        return self.of(labels, "labels") if self._open or self._declared else labels
 
     def _as_met(self, values: np.ndarray, whose: str) -> np.ndarray:
         places, distinct = pd.factorize(values, use_na_sentinel=False)
-        names = [_name_of(each, whose) for each in distinct]
+        names = [class_name(each, whose) for each in distinct]
         for name in names:
-            if self._known.setdefault(name.lower(), len(self.names)) == len(self.names):
+            if self._known.setdefault(name, len(self.names)) == len(self.names):
                 self.names.append(name)
         if len(self.names) > MOST_CLASSES:
             raise InputError(f"{whose} has over {MOST_CLASSES:,} classes. Are its outputs values?")
-        self._met.setdefault(whose, set()).update(name.lower() for name in names)
-        return np.array([self._known[name.lower()] for name in names], np.int64)[places]
+        self._met.setdefault(whose, set()).update(names)
+        return np.array([self._known[name] for name in names], np.int64)[places]
 
     def warnings(self, whose: str) -> list[InputWarning]:
         own = self._met.get(whose, set())
@@ -109,7 +128,7 @@ class ClassNumbers:
         ]
 
 
-def _name_of(value: object, whose: str) -> str:
+def class_name(value: object, whose: str) -> str:
     """`1`, `1.0` and `True` are one class."""
     if isinstance(value, str | bytes):
         return value if isinstance(value, str) else value.decode(errors="replace")

@@ -8,6 +8,7 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,7 +53,7 @@ class Table:
     lists: Sequence[str] = ()
     """The columns that held a list in each row, and are now several columns of `values`."""
 
-    @property
+    @cached_property
     def column_names(self) -> list[str]:
         count = self.values.shape[1] if self.values.ndim == 2 else 0
         return list(map(str, range(count)) if self.names is None else self.names)
@@ -67,6 +68,8 @@ class Features(NamedTuple):
 def choose_features(table: Table, choice: ColumnChoice, side: Side, notes: Notes) -> Features:
     if table.values.ndim != 2:
         return Features(None, table.index)
+    if table.names is None and not choice.names and _all_measured(table.values):
+        return Features(None, table.index)  # without listing what may be a million columns
     names = table.column_names
     if worded := [name for name in choice.features if name in table.others]:
         raise InputError(
@@ -109,6 +112,13 @@ def choose_features(table: Table, choice: ColumnChoice, side: Side, notes: Notes
     return Features(np.array(kept) if roles else None, index)
 
 
+def _all_measured(values: np.ndarray) -> bool:
+    """Whether some rows already show that no column is whole numbers, or only rises."""
+    some = np.asarray(values[:: max(1, len(values) // 16)], np.float64)
+    whole = (some == np.round(some)).all(axis=0) & (np.ptp(some, axis=0) > 0)
+    return not (whole | (np.diff(some, axis=0) > 0).all(axis=0)).any()
+
+
 def _nearly_numbers(cells: Sequence[Any]) -> bool:
     some = [cell for cell in cells[:20] if isinstance(cell, str) and _LIKE_A_NUMBER.fullmatch(cell)]
     return 2 * len(some) > len(cells[:20]) and not all(map(str.isdecimal, some))
@@ -117,8 +127,8 @@ def _nearly_numbers(cells: Sequence[Any]) -> bool:
 def _roles(table: Table, choice: ColumnChoice, side: Side, notes: Notes) -> dict[int, str]:
     """The columns that are no features: each an `id`, or else only to be `left out`."""
     names, values = table.column_names, table.values
-    roles = {c: "id" for c, name in enumerate(names) if name in choice.ids}
-    roles |= {c: "left out" for c, name in enumerate(names) if name in choice.ignored}
+    told = dict.fromkeys(choice.ids, "id") | dict.fromkeys(choice.ignored, "left out")
+    roles = {c: told[name] for c, name in enumerate(names) if name in told}
     rows = max(64, min(4096, _SAMPLE_VALUES // len(names)))
     sample = np.asarray(values[:: max(1, len(values) // rows)], np.float64)
     if values.dtype.itemsize <= 2 and values.dtype.kind not in "iu":
@@ -171,7 +181,7 @@ def _odd_ones(
     if len(sample) > 20 and not rising.all():
         for column in np.flatnonzero(rising & open_to_doubt).tolist():
             yield column, "only ever rises, as a time does"
-    worded = [c for c, name in enumerate(names) if not re.search(r"\d\]?$", name)]
+    worded = [c for c, name in enumerate(names) if not name.removesuffix("]")[-1:].isdecimal()]
     numbered = len(names) - len(worded) >= max(2, len(worded))
     few_classes = side.component == LOGITS and len(names) < 100
     for column in worded:

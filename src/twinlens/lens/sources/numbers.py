@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from twinlens.errors import InputError, listing
+from twinlens.support.extras import is_a
 
 
 def to_numpy(value: Any, name: str) -> np.ndarray:
@@ -20,6 +21,8 @@ def to_numpy(value: Any, name: str) -> np.ndarray:
         raise InputError(f"{name} is a sparse matrix. Convert it with .toarray().")
     if np.ma.is_masked(value):
         raise InputError(f"{name} has masked values. Fill them, or remove their rows.")
+    if is_a(value, "jax.core", "Tracer"):
+        raise InputError(f"{name} is being traced by JAX. Use score with differentiable=True.")
     try:
         return np.asarray(value)
     except ValueError:
@@ -42,10 +45,7 @@ def to_real(value: Any, name: str) -> np.ndarray:
     real = array.dtype.kind in "biuf" or np.can_cast(array.dtype, np.float32)
     if not real or array.ndim == 0:
         found = f"{array.dtype} values" if array.ndim else f"a {type(value).__name__}"
-        fix = " For a model, pass a function that runs it." if hasattr(value, "predict") else ""
-        raise InputError(
-            f"{name} must be an array of real numbers, rows first; found {found}.{fix}"
-        )
+        raise InputError(f"{name} must be an array of real numbers, rows first; found {found}.")
     if len(array) < 2 or array.size == 0:
         raise InputError(f"{name} has shape {array.shape}. It needs 2 rows or more, and a feature.")
     return array

@@ -7,7 +7,7 @@ from typing import Any
 from twinlens.lens.sources.features import ColumnChoice
 from twinlens.lens.sources.files.dialect import TextOptions
 from twinlens.lens.sources.pooling import Pool
-from twinlens.lens.subjects import Outputs
+from twinlens.lens.subjects import Outputs, TableKind
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Source:
     columns: ColumnChoice | None = None
     outputs: Outputs | None = None
     prefix: str | None = None
+    kind: TableKind | None = None
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from twinlens.support.randomness import scramble
 BLOCKS = 20
 FEWEST_GROUPS = 5
 CONFIDENCE = 0.95
+_ENOUGH_EXCEPTIONS = 10
 
 
 def block_count(groups: int) -> int:
@@ -45,3 +46,29 @@ def interval(value: float, left_out: Sequence[float], *, correct_bias: bool = Tr
     bias = (blocks - 1) * (float(np.mean(left_out)) - value) if correct_bias else 0
     quantile = scipy.special.stdtrit(blocks - 1, (1 + CONFIDENCE) / 2)
     return Interval(value - bias, float(quantile * error))
+
+
+def near_the_ends(
+    share: float, left_out: Sequence[float], groups: int, rows: int
+) -> tuple[float, float] | None:
+    """For a share that rests on few exceptions, or none, where Student's interval is too short.
+
+    It is Clopper and Pearson's, for as many independent rows as would give the jackknife's error
+    (Korn and Graubard 1998). With no exception to show that, it is one row for each group.
+    """
+    variance = (len(left_out) - 1) * float(np.var(left_out))
+    effective = share * (1 - share) / variance if variance > 1e-24 else min(groups, rows)
+    too_even = variance <= 1e-24 or effective > 4 * rows  # sorted rows were dealt out evenly
+    effective = min(effective, rows)
+    hits, misses = share * effective, (1 - share) * effective
+    if min(hits, misses) >= _ENOUGH_EXCEPTIONS and not too_even:
+        return None
+    tail = (1 - CONFIDENCE) / 2
+    low = scipy.special.betaincinv(hits, misses + 1, tail) if hits > 0 else 0
+    high = scipy.special.betaincinv(hits + 1, misses, 1 - tail) if misses > 0 else 1
+    return float(low), float(high)
+
+
+def is_lopsided(sizes: Sequence[int]) -> bool:
+    """Whether blocks of these sizes count as fewer than half as many equal ones (Kish 1965)."""
+    return 2 * sum(sizes) ** 2 < len(sizes) * sum(size**2 for size in sizes)

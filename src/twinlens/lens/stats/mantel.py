@@ -15,6 +15,7 @@ import scipy
 from jaxtyping import Float, Int
 
 from twinlens.errors import Undefined
+from twinlens.lens.stats import ranks as ranking
 from twinlens.lens.stats.jackknife import CONFIDENCE
 from twinlens.support.randomness import stream
 
@@ -23,6 +24,9 @@ MOST_MODELS = 500
 PERMUTATIONS = 9_999
 RESAMPLES = 1_000
 _VALUES_AT_ONCE = 2**21
+_ROUNDING = 1e-10
+TRUSTED_MODELS = 8
+"""Where simulation shows that the interval covers as it should; see `docs/measures.md`."""
 
 Square = Float[np.ndarray, "model model"]
 ByDraw = Float[np.ndarray, "pair draw"]
@@ -119,6 +123,8 @@ class Design:
             notes.append(f"only {self.possible} permutations exist, so p cannot fall below 0.05")
         if not too_few and len(resampled) >= RESAMPLES / 2:
             low, high = np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+            if self.models < TRUSTED_MODELS:
+                notes.append(f"interval may be too narrow: only {self.models} models")
         else:
             notes.append("too few models for an interval")
         return Link(
@@ -140,7 +146,7 @@ class Design:
         They are centred within each kind of pair, and scaled to length 1. NaN if nothing varies.
         """
         values = matrix[self.first, self.second]
-        order, places = np.argsort(values), np.unique(values, return_inverse=True)[1]
+        order, places = np.argsort(values), ranking.levels(values, _ROUNDING)
         tied = copies[order]
         if places.max() + 1 < len(values):
             tied = np.add.reduceat(tied, np.flatnonzero(np.diff(places[order], prepend=-1)))

@@ -138,7 +138,8 @@ class Layer:
 
 
 def centred(sums: Matrix, x: Layer, y: Layer) -> Matrix:
-    product = sums[:ONE, :ONE] - np.outer(x.n * x.offset, y.offset)
+    product = np.outer(x.n * x.offset, y.offset)
+    np.subtract(sums[:ONE, :ONE], product, out=product)
     product[~x.varying], product[:, ~y.varying] = 0, 0
     return np.asarray(product)
 

@@ -1,6 +1,7 @@
 """Turning rows into the coordinates whose products are the moments."""
 
 import numpy as np
+import scipy
 from jaxtyping import Float
 
 from twinlens.lens.stats.moments import EXTRA, ONE, Frame, View, principal_axes
@@ -71,3 +72,39 @@ def _directions(x: np.ndarray) -> tuple[Augmented, Frame]:
     z = augment(x / np.where(lengths > 0, lengths, 1)[:, None])
     z[:, EXTRA] = lengths == 0
     return z, Frame(np.zeros(x.shape[1]))
+
+
+def narrowed(x: np.ndarray, *, single: bool) -> np.ndarray | None:
+    """Rows with the same lengths and angles, and one more column than there are rows.
+
+    It costs one Gram product, taken a few columns at a time, in float32 if `single`. None if that
+    is out of range, so that the rows themselves can be checked.
+    """
+    n, some = len(x), x[:: max(1, len(x) // 5)].astype(np.float64)
+    kind = np.float32 if single and x.dtype == np.float32 else np.float64
+    gram, block = np.zeros((n + 1, n + 1)), np.empty((n + 1, min(4096, x.shape[1])), kind)
+    with np.errstate(over="ignore", invalid="ignore"):
+        shift = some[np.argsort(np.abs(some).max(axis=1))[len(some) // 2]]
+        for start in range(0, x.shape[1], block.shape[1]):
+            columns = slice(start, start + block.shape[1])
+            part = block[:, : len(shift[columns])]
+            part[n] = shift[columns]
+            np.subtract(x[:, columns], part[n], out=part[:n], dtype=kind)
+            gram += part @ part.T
+    if not 1e-20 < gram.diagonal()[:n].max() < 1e20 or not np.isfinite(gram).all():
+        return None
+    root = _root(gram)
+    squares = gram.diagonal()[:n]
+    sizes = squares[:, None] + squares
+    equal = sizes - 2 * gram[:n, :n] <= 4 * np.finfo(kind).eps * sizes
+    return np.asarray(root[equal.argmax(axis=1)] + root[n])
+
+
+def _root(gram: np.ndarray) -> np.ndarray:
+    """R with R·Rᵀ = gram, by a pivoted Cholesky factorisation, which stops at its rank."""
+    lengths = np.sqrt(gram.diagonal())
+    scale = np.where(lengths > 0, lengths, 1)
+    lower, pivots, rank, _ = scipy.linalg.lapack.dpstrf(gram / np.outer(scale, scale), lower=1)
+    lower = np.tril(lower)
+    lower[:, rank:] = 0
+    return np.asarray(lower[np.argsort(pivots)] * lengths[:, None])

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+from twinlens.errors import InputError
 from twinlens.lens.sources.models.function import FunctionModel
 from twinlens.lens.sources.models.model import Model
 from twinlens.lens.sources.models.pytorch import wrappers
@@ -52,6 +53,8 @@ def open_models(sources: Mapping[str, Source]) -> list[Model]:
     wrappers.check_peft(sources)
     models = []
     for name, source in sources.items():
+        if source.kind:
+            raise InputError(f"{name} is a model, and kind is for saved tables. Leave it out.")
         adapter = next(adapter for fits, adapter in ADAPTERS if fits(source))
         models.append(adapter(name, replace(source, mask=source.mask or mask)))
     return models

@@ -32,7 +32,8 @@ class Listed:
         self.items, self._folder, self.count = items, folder, size_of(items)
         if len(lengths := {len(column) for column in columns_of(items)}) > 1:
             raise InputError(
-                f"The parts of the inputs have {listing(lengths)} rows. Make them equal."
+                f"The parts of the inputs have {listing(lengths)} rows. Make them equal; or if "
+                "they are different sets of inputs, pass them as input_sets."
             )
         self.texts = isinstance(items, list) and isinstance(items[0], str)
         self.images = isinstance(items, list) and not self.texts

@@ -1,6 +1,7 @@
 """Any function from a batch to arrays as a model: JAX, Keras, ONNX Runtime, scikit-learn."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,9 @@ import numpy as np
 
 from twinlens.errors import InputError, listing
 from twinlens.lens.sources.arrays import UNNAMED
+from twinlens.lens.sources.classes import class_name
 from twinlens.lens.sources.files.images import open_image
-from twinlens.lens.sources.models.batches import changed, inputs_of, is_raw
+from twinlens.lens.sources.models.batches import changed, columns_of, inputs_of, is_raw
 from twinlens.lens.sources.models.model import Model
 from twinlens.lens.sources.numbers import to_numpy
 from twinlens.lens.sources.source import Source
@@ -23,6 +25,15 @@ class FunctionModel(Model):
     tolerance = 1e-3  # its precision is not known
 
     def __init__(self, name: str, source: Source) -> None:
+        method, estimator = (
+            getattr(source.value, "__name__", ""),
+            getattr(source.value, "__self__", None),
+        )
+        if hasattr(estimator, "classes_") and not source.forward:  # a scikit-learn classifier's
+            if method == "predict":
+                source = replace(source, outputs="classes")
+            elif method in _SCORING_METHODS:
+                source = replace(source, outputs=source.outputs or "scores")
         super().__init__(name, source)
         self._names: list[str] | None = None
 
@@ -78,14 +89,19 @@ class FunctionModel(Model):
     def _learn(self, batch: Any, arrays: dict[str, np.ndarray]) -> None:
         inputs = batch if self.source.forward else inputs_of(batch)
         texts = is_raw(inputs) and isinstance(inputs[0], str)
+        if self.source.prefix and not any(map(is_raw, columns_of(batch))):
+            raise InputError(f"{self.name} is not given texts, so it can take no prefix.")
         if texts and any(x.ndim > 2 for x in arrays.values()):
             self.one_at_a_time = True  # whatever padding it adds has no mask
             self.notes.said.append("each text run alone, with every position that it gave")
         function = self.source.value
         if getattr(function, "__name__", "") in _SCORING_METHODS and LOGITS in arrays:
             names = list(getattr(getattr(function, "__self__", None), "classes_", ()))
-            if arrays[LOGITS].shape[1:] == (len(names),) and isinstance(names[0], str):
-                self.classes = list(map(str, names))
+            if arrays[LOGITS].shape[1:] == (len(names),):
+                self.classes, self.declares_classes = (
+                    [class_name(n, self.name) for n in names],
+                    True,
+                )
 
 
 def _named(value: Any, name: str) -> Iterator[tuple[str, Any]]:

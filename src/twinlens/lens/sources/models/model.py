@@ -20,6 +20,7 @@ class Model:
     """
 
     classes: Sequence[str] | None = None
+    declares_classes = False
     predicts: str | None = None
     """For a language model, which token the outputs at a position are about."""
     vocabulary: int | None = None

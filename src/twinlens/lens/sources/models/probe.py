@@ -74,6 +74,7 @@ class Probe:
         arranged = self._arranged(usual, self.examples)
         self.shapes = {name: x.shape for name, x in arranged.items()}
         self.classes, self.weight_bytes = model.classes, model.weight_bytes
+        self.declares_classes = model.declares_classes
         self.predicts, self.vocabulary = model.predicts, model.vocabulary
         self.output_fault, self.outputs = model.output_fault, model.source.outputs or "scores"
         if self.outputs == "classes" and self.class_count > 1:

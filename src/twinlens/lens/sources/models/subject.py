@@ -62,6 +62,10 @@ class ModelSubject(Subject):
         return self.numbers.names if self.outputs == "classes" else self.probe.classes
 
     @property
+    def declares_classes(self) -> bool:  # type: ignore[override]
+        return self.probe.declares_classes
+
+    @property
     def outputs(self) -> Outputs:  # type: ignore[override]
         return self.probe.outputs
 

@@ -117,6 +117,11 @@ class HubModel(TorchModel):
                 "words. Use pool='mean'."
             )
         found = self.tokenizer(self.prefix + text, return_offsets_mapping=True, verbose=False)
+        if len(found["input_ids"]) > self.max_tokens and self.tokenizer.truncation_side != "right":
+            raise InputError(
+                f"{self.name} cuts long texts at their start, so their words would not line up. "
+                "Shorten them, or set its tokeniser's truncation_side to 'right'."
+            )
         shift = len(self.prefix)
         return [(max(0, a - shift), max(0, b - shift)) for a, b in found["offset_mapping"]]
 

@@ -20,6 +20,7 @@ from twinlens.lens.sources.models.pytorch.attention import AttentionRecorder
 from twinlens.lens.sources.models.pytorch.hooks import Site
 from twinlens.lens.sources.models.pytorch.wrappers import unwrapped
 from twinlens.lens.subjects import LOGITS
+from twinlens.support.extras import is_a
 from twinlens.support.patterns import select
 
 _CHANNELS_FIRST = ("Conv", "BatchNorm", "InstanceNorm", "GroupNorm", "Pool")
@@ -84,6 +85,8 @@ class TorchModel(Model):
 
     def encode(self, content: Any) -> Any:
         if not self.source.forward and is_raw(inputs_of(content)):
+            if is_a(self.module, "sentence_transformers", "SentenceTransformer"):
+                raise InputError(f"To give {self.name} texts, name 'embedding' among its layers.")
             raise InputError(f"{self.name} takes tensors. Give batches of them, or pass forward=.")
         if isinstance(content, pd.DataFrame) and not self.source.forward:
             raise InputError(f"{self.name} takes tensors. Pass the data frame's .to_numpy().")

@@ -1,0 +1,46 @@
+"""The noise ceiling: how well any model could match several people's tables (Nili et al. 2014)."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from twinlens.errors import Undefined
+from twinlens.lens.declarations import Choice
+from twinlens.lens.measures.distances import standardised
+from twinlens.lens.measures.geometry import rsa
+from twinlens.lens.stats.ranks import ranks
+from twinlens.lens.subjects import Opened
+
+COLUMNS = ["model", "split", "measure", "options", "lower", "upper", "tables"]
+
+
+def noise_ceilings(
+    sets: Mapping[str, Opened], choices: Sequence[Choice]
+) -> Iterator[dict[str, Any]]:
+    """For each subject that holds several tables, and each form of `rsa` that was asked for."""
+    asked = [choice for choice in choices if choice.measure is rsa]
+    for (split, opened), choice in product(sets.items(), asked):
+        for name, subject in opened.subjects.items():
+            if len(subject.tables) > 1:
+                rows = np.arange(opened.inputs.rows)
+                tables = [table.dissimilarities(rows) for table in subject.tables.values()]
+                with suppress(Undefined):  # and so are that table's scores, with the reason
+                    bounds = _bounds(tables, choice.values["method"])
+                    values = (name, split, rsa.name, choice.options, *bounds, len(tables))
+                    yield dict(zip(COLUMNS, values, strict=True))
+
+
+def _bounds(tables: Sequence[np.ndarray], method: str) -> tuple[float, float]:
+    """Each table's mean score against the mean of the others, and against the mean of all."""
+    own = [standardised(table, method) for table in tables]
+    pooled = own if method == "pearson" else [ranks(each, 0) for each in own]
+    total = np.sum(pooled, axis=0)
+    whole = standardised(total, method)
+    lower = [
+        rsa(x, standardised(total - part, method), method=method)
+        for x, part in zip(own, pooled, strict=True)
+    ]
+    return float(np.mean(lower)), float(np.mean([rsa(x, whole, method=method) for x in own]))
