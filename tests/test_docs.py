@@ -87,6 +87,11 @@ def test_the_page_of_measures():
     assert len(list(results("docs/measures.md"))) == 1
 
 
+def test_the_page_of_tables():
+    (result,) = results("docs/tables.md")
+    assert result.noise_ceiling["lower"][0] < result.noise_ceiling["upper"][0]
+
+
 @pytest.mark.parametrize("page", ["docs/models.md", "docs/running.md"])
 def test_study_files(tmp_path, page):
     for block in blocks(page, "toml"):

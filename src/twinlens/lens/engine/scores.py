@@ -23,7 +23,7 @@ COLUMNS = [
 TEST_COLUMNS = ["p_value", "p_adjusted", "calibrated"]
 
 TRUSTED_GROUPS_PER_FEATURE = 40
-"""Where simulation shows that intervals cover as they should; see `docs/measures.md`."""
+"""Where simulation shows that intervals cover as they should; see `docs/statistics.md`."""
 
 
 Record = dict[str, Any]

@@ -26,7 +26,7 @@ RESAMPLES = 1_000
 _VALUES_AT_ONCE = 2**21
 _ROUNDING = 1e-10
 TRUSTED_MODELS = 8
-"""Where simulation shows that the interval covers as it should; see `docs/measures.md`."""
+"""Where simulation shows that the interval covers as it should; see `docs/statistics.md`."""
 
 Square = Float[np.ndarray, "model model"]
 ByDraw = Float[np.ndarray, "pair draw"]
