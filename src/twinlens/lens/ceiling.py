@@ -9,10 +9,11 @@ import numpy as np
 
 from twinlens.errors import Undefined
 from twinlens.lens.declarations import Choice
+from twinlens.lens.engine.rows import prepared
 from twinlens.lens.measures.distances import standardised
 from twinlens.lens.measures.geometry import rsa
 from twinlens.lens.stats.ranks import ranks
-from twinlens.lens.subjects import Opened
+from twinlens.lens.subjects import Batch, Opened, Subject
 
 COLUMNS = ["model", "split", "measure", "options", "lower", "upper", "tables"]
 
@@ -25,17 +26,20 @@ def noise_ceilings(
     for (split, opened), choice in product(sets.items(), asked):
         for name, subject in opened.subjects.items():
             if len(subject.tables) > 1:
-                rows = np.arange(opened.inputs.rows)
-                tables = [table.dissimilarities(rows) for table in subject.tables.values()]
                 with suppress(Undefined):  # and so are that table's scores, with the reason
-                    bounds = _bounds(tables, choice.values["method"])
-                    values = (name, split, rsa.name, choice.options, *bounds, len(tables))
+                    bounds = _bounds(list(_as_rsa_sees(subject, choice)), choice.values["method"])
+                    values = (name, split, rsa.name, choice.options, *bounds, len(subject.tables))
                     yield dict(zip(COLUMNS, values, strict=True))
 
 
-def _bounds(tables: Sequence[np.ndarray], method: str) -> tuple[float, float]:
+def _as_rsa_sees(subject: Subject, choice: Choice) -> Iterator[np.ndarray]:
+    for name, table in subject.tables.items():
+        ids = np.arange(len(table.values))
+        yield prepared(choice, subject.read(Batch(None, ids, ids), [name])[name], ids, ids, table)
+
+
+def _bounds(own: Sequence[np.ndarray], method: str) -> tuple[float, float]:
     """Each table's mean score against the mean of the others, and against the mean of all."""
-    own = [standardised(table, method) for table in tables]
     pooled = own if method == "pearson" else [ranks(each, 0) for each in own]
     total = np.sum(pooled, axis=0)
     whole = standardised(total, method)

@@ -14,6 +14,9 @@ from twinlens.support.randomness import scramble
 LOGITS = "logits"
 """The component that holds a subject's output scores, rows × classes."""
 
+UNNAMED = "activations"
+"""The component of a subject that is a single array."""
+
 Outputs = Literal["scores", "classes", "values"]
 """What that component holds: scores, one column with the predicted class's number, or the values
 of a regressor."""
@@ -162,10 +165,10 @@ def predicted(outputs: np.ndarray) -> np.ndarray:
 
 
 def look_like_probabilities(scores: np.ndarray) -> bool:
-    return scores.shape[1] > 1 and scores.min() >= 0 and np.allclose(scores.sum(1), 1, atol=1e-3)
+    return scores.shape[1] > 1 and scores.min() >= 0 and np.allclose(scores.sum(1), 1, atol=0.03)
 
 
-def _only_numbered(classes: Sequence[str] | None) -> bool:
+def only_numbered(classes: Sequence[str] | None) -> bool:
     """Such as `V1`, `V2`, … or `logit_0`, `logit_1`, …, which say no more than their order."""
     stem = (classes or [""])[0][:-1]
     return any(
@@ -181,7 +184,7 @@ def class_fault(a: Subject, b: Subject) -> str:
         what = "widths" if "values" in (a.outputs, b.outputs) else "classes"
         return f"the outputs have different {what}: {a.widths[LOGITS]:,} and {b.widths[LOGITS]:,}"
     declared = a.declares_classes and b.declares_classes
-    if declared or not (_only_numbered(a.classes) or _only_numbered(b.classes)):
+    if declared or not (only_numbered(a.classes) or only_numbered(b.classes)):
         for ours, theirs in zip(a.classes or (), b.classes or (), strict=False):
             if ours.lower() != theirs.lower():
                 return f"the outputs have different classes, such as {ours!r} and {theirs!r}"

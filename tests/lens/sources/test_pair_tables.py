@@ -52,7 +52,8 @@ def test_labelled_tables_are_lined_up_and_one_without_its_kind_gets_a_warning(tm
         np.random.default_rng(0).permutation(40),
     )
     pd.DataFrame(squareform(pdist(X)), names, names).to_csv(tmp_path / "a.csv")
-    pd.DataFrame(squareform(pdist(Y)), names, names).iloc[order, order].to_csv(tmp_path / "b.csv")
+    shuffled = pd.DataFrame(squareform(pdist(Y)), names, names).iloc[order, order]
+    shuffled.to_csv(tmp_path / "b.csv", index=False)
     shown = twinlens("compare", "a.csv", "b.csv", "--kind", "distances", cwd=tmp_path).stdout
     assert f"{score(X, Y, 'rsa', distance='euclidean'):.4f}" in shown
     assert "--kind distances" in tl.compare({"a": tmp_path / "a.csv", "b": X}, "rsa").warnings[0]
@@ -88,6 +89,19 @@ def test_the_noise_ceiling_matches_rsatoolbox():
         atol=1e-9,
     )
     assert "noise ceiling for rsa is" in result.summary
+
+    squares, ids = np.array(list(map(squareform, people))), np.arange(40) + 7
+    for saved in (people.T, {"t": squares, "ids": ids}, np.moveaxis(squares, 0, -1)):
+        again = tl.compare(subjects | {"people": tl.subject(saved, kind="distances")})
+        assert again.noise_ceiling["lower"][0] == result.noise_ceiling["lower"][0]
+
+
+def test_the_ceiling_of_inner_products_is_of_the_distance_that_was_asked_for():
+    layers = X + np.random.default_rng(0).normal(size=(3, 40, 5))
+    given = {"gram": [x @ x.T for x in layers], "distances": [pdist(x, "cosine") for x in layers]}
+    subjects = {kind: tl.subject(tables, kind=kind) for kind, tables in given.items()}
+    first, second = tl.compare(subjects, "rsa:distance=cosine").noise_ceiling["lower"]
+    assert first == pytest.approx(second)
 
 
 @pytest.mark.parametrize("scale", [1, 1e-30, 1e30])

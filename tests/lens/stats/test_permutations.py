@@ -46,7 +46,7 @@ def test_the_adjustment_is_by_the_maximum_under_the_same_permutations(name, widt
     level = np.sort(maxima)[-3]
     expected = np.maximum(0, (null[0] - level) / (1 - level))
     assert list(result.table["calibrated"]) == pytest.approx(list(expected), abs=1e-5)
-    assert "Allowing for all 4 tried, the best score is more than chance" in result.summary
+    assert "Allowing for all 4 tried, the best score, of a/0 with b/1, is more" in result.summary
 
 
 def test_correlated_rows_in_unequal_groups_raise_no_false_alarms():
@@ -95,3 +95,14 @@ def test_full_agreement_on_a_sample_is_not_certainty():
         exact = stats.binomtest(groups, groups).proportion_ci()
         assert (table["low"][0], table["high"][0]) == pytest.approx(exact)
         assert table["note"][1] == "no interval: every group gives the same score"
+
+
+@pytest.mark.parametrize(
+    ("sizes", "rows"), [([1] + [20] * 40, 800), ([5] * 40 + [900], 205), ([2, 3, 5, 8, 13, 21], 12)]
+)
+def test_an_odd_group_costs_the_others_neither_their_rows_nor_their_power(sizes, rows):
+    groups = np.repeat(np.arange(len(sizes)), sizes)
+    x = related(rows=len(groups))[0]
+    row = tl.compare({"a": x, "b": 2 * x}, "cka", groups=groups, permutations=99).table.iloc[0]
+    assert f"tested on {rows} of the {len(groups):,} rows, where it is 1" in row["note"]
+    assert row["p_value"] <= 0.02

@@ -65,6 +65,7 @@ class Held:
     ids: np.ndarray
     blocks: np.ndarray
     tables: Mapping[Side, PairTable]
+    spare_bytes: float
 
 
 Cell = tuple[Request, int]

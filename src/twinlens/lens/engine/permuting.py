@@ -11,8 +11,8 @@ import psutil
 
 from twinlens.errors import InputError, Undefined
 from twinlens.lens.declarations import Choice
-from twinlens.lens.engine.budget import BATCH_ROWS
-from twinlens.lens.engine.kind import Held, StreamedKind
+from twinlens.lens.engine.budget import BATCH_ROWS, WORKING_BYTES
+from twinlens.lens.engine.kind import Cell, Held, StreamedKind
 from twinlens.lens.engine.passes import Progress, Settings
 from twinlens.lens.engine.scores import TEST_COLUMNS, Outcome
 from twinlens.lens.engine.tables import pair_tables
@@ -55,9 +55,10 @@ def add_p_values(
         def report(share: float, number: int = number) -> None:
             progress((number + share) / len(families))
 
-        _test(family, held, design, outcome, settings, report)
-    for request in tested if len(design.rows) < all_rows else ():
-        outcome.add_note(request, f"tested on {len(design.rows):,} of the {all_rows:,} rows")
+        observed = _test(family, held, design, outcome, settings, report)
+        for (request, swapped), value in observed.items() if len(design.rows) < all_rows else ():
+            rows = f"{len(design.rows):,} of the {all_rows:,} rows"
+            outcome.add_note(request, f"tested on {rows}, where it is {value:.3g}", swapped)
 
 
 def _hold(
@@ -99,7 +100,8 @@ def _hold(
         x.flags.writeable = False
     blocks = jackknife.block_count(int(design.groups[-1]) + 1)
     own_blocks = jackknife.assign(design.groups, blocks, settings.seed)
-    return Held(values, chosen, own_blocks, pair_tables(subjects)), design, len(ids)
+    spare = min(room - size, settings.memory or WORKING_BYTES)
+    return Held(values, chosen, own_blocks, pair_tables(subjects), spare), design, len(ids)
 
 
 def _test(
@@ -109,8 +111,11 @@ def _test(
     outcome: Outcome,
     settings: Settings,
     progress: Progress,
-) -> None:
-    """One pair of subjects and one measure: every pair of layers gets the same permutations."""
+) -> dict[Cell, float]:
+    """One pair of subjects and one measure: every pair of layers gets the same permutations.
+
+    It gives the scores that were tested.
+    """
     kind, measure = family[0].kind, family[0].choice.measure
     assert isinstance(kind, StreamedKind)
     cells = [
@@ -135,3 +140,4 @@ def _test(
         for column, place in enumerate(np.flatnonzero(sound)):
             request, swapped = cells[place]
             outcome.records[request][swapped] |= {name: x[column] for name, x in found.items()}
+    return {cells[place]: scores[0, place] for place in np.flatnonzero(sound)}

@@ -13,7 +13,6 @@ from twinlens.lens.stats.moments import Layer, Pair, View, rounding_in
 from twinlens.lens.stats.triangles import pair_places
 from twinlens.lens.subjects import Side
 
-_KERNEL_BYTES = 2 * 10**9
 _PAIRS_AT_ONCE = 2**14
 
 
@@ -24,8 +23,9 @@ def by_moments(cells: Sequence[Cell], held: Held) -> InAnyOrder:
         list(dict.fromkeys(request[side] for request in _sides(cells))) for side in (0, 1)
     )
     products = sum(held.values[a].shape[1] * held.values[b].shape[1] for a, b in _sides(cells))
+    # Roughly: a pair of rows costs 100 products to find, and 10 to fetch for each layer.
     quicker = rows * (100 + 10 * len(seconds) + len(firsts) * len(seconds)) < products
-    fits = 2 * rows**2 * (len(firsts) + len(seconds)) < _KERNEL_BYTES
+    fits = 2 * rows**2 * (len(firsts) + len(seconds)) < held.spare_bytes
     if (kernel := choice.measure.shortcuts.kernel) and quicker and fits:
         return _by_kernels(cells, held, kernel, firsts, seconds)
 

@@ -58,8 +58,9 @@ class Outcome:
         self.disagreements += other.disagreements
         self.parting |= other.parting
 
-    def add_note(self, request: Request, note: str) -> None:
-        for record in self.records[request]:
+    def add_note(self, request: Request, note: str, order: int | None = None) -> None:
+        records = self.records[request]
+        for record in records if order is None else [records[order]]:
             record["note"] = "; ".join(filter(None, [record["note"], note]))
 
     def leave_empty(self, request: Request, reason: object) -> None:

@@ -97,9 +97,11 @@ def _against_chance(cells: pd.DataFrame) -> Iterator[str]:
             f"{(least <= SIGNIFICANT).sum()} of the {len(least)} pairs of subjects."
         )
     elif len(least):
-        verdict = "is more than chance" if least.iloc[0] <= SIGNIFICANT else "could be chance"
-        which = f"Allowing for all {len(own):,} tried, the best score" if len(own) > 1 else "That"
-        yield f"{which} {verdict} ({_p(least.iloc[0])})."
+        best = own.sort_values(["p_adjusted", "calibrated"], ascending=[True, False]).iloc[0]
+        a, b = (f"{best[f'model_{side}']}/{best[f'component_{side}']}" for side in "ab")
+        verdict = "is more than chance" if best["p_adjusted"] <= SIGNIFICANT else "could be chance"
+        which = f"Allowing for all {len(own):,} tried, the best score, of {a} with {b},"
+        yield f"{which if len(own) > 1 else 'That'} {verdict} ({_p(best['p_adjusted'])})."
 
 
 def _ceilings(ceilings: pd.DataFrame) -> Iterator[str]:

@@ -29,9 +29,6 @@ from twinlens.lens.subjects import (
 from twinlens.support.patterns import from_the_end
 from twinlens.support.text import encodable
 
-UNNAMED = "activations"
-"""The component of a subject that is a single array."""
-
 _RUNS_PER_BATCH = 64
 
 
@@ -104,8 +101,12 @@ class Arrays(Subject):
                 _check_stack(value, side, self._notes)
             table = value if isinstance(value, Table) else Table(value)
             table = replace(table, values=to_real(table.values, str(side)))
+        if not source.kind and table.index is not None and len(table.index) != len(table.values):
+            raise InputError(
+                f"{side} has not one row for each of the {len(table.index):,} ids. Match them."
+            )
         if source.kind and key != LOGITS:
-            self._add_table(side, table, source.kind, choice)
+            self._add_tables(side, table, source.kind, choice)
             return
         self.arrays[key] = pooling.with_features_at(table.values, source.feature_axis)
         if table.values.ndim > 2:
@@ -128,28 +129,16 @@ class Arrays(Subject):
         if key == LOGITS and table.headed and self.outputs == "scores":
             self._classes = list(np.array(table.names, object)[self.columns.get(key, slice(None))])
 
-    def _add_table(self, side: Side, table: Table, kind: TableKind, choice: ColumnChoice) -> None:
-        values, index = table.values, table.index
-        if pair_tables.is_stack(values):
-            for number, own in enumerate(values):
-                name = (
-                    str(number) if side.component in (UNNAMED, "") else f"{side.component}.{number}"
-                )
-                self._add_table(Side(side.subject, name), Table(own), kind, choice)
-            return
-        if table.names is not None and (table.others or values.shape[1] != len(values)):
-            # Every column of a square table is an item's, whatever it looks like.
-            items = tuple(table.column_names[-len(values) :])
-            choice = replace(choice, features=tuple(set(items) - set(choice.names)))
-            columns, index = choose_features(table, choice, side, self._notes)
-            values = values if columns is None else values[:, columns]
-        self.column_names |= {*table.column_names, *table.others}
-        square = pair_tables.square_table(values, kind, side)
-        found = pair_tables.with_coordinates(square, kind, side)
-        self._tables[side.component], self.arrays[side.component] = found
-        self._notes.said.append(f"coordinates from a table of kind={kind!r}")
-        if index is not None and len(index) == len(square):
-            self.indexes[side.component] = index
+    def _add_tables(self, side: Side, given: Table, kind: TableKind, choice: ColumnChoice) -> None:
+        self.column_names |= {*given.column_names, *given.others}
+        for own, table, ids in pair_tables.tables_in(given, kind, choice, side, self._notes):
+            found = pair_tables.with_coordinates(table, kind, own)
+            self._tables[own.component], self.arrays[own.component] = found
+            self._notes.said.append(
+                f"each component a table of {len(table):,} items, kind={kind!r}"
+            )
+            if ids is not None:
+                self.indexes[own.component] = ids
 
     @cached_property
     def tables(self) -> dict[str, PairTable]:

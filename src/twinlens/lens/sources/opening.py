@@ -11,7 +11,7 @@ from typing import Any
 from twinlens.errors import InputError, unknown
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources.alignment import align
-from twinlens.lens.sources.arrays import UNNAMED, Arrays, Captured, padding_mask
+from twinlens.lens.sources.arrays import Arrays, Captured, padding_mask
 from twinlens.lens.sources.classes import match_classes
 from twinlens.lens.sources.features import ColumnChoice
 from twinlens.lens.sources.files.dialect import TextOptions
@@ -19,7 +19,7 @@ from twinlens.lens.sources.files.formats import FileOptions
 from twinlens.lens.sources.files.saved import read_saved, stem_of, with_ids
 from twinlens.lens.sources.ids import ids_among
 from twinlens.lens.sources.source import Shared, Source
-from twinlens.lens.subjects import LOGITS, Opened
+from twinlens.lens.subjects import LOGITS, UNNAMED, Opened
 from twinlens.support.patterns import natural, select
 
 
@@ -44,7 +44,7 @@ def open_arrays(sources: Mapping[str, Source], shared: Shared, split: str = "") 
         if not isinstance(named, Captured):
             named = {str(key): x for key, x in named.items()}
             key = ids_among(named)
-            named = with_ids(named, key, name, notes)
+            named = with_ids(named, key, notes)
         mask = padding_mask(named)
         if mask is not None:
             named = {key: x for key, x in named.items() if x is not mask}

@@ -1,23 +1,59 @@
 """Tables of distances or inner products between items, and coordinates that stand in for them."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy
 
 from twinlens.errors import InputError
 from twinlens.lens.notes import Notes
-from twinlens.lens.subjects import PairTable, Side, TableKind
+from twinlens.lens.sources.features import ColumnChoice, Table, choose_features
+from twinlens.lens.sources.ids import as_index, counts_up
+from twinlens.lens.subjects import UNNAMED, PairTable, Side, TableKind, only_numbered
 
 MOST_ITEMS = 10_000
 _ROUNDING = 1e-5
 """A table saved in float32, or with six digits, is exact to this share of its largest value."""
 
 
-def is_stack(values: np.ndarray) -> bool:
-    """Whether it holds several tables along its first axis, square or condensed."""
-    several = values.ndim == 2 and 1 < values.shape[1] != len(values) and _items_in(values.shape[1])
-    return values.ndim == 3 or bool(several and values.shape[1] > len(values) + 1)
+def tables_in(
+    given: Table, kind: TableKind, choice: ColumnChoice, side: Side, notes: Notes
+) -> Iterator[tuple[Side, np.ndarray, "pd.Index[Any] | None"]]:
+    """Each square table that an array holds, with its items' ids."""
+    values, ids = given.values, given.index
+    if (stack := _as_stack(values, kind)) is not None:
+        stem = "" if side.component in (UNNAMED, "") else f"{side.component}."
+        for number, own in enumerate(stack):
+            part = Table(own, index=ids if given.names is None else None)
+            yield from tables_in(part, kind, choice, Side(side.subject, f"{stem}{number}"), notes)
+        return
+    headings = given.column_names[-len(values) :]
+    if given.names is not None and (given.others or values.shape[1] != len(values)):
+        # Every column of a square table is an item's, whatever it looks like.
+        choice = replace(choice, features=tuple(set(headings) - set(choice.names)))
+        columns, ids = choose_features(given, choice, side, notes)
+        values = values if columns is None else values[:, columns]
+    table = _square(values, kind, side, notes)
+    named_columns = given.headed and values.shape == table.shape and not only_numbered(headings)
+    if named_columns and (ids is None or counts_up(ids)):
+        ids = as_index(headings)
+    yield side, table, ids if ids is not None and len(ids) == len(table) else None
+
+
+def _as_stack(values: np.ndarray, kind: TableKind) -> np.ndarray | None:
+    """If it holds several tables, square or condensed: those, along the first axis."""
+    if values.ndim == 3:
+        last = values.shape[0] == values.shape[1] and not _is_symmetric(values[0])
+        return np.moveaxis(values, -1, 0) if last else values
+    if kind == "distances" and values.ndim == 2:
+        for own in (values, values.T):
+            if 1 < len(own) < own.shape[1] - 1 and _items_in(own.shape[1]):
+                return own
+    return None
 
 
 def _items_in(pairs: int) -> int:
@@ -26,18 +62,20 @@ def _items_in(pairs: int) -> int:
     return items if items * (items - 1) == 2 * pairs else 0
 
 
-def square_table(values: np.ndarray, kind: TableKind, side: Side) -> np.ndarray:
+def _square(values: np.ndarray, kind: TableKind, side: Side, notes: Notes) -> np.ndarray:
     condensed = kind == "distances" and values.size == len(values) and _items_in(values.size)
     items = condensed or len(values)
     if not (condensed or values.shape == (items, items)) or not 3 <= items <= MOST_ITEMS:
         forms = "a square table" + (" or SciPy's condensed vector" if kind == "distances" else "")
         raise InputError(
             f"{side} has shape {values.shape}, but kind={kind!r} takes {forms}, of 3 to "
-            f"{MOST_ITEMS:,} items. In a file of several arrays, choose it with --layers."
+            f"{MOST_ITEMS:,} items. Of several arrays in a file, choose with --layers."
         )
     table = np.array(values, np.float64)
     if condensed:
         table = scipy.spatial.distance.squareform(table.ravel(), checks=False)
+    if kind == "distances" and np.isnan(np.diag(table)).all():
+        np.fill_diagonal(table, 0)
     if len(bad := np.argwhere(~np.isfinite(table))):
         raise InputError(f"{side} has no value for items {bad[0, 0]} and {bad[0, 1]}. Fill it in.")
     if not _is_symmetric(table):
@@ -48,10 +86,21 @@ def square_table(values: np.ndarray, kind: TableKind, side: Side) -> np.ndarray:
         raise InputError(
             f"The diagonal of {side} is not zero. If it holds similarities, pass kind='gram'."
         )
+    if kind == "gram" and _has_zero_diagonal(table):
+        raise InputError(f"The diagonal of {side} is zero. For distances, pass kind='distances'.")
+    if kind == "distances" and table.min() < -100 * _ROUNDING * table.max():
+        text = (
+            f"{side} has negative distances. Cross-validated ones may; but if they are "
+            "similarities, give the square table with kind='gram'."
+        )
+        notes.warn("table", side, text)
     return np.asarray((table + table.T) / 2)
 
 
 def _is_symmetric(table: np.ndarray) -> bool:
+    if table.shape != table.T.shape:
+        return False
+    table = np.nan_to_num(np.asarray(table, np.float64))
     return bool(np.abs(table - table.T).max() <= _ROUNDING * np.abs(table).max())
 
 
@@ -85,6 +134,8 @@ def with_coordinates(
 
 
 def warn_if_a_table(values: np.ndarray, side: Side, notes: Notes) -> None:
+    if values.ndim == 3:  # the first of a stack
+        values = values[0] if values.shape[1] == values.shape[2] else values[..., 0]
     if values.ndim != 2 or not 3 < len(values) == values.shape[1]:
         return
     some = np.arange(0, len(values), max(1, len(values) // 200))

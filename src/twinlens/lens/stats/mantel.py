@@ -25,7 +25,7 @@ PERMUTATIONS = 9_999
 RESAMPLES = 1_000
 _VALUES_AT_ONCE = 2**21
 _ROUNDING = 1e-10
-TRUSTED_MODELS = 8
+TRUSTED_MODELS = 5
 """Where simulation shows that the interval covers as it should; see `docs/statistics.md`."""
 
 Square = Float[np.ndarray, "model model"]

@@ -1,5 +1,6 @@
 """Is the best of many scores more than chance? By permuting groups (Westfall and Young 1993)."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,8 +12,9 @@ from twinlens.lens.stats.jackknife import CONFIDENCE, FEWEST_GROUPS
 from twinlens.support.randomness import scramble, stream
 
 MOST_PERMUTATIONS = 100_000
-STRATUM = 10
-"""Groups of neighbouring sizes are pooled until there are so many."""
+_RATIOS = (1.25, 2, 4, math.inf)
+"""Of the largest group in a stratum to the smallest. The first with enough orders is used."""
+_ENOUGH_ORDERS, _SAMPLED_GROUPS = 1000, 40
 _ROUNDING = 1e-6
 
 
@@ -45,24 +47,39 @@ class Design:
 
 
 def design(groups: Int[np.ndarray, " row"], most_rows: int, seed: int) -> Design:
-    """Past `most_rows`, it takes a random sample of the groups, and the first rows of long ones."""
     order = np.argsort(groups, kind="stable")
     numbers, starts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
     if len(numbers) < FEWEST_GROUPS:
         raise Undefined(f"fewer than {FEWEST_GROUPS} groups")
-    if len(groups) > most_rows:
-        sizes = np.minimum(sizes, max(1, most_rows // min(len(numbers), 4 * STRATUM)))
+    if len(groups) > most_rows:  # a random sample of the groups, which a few long ones do not fill
+        sizes = np.minimum(sizes, max(1, most_rows // min(len(numbers), _SAMPLED_GROUPS)))
     drawn = np.argsort(scramble(numbers, "permuted groups", seed))
     chosen = np.sort(drawn[: max(FEWEST_GROUPS, np.sum(sizes[drawn].cumsum() <= most_rows))])
     chosen = chosen[np.argsort(sizes[chosen], kind="stable")]
 
-    edges, least = [0], min(STRATUM, max(2, len(chosen) // 4))
-    for edge in np.flatnonzero(np.diff(sizes[chosen])) + 1:
-        if edge - edges[-1] >= least and len(chosen) - edge >= least:
-            edges.append(int(edge))
-    strata = np.split(chosen, edges[1:])
+    for ratio in _RATIOS:
+        strata = _strata(chosen, sizes, ratio)
+        if sum(math.lgamma(len(own) + 1) for own in strata) >= math.log(_ENOUGH_ORDERS):
+            break
     rows = [np.add.outer(starts[own], np.arange(sizes[own[0]])).ravel() for own in strata]
     return Design(order[np.concatenate(rows)], [(len(own), sizes[own[0]]) for own in strata])
+
+
+def _strata(by_size: np.ndarray, sizes: np.ndarray, ratio: float) -> list[list[int]]:
+    """Runs of groups within this ratio of their smallest. One that is alone joins those below it,
+    or if there are none is left out."""
+    runs: list[list[int]] = []
+    for group in by_size.tolist():
+        if not runs or sizes[group] > ratio * sizes[runs[-1][0]]:
+            runs.append([])
+        runs[-1].append(group)
+    strata: list[list[int]] = []
+    for run in runs:
+        if len(run) > 1:
+            strata.append(run)
+        elif strata:
+            strata[-1] += run
+    return strata
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ import numpy as np
 import pandas as pd
 
 from twinlens.errors import InputError, counted
-from twinlens.lens.sources.arrays import UNNAMED
 from twinlens.lens.sources.features import ColumnChoice, Table
 from twinlens.lens.sources.files.dialect import (
     Dialect,
@@ -31,6 +30,7 @@ from twinlens.lens.sources.files.formats import FileOptions, Named
 from twinlens.lens.sources.files.header import Header, find_header
 from twinlens.lens.sources.files.memmap import PIECE_BYTES, check_unpacked, mapped
 from twinlens.lens.sources.ids import is_unnamed, may_name_an_id, names_an_id
+from twinlens.lens.subjects import UNNAMED
 from twinlens.support.text import as_text
 
 _SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")

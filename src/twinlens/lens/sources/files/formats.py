@@ -19,10 +19,10 @@ import psutil
 
 from twinlens.errors import InputError, listing
 from twinlens.lens.notes import Notes
-from twinlens.lens.sources.arrays import UNNAMED
 from twinlens.lens.sources.features import ColumnChoice
 from twinlens.lens.sources.files.dialect import TextOptions
 from twinlens.lens.sources.files.memmap import PIECE_BYTES, check_unpacked, mapped
+from twinlens.lens.subjects import UNNAMED
 from twinlens.support.extras import require, require_torch
 from twinlens.support.patterns import natural
 

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from twinlens.errors import InputError, listing
-from twinlens.lens.sources.arrays import UNNAMED
 from twinlens.lens.sources.features import ColumnChoice, Table, joined_ids
 from twinlens.lens.sources.files.formats import FileOptions, Named
 from twinlens.lens.sources.files.memmap import check_unpacked, mapped
 from twinlens.lens.sources.ids import as_index, counts_up, names_an_id
+from twinlens.lens.subjects import UNNAMED
 from twinlens.support.extras import require
 
 

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from twinlens.errors import InputError, first_line
+from twinlens.errors import InputError, first_line, listing
 from twinlens.lens.notes import Notes
-from twinlens.lens.sources.arrays import UNNAMED
 from twinlens.lens.sources.features import Table
 from twinlens.lens.sources.files import formats
 from twinlens.lens.sources.files.delimited import read_delimited
@@ -17,6 +16,7 @@ from twinlens.lens.sources.files.formats import FileOptions, Named
 from twinlens.lens.sources.files.parquet import read_parquet
 from twinlens.lens.sources.ids import as_index, ids_among, is_about_the_row, may_name_an_id
 from twinlens.lens.sources.numbers import to_numpy
+from twinlens.lens.subjects import UNNAMED
 from twinlens.support import manifest
 from twinlens.support.files import unreadable
 from twinlens.support.patterns import natural
@@ -103,25 +103,22 @@ def _arrays_among(named: Named, path: Path, options: FileOptions) -> Named:
     if stem_of(path).lower() in ("id", "ids") and list(named) == [UNNAMED]:
         return named  # for the other files of its folder
     if not arrays.keys() - {key}:
-        raise InputError(f"{path} holds no array of numbers. Save plain matrices, rows first.")
-    return with_ids(arrays, key, str(path), options.notes)
+        only = listing(options.notes.left_out)
+        raise InputError(f"{path} holds no array of numbers, only {only}. Save plain matrices.")
+    return with_ids(arrays, key, options.notes)
 
 
-def with_ids(arrays: Named, key: str | None, whose: str, notes: Notes) -> Named:
+def with_ids(arrays: Named, key: str | None, notes: Notes) -> Named:
     """The other arrays, as tables whose index is the array called `key`."""
     if key is None:
         return arrays
-    index, tables = as_index(np.ravel(arrays[key])), {}
+    index = as_index(np.ravel(arrays[key]))
     notes.said.append(f"ids from {key!r}")
-    for name, array in arrays.items():
-        table = array if isinstance(array, Table) else Table(array)
-        if name != key and len(table.values) != len(index):
-            raise InputError(
-                f"{whose} has {len(index):,} ids, but {name} has another number of rows."
-            )
-        if name != key:
-            tables[name] = replace(table, index=index)
-    return tables
+    return {
+        name: replace(x, index=index) if isinstance(x, Table) else Table(x, index=index)
+        for name, x in arrays.items()
+        if name != key
+    }
 
 
 def _opened(value: Any, name: str) -> Any:

@@ -114,7 +114,7 @@ class Streamed:
 def _not_repeatable(what: str) -> InputError:
     return InputError(
         f"This comparison needs a second pass over the inputs, but the loader {what}. "
-        "Pass list(loader), or raise memory so that one pass is enough."
+        "Pass list(loader); or, without permutations, raise memory so that one pass is enough."
     )
 
 

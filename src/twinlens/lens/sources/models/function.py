@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from twinlens.errors import InputError, listing
-from twinlens.lens.sources.arrays import UNNAMED
 from twinlens.lens.sources.classes import class_name
 from twinlens.lens.sources.files.images import open_image
 from twinlens.lens.sources.models.batches import changed, columns_of, inputs_of, is_raw
 from twinlens.lens.sources.models.model import Model
 from twinlens.lens.sources.numbers import to_numpy
 from twinlens.lens.sources.source import Source
-from twinlens.lens.subjects import LOGITS
+from twinlens.lens.subjects import LOGITS, UNNAMED
 from twinlens.support.patterns import select
 
 _SCORING_METHODS = ("predict_proba", "predict_log_proba", "decision_function")
