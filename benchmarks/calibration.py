@@ -84,7 +84,7 @@ def activations(kinds=("moments", "outputs"), trials=TRIALS, **options):
 
 
 def rows():
-    activations(("rows",), COSTLY_TRIALS, intervals="all", sample=120)
+    activations(("rows",), COSTLY_TRIALS // 2, intervals="all", sample=120)
 
 
 def roles():
