@@ -24,7 +24,7 @@ import twinlens as tl
 from twinlens.lab.tasks.dyck.splits import Language
 from twinlens.lens.measures.registry import REGISTRY
 
-FEATURES, TRIALS, COSTLY_TRIALS, TESTS = 8, 500, 200, 1000
+FEATURES, TRIALS, COSTLY_TRIALS, TESTS = 8, 300, 200, 1000
 LENGTHS = Language(20, 10, 20, 512, seed=0).fresh("train", 50_000).row_counts
 SPECTRUM = np.linspace(1.5, 0.5, FEATURES)
 CASES = {  # the groups' sizes, and the correlation of the layers
@@ -134,10 +134,10 @@ def links():
             pd.DataFrame(
                 [tl.link(*population(rng, n, kind, likeness), seed=seed) for n in counts], counts
             )
-            for seed in range(TRIALS)
+            for seed in range(TESTS // 2)
         ]
         columns[f"{kind} {likeness}"] = tally(tables, dict.fromkeys(counts, whole))
-    show(f"The link by number of models, {TRIALS} trials", columns)
+    show(f"The link by number of models, {TESTS // 2} trials", columns)
 
     width = np.repeat([0, 1], 5)
     for title, hold in (("unrelated", None), ("both driven by width, which is held", width)):

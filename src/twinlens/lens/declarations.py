@@ -100,7 +100,7 @@ class Value(float):
 
 @dataclass(frozen=True)
 class Shortcuts:
-    """What the engine may do with a built-in measure besides calling it."""
+    """What the engine may know of a built-in measure besides its declaration."""
 
     bears_float32: bool = False
     """Products in float32 are exact enough for it."""
@@ -111,6 +111,8 @@ class Shortcuts:
     """What `prepare` would give for the same rows in another order, from what it gave."""
     from_table: Callable[..., Any] | None = None
     """In place of `prepare`, for a table of distances or inner products. None if it will not do."""
+    interval_doubt: str = ""
+    """Why its interval covers too seldom in simulation, if it does."""
     needs_features: Callable[[Mapping[str, Any]], bool] = lambda options: False
     """With these options, no table will do, whatever its invariances suggest."""
 

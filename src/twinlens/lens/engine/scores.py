@@ -160,7 +160,8 @@ class Score:
             low, high = min(low, exact[0]), max(high, exact[1])
         elif not self.request.kind.on_activations and np.ptp(left_out) <= 1e-12:
             return math.nan, math.nan, "no interval: every group gives the same score"
-        return low, high, self._doubt(value, found, groups, width)
+        own = self.request.choice.measure.shortcuts.interval_doubt
+        return low, high, own or self._doubt(value, found, groups, width)
 
     def _doubt(self, value: float, found: jackknife.Interval, groups: int, width: int) -> str:
         if jackknife.is_lopsided(self.rows_left_out):
@@ -175,8 +176,11 @@ class Score:
         if groups < TRUSTED_GROUPS_PER_FEATURE * width:
             return f"interval may be too narrow: {groups / width:.2g} groups per feature"
         similarity = self.request.choice.measure.direction == "similarity"
-        nothing = self.values.get("shuffled", 0) if similarity else 0
+        floor = self.values.get("shuffled", value)
+        # Shuffling breaks up the groups, so unrelated layers lie some way beyond their floor.
+        near_floor = 1e-9 * abs(value) < abs(value - floor) < 4 * found.half_width
         mostly_bias = abs(found.centre - value) > max(found.half_width, 1e-9)
-        if mostly_bias or found.centre - found.half_width <= max(nothing, 0):
-            return "interval may be wrong: the score is near 0 or mostly bias"
+        least = max(self.values.get("shuffled", 0), 0) if similarity else 0
+        if mostly_bias or near_floor or found.centre - found.half_width <= least:
+            return "interval may be wrong: the score is near 0 or its floor, or mostly bias"
         return ""

@@ -75,7 +75,11 @@ def _leading_components(layer: Layer, share: float) -> Matrix:
     return np.asarray(vectors[:, :count] / np.sqrt(values[:count]))
 
 
-@_on_spans(invariant_to=("permutation", "scaling", "translation"), source="Morcos et al. 2018")
+@_on_spans(
+    invariant_to=("permutation", "scaling", "translation"),
+    source="Morcos et al. 2018",
+    shortcuts=Shortcuts(interval_doubt="interval may be too narrow: the weights are unstable"),
+)
 def pwcca(moments: Moments) -> float:
     """Σ αᵢρᵢ, where αᵢ is how much of X's columns lies along its i-th canonical variate.
 

@@ -11,7 +11,7 @@ import scipy
 from jaxtyping import Float, Int
 
 from twinlens.errors import Undefined
-from twinlens.lens.declarations import Only
+from twinlens.lens.declarations import Only, Shortcuts
 from twinlens.lens.measures.cka import cka
 from twinlens.lens.measures.registry import measure
 from twinlens.lens.stats.moments import Moments
@@ -49,7 +49,13 @@ def attention_similarity(a: Weights, b: Weights) -> Float[np.ndarray, "row head 
     return np.asarray(1 - mixed + (_entropy(a)[:, :, None] + _entropy(b)[:, None]) / 2)
 
 
-@measure(needs="gradients", range=(0, 1), symmetric=True, source="twinlens, after Amari 1998")
+@measure(
+    needs="gradients",
+    range=(0, 1),
+    symmetric=True,
+    source="twinlens, after Amari 1998",
+    shortcuts=Shortcuts(interval_doubt="interval is too narrow: it treats F as known"),
+)
 def fisher_cka(moments: Moments) -> float:
     """CKA of X·F^½, where F is the Fisher information of the network's outputs about the layer.
 
