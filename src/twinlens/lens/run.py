@@ -6,10 +6,10 @@ from twinlens.lens.engine.passes import Progress, Settings, score_in_passes
 from twinlens.lens.engine.permuting import add_p_values
 from twinlens.lens.engine.scores import Outcome
 from twinlens.lens.engine.steps import Steps, in_turn
-from twinlens.lens.engine.tables import doubt, obstacle, pair_tables
 from twinlens.lens.requests import Request
 from twinlens.lens.roles.kind import score_by_running
 from twinlens.lens.subjects import Opened
+from twinlens.lens.tables import doubt, obstacle, pair_tables
 
 Stages = Callable[[str], Progress]
 """It is given each stage's title, and returns who to tell how far that stage is."""

@@ -99,6 +99,9 @@ LAYOUTS = {
     "title": lambda **style: (
         "Layer 3, run 2\n# 240 rows\n\n" + FRAME.to_csv(index_label="id", **style)
     ),
+    "units": lambda **style: pd.concat(
+        [pd.DataFrame("-", [""], FRAME.columns), FRAME.set_axis(IDS)]
+    ).to_csv(index_label="id", sep=";"),
     "blank rows": lambda **style: FRAME.to_csv(index=False, **style).replace("\n", "\n\n"),
 }
 

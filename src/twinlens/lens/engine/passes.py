@@ -15,12 +15,12 @@ from twinlens.lens.engine.reading import Reader
 from twinlens.lens.engine.scores import Outcome, Score
 from twinlens.lens.engine.snapshots import Snapshot
 from twinlens.lens.engine.steps import Steps
-from twinlens.lens.engine.tables import pair_tables
 from twinlens.lens.kind import Kind
 from twinlens.lens.requests import Request, by_kind, sides_of
 from twinlens.lens.stats import jackknife
 from twinlens.lens.stats.views import is_wide
 from twinlens.lens.subjects import Opened, Side
+from twinlens.lens.tables import pair_tables
 
 SAMPLE = 4000
 """Measures on rows take a sample when there are more rows than this."""

@@ -15,10 +15,10 @@ from twinlens.lens.engine.budget import BATCH_ROWS, WORKING_BYTES
 from twinlens.lens.engine.kind import Cell, Held, StreamedKind
 from twinlens.lens.engine.passes import Progress, Settings
 from twinlens.lens.engine.scores import TEST_COLUMNS, Outcome
-from twinlens.lens.engine.tables import pair_tables
 from twinlens.lens.requests import Request, sides_of
 from twinlens.lens.stats import jackknife, permutation
 from twinlens.lens.subjects import LOGITS, Batch, Opened, Side, by_subject
+from twinlens.lens.tables import pair_tables
 from twinlens.support.sizes import in_bytes
 
 _OUTPUT_VALUES, _FEWEST_OUTPUT_ROWS = 2**22, 200

@@ -128,7 +128,10 @@ class Dialect:
         own = [cell for cell, kind in zip(cells, self.kinds, strict=True) if kind == "number"]
         marked = sum(bool(cell.strip()) and is_missing(cell) for cell in own)
         values = self.read(cells)
-        return marked == len(own) or 2 * (len(values) - values.count(None)) >= len(values)
+        units = self.kinds[0] == "text" and not cells[0].strip()  # a line of dashes, with no id
+        return (marked == len(own) and not units) or 2 * (len(values) - values.count(None)) >= len(
+            values
+        )
 
 
 def find_dialect(lines: Sequence[str], saved: TextOptions, path: Path) -> Dialect:
