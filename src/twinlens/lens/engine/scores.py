@@ -176,6 +176,8 @@ class Score:
         if groups < TRUSTED_GROUPS_PER_FEATURE * width:
             return f"interval may be too narrow: {groups / width:.2g} groups per feature"
         similarity = self.request.choice.measure.direction == "similarity"
+        if self.request.kind.samples_rows and similarity and value > 0.99:
+            return "interval may be wrong: the score is near the end of its range"
         floor = self.values.get("shuffled", value)
         # Shuffling breaks up the groups, so unrelated layers lie some way beyond their floor.
         near_floor = 1e-9 * abs(value) < abs(value - floor) < 4 * found.half_width
