@@ -80,6 +80,7 @@ def test_kills_at_random_moments_change_no_table(tiny_run, tmp_path, monkeypatch
     assert not list(tmp_path.rglob("*partial"))
 
 
+@pytest.mark.slow
 def test_a_running_study_from_start_to_stop(tmp_path, start):
     study = start(*ENDLESS, "--out", tmp_path, "--workers", 1)
     wait_for(lambda: list(tmp_path.glob("analysis/*/accuracy-100-*")))
@@ -199,6 +200,7 @@ def test_a_long_comparison_carries_on_from_where_it_was_killed(copy, monkeypatch
     assert not list(copy.glob("analysis/*/*.unfinished"))
 
 
+@pytest.mark.slow
 def test_damaged_files_are_noticed_and_made_again(copy, tiny_run):
     cut, flipped = (copy / f"models/decoder-w8-s1/step-000000{n}.safetensors" for n in (150, "010"))
     cut.write_bytes(cut.read_bytes()[:2000])
@@ -219,6 +221,7 @@ def test_damaged_files_are_noticed_and_made_again(copy, tiny_run):
         assert contents(copy, pattern) == contents(tiny_run, pattern)
 
 
+@pytest.mark.slow
 def test_growth_begun_by_mistake_can_be_taken_back(copy, tiny_run, start):
     study = start(*TINY, "--set=training.steps=9000000", "--out", copy, "--workers", 1)
     wait_for(lambda: list(copy.glob("models/*/step-000001000.*")))
@@ -240,6 +243,7 @@ def test_a_full_disk_stops_the_run_and_harms_nothing(copy):
     assert not list(copy.rglob("*partial"))
 
 
+@pytest.mark.slow
 def test_lost_and_diverged_models_are_named_and_the_others_finish(copy, start):
     # One model is given a state whose next update is NaN, and another's worker is killed.
     (copy / "models/decoder-w4-s0/step-000000150.safetensors").unlink()

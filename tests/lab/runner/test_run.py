@@ -121,6 +121,7 @@ def test_bad_requests_from_a_notebook(tiny_run, use, message):
         use(tl.load(tiny_run))
 
 
+@pytest.mark.slow
 def test_the_report_is_redrawn_from_the_tables_alone(tiny_run, tmp_path):
     shutil.copy(tiny_run / "run.json", tmp_path)
     assert "lost its tables" in twinlens("report", tmp_path, status=2).stderr
@@ -138,6 +139,7 @@ def test_a_different_study_is_refused_with_the_settings_that_differ(tiny_run):
     assert contents(tiny_run) == before
 
 
+@pytest.mark.slow
 def test_a_grown_study_reuses_its_work_and_ends_as_one_run_whole(tiny_run, tmp_path):
     smaller = ["models.widths=[8]", "training.steps=120", "analysis.measures=[cka]"]
     twinlens(
@@ -158,6 +160,7 @@ def test_a_grown_study_reuses_its_work_and_ends_as_one_run_whole(tiny_run, tmp_p
     assert "The study is finished." in status
 
 
+@pytest.mark.slow
 def test_a_run_stored_in_format_1_opens_reports_and_grows(tmp_path):
     shutil.unpack_archive(DATA / "format-1.zip", tmp_path)
     assert tl.load(tmp_path / "comparison").matrix("cka", "h").loc["a", "b"] == pytest.approx(0.64)
@@ -183,6 +186,7 @@ def test_a_run_stored_in_format_1_opens_reports_and_grows(tmp_path):
     assert tl.load(folder).tables["similarity"]["step_a"].max() == 30
 
 
+@pytest.mark.slow
 def test_what_the_first_release_stored_opens_and_resumes(tmp_path):
     shutil.unpack_archive(DATA / "release-17ccb84.zip", tmp_path)
     saved = tl.load(tmp_path / "comparison")
@@ -206,6 +210,7 @@ def test_what_the_first_release_stored_opens_and_resumes(tmp_path):
     np.testing.assert_allclose(ours["value"][earlier], theirs["value"][earlier], atol=5e-3)
 
 
+@pytest.mark.slow
 def test_one_seed_on_a_users_file_still_reports_accuracy(tmp_path):
     lines = twinlens("dyck", "sample", "--types", 3, "--depth", 3, "--count", 100).stdout
     (file := tmp_path / "mine.txt").write_text(lines)
@@ -250,6 +255,7 @@ def test_families_share_one_table_with_a_users_measure(tmp_path):
         assert (tmp_path / f"run/figures/{name}.pdf").exists()
 
 
+@pytest.mark.slow
 def test_a_dry_run_lists_the_models_and_writes_nothing(tmp_path):
     shown = twinlens("study", *TINY, "--set=models.widths=[8]", "--dry-run", cwd=tmp_path).stdout
     for part in ("decoder-w8-s0", "decoder-w8-s1", "Disk: about", "Time: about"):

@@ -67,6 +67,7 @@ def test_packing_changes_neither_the_loss_nor_the_gradient(blueprint, average):
     np.testing.assert_allclose(gradient, flatten(expected), atol=1e-5, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_layout_for_a_gpu_gives_each_seed_its_own_gradient_and_clipping():
     blueprint, recipe = plan(layers=1, max_length=200), replace(RECIPE, clip_norm=0.01)
     small, large = trainer(blueprint, recipe), Trainer(blueprint, recipe, large=True)
