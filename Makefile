@@ -3,13 +3,13 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 PIP := python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo check test test-slow lint test-slurm bench docs
+.PHONY: demo check test test-slow lint test-slurm test-gpu bench docs
 
 demo: .venv/.base
 	$(BIN)/twinlens study quick --out runs/demo
 
 check: lint
-	$(PYTEST) -m 'not (heavy or slow or slurm)'
+	$(PYTEST) -m 'not (heavy or slow or slurm or gpu)'
 
 test: lint
 	$(PYTEST)
@@ -24,6 +24,11 @@ lint: .venv/.dev
 
 test-slurm: .venv/.dev
 	tests/with-slurm.sh $(BIN)/pytest -m slurm tests/lab/runner/test_slurm.py
+
+# constraints.txt holds for any build of PyTorch 2.13, so install one with CUDA in .venv first.
+test-gpu: .venv/.dev
+	$(BIN)/pytest -m gpu
+	$(BIN)/python -m benchmarks.gpu
 
 # The benchmarks have an environment of their own, with the packages that twinlens is timed against.
 BENCHMARKS ?= training comparison reading wide study scaling calibration faults

@@ -46,7 +46,7 @@ class SlurmJob:
             with stoppable([signal.SIGTERM]):
                 self._work()
         except Stopped as stop:
-            print("TextOptions, and stopped by Slurm.", file=sys.stderr)
+            print("Saved, and stopped by Slurm.", file=sys.stderr)
             sys.exit(128 + stop.number)
 
     def _work(self) -> None:
