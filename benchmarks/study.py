@@ -14,7 +14,8 @@ from pathlib import Path
 
 from benchmarks.harness import Side, spread
 from twinlens.lab.analysis.plan import comparisons
-from twinlens.lab.runner.forecast import forecast
+from twinlens.lab.runner.engines import Engine
+from twinlens.lab.runner.estimates.forecast import forecast
 from twinlens.lab.runner.machine import cores, start_jax
 from twinlens.lab.runner.run import check
 from twinlens.lab.study.folder import RunFolder
@@ -33,7 +34,7 @@ def timed(*arguments):
 def foreseen(path, preset, settings=()):
     folder = RunFolder(path, load_config(preset, settings))
     with contextlib.redirect_stderr(io.StringIO()):
-        found = forecast(folder, check(folder)[1], cores(), Observer())
+        found = forecast(folder, check(folder)[1], Engine(), cores(), Observer())
     seconds = timed("study", preset, "--out", str(path), *(f"--set={each}" for each in settings))
     print(
         f"{preset} {' '.join(settings)}: {seconds:.0f} s; --dry-run said {found.seconds:.0f} s "

@@ -18,7 +18,7 @@ from benchmarks.harness import Side, best_layout, spread
 from twinlens.lab.models.blueprint import Blueprint
 from twinlens.lab.runner.machine import start_jax
 from twinlens.lab.tasks.dyck.splits import Language
-from twinlens.lab.training.batches import batch
+from twinlens.lab.training.batches import Order
 from twinlens.lab.training.recipe import Recipe
 
 LENGTH, TYPES = 512, 20
@@ -29,7 +29,8 @@ ROUNDS, SIZE, PRODUCTS = 3, 1536, 8
 def batches():
     """Slow sides can afford few steps, so these are the two most typical of a hundred batches."""
     train = Language(TYPES, 10, 20, LENGTH, seed=0).fresh("train", 20_000)
-    found = [batch(train, RECIPE.batch_size, 0, step) for step in range(100)]
+    order = Order(len(train), seed=0)
+    found = [train[order.batch(RECIPE.batch_size, step)] for step in range(100)]
     counts = [each.row_counts for each in found]
     traits = np.array([(n.sum(), n.max(), np.square(n).sum()) for n in counts])
     oddness = np.abs(traits / traits.mean(axis=0) - 1).max(axis=1)

@@ -12,6 +12,7 @@ from twinlens.support.sizes import in_bytes
 from twinlens.support.terminal import duration, print_paragraphs, print_table, printable
 
 if TYPE_CHECKING:
+    from twinlens.lab.runner.engines import Engine
     from twinlens.lab.study.folder import RunFolder
     from twinlens.support.progress import Observer
 
@@ -21,7 +22,7 @@ def study(
         str,
         typer.Argument(
             metavar="PRESET|FILE",
-            help="quick, families, population, laptop, long, paper, or a TOML file.",
+            help="quick, flipflop, families, population, laptop, long, repeated, paper, or a file.",
         ),
     ],
     out: Annotated[
@@ -55,41 +56,54 @@ def study(
 
     try:
         with stoppable():
-            from twinlens.lab.runner.resources import workers_that_fit
-            from twinlens.lab.study.folder import RunFolder
+            from twinlens.lab.study.folder import OURS, RunFolder
             from twinlens.lab.study.study_file import load_config
+            from twinlens.support.manifest import earlier_results
             from twinlens.support.progress import observer
 
-            config = load_config(source, assignments or ())
-            folder = RunFolder(out or Path("runs") / Path(source).stem, config)
+            path = out or Path("runs") / Path(source).stem
+            earlier = earlier_results(path, "study", OURS)
+            folder = RunFolder(path, load_config(source, assignments or (), earlier))
             with observer() as shown:
                 if slurm:
                     _submit(folder, shown)
                 elif dry_run:
-                    _preview(folder, workers_that_fit(config, workers), shown)
+                    _preview(folder, *_fitted(folder, workers, shown), shown)
                 else:
-                    _run(folder, workers_that_fit(config, workers), shown)
+                    _run(folder, *_fitted(folder, workers, shown), shown)
     except Stopped as stop:
         command = printable(shlex.join(["twinlens", *sys.argv[1:]]))
         print(f"\nStopped. To carry on, run:\n  {command}", file=sys.stderr)
         raise typer.Exit(128 + stop.number) from None
 
 
-def _run(folder: "RunFolder", workers: int, observer: "Observer") -> None:
+def _fitted(folder: "RunFolder", workers: int | None, observer: "Observer") -> tuple["Engine", int]:
+    """The engine, and the number of workers, that suit this machine."""
+    from twinlens.lab.runner.engines import choose_engine
+    from twinlens.lab.runner.estimates.resources import workers_that_fit
+
+    engine = choose_engine(folder)
+    workers = workers_that_fit(folder.config, workers, on_cpu=bool(engine.card))
+    if engine.reason:
+        observer.say(engine.reason)
+    return engine, workers
+
+
+def _run(folder: "RunFolder", engine: "Engine", workers: int, observer: "Observer") -> None:
     from twinlens.lab.runner.run import run_study
 
-    findings = run_study(folder, workers, observer)
+    findings = run_study(folder, engine, workers, observer)
     print_paragraphs([*findings, f"Report: {folder.path / 'report.html'}"])
 
 
-def _preview(folder: "RunFolder", workers: int, observer: "Observer") -> None:
-    from twinlens.lab.runner.forecast import forecast
+def _preview(folder: "RunFolder", engine: "Engine", workers: int, observer: "Observer") -> None:
+    from twinlens.lab.runner.estimates.forecast import forecast
     from twinlens.lab.runner.run import check
 
     manifest, splits = check(folder)
     for warning in manifest["warnings"]:
         observer.warn(warning)
-    expected = forecast(folder, splits, workers, observer)
+    expected = forecast(folder, splits, engine, workers, observer)
     print_table(
         ["Model", "Weights", "Steps", "Checkpoints", "A step takes"],
         (

@@ -34,6 +34,9 @@ class Observer:
             self._shown = time.monotonic()
             self._write(text)
 
+    def say(self, text: str) -> None:
+        self._write(printable(text))
+
     def warn(self, text: str) -> None:
         self._write(f"Warning: {printable(text)}")
 

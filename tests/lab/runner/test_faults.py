@@ -132,8 +132,8 @@ def test_the_pace_of_stacked_seeds_leaves_out_compiling(copy, monkeypatch):
     names, steps = ["decoder-w8-s0", "decoder-w8-s1"], set()
     for name in names:
         (copy / "models" / name / "step-000000150.safetensors").unlink()
-    real = train.batch
-    monkeypatch.setattr(train, "batch", lambda *given: steps.add(given[-1]) or real(*given))
+    real = train.ModelRun.batch
+    monkeypatch.setattr(train.ModelRun, "batch", lambda run: steps.add(run.step) or real(run))
     clock = SimpleNamespace(monotonic=lambda: len(steps) + 999 * bool(steps))
     monkeypatch.setattr(train, "time", clock)
     finish(copy, names)
@@ -148,16 +148,16 @@ def test_resuming_between_checkpoints_is_exact(copy, tmp_path, monkeypatch):
         (folder / last).unlink()
     finish(other)
 
-    real = train.batch
+    real = train.ModelRun.batch
 
-    def crash_at_130(*arguments):
-        if arguments[-1] == 130:
+    def crash_at_130(run):
+        if run.step == 130:
             raise KeyboardInterrupt
-        return real(*arguments)
+        return real(run)
 
     with monkeypatch.context() as patch:
         patch.setattr(train, "SAVE_SECONDS", 0)
-        patch.setattr(train, "batch", crash_at_130)
+        patch.setattr(train.ModelRun, "batch", crash_at_130)
         with pytest.raises(KeyboardInterrupt):
             finish(copy)
     assert [path.stem[-3:] for path in sorted(copy.glob("models/*/resume-*"))] == ["129", "130"]

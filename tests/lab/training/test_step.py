@@ -1,5 +1,8 @@
+import math
+import re
 from dataclasses import replace
 from functools import cache
+from unittest import mock
 
 import jax
 import numpy as np
@@ -11,10 +14,12 @@ from hypothesis import strategies as st
 
 from tests.lab.models.plans import PLANS, TYPES, padded, plan, shaken
 from twinlens.lab.tasks.dyck.splits import Language
-from twinlens.lab.training.batches import batch
+from twinlens.lab.training import batches
+from twinlens.lab.training.batches import Order
 from twinlens.lab.training.packing import pack, training_shapes
 from twinlens.lab.training.recipe import Recipe, checkpoint_steps
 from twinlens.lab.training.step import Trainer, flatten, trainer
+from twinlens.support.randomness import stream
 
 pytestmark = pytest.mark.heavy
 
@@ -23,6 +28,10 @@ RECIPE = Recipe(16, 3, 5e-3, 0.1, 1.0, "token")
 
 def sentences(count, max_length=32, seed=0):
     return Language(TYPES, 6, 8, max_length, seed).fresh("train", count)
+
+
+def batch(train, size, seed, step):
+    return train[Order(len(train), seed).batch(size, step)]
 
 
 @cache
@@ -71,10 +80,10 @@ def test_packing_changes_neither_the_loss_nor_the_gradient(blueprint, average):
 def test_the_layout_for_a_gpu_gives_each_seed_its_own_gradient_and_clipping():
     blueprint, recipe = plan(layers=1, max_length=200), replace(RECIPE, clip_norm=0.01)
     small, large = trainer(blueprint, recipe), Trainer(blueprint, recipe, large=True)
-    batches = [sentences(count, 200, seed=count) for count in (5, 400)]  # one tile, and two
-    stacked = large.steps([large.start(seed) for seed in (0, 1)], batches)
+    chosen = [sentences(count, 200, seed=count) for count in (5, 400)]  # one tile, and two
+    stacked = large.steps([large.start(seed) for seed in (0, 1)], chosen)
     for seed, (state, loss) in enumerate(stacked):
-        alone, expected_loss = small.step(small.start(seed), batches[seed])
+        alone, expected_loss = small.step(small.start(seed), chosen[seed])
         assert float(loss) == pytest.approx(float(expected_loss), rel=1e-5)
         # After one step, Adam's mean is a tenth of the clipped gradient.
         got, wanted = (optax.tree.get(each.optimiser, "mu") for each in (state, alone))
@@ -134,6 +143,27 @@ def test_each_pass_sees_every_sentence_once_in_its_own_order():
     assert sorted(lines[:10]) == sorted(lines[10:]) == sorted(map(tuple, train))
     assert lines[:10] != lines[10:]
     assert lines[:4] != [tuple(each) for each in batch(train, 4, seed=1, step=0)]
+
+
+@given(st.integers(1, 30), st.integers(1, 70), st.integers(1, 12))
+def test_any_number_of_stacked_seeds_shuffles_once_a_pass(count, size, seeds):
+    with mock.patch.object(batches, "stream", wraps=batches.stream) as shuffles:
+        orders = [Order(count, seed) for seed in range(seeds)]
+        drawn = [[order.batch(size, step) for order in orders] for step in range(9)]
+    passes = math.ceil(9 * size / count)
+    assert shuffles.call_count == seeds * passes
+    for seed in range(seeds):
+        whole = [stream("batch order", seed, n).permutation(count) for n in range(passes)]
+        expected = np.concatenate(whole)[: 9 * size]
+        assert np.array_equal(np.concatenate([step[seed] for step in drawn]), expected)
+        assert np.array_equal(Order(count, seed).between(0, 9 * size), expected)
+
+
+@pytest.mark.parametrize(("products", "asked"), [("float32", "HIGHEST"), ("tf32", "HIGH")])
+def test_products_are_asked_for_at_the_chosen_precision(products, asked):
+    ours = trainer(plan(layers=1), replace(RECIPE, products=products))
+    program = jax.jit(ours.gradient).lower(ours.start(0).weights, *ours.loads([sentences(3)]))
+    assert set(re.findall(r"precision = \[(\w+)", program.as_text())) == {asked}
 
 
 def test_training_for_longer_moves_no_checkpoint():

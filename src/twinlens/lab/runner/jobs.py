@@ -6,8 +6,9 @@ jobs are given the same jobs, and the jobs never depend on how many workers ther
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, get_args
 
+from twinlens.errors import listing
 from twinlens.lab.analysis.plan import Compare
 from twinlens.lab.study.config import Config, Member, by_condition
 
@@ -29,10 +30,53 @@ class Train:
 
 
 @dataclass(frozen=True)
+class TrainFused:
+    """Train all these models with the fused step. Each checkpoint then becomes a `Score`."""
+
+    models: Sequence[str]
+    card: str
+    device: str
+
+    def __str__(self) -> str:
+        return listing(self.models)
+
+    def cost(self, config: Config) -> float:
+        return sum(Train([name]).cost(config) for name in self.models)
+
+
+@dataclass(frozen=True)
+class Score:
+    """Measure the accuracy of one checkpoint."""
+
+    model: str
+    step: int
+
+    def __str__(self) -> str:
+        return f"{self.model} at step {self.step:,}"
+
+    def cost(self, config: Config) -> float:
+        return config.members[self.model].plan.cost
+
+
+@dataclass(frozen=True)
+class FusedTrial:
+    """Time a few fused steps of all the models, for `--dry-run`."""
+
+    device: str
+
+    def __str__(self) -> str:
+        return "The fused step"
+
+    def cost(self, config: Config) -> float:
+        return 10**6
+
+
+@dataclass(frozen=True)
 class Trial:
     """Time a little of one model's work, for `--dry-run`. It writes nothing."""
 
     model: str
+    with_training: bool = True
 
     def __str__(self) -> str:
         return self.model
@@ -41,7 +85,7 @@ class Trial:
         return config.members[self.model].plan.cost + 10**6  # compiling is most of it
 
 
-Job = Train | Compare | Trial
+Job = Train | TrainFused | Score | Compare | Trial | FusedTrial
 
 
 def to_message(job: Job) -> dict[str, Any]:
@@ -49,7 +93,7 @@ def to_message(job: Job) -> dict[str, Any]:
 
 
 def from_message(message: dict[str, Any]) -> Job:
-    kinds: dict[str, type[Job]] = {"Train": Train, "Compare": Compare, "Trial": Trial}
+    kinds: dict[str, type[Job]] = {kind.__name__: kind for kind in get_args(Job)}
     return kinds[message.pop("job")](**message)
 
 

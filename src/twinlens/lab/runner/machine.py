@@ -5,10 +5,15 @@ results do not depend on the number of workers.
 """
 
 import os
+import platform
 import shutil
 import subprocess
+import time
+import warnings
+import zlib
 from contextlib import suppress
 from importlib.util import find_spec
+from pathlib import Path
 
 import psutil
 
@@ -16,6 +21,7 @@ _ONE_THREAD = (
     *("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
     "VECLIB_MAXIMUM_THREADS",
 )
+KEPT_DAYS = 30
 
 
 def cores() -> int:
@@ -35,18 +41,18 @@ def gpus() -> list[str]:
     return listed.stdout.split() if listed.returncode == 0 else []
 
 
-def default_workers() -> int:
-    return len(gpus()) or cores()
+def default_workers(*, on_cpu: bool = False) -> int:
+    return cores() if on_cpu else len(gpus()) or cores()
 
 
-def worker_environment(index: int) -> dict[str, str]:
+def worker_environment(index: int, *, on_cpu: bool = False) -> dict[str, str]:
     """These are read when a library loads, so they are set before the worker starts."""
     settings = dict.fromkeys(_ONE_THREAD, "1")
     # glibc would hand each step's scratch memory back to the system, and fault it in again.
     # Raising its threshold for mapped blocks is not enough: width 256 needs more than the highest.
     settings |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**28)}
     settings |= {"MALLOC_ARENA_MAX": "2"}
-    if devices := gpus():
+    if not on_cpu and (devices := gpus()):
         settings["CUDA_VISIBLE_DEVICES"] = devices[index % len(devices)]
         settings["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     else:
@@ -67,3 +73,43 @@ def start_jax() -> None:
         for thread in psutil.Process().threads():
             with suppress(ProcessLookupError):
                 os.sched_setaffinity(thread.id, allowed)
+
+
+def leave_cards_to_workers() -> None:
+    """JAX takes most of a card's memory at its first array. The environment is left alone, since
+    workers and Slurm jobs inherit it."""
+    if gpus():
+        import jax
+
+        jax.config.update("jax_platforms", "cpu")  # type: ignore[no-untyped-call]
+
+
+def _processor_features() -> str:
+    described = Path("/proc/cpuinfo")
+    lines = described.read_text().splitlines() if described.exists() else []
+    features = next((line for line in lines if line.startswith(("flags", "Features"))), "")
+    return f"{platform.machine()}-{zlib.crc32(features.encode()):08x}"
+
+
+def keep_compiled_programs() -> None:
+    """In the user's cache folder, unless JAX was told where. Machines that share a home keep
+    theirs apart, since a program may use instructions that another processor lacks."""
+    import jax
+
+    # JAX compiles again whatever it cannot read or write, as after a kill or on a full disk.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    with suppress(OSError, RuntimeError):  # there may be no home that can be written to
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        folder = home / "twinlens" / "compiled" / _processor_features()
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        settings = {
+            "compilation_cache_dir": str(folder),
+            "persistent_cache_min_compile_time_secs": 0,
+        }
+        for name, value in settings.items():
+            jax.config.update(f"jax_{name}", value)  # type: ignore[no-untyped-call]
+        for program in folder.iterdir():
+            if time.time() - program.stat().st_mtime > KEPT_DAYS * 86_400:
+                program.unlink()

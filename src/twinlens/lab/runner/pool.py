@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any, Self
 
 from twinlens.errors import Failure
-from twinlens.lab.runner.jobs import Job, to_message
+from twinlens.lab.runner.jobs import Job, from_message, to_message
 from twinlens.lab.runner.machine import worker_environment
 from twinlens.lab.study.folder import RunFolder
 from twinlens.support.progress import Observer
@@ -21,13 +21,13 @@ SECONDS_TO_SAVE = 5
 
 
 class _Worker:
-    def __init__(self, index: int, folder: RunFolder, events: "Events") -> None:
+    def __init__(self, index: int, folder: RunFolder, events: "Events", on_cpu: bool) -> None:
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "twinlens.lab.runner.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env=worker_environment(index),
+            env=worker_environment(index, on_cpu=on_cpu),
             start_new_session=True,  # Ctrl-C goes to the parent alone, which passes it on
         )
         self.index = index
@@ -65,8 +65,11 @@ Events = queue.SimpleQueue[tuple[_Worker, dict[str, Any]]]
 class Pool:
     """Workers last from one stage to the next, so each program is compiled once in each."""
 
-    def __init__(self, folder: RunFolder, size: int, observer: Observer) -> None:
-        self.folder, self.size, self.observer = folder, size, observer
+    def __init__(
+        self, folder: RunFolder, size: int, observer: Observer, *, on_cpu: bool = False
+    ) -> None:
+        """`on_cpu` keeps every worker's JAX off the card, which the fused step then has."""
+        self.folder, self.size, self.observer, self.on_cpu = folder, size, observer, on_cpu
         self.failures: list[str] = []
         self._workers: dict[int, _Worker] = {}
         self._events: Events = queue.SimpleQueue()  # safe to use from a signal handler
@@ -89,7 +92,9 @@ class Pool:
         """Do the jobs, costliest first. One that fails joins `failures`, and the rest go on.
 
         `head_start` is the share of each that an earlier run did, for the estimate of time left.
+        A job may name others that are to follow from its work, and those are done too.
         """
+        jobs = list(jobs)
         costs = [job.cost(self.folder.config) for job in jobs]
         shares, results = list(head_start or [0.0] * len(jobs)), [None] * len(jobs)
         waiting = sorted(range(len(jobs)), key=lambda i: -costs[i] * (1 - shares[i]))
@@ -112,6 +117,12 @@ class Pool:
                 raise Failure(event["fatal"])
             if "warning" in event:
                 self.observer.warn(event["warning"])
+            elif "then" in event:
+                waiting.append(len(jobs))
+                jobs.append(from_message(event["then"]))
+                costs.append(jobs[-1].cost(self.folder.config))
+                shares.append(0)
+                results.append(None)
             elif "progress" in event:
                 shares[busy[worker]] = max(shares[busy[worker]], event["progress"])
             else:
@@ -126,7 +137,7 @@ class Pool:
     def _free_worker(self, busy: dict[_Worker, int]) -> _Worker:
         index = min(set(range(self.size)) - {worker.index for worker in busy})
         if index not in self._workers:
-            self._workers[index] = _Worker(index, self.folder, self._events)
+            self._workers[index] = _Worker(index, self.folder, self._events, self.on_cpu)
         return self._workers[index]
 
     def _show(self, shares: list[float], costs: list[float], done: int) -> None:

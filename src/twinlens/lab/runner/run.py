@@ -9,13 +9,14 @@ from twinlens.errors import Failure, InputError, unknown
 from twinlens.lab.analysis.plan import comparable, every_choice, missing_comparisons, only_ranked
 from twinlens.lab.analysis.tabulate import population_warnings
 from twinlens.lab.report.results import finish
-from twinlens.lab.runner import resources
-from twinlens.lab.runner.jobs import Train, training
-from twinlens.lab.runner.machine import gpus
+from twinlens.lab.runner.engines import Engine, note_engine, unfinished
+from twinlens.lab.runner.estimates import resources
+from twinlens.lab.runner.jobs import Train, TrainFused, training
+from twinlens.lab.runner.machine import gpus, leave_cards_to_workers
 from twinlens.lab.runner.occupancy import locked, queued_jobs
 from twinlens.lab.runner.pool import Pool
 from twinlens.lab.study import data
-from twinlens.lab.study.config import Config
+from twinlens.lab.study.config import Config, Member
 from twinlens.lab.study.folder import OURS, RunFolder
 from twinlens.lab.study.growth import architectures, check_growth
 from twinlens.lens.declarations import declarations
@@ -27,6 +28,7 @@ from twinlens.support.sizes import memory_budget
 def check(folder: RunFolder) -> tuple[dict[str, Any], data.Splits]:
     """Everything that can be wrong before the work starts. Gives the manifest and splits."""
     config = folder.config
+    leave_cards_to_workers()
     choices = every_choice(config.analysis)
     memory_budget(config.analysis.memory)
     _check_components(config)
@@ -66,6 +68,7 @@ def check(folder: RunFolder) -> tuple[dict[str, Any], data.Splits]:
         "only_ranked": [choice.label for choice in only_ranked(config.analysis)],
         "warnings": warnings,
         "environments": earlier.get("environments", []),
+        "engines": earlier.get("engines", []),
     }
     return manifest, splits
 
@@ -127,20 +130,28 @@ def note_environment(path: Path, observer: Observer) -> None:
     write_manifest(path, "study", manifest | {"environments": [*manifest["environments"], here]})
 
 
-def train(pool: Pool, jobs: list[Train]) -> None:
+def train(pool: Pool, members: list[Member], engine: Engine, *, stacked: bool) -> None:
     folder = pool.folder
-    members = [folder.config.members[job.models[0]] for job in jobs]
-    begun = [folder.furthest(member) / max(member.steps, 1) for member in members]
+    jobs: list[Train | TrainFused] = []
+    if engine.card:
+        trained = [member.name for member in members if member.steps]
+        jobs.append(TrainFused(trained, engine.card.name, engine.card.device))
+        members = [member for member in members if not member.steps]
+    jobs += training(members, stacked=stacked)
+    firsts = [folder.config.members[job.models[0]] for job in jobs]
+    begun = [folder.furthest(member) / max(member.steps, 1) for member in firsts]
     pool.run("Training", jobs, head_start=begun)
 
 
-def run_study(folder: RunFolder, workers: int, observer: Observer) -> list[str]:
+def run_study(folder: RunFolder, engine: Engine, workers: int, observer: Observer) -> list[str]:
     """Do whatever the folder lacks, on this machine. Gives the report's findings."""
     with opened(folder, observer):
         note_environment(folder.path, observer)
-        with Pool(folder, workers, observer) as pool:
-            members = list(folder.config.members.values())
-            train(pool, training(members, stacked=bool(gpus())))
+        members = list(folder.config.members.values())
+        if not engine.card and any(member.steps for member in unfinished(folder)):
+            note_engine(folder.path, {"engine": "jax"})
+        with Pool(folder, workers, observer, on_cpu=bool(engine.card)) as pool:
+            train(pool, members, engine, stacked=bool(gpus()))
             for warning in population_warnings(folder):
                 observer.warn(warning)
             pool.run("Comparing", missing_comparisons(folder))

@@ -14,7 +14,14 @@ from typing import Any, Literal
 from twinlens.errors import Failure, InputError
 from twinlens.lab.analysis.plan import missing_comparisons
 from twinlens.lab.runner import machine
-from twinlens.lab.runner.jobs import Train, training
+from twinlens.lab.runner.engines import (
+    Engine,
+    choose_engine,
+    fused_on_slurm,
+    note_engine,
+    unfinished,
+)
+from twinlens.lab.runner.jobs import training
 from twinlens.lab.runner.occupancy import locked, record_path
 from twinlens.lab.runner.pool import Pool
 from twinlens.lab.runner.run import note_environment, opened, train
@@ -28,7 +35,7 @@ WARNING_SECONDS = 30
 """How long before its time runs out a job is told to save."""
 MOST_REQUEUES = 1000
 
-Stage = Literal["training", "analysis", "report"]
+Stage = Literal["training", "fused training", "analysis", "report"]
 
 
 class SlurmJob:
@@ -59,9 +66,18 @@ class SlurmJob:
                 note_environment(self.path, observer)
                 print("\n".join(finish(folder)))
             return
-        with Pool(folder, machine.default_workers(), observer) as self._pool:
-            if self.stage == "training":
-                train(self._pool, [Train(self.models)])
+        machine.leave_cards_to_workers()
+        engine = choose_engine(folder) if self.stage == "fused training" else Engine()
+        if engine.reason:
+            observer.say(engine.reason)
+        if self.stage == "fused training" and not engine.card:
+            note_engine(self.path, {"engine": "jax"})
+        on_cpu = bool(engine.card)
+        workers = machine.default_workers(on_cpu=on_cpu)
+        with Pool(folder, workers, observer, on_cpu=on_cpu) as self._pool:
+            if self.stage != "analysis":
+                members = [folder.config.members[name] for name in self.models]
+                train(self._pool, members, engine, stacked=folder.config.slurm.gpus > 0)
             else:
                 self._pool.run("Comparing", missing_comparisons(folder))
         if self._pool.failures:
@@ -82,11 +98,17 @@ def submit(folder: RunFolder, observer: Observer) -> dict[str, str]:
         raise InputError("There is no sbatch here. Run on a login node, or leave out --slurm.")
 
     submitted: dict[str, str] = {}
+    has_training = any(member.steps for member in unfinished(folder))
+    fused, reason = fused_on_slurm(folder.config) if has_training else (False, "")
+    if reason:
+        observer.say(reason)
     with opened(folder, observer):
+        if has_training and not fused:
+            note_engine(folder.path, {"engine": "jax"})
         path, name = folder.path.absolute(), f"twinlens-{secrets.token_hex(4)}"
         write_json(record_path(path), {"name": name})
         try:
-            for title, jobs in _stages(RunFolder(path, folder.config)).items():
+            for title, jobs in _stages(RunFolder(path, folder.config), fused).items():
                 executor = submitit.SlurmExecutor(path / "slurm", max_num_timeout=MOST_REQUEUES)
                 executor.update_parameters(job_name=name, **_parameters(folder, jobs, submitted))
                 with redirect_stderr(io.StringIO()):  # submitit prints a refusal, and raises it too
@@ -98,15 +120,13 @@ def submit(folder: RunFolder, observer: Observer) -> dict[str, str]:
     return submitted
 
 
-def _stages(folder: RunFolder) -> dict[str, list[SlurmJob]]:
-    models = [
-        member
-        for member in folder.config.members.values()
-        if not (folder.finished(member) and folder.intact(member))
-        and folder.diverged_at(member) is None
-    ]
-    stacks = training(models, stacked=folder.config.slurm.gpus > 0)
-    jobs = [SlurmJob(folder.path, "training", stack.models) for stack in stacks]
+def _stages(folder: RunFolder, fused: bool) -> dict[str, list[SlurmJob]]:
+    models = unfinished(folder)
+    if fused:
+        jobs = [SlurmJob(folder.path, "fused training", [member.name for member in models])]
+    else:
+        stacks = training(models, stacked=folder.config.slurm.gpus > 0)
+        jobs = [SlurmJob(folder.path, "training", stack.models) for stack in stacks]
     stages = {f"training of {len(models)}": jobs} if models else {}
     if models or missing_comparisons(folder):
         stages["analysis"] = [SlurmJob(folder.path, "analysis")]

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from twinlens.errors import Failure, InputError, explain_os_error
-from twinlens.lab.runner.machine import start_jax
+from twinlens.lab.runner.machine import keep_compiled_programs, start_jax
 from twinlens.lab.runner.signals import Stopped
 
 
@@ -28,15 +28,45 @@ def _listen(inbox: "queue.Queue[dict[str, Any]]") -> None:
 
 def _perform(job: Any, folder: Any, tell: Callable[..., None]) -> Any:
     from twinlens.lab.analysis.compare import compare
-    from twinlens.lab.runner import jobs, train, trial
+    from twinlens.lab.runner import jobs, train
+    from twinlens.lab.runner.estimates import trial
 
     if isinstance(job, jobs.Trial):
-        return trial.trial(folder.config, job.model)
+        return trial.trial(folder.config, job.model, with_training=job.with_training)
+    if isinstance(job, jobs.FusedTrial):
+        return trial.fused_step(folder.config, job.device)
     if isinstance(job, jobs.Train):
         members = [folder.config.members[name] for name in job.models]
         runs = [train.ModelRun(folder, each, lambda text: tell(warning=text)) for each in members]
         return train.finish(runs, lambda share: tell(progress=share))
+    if isinstance(job, jobs.TrainFused):
+        return _train_fused(job, folder, tell)
+    if isinstance(job, jobs.Score):
+        return train.score(folder, folder.config.members[job.model], job.step)
     return compare(job, folder, folder.splits)
+
+
+def _train_fused(job: Any, folder: Any, tell: Callable[..., None]) -> None:
+    from twinlens.lab.runner import engines, jobs, train_fused
+
+    def record(error: float) -> None:
+        used = {"engine": "fused", "card": job.card, "gradient_error": float(f"{error:.2g}")}
+        engines.note_engine(folder.path, used)
+
+    try:
+        train_fused.finish(
+            folder,
+            [folder.config.members[name] for name in job.models],
+            job.device,
+            on_checked=record,
+            on_progress=lambda share: tell(progress=share),
+            on_checkpoint=lambda model, step: tell(
+                then=jobs.to_message(jobs.Score(model.name, step))
+            ),
+            on_warning=lambda text: tell(warning=text),
+        )
+    except Failure as error:  # it holds every model, so nothing is left to go on with
+        tell(fatal=str(error))
 
 
 def main() -> None:
@@ -52,6 +82,7 @@ def main() -> None:
             os._exit(0)
 
     start_jax()
+    keep_compiled_programs()
     from twinlens.lab.runner.jobs import from_message
     from twinlens.lab.study.folder import RunFolder
     from twinlens.lab.study.study_file import validate

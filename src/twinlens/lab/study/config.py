@@ -24,7 +24,7 @@ from twinlens.lab.models.blueprint import (
 from twinlens.lab.study.conditions import condition_of
 from twinlens.lab.tasks.dyck.language import MAX_LENGTH, MAX_TYPES
 from twinlens.lab.tasks.dyck.splits import Language, Split
-from twinlens.lab.training.recipe import LossAverage, Products, Recipe, checkpoint_steps
+from twinlens.lab.training.recipe import EngineName, LossAverage, Products, Recipe, checkpoint_steps
 
 FAMILIES: tuple[Family, ...] = get_args(Family)
 MAX_MODELS = 500
@@ -155,11 +155,12 @@ class Training(Section):
     clip_norm: float = Field(gt=0)
     loss_average: LossAverage
     products: Products = "float32"
+    engine: EngineName = "jax"
     checkpoints_per_decade: int = Field(ge=1, le=100)
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe(**self.model_dump(exclude={"steps", "checkpoints_per_decade"}))
+        return Recipe(**self.model_dump(exclude={"steps", "checkpoints_per_decade", "engine"}))
 
 
 class Analysis(Section):
@@ -199,6 +200,7 @@ class Member:
     plan: Blueprint
     seed: int | None
     checkpoints: tuple[int, ...]
+    recipe: Recipe
 
     @property
     def steps(self) -> int:
@@ -230,9 +232,8 @@ class Config(Section):
         language = (data.bracket_types, data.max_length, data.deep_max_depth)
         if family == "construction":
             width = construction_width(data.bracket_types, data.deep_max_depth)
-            return [
-                Member(architecture, architecture, Blueprint(family, width, *language), None, (0,))
-            ]
+            plan = Blueprint(family, width, *language)
+            return [Member(architecture, architecture, plan, None, (0,), self.training.recipe)]
         steps = tuple(checkpoint_steps(self.training.steps, self.training.checkpoints_per_decade))
         settings = self.models.settings_for(architecture)
         return [
@@ -242,6 +243,7 @@ class Config(Section):
                 Blueprint(family, width, *language, **settings),
                 seed,
                 steps,
+                self.training.recipe,
             )
             for width in sorted(self.models.widths)
             for seed in sorted(self.models.seeds)

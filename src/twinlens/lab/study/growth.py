@@ -9,6 +9,7 @@ from twinlens.lab.study.config import Config, Shape
 from twinlens.lab.study.study_file import validate
 
 _MAY_RISE = ("training.steps", "data.eval_sentences")
+_MAY_CHANGE = (*_MAY_RISE, "training.engine")
 _MAY_GAIN = ("models.architectures", "models.widths", "models.seeds", "analysis.measures")
 
 
@@ -47,7 +48,7 @@ def _invalidating(manifest: Mapping[str, Any], new: Config) -> Iterator[str]:
     for settings in (before, after):  # a file may move; its hash is checked instead
         settings["data.files"] = sorted(settings["data.files"])
     for key, was in before.items():
-        if key.startswith(("data.", "training.")) and key not in _MAY_RISE and after[key] != was:
+        if key.startswith(("data.", "training.")) and key not in _MAY_CHANGE and after[key] != was:
             yield f"{key} is {was!r} there and {after[key]!r} here"
     for name, settings in architectures(new).items():
         for key, was in manifest["architectures"].get(name, {}).items():

@@ -20,11 +20,26 @@ BASE = "paper"
 Toml = dict[str, Any]
 
 
-def load_config(source: str, assignments: Sequence[str] = ()) -> Config:
+def load_config(
+    source: str, assignments: Sequence[str] = (), earlier: Mapping[str, Any] | None = None
+) -> Config:
+    """`earlier` is the manifest of the folder that the study goes into, if that has one."""
     settings = _read(source, Path(), ())
     for assignment in assignments:
         settings = _merged(settings, _anchored(_parse_assignment(assignment), Path()))
+    if isinstance(settings.get("training"), dict):
+        settings["training"].setdefault("engine", _usual_engine(source, earlier))
     return validate(settings)
+
+
+def _usual_engine(source: str, earlier: Mapping[str, Any] | None) -> str:
+    """A folder keeps its own. The paper's sweep looks for a GPU, and what extends it does not."""
+    if not earlier:
+        return "auto" if source == BASE else "jax"
+    used = earlier.get("engines") or [{}]
+    if used[-1].get("engine") == "jax":
+        return "jax"
+    return str(earlier["config"]["training"].get("engine", "jax"))
 
 
 def validate(settings: Toml) -> Config:

@@ -1,7 +1,5 @@
 """Which sentences a step trains on, and how much each token counts."""
 
-from functools import lru_cache
-
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -10,19 +8,30 @@ from twinlens.lab.training.recipe import LossAverage
 from twinlens.support.randomness import stream
 
 
-@lru_cache(maxsize=2)
-def _order(sentences: int, seed: int, epoch: int) -> Int[np.ndarray, " sentence"]:
-    return stream("batch order", seed, epoch).permutation(sentences)
+class Order:
+    """The order in which one seed meets the sentences. Each pass over them has its own shuffle."""
 
+    def __init__(self, sentences: int, seed: int) -> None:
+        self._sentences, self._seed = sentences, seed
+        self._latest: tuple[int, np.ndarray] | None = None
 
-def batch(train: Sentences, size: int, seed: int, step: int) -> Sentences:
-    """The sentences of one step, counted from 0. Each pass over the data has its own shuffle."""
-    epochs, places = np.divmod(np.arange(step * size, (step + 1) * size), len(train))
-    chosen = [
-        _order(len(train), seed, epoch)[places[epochs == epoch]]
-        for epoch in range(epochs[0], epochs[-1] + 1)
-    ]
-    return train[np.concatenate(chosen)]
+    def _shuffle(self, epoch: int) -> Int[np.ndarray, " sentence"]:
+        if self._latest is None or self._latest[0] != epoch:
+            rng = stream("batch order", self._seed, epoch)
+            self._latest = epoch, rng.permutation(self._sentences).astype(np.int32)
+        return self._latest[1]
+
+    def between(self, start: int, stop: int) -> Int[np.ndarray, " drawn"]:
+        """The sentences' numbers, from the `start`-th that is drawn up to the `stop`-th."""
+        size = self._sentences
+        epochs = range(start // size, (stop - 1) // size + 1)
+        return np.concatenate(
+            [self._shuffle(n)[max(0, start - n * size) : stop - n * size] for n in epochs]
+        )
+
+    def batch(self, size: int, step: int) -> Int[np.ndarray, " drawn"]:
+        """Those of one step, counted from 0."""
+        return self.between(step * size, (step + 1) * size)
 
 
 def loss_weights(

@@ -14,10 +14,11 @@ from jaxtyping import Float
 
 from twinlens.lab.models.blueprint import Blueprint
 from twinlens.lab.models.families import Model, skeleton
-from twinlens.lab.training.step import State, Trainer, own_copy, unflatten
-from twinlens.support.tensors import Damaged, read_tensors, write_tensors
+from twinlens.lab.training.step import State, Trainer, Vector, own_copy, unflatten
+from twinlens.support.tensors import Damaged, read_tensors
 
 Losses = Float[np.ndarray, " step"]
+Checkpoint = dict[str, np.ndarray]
 _MOMENTS = {"mean": "mu", "square": "nu"}  # our names, which must not change, and Optax's
 
 
@@ -37,13 +38,23 @@ def _leaves(
     return found
 
 
-def save(path: Path, plan: Blueprint, state: State, losses: Losses) -> None:
+def as_checkpoint(plan: Blueprint, state: State, losses: Losses) -> Checkpoint:
     parts = {ours: optax.tree.get(state.optimiser, theirs) for ours, theirs in _MOMENTS.items()}
     arrays = {"losses": losses}
     for prefix, vector in {"weights": state.weights, **parts}.items():
-        leaves = jax.tree.leaves(unflatten(plan, np.asarray(vector)))
-        arrays |= dict(zip(_names(plan, prefix), leaves, strict=True))
-    write_tensors(path, arrays)
+        arrays |= by_name(plan, vector, prefix)
+    return arrays
+
+
+def by_name(plan: Blueprint, vector: Vector, prefix: str) -> dict[str, np.ndarray]:
+    leaves = jax.tree.leaves(unflatten(plan, np.asarray(vector)))
+    return dict(zip(_names(plan, prefix), leaves, strict=True))
+
+
+def read_checkpoint(path: Path, plan: Blueprint) -> Checkpoint:
+    stored = read_tensors(path)
+    _leaves(path, stored, plan, "weights")
+    return stored
 
 
 def load_model(path: Path, plan: Blueprint) -> Model:

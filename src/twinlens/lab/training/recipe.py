@@ -5,7 +5,8 @@ from itertools import count, takewhile
 from typing import Literal
 
 LossAverage = Literal["token", "sentence"]
-Products = Literal["float32", "bfloat16"]
+Products = Literal["float32", "tf32", "bfloat16"]
+EngineName = Literal["jax", "fused", "auto"]
 
 
 @dataclass(frozen=True)

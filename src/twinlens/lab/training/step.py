@@ -130,6 +130,8 @@ class Trainer:
         model = unflatten(self.plan, weights)
         if self.recipe.products == "bfloat16":
             model = rounded(model)
+        # Left to itself, a GPU would round to TF32.
+        precision = "tensorfloat32" if self.recipe.products == "tf32" else "highest"
 
         def add_tile(shape: Shape, first: Array, number: Array, total: Any) -> Any:
             at, size = first + number * prod(shape), prod(shape)
@@ -138,7 +140,7 @@ class Trainer:
 
         total, first = (jnp.zeros(()), jax.tree.map(jnp.zeros_like, model)), jnp.int32(0)
         for shape, count in reversed(list(zip(self._shapes, load.counts, strict=True))):
-            with jax.default_matmul_precision("highest"):  # or a GPU would round to TF32
+            with jax.default_matmul_precision(precision):
                 total = jax.lax.fori_loop(0, count, partial(add_tile, shape, first), total)
             first += count * prod(shape)
         return total[0], flatten(total[1])

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from twinlens.errors import Failure
 from twinlens.lab.analysis.plan import RANKED_PARTS, Compare, comparisons
-from twinlens.lab.runner import resources
-from twinlens.lab.runner.jobs import Trial
+from twinlens.lab.runner.engines import Engine
+from twinlens.lab.runner.estimates import resources
+from twinlens.lab.runner.jobs import FusedTrial, Trial
 from twinlens.lab.runner.pool import Pool
 from twinlens.lab.study.config import Config, Member, by_condition
 from twinlens.lab.study.data import Splits
@@ -35,12 +36,16 @@ class Forecast:
         return self.training_seconds + self.analysis_seconds + _TO_START_AND_REPORT
 
 
-def forecast(folder: RunFolder, splits: Splits, workers: int, observer: Observer) -> Forecast:
+def forecast(
+    folder: RunFolder, splits: Splits, engine: Engine, workers: int, observer: Observer
+) -> Forecast:
     config = folder.config
     members = list(config.members.values())
     firsts = [seeds[0] for seeds in by_condition(members)]
-    with Pool(folder, workers, observer) as pool:
-        measured = pool.run("Measuring", [Trial(member.name) for member in firsts])
+    card = engine.card
+    with Pool(folder, workers, observer, on_cpu=bool(card)) as pool:
+        measured = pool.run("Measuring", [Trial(member.name, not card) for member in firsts])
+        fused = pool.run("Measuring the fused step", [FusedTrial(card.device)] if card else [])
     if pool.failures:
         raise Failure(pool.failures[0])
     timings = {member.condition: timing for member, timing in zip(firsts, measured, strict=True)}
@@ -53,9 +58,13 @@ def forecast(folder: RunFolder, splits: Splits, workers: int, observer: Observer
         loads[loads.index(min(loads))] += seconds
     jobs = [t for t in comparisons(config, members) if not t.result(folder).exists()]
     analysis = sum(_comparing(config, job, timings, rows) for job in jobs) / workers
+    paces = {condition: timing["step"] for condition, timing in timings.items()}
+    if card:  # all the models take each step together, while the workers score
+        loads.append(fused[0] * max(member.steps - folder.furthest(member) for member in members))
+        paces = {member.condition: fused[0] if member.steps else 0 for member in firsts}
     return Forecast(
         resources.disk_needed(folder),
-        {condition: timing["step"] for condition, timing in timings.items()},
+        paces,
         max(loads),
         analysis,
     )

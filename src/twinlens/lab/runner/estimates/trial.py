@@ -3,15 +3,16 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 
 from twinlens.lab.analysis import algorithm
 from twinlens.lab.analysis.network import Network, as_inputs, sampler
 from twinlens.lab.analysis.plan import only_ranked
 from twinlens.lab.models.families import build
-from twinlens.lab.study.config import Config, Member
+from twinlens.lab.study.config import Config, Member, by_condition
 from twinlens.lab.tasks.dyck.language import Sentences
-from twinlens.lab.training.batches import batch
+from twinlens.lab.training.batches import Order
 from twinlens.lab.training.step import trainer
 from twinlens.lens.declarations import Choice
 from twinlens.lens.engine.passes import Settings
@@ -23,6 +24,7 @@ from twinlens.support.sizes import memory_budget
 
 SECONDS = 3
 ROWS = 4000
+FUSED_STEPS = 2048
 
 
 def _seconds(action: Callable[[], object]) -> float:
@@ -31,12 +33,12 @@ def _seconds(action: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def trial(config: Config, name: str) -> dict[str, float]:
+def trial(config: Config, name: str, *, with_training: bool) -> dict[str, float]:
     """Seconds for each of the things that `forecast` counts."""
     member, analysis = config.members[name], config.analysis
     sentences = config.data.language.fresh("train", 4000)
     few = sentences[: max(2, int((sentences.row_counts.cumsum() < ROWS).sum()))]
-    compiling, step = _training(config, member, sentences) if member.steps else (0, 0)
+    compiling, step = _training(member, sentences) if member.steps and with_training else (0, 0)
 
     network = Network(name, 0, member.plan, build(member.plan, seed=0))
     inputs = as_inputs(network, few)
@@ -84,18 +86,37 @@ def trial(config: Config, name: str) -> dict[str, float]:
     }
 
 
-def _training(config: Config, member: Member, sentences: Sentences) -> tuple[float, float]:
+def _training(member: Member, sentences: Sentences) -> tuple[float, float]:
     """Seconds to compile, and for a step of an average number of tokens."""
-    steps = trainer(member.plan, config.training.recipe)
+    steps = trainer(member.plan, member.recipe)
     state, size = steps.start(seed=0), steps.recipe.batch_size
+    order = Order(len(sentences), seed=0)
     times: list[float] = []
     rows: list[int] = []
     while sum(times[1:]) < SECONDS or len(times) < 4:
         began = time.perf_counter()
-        chosen = batch(sentences, size, seed=0, step=len(times))
+        chosen = sentences[order.batch(size, step=len(times))]
         state, loss = steps.step(state, chosen)
         loss.block_until_ready()
         times.append(time.perf_counter() - began)
         rows.append(int(chosen.row_counts.sum()))
     step = sum(times[1:]) / sum(rows[1:]) * size * float(sentences.row_counts.mean())
     return max(0, times[0] - step), step
+
+
+def fused_step(config: Config, device: str) -> float:
+    """Seconds for one step of all the models together."""
+    from twinlens.lab.runner.train_fused import stacks_for, untrained
+    from twinlens.lab.training.fused.stack import train_to
+
+    trained = [replace(m, checkpoints=(0, FUSED_STEPS)) for m in config.members.values() if m.steps]
+    conditions = by_condition(trained)
+    stacks = stacks_for(conditions, config.data.language.fresh("train", 4000), device)
+    for stack, seeds in zip(stacks, conditions, strict=True):
+        stack.load([untrained(member) for member in seeds])
+    train_to(dict.fromkeys(stacks, 1))  # this one compiles
+    step, seconds = 1, 0.0
+    while 2 * seconds < SECONDS and 2 * step <= FUSED_STEPS:
+        step *= 2
+        seconds = _seconds(partial(train_to, dict.fromkeys(stacks, step)))
+    return seconds / (step // 2)

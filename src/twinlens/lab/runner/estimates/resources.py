@@ -74,7 +74,7 @@ def check_disk(folder: RunFolder) -> None:
         )
 
 
-def workers_that_fit(config: Config, asked: int | None) -> int:
+def workers_that_fit(config: Config, asked: int | None, *, on_cpu: bool = False) -> int:
     """The number asked for; or by default, as many as there are cores and memory for."""
     each, free = worker_memory(config), psutil.virtual_memory().available
     if each * (asked or 1) > free:
@@ -85,4 +85,4 @@ def workers_that_fit(config: Config, asked: int | None) -> int:
             "data.train_sentences."
         )
     with_analysis = each + memory_budget(config.analysis.memory)
-    return asked or max(1, min(default_workers(), int(free // with_analysis)))
+    return asked or max(1, min(default_workers(on_cpu=on_cpu), int(free // with_analysis)))

@@ -1,0 +1,83 @@
+"""Choosing what trains a study: JAX, or the fused step for the paper's decoder on a GPU."""
+
+import os
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from twinlens.errors import InputError
+from twinlens.lab.study.config import Config, Member, by_condition
+from twinlens.lab.study.folder import RunFolder
+from twinlens.lab.training.fused.card import Card, find_card
+from twinlens.lab.training.fused.limits import obstacle
+from twinlens.support.manifest import read_manifest, write_manifest
+
+
+@dataclass(frozen=True)
+class Engine:
+    card: Card | None = None
+    """The fused step's. Without one, JAX trains."""
+    reason: str = ""
+    """What to tell the user, if the choice was left to twinlens."""
+
+
+def unfinished(folder: RunFolder) -> list[Member]:
+    """The models that still need training or scoring."""
+    return [
+        member
+        for member in folder.config.members.values()
+        if not (folder.finished(member) and folder.intact(member))
+        and folder.diverged_at(member) is None
+    ]
+
+
+def choose_engine(folder: RunFolder) -> Engine:
+    """For this machine. A study whose training is done needs no card."""
+    config = folder.config
+    if config.training.engine == "jax" or not any(member.steps for member in unfinished(folder)):
+        return Engine()
+    found = _unsuited(config) or find_card()
+    if isinstance(found, str):
+        return _without_fused(config, found)
+    if config.training.engine == "fused":
+        return Engine(found)
+    return Engine(found, f"Training with the fused step, which suits the models and {found.name}.")
+
+
+def fused_on_slurm(config: Config) -> tuple[bool, str]:
+    """Whether one job should train everything, and the reason if the choice was left open. A login
+    node has no card to ask, so that job chooses again."""
+    if config.training.engine == "jax":
+        return False, ""
+    fault = _unsuited(config)
+    if not (fault or config.slurm.gpus or os.environ.get("TRITON_INTERPRET") == "1"):
+        fault = "slurm.gpus is 0"
+    if not (fault or find_spec("triton")):
+        fault = "Triton, which comes with the gpu extra, is not installed"
+    return (False, _without_fused(config, fault).reason) if fault else (True, "")
+
+
+def _without_fused(config: Config, fault: str) -> Engine:
+    if config.training.engine == "fused":
+        raise InputError(f'The fused step cannot be used: {fault}. Set training.engine to "jax".')
+    return Engine(reason=f"Training with JAX. The fused step cannot be used: {fault}.")
+
+
+def _unsuited(config: Config) -> str:
+    """One engine trains the whole study, so that no comparison is also one of precisions."""
+    trained = [member for member in config.members.values() if member.steps]
+    for first, *others in by_condition(trained):
+        vocabulary = 2 * first.plan.bracket_types + 2
+        sizes = {"vocabulary": vocabulary, "steps": first.steps, "seeds": 1 + len(others)}
+        if fault := obstacle(first.plan, first.recipe, **sizes):
+            return f"for {first.condition}, {fault}"
+    return ""
+
+
+def note_engine(path: Path, record: dict[str, Any]) -> None:
+    """Add to `run.json` the engine that is about to train, if it is not the last one there."""
+    manifest = read_manifest(path)
+    engines = manifest.get("engines", [])
+    if engines[-1:] != [record]:
+        write_manifest(path, "study", manifest | {"engines": [*engines, record]})
