@@ -23,12 +23,14 @@ SCORES = {
 def points(folder):
     """Each finished model against the other seeds of its width, on unseen depths."""
     study = published(folder)
-    last = study.points.query("split == 'unseen_depth' and step == @study.steps")
+    last = study.points.query("split == 'unseen_depth' and last")
     names = [SCORES.get(key) for key in zip(last["component"], last["measure"], strict=True)]
     table = pd.DataFrame(
         {"score": names, "width": last["condition"].astype(int), "value": last["value"]}
     )
-    table["learned"] = last["model"].isin(learned(study["accuracy"], study["models"]))
+    table["learned"] = last["model"].isin(
+        learned(study["accuracy"], study["models"], study.outline)
+    )
     return table.dropna()
 
 

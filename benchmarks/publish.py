@@ -12,6 +12,7 @@ from PIL import Image
 
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.report.study_page import PAPER_FIGURES
+from twinlens.lab.study.study_file import load_config
 from twinlens.support.manifest import read_manifest
 from twinlens.support.tables import read_tables, write_table
 
@@ -34,7 +35,10 @@ def published(folder):
     scores = tables["similarity"].melt(KEYS, var_name="component").dropna(subset="value")
     sides = {f"{name}_{side}": scores[name] for name in ("step", "component") for side in "ab"}
     tables["similarity"] = scores.assign(**sides, options="", floor=math.nan)
-    return StudyTables.of(tables, json.loads((folder / "run.json").read_text()))
+    facts = json.loads((folder / "run.json").read_text())
+    return StudyTables(
+        tables, facts["measures"], load_config(str(folder / "study.toml")).outline, facts
+    )
 
 
 def shrink(path, folder):

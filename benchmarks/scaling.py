@@ -24,7 +24,7 @@ def paper_splits():
     from twinlens.lab.study.data import prepare
     from twinlens.lab.study.study_file import load_config
 
-    return lambda: prepare(load_config("paper").data)
+    return lambda: prepare(load_config("paper").task)
 
 
 def case(title, prepare, *arguments):

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from twinlens.api.loading import load
     from twinlens.api.run import Run
     from twinlens.api.scoring import compare, score
+    from twinlens.lab.tasks.interface import Task
     from twinlens.lens.measures.registry import measure
     from twinlens.lens.stats.mantel import Link
 
@@ -26,6 +27,7 @@ __all__ = [
     "Link",
     "Run",
     "ScoreWarning",
+    "Task",
     "capture",
     "compare",
     "link",
@@ -39,6 +41,7 @@ _HOMES = {
     "Comparison": "api.comparison",
     "Link": "lens.stats.mantel",
     "Run": "api.run",
+    "Task": "lab.tasks.interface",
     "capture": "api.capturing",
     "compare": "api.scoring",
     "link": "api.linking",

@@ -41,6 +41,12 @@ def listing(items: Iterable[object], most: int = 5) -> str:
     return ", ".join(names[:most]) + rest
 
 
+def joined(items: Iterable[object]) -> str:
+    """Such as `a, b and c`."""
+    *most, last = map(str, items)
+    return f"{', '.join(most)} and {last}" if most else last
+
+
 def counted(count: int, noun: str) -> str:
     """Such as `1 model` or `2,000 rows`."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

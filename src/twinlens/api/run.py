@@ -11,8 +11,6 @@ from twinlens.errors import InputError, listing, unknown
 from twinlens.lab.analysis.study_tables import last_step
 from twinlens.lab.report.results import current_tables
 from twinlens.lab.study.folder import RunFolder
-from twinlens.lab.tasks.dyck.splits import EVALUATION, SPLITS, Split
-from twinlens.lab.tasks.dyck.text import to_lines
 from twinlens.support.manifest import read_manifest
 
 if TYPE_CHECKING:
@@ -39,25 +37,34 @@ class Run:
         """By name: `accuracy`, `similarity`, `link` and the rest."""
         return current_tables(self._folder)
 
-    def sentences(self, split: Split) -> list[str]:
-        if split not in SPLITS:
-            raise unknown("split", split, SPLITS)
-        return list(to_lines(self._folder.read_split(split)))
+    def sentences(self, split: str) -> list[str]:
+        """The examples of a split, one string each."""
+        if split not in (splits := self._folder.config.outline.stored_splits):
+            raise unknown("split", split, splits)
+        return list(self._folder.config.task.lines(self._folder.read_split(split)))
 
-    def subject(self, model: str, step: int | None = None) -> "Network":
-        """A checkpoint, by default the latest, for `capture` and `compare`."""
+    def subject(
+        self, model: str, step: int | None = None, *, trust_code: bool = False
+    ) -> "Network":
+        """A checkpoint, by default the latest, for `capture` and `compare`.
+
+        A user's own network needs its code, as does reading new examples of a user's own task. The
+        modules that the folder names are imported only with `trust_code=True`.
+        """
         from twinlens.lab.analysis.opening import open_checkpoint
 
-        return open_checkpoint(self._folder, model, step)
+        return open_checkpoint(self._folder.path, model, step, trust_code=trust_code)
 
-    def comparison(self, split: Split) -> Comparison:
+    def comparison(self, split: str) -> Comparison:
         """The finished models' scores on one split, for `.matrix` and `.plot`."""
-        if split not in EVALUATION:
-            raise unknown("evaluation split", split, EVALUATION)
+        config = self._folder.config
+        if split not in config.outline.splits:
+            raise unknown("evaluation split", split, config.outline.splits)
         table = self.tables.get("similarity", pd.DataFrame())
         if table.empty:
             raise InputError("This study has compared no models. It needs two, both finished.")
-        table = last_step(table[table["split"] == split], self._folder.config.training.steps)
+        steps = {name: member.steps for name, member in config.members.items()}
+        table = last_step(table[table["split"] == split], steps)
         warnings = self.tables["warnings"]["warning"] if "warnings" in self.tables else ()
         measures = read_manifest(self._folder.path)["measures"]
         return Comparison({"similarity": table}, {"warnings": warnings, "measures": measures})

@@ -70,6 +70,9 @@ def compare(
     feature_column: Annotated[
         Names, _flag("NAME", "One to score, though it looks like ids.")
     ] = None,
+    trust_code: Annotated[
+        bool, _flag("", "Import the network or task that a run folder names.", "--trust-code")
+    ] = False,
     out: Annotated[Path | None, _flag("DIR", "Write the tables, figures and page here.")] = None,
     as_json: Annotated[bool, _flag("", "Print the table as JSON.", "--json")] = False,
 ) -> None:
@@ -94,7 +97,9 @@ def compare(
     chosen: dict[str, Any] = {"pool": pool, "pairs": pairs, "components": components}
     result = twinlens.compare(
         {
-            name: twinlens.subject(spec, kind=kinds.get(name), **saved)
+            name: twinlens.subject(
+                _trusted(spec) if trust_code else spec, kind=kinds.get(name), **saved
+            )
             for name, spec in zip(names, subjects, strict=True)
         },
         measure or None,
@@ -166,6 +171,14 @@ def _by_set(items: list[str], flag: str, *, bare: bool = False) -> dict[str, str
             raise InputError(f"Write {flag} NAME=PATH once for each set; found {item!r}.")
         found[name] = path or None
     return found
+
+
+def _trusted(spec: str) -> Any:
+    if not spec.startswith("run:"):
+        return spec
+    from twinlens.lab.analysis.opening import named_checkpoint
+
+    return named_checkpoint(spec, trust_code=True)
 
 
 def _kinds(items: list[str], names: list[str], subjects: list[str]) -> dict[str, Any]:

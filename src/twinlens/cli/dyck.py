@@ -21,7 +21,8 @@ def sample(
 ) -> None:
     """Print sentences drawn as a study's training set is."""
     from twinlens.lab.tasks.dyck import sampling, text
-    from twinlens.lab.tasks.dyck.language import MAX_LENGTH, MAX_TYPES
+    from twinlens.lab.tasks.dyck.language import MAX_TYPES
+    from twinlens.lab.tasks.outline import MAX_LENGTH
     from twinlens.support.randomness import stream
 
     for flag, value, limit in (("types", types, MAX_TYPES), ("max-length", max_length, MAX_LENGTH)):

@@ -40,7 +40,7 @@ def study(
     ] = False,
     slurm: Annotated[bool, typer.Option("--slurm", help="Submit the work to Slurm.")] = False,
 ) -> None:
-    """Train a population on a Dyck language, compare it, and write a report.
+    """Train a population of small networks on a task, compare it, and write a report.
 
     Running the same command again carries on from wherever it stopped.
     """

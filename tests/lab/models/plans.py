@@ -6,12 +6,18 @@ import numpy as np
 from twinlens.lab.models.blueprint import Blueprint
 from twinlens.lab.models.families import build
 from twinlens.lab.models.tile import Tile
+from twinlens.lab.tasks.dyck.task import DyckData, DyckTask
 
 TYPES = 4
 
 
+def dyck(types=TYPES, depth=4, deep=6, max_length=32):
+    sizes = {"train_sentences": 1, "eval_sentences": 1, "seed": 0, "max_length": max_length}
+    return DyckTask(DyckData(bracket_types=types, max_depth=depth, deep_max_depth=deep, **sizes))
+
+
 def plan(family="decoder", width=8, max_length=32, **settings):
-    return Blueprint(family, width, TYPES, max_length, 6, **settings)
+    return Blueprint(family, width, 2 * TYPES + 2, max_length, **settings)
 
 
 PLANS = {
@@ -43,4 +49,5 @@ def padded(sentences, length):
         inputs[row, :count], targets[row, :count] = [0, *brackets], [*brackets, 2 * TYPES + 1]
         weights[row, :count] = 1
     positions = np.tile(np.arange(length, dtype=np.int32), (len(sentences), 1))
-    return jax.device_put(Tile(inputs, targets, positions, weights - 1, weights.astype(np.float32)))
+    shares, closers = weights.astype(np.float32), (targets % 2 == 0) & (weights > 0)
+    return jax.device_put(Tile(inputs, targets, positions, weights - 1, shares, closers))

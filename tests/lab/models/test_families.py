@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tests.lab.models.plans import PLANS, TYPES, padded, plan, shaken
+from tests.lab.models.plans import PLANS, TYPES, dyck, padded, plan, shaken
 from twinlens.lab.analysis.evaluation import accuracy
-from twinlens.lab.analysis.network import Network, component_widths
-from twinlens.lab.models.blueprint import SEES_FUTURE, Blueprint, construction_width
+from twinlens.lab.analysis.network import Network, layer_widths
+from twinlens.lab.models.blueprint import SEES_FUTURE, Blueprint
 from twinlens.lab.models.families import build
 from twinlens.lab.models.positions import linear_bias, rotate, sinusoids
 from twinlens.lab.models.tap import Recorder
@@ -21,7 +21,7 @@ run = jax.jit(lambda model, tile: model(tile))
 
 def scores(name, *lines):
     """Each row's scores, with all the sentences packed into a single row of a tile."""
-    packed = pack(text.parse(lines, ""), TYPES, [(1, 32)])
+    packed = pack(text.parse(lines, "").examples(TYPES), [(1, 32)])
     (tile,) = packed.tiles
     return np.asarray(run(shaken(PLANS[name]), tile))[packed.slots]
 
@@ -53,7 +53,7 @@ def test_an_encoder_never_sees_a_closers_type(name):
 def test_the_decoders_activations_are_named_in_forward_order():
     layer = ["query", "key", "value", "attention_out", "mlp_out", "residual"]
     inner = [f"layer{number}.{name}" for number in (1, 2) for name in layer]
-    assert list(component_widths(plan())) == ["embedding", *inner, "final", "logits"]
+    assert list(layer_widths(plan())) == ["embedding", *inner, "final"]
 
 
 @pytest.mark.parametrize("name", ["decoder", "encoder_decoder", "lstm"])
@@ -71,7 +71,7 @@ def test_whatever_the_tap_returns_is_what_the_model_goes_on_with(name):
 
 
 def test_weights_start_as_in_the_paper():
-    model = build(Blueprint("decoder", 256, 20, 512, 20), seed=0)
+    model = build(Blueprint("decoder", 256, 42, 512), seed=0)
     places, up = np.asarray(model.embedding.places), model.stack.blocks[0].mlp.up
     assert np.abs(places).max() <= 0.04
     assert places.std() == pytest.approx(0.02 * 0.8796, rel=0.01)
@@ -101,9 +101,10 @@ def test_fixed_positions_follow_their_formulas():
 
 @pytest.mark.slow
 def test_the_construction_is_always_right_on_the_papers_language():
-    language, blueprint = Language(20, 10, 20, 512, 0), Blueprint("construction", 80, 20, 512, 20)
-    assert construction_width(20, 20) == 80
-    network = Network("construction", 0, blueprint, build(blueprint, seed=0))
+    language, task = Language(20, 10, 20, 512, 0), dyck(20, 10, 20, 512)
+    blueprint = task.hand_built()
+    assert blueprint.width == 80
+    network = Network("construction", 0, blueprint, build(blueprint, seed=0), task)
     assert {str(leaf.dtype) for leaf in jax.tree.leaves(network.model)} == {"float32"}
     splits = {
         "in_distribution": language.fresh("in_distribution", 200),
@@ -115,6 +116,6 @@ def test_the_construction_is_always_right_on_the_papers_language():
     extreme = dict.fromkeys(EVALUATION, text.parse([hardest], ""))
     assert (extreme["unseen_depth"].lengths[0], extreme["unseen_depth"].deepest[0]) == (510, 20)
     for each in (splits, extreme):
-        records = accuracy(network, each, None)
+        records = accuracy(network, {name: x.examples(20) for name, x in each.items()}, None)
         assert {row["accuracy"] for row in records["accuracy_by_distance"]} == {1}
         assert {row["hewitt"] for row in records["accuracy"]} == {1}

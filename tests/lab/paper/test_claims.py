@@ -10,6 +10,7 @@ import pytest
 
 import twinlens as tl
 from benchmarks.publish import published
+from tests.lab.models.plans import dyck
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.paper.claims import CLAIMS
 from twinlens.lab.paper.evidence import estimate, lowest
@@ -77,7 +78,9 @@ def made_up(truth, noise, widths=(32, 64, 128), seeds=3):
 
 
 def judged(tables):
-    return claims_table(StudyTables(tables, MEASURES, max_depth=5)).set_index("claim")
+    return claims_table(
+        StudyTables(tables, MEASURES, dyck().outline, {"deepest": {"train": 5}})
+    ).set_index("claim")
 
 
 def unlearned(tables, which, until=1000):

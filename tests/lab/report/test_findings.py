@@ -8,6 +8,7 @@ import pytest
 import vl_convert
 
 import twinlens as tl
+from tests.lab.models.plans import dyck
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.report.findings import findings
 from twinlens.lab.report.study_page import study_page
@@ -38,7 +39,7 @@ def made_up(slope):
         for split, top in (("unseen_structure", 0.99), ("unseen_depth", 0.7))
     )
     tables = {"models": models, "similarity": scores, "accuracy": accuracy}
-    return StudyTables(tables | {"link": tidy(links.assign(among="all"))}, measures, max_depth=5)
+    return StudyTables(tables | {"link": tidy(links.assign(among="all"))}, measures, dyck().outline)
 
 
 @pytest.mark.parametrize(

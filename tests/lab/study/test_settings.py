@@ -16,7 +16,7 @@ def test_the_paper_preset_is_the_papers():
     assert len(config.members) == 15
     assert (config.training.steps, config.training.batch_size) == (500_000, 128)
     plan = config.members["decoder-w256-s2"].plan
-    assert (plan.layers, plan.heads, plan.bracket_types, plan.max_length) == (2, 1, 20, 512)
+    assert (plan.layers, plan.heads, plan.vocabulary, plan.max_length) == (2, 1, 42, 512)
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -125,7 +125,7 @@ def test_a_users_files_replace_splits(tmp_path):
     (tmp_path / "deep.txt").write_text("(a (a (a a) a) a) END\n(c (c c) c) END\n")
     files = "[data.files]\ntrain = 'train.txt'\nunseen_depth = 'deep.txt'"
     (path := tmp_path / "mine.toml").write_text(f"extends = {TINY[0]!r}\n{files}")
-    splits = data.prepare(load_config(str(path)).data)
+    splits = data.prepare(load_config(str(path)).task)
     assert [len(each) for each in splits.sentences.values()] == [2, 60, 60, 2]
     assert splits.files["train"]["dropped_as_too_long"] == 1
     dropped, repeated, shallow = splits.warnings
@@ -140,7 +140,7 @@ def test_a_users_files_replace_splits(tmp_path):
     with pytest.raises(InputError, match="nest 3 deep, and construction counts only to"):
         check(RunFolder(tmp_path / "run", load_config(str(path), shallow)))
     with pytest.raises(InputError, match=r"uses the bracket 'c'.* Set data\.bracket_types to 3"):
-        data.prepare(load_config(str(path), ["data.bracket_types=2"]).data)
+        data.prepare(load_config(str(path), ["data.bracket_types=2"]).task)
 
 
 def test_each_gpu_gets_one_worker(tmp_path, monkeypatch):

@@ -1,7 +1,7 @@
 import math
 import re
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from unittest import mock
 
 import jax
@@ -13,9 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.lab.models.plans import PLANS, TYPES, padded, plan, shaken
+from twinlens.lab.tasks.dyck.language import Sentences
 from twinlens.lab.tasks.dyck.splits import Language
 from twinlens.lab.training import batches
 from twinlens.lab.training.batches import Order
+from twinlens.lab.training.dropout import dropping, key_at
 from twinlens.lab.training.packing import pack, training_shapes
 from twinlens.lab.training.recipe import Recipe, checkpoint_steps
 from twinlens.lab.training.step import Trainer, flatten, trainer
@@ -27,7 +29,7 @@ RECIPE = Recipe(16, 3, 5e-3, 0.1, 1.0, "token")
 
 
 def sentences(count, max_length=32, seed=0):
-    return Language(TYPES, 6, 8, max_length, seed).fresh("train", count)
+    return Language(TYPES, 6, 8, max_length, seed).fresh("train", count).examples(TYPES)
 
 
 def batch(train, size, seed, step):
@@ -70,7 +72,7 @@ def test_packing_changes_neither_the_loss_nor_the_gradient(blueprint, average):
     def obvious(model, tile):
         return padded_loss(model, tile, closers_only=blueprint.family == "encoder", average=average)
 
-    tile = padded(chosen, blueprint.max_length)
+    tile = padded(Sentences.of(chosen), blueprint.max_length)
     expected_loss, expected = jax.jit(jax.value_and_grad(obvious))(model, tile)
     assert float(loss) == pytest.approx(float(expected_loss), rel=1e-5)
     np.testing.assert_allclose(gradient, flatten(expected), atol=1e-5, rtol=1e-4)
@@ -102,7 +104,7 @@ def test_bfloat16_products_round_the_gradient_only_a_little():
 @given(st.integers(1, 200), st.sampled_from([8, 100, 512]), st.integers(0, 999))
 def test_every_sentence_is_packed_whole_into_one_row(count, max_length, seed):
     chosen = sentences(count, max_length, seed)
-    packed = pack(chosen, TYPES, training_shapes(plan(max_length=max_length)))
+    packed = pack(chosen, training_shapes(plan(max_length=max_length)))
     found = {}
     for tile in packed.tiles:
         for row in zip(tile.sentences, tile.inputs, tile.positions, strict=True):
@@ -110,13 +112,13 @@ def test_every_sentence_is_packed_whole_into_one_row(count, max_length, seed):
                 assert number not in found
                 assert row[2][row[0] == number].tolist() == list(range(np.sum(row[0] == number)))
                 found[number] = row[1][row[0] == number].tolist()
-    assert found == {number: [0, *brackets] for number, brackets in enumerate(chosen)}
+    assert found == {number: [0, *tokens[:-1]] for number, tokens in enumerate(chosen)}
 
 
 def test_packing_the_papers_batches_wastes_little():
-    train = Language(20, 10, 20, 512, 0).fresh("train", 5000)
+    train = Language(20, 10, 20, 512, 0).fresh("train", 5000).examples(20)
     shapes = training_shapes(plan(max_length=512))
-    packs = [pack(batch(train, 128, 0, step), 20, shapes) for step in range(30)]
+    packs = [pack(batch(train, 128, 0, step), shapes) for step in range(30)]
     slots = sum(tile.inputs.size for packed in packs for tile in packed.tiles)
     assert sum(len(packed.slots) for packed in packs) / slots > 0.95
 
@@ -135,6 +137,43 @@ def test_the_optimiser_is_pytorchs_adamw_with_clipping_and_the_papers_schedule()
         theirs.step()
         state = ours.update(state, gradient)
     np.testing.assert_allclose(state.weights, weights.detach(), atol=2e-6)
+
+
+def test_sgd_is_pytorchs_with_momentum_and_weight_decay():
+    recipe = replace(RECIPE, optimiser="sgd", momentum=0.8, learning_rate=0.1)
+    ours, rng = trainer(plan(layers=1), recipe), np.random.default_rng(0)
+    state = ours.start(seed=0)
+    weights = torch.tensor(np.array(state.weights), requires_grad=True)
+    theirs = torch.optim.SGD([weights], momentum=0.8, weight_decay=0.1)
+    for step in range(1, 7):
+        gradient = rng.standard_normal(len(weights), np.float32) * step / 100
+        weights.grad = torch.tensor(gradient)
+        torch.nn.utils.clip_grad_norm_([weights], 1.0)
+        theirs.param_groups[0]["lr"] = 0.1 * min(step / 3, (3 / step) ** 0.5)
+        theirs.step()
+        state = ours.update(state, gradient)
+    np.testing.assert_allclose(state.weights, weights.detach(), atol=2e-6)
+
+
+def test_dropout_keeps_the_mean_and_draws_anew_for_each_seed_step_tile_and_layer():
+    def dropped(seed=0, step=0, slot=0, name="layer1.mlp_out"):
+        return np.asarray(dropping(0.25, key_at(seed, step), slot)(name, np.ones((100, 100))))
+
+    first = dropped()
+    np.testing.assert_allclose(np.unique(first), [0, 4 / 3])
+    assert first.mean() == pytest.approx(1, abs=0.02)
+    assert np.array_equal(first, dropped())
+    for other in (dropped(seed=1), dropped(step=1), dropped(slot=32), dropped(name="embedding")):
+        assert np.mean((first == 0) & (other == 0)) == pytest.approx(0.25**2, abs=0.01)
+    assert dropped(name="layer1.key").all()
+
+
+def test_a_task_that_trains_on_its_answers_has_a_loss_on_those_alone():
+    blueprint, chosen = plan(layers=1), sentences(20)
+    model, ours = shaken(blueprint), trainer(blueprint, replace(RECIPE, on_all_rows=False))
+    tile = padded(Sentences.of(chosen), blueprint.max_length)
+    expected = jax.jit(partial(padded_loss, closers_only=True, average="token"))(model, tile)
+    assert float(gradient_of(ours, flatten(model), chosen)[0]) == pytest.approx(expected, rel=1e-5)
 
 
 def test_each_pass_sees_every_sentence_once_in_its_own_order():

@@ -11,8 +11,7 @@ from twinlens.lab.analysis.network import Network, as_inputs, sampler
 from twinlens.lab.analysis.plan import RANKED_PARTS, Compare, at_last_step, only_ranked
 from twinlens.lab.study.config import Config
 from twinlens.lab.study.folder import RunFolder
-from twinlens.lab.tasks.dyck.language import Sentences
-from twinlens.lab.tasks.dyck.splits import Split
+from twinlens.lab.tasks.examples import Examples
 from twinlens.lens.engine.passes import Settings
 from twinlens.lens.measures.choice import choose_all
 from twinlens.lens.requests import Request, pair_work, wants_interval
@@ -48,7 +47,7 @@ def _requests(job: Compare, config: Config, networks: Mapping[str, Network]) -> 
 def _stitches(job: Compare, config: Config, networks: Mapping[str, Network]) -> list[Request]:
     """Every component, stitched in turn, to find where seeds part ways."""
     chosen = [choice for choice in at_last_step(config.analysis) if choice.kind.swaps_layers]
-    if not (job.has_statistics(config) and job.split == "unseen_depth"):
+    if not (job.has_statistics(config) and job.split == config.outline.shifted):
         return []
     return [
         Request(*sides, choice)
@@ -57,12 +56,12 @@ def _stitches(job: Compare, config: Config, networks: Mapping[str, Network]) -> 
     ]
 
 
-def compare(job: Compare, folder: RunFolder, splits: Mapping[Split, Sentences]) -> None:
+def compare(job: Compare, folder: RunFolder, splits: Mapping[str, Examples]) -> None:
     """Compute the scores that no earlier result holds, and store all of this job's together."""
     config, path = folder.config, job.result(folder)
     members = [config.members[name] for name in job.models]
     networks = {m.name: Network.load(folder, m, min(job.step, m.steps)) for m in members}
-    inputs = as_inputs(networks[job.models[0]], splits[job.split][: job.sentences(config)])
+    inputs = as_inputs(list(networks.values()), splits[job.split][: job.sentences(config)])
     samples = sampler(inputs, replace(inputs, sentences=splits["train"]), seed=0)
     opened, scratch = Opened(networks, inputs, samples), path.with_suffix(".unfinished")
     settings = Settings(

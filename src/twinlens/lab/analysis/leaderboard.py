@@ -1,16 +1,15 @@
-"""Which measure, taken on in-distribution inputs alone, foretells disagreement on unseen depths?"""
+"""Which measure, taken on the familiar split alone, foretells disagreement on the shifted one?"""
 
 import numpy as np
 import pandas as pd
 
+from twinlens.lab.tasks.outline import Outline
 from twinlens.lens import leaderboard as ranking
 from twinlens.lens.declarations import Declarations
 
-TARGET = ("unseen_depth", "same_prediction")
-
 
 def leaderboard(
-    last: pd.DataFrame, measures: Declarations, models: pd.DataFrame, among: str
+    last: pd.DataFrame, measures: Declarations, outline: Outline, models: pd.DataFrame, among: str
 ) -> pd.DataFrame:
     """Best first, by the link with the condition held fixed. `models` is indexed by name."""
     size = np.log2(models["width"].to_numpy(float))
@@ -20,8 +19,8 @@ def leaderboard(
         last,
         measures,
         list(models.index),
-        "in_distribution",
-        TARGET,
+        outline.familiar,
+        (outline.shifted, "same_prediction"),
         levels={"_held": conditions, "": np.zeros_like(conditions)},
         rivals={"width": size[:, None] + size},
     )

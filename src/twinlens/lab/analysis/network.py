@@ -4,7 +4,7 @@ A row is a position that predicts a token. Every family fills the same slots wit
 targets, so the rows of any two networks line up.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -14,11 +14,14 @@ import numpy as np
 from twinlens.errors import Undefined
 from twinlens.lab.models import passes
 from twinlens.lab.models.blueprint import Blueprint
+from twinlens.lab.models.custom import Adapted
 from twinlens.lab.models.families import Model
+from twinlens.lab.models.tap import is_attention
 from twinlens.lab.study.config import Member
 from twinlens.lab.study.folder import RunFolder
-from twinlens.lab.tasks.dyck import text
-from twinlens.lab.tasks.dyck.language import CLOSERS, Sentences, spans
+from twinlens.lab.tasks.base import StudyTask
+from twinlens.lab.tasks.examples import Examples, spans
+from twinlens.lab.training.batches import trained_rows
 from twinlens.lab.training.checkpoints import load_model
 from twinlens.lab.training.packing import Packed, pack
 from twinlens.lens.subjects import LOGITS, Batch, Inputs, Rows, Runnable, Sampler, Wanted, draws
@@ -29,17 +32,17 @@ BATCH_ROWS = 4096
 TILE_SLOTS = 512
 
 
-def component_widths(plan: Blueprint) -> dict[str, int]:
-    shapes = passes.shapes(plan)
-    widths = {name: shape[1] for name, shape in shapes.items() if len(shape) == 2}
-    return widths | {LOGITS: plan.bracket_types}
+def layer_widths(plan: Blueprint) -> dict[str, int]:
+    return {name: shape[1] for name, shape in passes.shapes(plan).items() if len(shape) == 2}
 
 
 @dataclass(frozen=True)
 class SentenceInputs:
-    sentences: Sentences
-    types: int
+    sentences: Examples
+    task: StudyTask
     row_length: int
+    share_rows: bool = True
+    """Otherwise each tile is one row, and holds one sentence."""
     labelled: bool = True
     can_skip: bool = False
 
@@ -56,68 +59,81 @@ class SentenceInputs:
         return int(self.sentences.row_counts.max())
 
     def describe(self, example: int) -> str:
-        return next(text.to_lines(self.sentences[example : example + 1]))
+        return next(self.task.lines(self.sentences[example : example + 1]))
 
-    def pieces(self) -> Iterator[tuple[int, Sentences, Packed]]:
+    def pieces(self) -> Iterator[tuple[int, Examples, Packed]]:
         """Runs of whole sentences, each with the number of its first, and packed."""
-        batch_of = (self.sentences.starts + np.arange(self.groups)) // BATCH_ROWS
-        firsts = np.unique(batch_of, return_index=True)[1].tolist()
+        firsts = np.unique(self.sentences.starts // BATCH_ROWS, return_index=True)[1].tolist()
         shape = (max(1, TILE_SLOTS // self.row_length), self.row_length)
+        if not self.share_rows:  # a few lengths, since each costs a compilation
+            shape = (1, min(self.row_length, max(8, 1 << (self.longest - 1).bit_length())))
         for first, last in zip(firsts, [*firsts[1:], None], strict=True):
             piece = self.sentences[first:last]
-            yield first, piece, pack(piece, self.types, [shape])
+            yield first, piece, pack(piece, [shape], share_rows=self.share_rows)
 
     def batches(self, rows: int = BATCH_ROWS, wanted: Wanted | None = None) -> Iterator[Batch]:
         for first, piece, packed in self.pieces():
             numbers = first + np.repeat(np.arange(len(piece)), piece.row_counts)
             yield Batch(
                 packed,
-                ids=self.sentences.starts[first] + first + np.arange(len(packed.slots)),
+                ids=self.sentences.starts[first] + np.arange(len(packed.slots)),
                 groups=numbers,
                 examples=numbers,
                 positions=spans(np.zeros_like(piece.starts), piece.row_counts),
-                labels=piece.by_row(piece.types, at_end=0),
-                scored=piece.by_row(~piece.opens, at_end=False),
+                labels=self.task.labels(piece),
+                scored=piece.scored,
             )
 
 
 @dataclass(frozen=True)
 class Network(Runnable):
-    """One of a study's models, at one step. `model` is the Equinox module."""
+    """One of a study's models, at one step."""
 
     name: str
     step: int
     plan: Blueprint = field(repr=False)
-    model: Model = field(repr=False)
+    module: Model = field(repr=False)
+    task: StudyTask = field(repr=False)
     folder: RunFolder | None = field(default=None, repr=False)
     layers: tuple[str, ...] | None = field(default=None, repr=False)
     """The activations that it shows, if not all."""
 
     @staticmethod
     def load(folder: RunFolder, member: Member, step: int) -> "Network":
-        model = load_model(folder.checkpoint(member, step), member.plan)
-        return Network(member.name, step, member.plan, model, folder)
+        module = load_model(folder.checkpoint(member, step), member.plan)
+        return Network(member.name, step, member.plan, module, folder.config.task, folder)
+
+    @property
+    def model(self) -> Any:
+        """The Equinox module. A user's own is as they wrote it."""
+        return self.module.network if isinstance(self.module, Adapted) else self.module
 
     @property
     def widths(self) -> dict[str, int]:
-        widths = component_widths(self.plan)
+        widths = layer_widths(self.plan) | {LOGITS: len(self.task.outline.answers)}
         return {name: widths[name] for name in (*self.layers, LOGITS)} if self.layers else widths
 
     @property
     def classes(self) -> list[str]:
-        return text.WORDS[CLOSERS][: self.plan.bracket_types]
+        return [self.task.outline.vocabulary[token] for token in self.task.outline.answers]
+
+    def of_answers(self, scores: np.ndarray) -> np.ndarray:
+        """From scores of the whole vocabulary to those of the task's answers."""
+        return scores.take(self.task.outline.answers, axis=1)
 
     def read(self, batch: Batch, components: Collection[str]) -> dict[str, np.ndarray]:
         return self.activations(batch.content, components)
 
     def activations(self, packed: Packed, names: Collection[str]) -> dict[str, np.ndarray]:
-        """Each as rows × features. `logits` are the scores of the k closers, and `passes.SCORES`
+        """Each as rows × features. `logits` are the scores of the answers, and `passes.SCORES`
         those of the whole vocabulary."""
         recorded = [passes.SCORES if name == LOGITS else name for name in names]
         found = _gather(
             packed, (passes.record(self._parts, tile) for tile in packed.tiles), recorded
         )
-        return {n: found[passes.SCORES][:, CLOSERS] if n == LOGITS else found[n] for n in names}
+        return {
+            n: self.of_answers(found[passes.SCORES]) if n == LOGITS else found[n] for n in names
+        }
 
     def attention(self, packed: Packed, longest: int) -> dict[str, np.ndarray]:
         """Each layer's weights as rows × heads × positions of the row's own sentence."""
@@ -133,22 +149,22 @@ class Network(Runnable):
 
     @cached_property
     def _parts(self) -> passes.Parts:
-        return passes.Parts.of(self.model)
+        return passes.Parts.of(self.module)
 
     @property
     def attention_layers(self) -> list[str]:
-        return [name for name in passes.shapes(self.plan) if passes.is_attention(name)]
+        return [name for name in passes.shapes(self.plan) if is_attention(name)]
 
     @property
     def totals(self) -> list[str]:
-        own = [name for name in component_widths(self.plan) if not name.startswith("encoder.")]
+        own = [name for name in layer_widths(self.plan) if not name.startswith("encoder.")]
         return [name for name in own if name.endswith(("embedding", "residual", "hidden", "final"))]
 
     def look(self, batch: Batch, names: Collection[str]) -> dict[str, Rows]:
         assert batch.examples is not None
         assert batch.positions is not None
         found: dict[str, np.ndarray] = {}
-        if layers := [name for name in names if not passes.is_attention(name)]:
+        if layers := [name for name in names if not is_attention(name)]:
             found |= self.activations(batch.content, layers)
         if len(layers) < len(names):
             found |= self.attention(batch.content, int(batch.positions.max()) + 1)
@@ -162,16 +178,16 @@ class Network(Runnable):
         packed, which = batch.content, list(passes.shapes(self.plan)).index(layer)
         tiles = zip(packed.tiles, _scatter(packed, values), strict=True)
         scores = ({LOGITS: passes.patch(self._parts, tile, which, part)} for tile, part in tiles)
-        return np.asarray(
-            _gather(packed, scores, [LOGITS])[LOGITS][batch.scored, CLOSERS].argmax(1)
-        )
+        rows = _gather(packed, scores, [LOGITS])[LOGITS][batch.scored]
+        return np.asarray(self.of_answers(rows).argmax(axis=1))
 
     def gradients(self, batch: Batch, layers: Collection[str], seed: int) -> dict[str, np.ndarray]:
         """Tokens are drawn from the whole vocabulary, wherever the family learns to predict."""
         assert batch.examples is not None
         assert batch.positions is not None
         packed = batch.content
-        asked: Any = batch.scored if self.plan.family == "encoder" else np.ones(len(batch.ids))
+        assert batch.scored is not None
+        asked = trained_rows(batch.scored, self.plan, self.task.outline.trains_on_all)
         chances = np.column_stack([draws(batch.examples, batch.positions, seed), asked])
         tiles = zip(packed.tiles, _scatter(packed, chances), strict=True)
         slopes = (passes.slopes(self._parts, tile, *part.T) for tile, part in tiles)
@@ -193,8 +209,16 @@ def _scatter(packed: Packed, rows: np.ndarray) -> np.ndarray:
     return slots.reshape(len(packed.shapes), -1, rows.shape[1])
 
 
-def as_inputs(network: Network, sentences: Sentences) -> SentenceInputs:
-    return SentenceInputs(sentences, network.plan.bracket_types, network.plan.max_length)
+def as_inputs(networks: Sequence[Network], sentences: Examples) -> SentenceInputs:
+    """Laid out so that every one of these networks can read them."""
+    first = networks[0]
+    length = max(
+        first.plan.max_length, int(sentences.row_counts.max()) + first.task.spare_positions
+    )
+    share_rows = all(network.plan.shares_rows for network in networks)
+    if not share_rows:
+        length = min(each.plan.max_length for each in networks if not each.plan.shares_rows)
+    return SentenceInputs(sentences, first.task, length, share_rows)
 
 
 def sampler(inputs: SentenceInputs, fit: SentenceInputs | None, seed: int) -> Sampler:

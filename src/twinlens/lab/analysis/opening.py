@@ -7,23 +7,28 @@ from pathlib import Path
 from typing import Any
 
 from twinlens.errors import InputError, listing, unknown
-from twinlens.lab.analysis.network import Network, SentenceInputs, sampler
-from twinlens.lab.models.blueprint import RECURRENT
+from twinlens.lab.analysis.network import Network, SentenceInputs, as_inputs, sampler
+from twinlens.lab.models.blueprint import RECURRENT, UserNetwork
 from twinlens.lab.study.folder import RunFolder
-from twinlens.lab.tasks.dyck import text
-from twinlens.lab.tasks.dyck.language import MAX_LENGTH
-from twinlens.lab.tasks.dyck.splits import SPLITS
+from twinlens.lab.tasks.outline import MAX_LENGTH
 from twinlens.lens.sources.source import Shared, Source
 from twinlens.lens.subjects import Inputs, Opened
 from twinlens.support import manifest
 from twinlens.support.patterns import select
+from twinlens.support.text import read_text
 
 
-def open_checkpoint(folder: RunFolder, model: str, step: int | None) -> Network:
+def open_checkpoint(path: Path, model: str, step: int | None, *, trust_code: bool) -> Network:
     """By default the latest."""
+    folder = RunFolder.open(path, trust_code=trust_code)
     if model not in folder.config.members:
         raise unknown("model", model, folder.config.members)
     member = folder.config.members[model]
+    if isinstance(maker := member.plan.maker, UserNetwork) and not trust_code:
+        raise InputError(
+            f"Opening {model} imports {maker.path}, and so runs its code. If you trust the run "
+            "folder, use load(DIR).subject(MODEL, trust_code=True), or --trust-code."
+        )
     if not (steps := list(folder.saved(member, "step"))):
         raise InputError(f"{model} has no checkpoint. Run the study first.")
     if step not in (None, *steps):
@@ -33,12 +38,12 @@ def open_checkpoint(folder: RunFolder, model: str, step: int | None) -> Network:
     return Network.load(folder, member, steps[-1] if step is None else int(step))
 
 
-def _named(spec: str) -> Network:
+def named_checkpoint(spec: str, *, trust_code: bool = False) -> Network:
     place = Path(spec.removeprefix("run:")).expanduser()
     model, at, step = place.name.partition("@")
     if (at and not step.isdecimal()) or (place / manifest.NAME).exists():
         raise InputError(f"Cannot read {spec!r}. Write run:DIR/MODEL or run:DIR/MODEL@STEP.")
-    return open_checkpoint(RunFolder.open(place.parent), model, int(step) if at else None)
+    return open_checkpoint(place.parent, model, int(step) if at else None, trust_code=trust_code)
 
 
 def open_checkpoints(sources: Mapping[str, Source], shared: Shared) -> Opened:
@@ -50,7 +55,7 @@ def open_checkpoints(sources: Mapping[str, Source], shared: Shared) -> Opened:
         )
     subjects = {}
     for name, source in sources.items():
-        network = _named(source.value) if isinstance(source.value, str) else source.value
+        network = named_checkpoint(source.value) if isinstance(source.value, str) else source.value
         if source.layers is not None:
             network = replace(network, layers=tuple(select(network.widths, source.layers, name)))
         subjects[name] = network
@@ -68,37 +73,34 @@ def open_checkpoints(sources: Mapping[str, Source], shared: Shared) -> Opened:
 
 def _inputs_for(networks: Sequence[Network], source: Any, encoding: str | None) -> SentenceInputs:
     """Strings, a file, or the name of one of the first network's splits, checked against all."""
-    folder = networks[0].folder
-    if folder and isinstance(source, str) and source in SPLITS:
+    folder, task = networks[0].folder, networks[0].task
+    outlines = [network.task.outline for network in networks]
+    if len({(tuple(each.vocabulary), tuple(each.answers)) for each in outlines}) > 1:
+        raise InputError("These models know different tokens. Capture each, and compare those.")
+    splits = task.outline.stored_splits
+    if folder and isinstance(source, str) and source in splits:
         sentences = folder.read_split(source)
-    elif isinstance(source, PathLike) or (
-        isinstance(source, str) and not source.lstrip().startswith("(")
-    ):
+    elif isinstance(source, PathLike) or (isinstance(source, str) and not task.is_text(source)):
         if folder and str(source).isidentifier() and not Path(source).exists():
-            raise unknown("split or file", source, SPLITS)
-        sentences = text.read(Path(source), encoding)
+            raise unknown("split or file", source, splits)
+        sentences = task.parse(read_text(Path(source), encoding).split("\n"), str(source))
     else:
         lines = source.splitlines() if isinstance(source, str) else source
         lines = list(lines) if isinstance(lines, Iterable) else [lines]
         if not all(isinstance(line, str) for line in lines):
-            raise InputError("Give inputs: a split such as unseen_depth, a file, or ['(a a) END'].")
-        sentences = text.parse(lines, source="The list of sentences")
+            raise InputError(
+                f"Give inputs: a split such as {task.outline.shifted}, a file, or a list such as "
+                f"{[task.outline.example[:60]]}."
+            )
+        sentences = task.parse(lines, source="The list of sentences")
 
-    types, longest = int(sentences.types.max()) + 1, int(sentences.lengths.max()) + 2
+    longest = int(sentences.row_counts.max()) + task.spare_positions
     for network in networks:
         plan = network.plan
-        if types > plan.bracket_types:
-            raise InputError(
-                f"The sentences use the bracket {text.TYPE_NAMES[types - 1]!r}, but {network.name} "
-                f"knows only a to {text.TYPE_NAMES[plan.bracket_types - 1]}. Use those."
-            )
         learned = plan.positions == "learned" and plan.family not in RECURRENT
         if longest > (limit := plan.max_length if learned else MAX_LENGTH):
             raise InputError(
-                f"Sentence {sentences.lengths.argmax() + 1} has {longest} tokens with its start "
-                f"and end, but {network.name} has positions for {limit}. Leave it out."
+                f"Sentence {sentences.row_counts.argmax() + 1} takes {longest} positions, but "
+                f"{network.name} has positions for {limit}. Leave it out."
             )
-    plans = [network.plan for network in networks]
-    if len({plan.bracket_types for plan in plans}) > 1:
-        raise InputError("These models know different brackets. Capture each, and compare those.")
-    return SentenceInputs(sentences, plans[0].bracket_types, max(longest, plans[0].max_length))
+    return as_inputs(networks, sentences)

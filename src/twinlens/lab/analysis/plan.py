@@ -8,9 +8,9 @@ from itertools import combinations
 from pathlib import Path
 from typing import Literal
 
-from twinlens.lab.study.config import Analysis, Config, Member, by_condition
+from twinlens.lab.study.config import Config, Member, by_condition
 from twinlens.lab.study.folder import RunFolder
-from twinlens.lab.tasks.dyck.splits import EVALUATION, Split
+from twinlens.lab.study.sections import Analysis
 from twinlens.lens.declarations import Choice
 from twinlens.lens.measures.choice import choose_all
 from twinlens.lens.measures.registry import FIRST_RELEASE, REGISTRY
@@ -46,14 +46,14 @@ class Compare:
     models: Sequence[str]
     pairs: Literal["seeds", "across", "all"]
     step: int
-    split: Split
+    split: str
     part: int = 0
 
     def __str__(self) -> str:
         return f"{self.models[0]} and others at step {self.step:,} on {self.split}"
 
     def is_last(self, config: Config) -> bool:
-        return self.step == config.training.steps
+        return self.step == max(config.members[name].steps for name in self.models)
 
     def has_statistics(self, config: Config) -> bool:
         """Whether its scores get intervals, floors and warnings."""
@@ -67,17 +67,19 @@ class Compare:
         return None if self.in_full(config) else config.analysis.earlier_sentences
 
     def model_pairs(self, config: Config) -> list[tuple[str, str]]:
-        condition = {name: config.members[name].condition for name in self.models}
-        return [
-            (a, b)
-            for a, b in combinations(self.models, 2)
-            if self.pairs == "all" or (condition[a] == condition[b]) == (self.pairs == "seeds")
-        ]
+        members = [config.members[name] for name in self.models]
+        pairs = []
+        for a, b in combinations(members, 2):
+            wanted = self.pairs == "all" or (a.condition == b.condition) == (self.pairs == "seeds")
+            # Two that stop earlier than the rest are compared as they end, once.
+            if wanted and (self.is_last(config) or self.step < max(a.steps, b.steps)):
+                pairs.append((a.name, b.name))
+        return pairs
 
     def cost(self, config: Config) -> float:
         sentences = min(self.sentences(config) or 2**62, config.data.eval_sentences)
         size = sum(config.members[name].plan.cost for name in self.models)
-        length = EVALUATION.index(self.split) + 1  # later splits have longer sentences
+        length = config.outline.splits[self.split].mean_rows
         return sentences * size * length * (2 if self.is_last(config) else 1)
 
     def result(self, folder: RunFolder) -> Path:
@@ -91,20 +93,26 @@ class Compare:
 
 def comparisons(config: Config, members: Sequence[Member]) -> list[Compare]:
     """What a study compares among these models, in the order of its table."""
-    analysis, last = config.analysis, config.training.steps
-    groups = by_condition(members)
+    analysis, groups = config.analysis, by_condition(members)
+    names = [member.name for member in members]
+    longest = max((member.checkpoints for member in members), key=max, default=(0,))
+    last = longest[-1]
+
+    def wanted(step: int, checkpoints: Sequence[int]) -> bool:
+        return step in (checkpoints if analysis.earlier_measures else (0, checkpoints[-1]))
+
     jobs = []
-    for step in max((member.checkpoints for member in members), key=len, default=()):
-        if step not in (0, last) and not analysis.earlier_measures:
-            continue
-        for split in EVALUATION:
-            for seeds in (group for group in groups if len(group) > 1):
-                jobs.append(Compare([member.name for member in seeds], "seeds", step, split))
-            if len(groups) > 1 and (step == last or analysis.earlier_pairs == "all"):
-                jobs.append(Compare([member.name for member in members], "across", step, split))
-    if analysis.ranked_measures and len(members) >= FEWEST_MODELS and any(m.steps for m in members):
-        names = [member.name for member in members]
-        jobs += [Compare(names, "all", last, "in_distribution", n) for n in range(RANKED_PARTS)]
+    for step in sorted({step for member in members for step in member.checkpoints}):
+        for split in config.outline.splits:
+            for seeds in groups:
+                if len(seeds) > 1 and wanted(step, seeds[0].checkpoints):
+                    jobs.append(Compare([member.name for member in seeds], "seeds", step, split))
+            across = step == last or (analysis.earlier_pairs == "all" and wanted(step, longest))
+            if len(groups) > 1 and across:
+                jobs.append(Compare(names, "across", step, split))
+    if analysis.ranked_measures and len(members) >= FEWEST_MODELS and last:
+        familiar = config.outline.familiar
+        jobs += [Compare(names, "all", last, familiar, part) for part in range(RANKED_PARTS)]
     return jobs
 
 

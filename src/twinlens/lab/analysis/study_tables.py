@@ -1,25 +1,32 @@
 """A study's tables, in the shapes that its figures and findings share."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
-from twinlens.lab.study.conditions import factors, short_labels, varies_only_in_width
+from twinlens.lab.study.conditions import in_words, short_labels, varying
+from twinlens.lab.study.study_file import stored_config
+from twinlens.lab.tasks.outline import Outline
 from twinlens.lens.declarations import Declarations
 from twinlens.lens.links import labelled
 from twinlens.lens.measures.registry import kind_of
 from twinlens.lens.subjects import LOGITS
 
 LEARNED = 0.95
-"""A model has learned the task if it ends at this accuracy or more on `unseen_structure`."""
+"""A model has learned the task if it ends at this accuracy or more on `Outline.learned_on`."""
 
 
-def last_step(similarity: pd.DataFrame, steps: int) -> pd.DataFrame:
-    """The scores between finished models. `construction` has only step 0, so either side counts."""
-    return similarity[(similarity["step_a"] == steps) | (similarity["step_b"] == steps)]
+def _at_the_end(similarity: pd.DataFrame, steps: Mapping[Any, int]) -> "pd.Series[bool]":
+    a, b = (similarity[f"step_{side}"] == similarity[f"model_{side}"].map(steps) for side in "ab")
+    return a & b
+
+
+def last_step(similarity: pd.DataFrame, steps: Mapping[Any, int]) -> pd.DataFrame:
+    """The scores between finished models, given the steps that each trains for."""
+    return similarity[_at_the_end(similarity, steps)]
 
 
 def final_accuracy(accuracy: pd.DataFrame, models: pd.DataFrame) -> pd.DataFrame:
@@ -30,23 +37,31 @@ def final_accuracy(accuracy: pd.DataFrame, models: pd.DataFrame) -> pd.DataFrame
     return table.reindex(index=ended["model"].unique(), columns=accuracy["split"].unique())
 
 
-def learned(accuracy: pd.DataFrame, models: pd.DataFrame) -> list[str]:
+def learned(accuracy: pd.DataFrame, models: pd.DataFrame, outline: Outline) -> list[str]:
     final = final_accuracy(accuracy, models)
-    return list(final.index[final["unseen_structure"] >= LEARNED])
+    return list(final.index[final[outline.learned_on] >= LEARNED])
 
 
 @dataclass(frozen=True)
 class StudyTables:
     tables: Mapping[str, pd.DataFrame]
     measures: Declarations
-    max_depth: int
-    only_ranked: Collection[str] = ()
-    """Measures that were taken for the leaderboard alone."""
+    outline: Outline
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """The run's manifest, which holds whatever its task recorded about the splits."""
 
     @staticmethod
     def of(tables: Mapping[str, pd.DataFrame], manifest: Mapping[str, Any]) -> "StudyTables":
-        only_ranked = manifest.get("only_ranked", ())
-        return StudyTables(tables, manifest["measures"], manifest["deepest"]["train"], only_ranked)
+        return StudyTables(tables, manifest["measures"], stored_config(manifest).outline, manifest)
+
+    @property
+    def only_ranked(self) -> Collection[str]:
+        """Measures that were taken for the leaderboard alone."""
+        return list(self.facts.get("only_ranked", ()))
+
+    @property
+    def splits(self) -> list[str]:
+        return list(self.outline.splits)
 
     def __getitem__(self, name: str) -> pd.DataFrame:
         """A table that is absent is an empty one."""
@@ -56,20 +71,37 @@ class StudyTables:
     def models(self) -> pd.DataFrame:
         """By name. Each `condition` is in the short form that figures and sentences use."""
         models = self["models"].set_index("model")
-        return models.assign(condition=short_labels(models))
+        return models.assign(condition=short_labels(models, self.varying))
+
+    @cached_property
+    def varying(self) -> list[str]:
+        """The columns of `models` that tell its conditions apart."""
+        return varying(self["models"])
 
     @property
     def by_width(self) -> bool:
-        return varies_only_in_width(self["models"])
+        return self.varying == ["width"]
+
+    @property
+    def ordered(self) -> bool:
+        """Whether the conditions are the values of one number."""
+        first, *others = self.varying
+        return not others and self["models"][first].dtype.kind in "iuf"
 
     @property
     def condition_title(self) -> str:
-        return "Width" if self.by_width else "Architecture"
+        if self.varying == ["architecture", "width"]:
+            return "Architecture"
+        return "Width" if self.by_width else self.held
 
     @property
     def held(self) -> str:
         """What a link holds fixed."""
-        return factors(self["models"])
+        return in_words(self["models"])
+
+    def named(self, condition: str) -> str:
+        """A condition in words that stand alone: `width 32`, and not `32`."""
+        return f"{self.held} {condition}" if len(self.varying) == 1 else condition
 
     @cached_property
     def parting(self) -> pd.DataFrame:
@@ -80,7 +112,10 @@ class StudyTables:
 
     @cached_property
     def conditions(self) -> list[str]:
-        return list(self.models["condition"].unique())
+        models = (
+            self.models.sort_values(self.varying[0], kind="stable") if self.ordered else self.models
+        )
+        return list(models["condition"].unique())
 
     def with_condition(self, table: pd.DataFrame) -> pd.DataFrame:
         return table.assign(condition=table["model"].map(self.models["condition"]))
@@ -109,9 +144,10 @@ class StudyTables:
             model_a=a.where(forward, b),
             model_b=b.where(forward, a),
             step=table[["step_a", "step_b"]].max(axis=1),
+            last=_at_the_end(table, self.models["steps"].to_dict()),
             component=table["component_a"],
         )
-        keys = ["model_a", "model_b", "step", "split", "component", "measure"]
+        keys = ["model_a", "model_b", "step", "last", "split", "component", "measure"]
         return table.groupby(keys, sort=False)[["value", "floor"]].mean().reset_index()
 
     @cached_property
@@ -124,7 +160,7 @@ class StudyTables:
             self.scores["model_a"].map(condition) == self.scores["model_b"].map(condition)
         ]
         both = pd.concat([pairs.assign(model=pairs[side]) for side in ("model_a", "model_b")])
-        keys = ["model", "step", "split", "component", "measure"]
+        keys = ["model", "step", "last", "split", "component", "measure"]
         points = both.groupby(keys, sort=False)[["value", "floor"]].mean().reset_index()
         return self.with_condition(points.dropna(subset="value"))
 
@@ -154,9 +190,8 @@ class StudyTables:
         """
         if self.scores.empty:
             return "", ""
-        steps = self.scores["step"]
-        between = (steps > 0) & (steps < self.steps)
-        when = between if earlier and between.any() else steps == self.steps
+        between = (self.scores["step"] > 0) & ~self.scores["last"]
+        when = between if earlier and between.any() else self.scores["last"]
         taken = list(self.scores[when]["measure"].unique())
         inside, outside = (
             [name for name in taken if kind_of(self.measures, name).behavioural == outputs]

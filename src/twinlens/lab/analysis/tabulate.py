@@ -10,9 +10,10 @@ import pandas as pd
 from twinlens.lab.analysis.leaderboard import leaderboard
 from twinlens.lab.analysis.plan import comparable, comparisons
 from twinlens.lab.analysis.study_tables import last_step, learned
-from twinlens.lab.study.conditions import factors, with_conditions
+from twinlens.lab.study.conditions import in_words
 from twinlens.lab.study.config import Member, by_condition
 from twinlens.lab.study.folder import RunFolder
+from twinlens.lab.tasks.outline import Outline
 from twinlens.lens import links
 from twinlens.lens.declarations import Declarations
 from twinlens.lens.engine import scores
@@ -28,9 +29,11 @@ def tabulate(folder: RunFolder, manifest: Mapping[str, Any]) -> Tables:
     """The tables of whatever is finished. Those with no rows yet are left out."""
     members = list(folder.config.members.values())
     tables = _own_tables(folder, members)
-    tables["models"] = with_conditions(_frame([_describe(folder, m) for m in members]))
+    tables["models"] = _frame([_describe(folder, member) for member in members])
     tables["similarity"], tables["parting"], found = _similarity(folder)
-    tables |= _links(tables, manifest["measures"], manifest.get("only_ranked", []))
+    tables |= _links(
+        tables, folder.config.outline, manifest["measures"], manifest.get("only_ranked", [])
+    )
     tables = {name: t for name, t in tables.items() if len(t) or name in ("similarity", "link")}
     warnings = [*manifest["warnings"], *population_warnings(folder), *condense(found)]
     tables["warnings"] = pd.DataFrame({"warning": warnings})
@@ -66,6 +69,8 @@ def _describe(folder: RunFolder, member: Member) -> dict[str, Any]:
         "family": member.plan.family,
         "steps": member.steps,
         "state": state if folder.diverged_at(member) is None else "diverged",
+        "condition": member.condition,
+        **member.factors,
     }
 
 
@@ -124,14 +129,16 @@ def _for_a_study(warning: InputWarning, split: str) -> InputWarning:
     return warning._replace(text=f"On {split}, {cause}.{remedy}")
 
 
-def _links(tables: Tables, measures: Declarations, only_ranked: Sequence[str]) -> Tables:
+def _links(
+    tables: Tables, outline: Outline, measures: Declarations, only_ranked: Sequence[str]
+) -> Tables:
     """Among all the models, and again among those that learned the task, if only some did."""
     models = tables["models"].query("state == 'finished'").set_index("model")
     if tables["similarity"].empty:
         return {"link": pd.DataFrame(columns=links.COLUMNS)}
-    last = last_step(tables["similarity"], int(models["steps"].max()))
-    held = factors(models)
-    able = models.loc[learned(tables["accuracy"], tables["models"])]
+    last = last_step(tables["similarity"], models["steps"].to_dict())
+    held = in_words(models)
+    able = models.loc[learned(tables["accuracy"], tables["models"], outline)]
     found, chief = [], last[~links.labelled(last)["measure"].isin(only_ranked)]
     for among, chosen in {"all": models, "learned": able}.items():
         if among == "all" or len(chosen) < len(models):
@@ -141,5 +148,5 @@ def _links(tables: Tables, measures: Declarations, only_ranked: Sequence[str]) -
     ranked = (able, "learned") if len(able) >= FEWEST_MODELS else (models, "all")
     return {
         "link": pd.concat([table for table in found if len(table)] or found, ignore_index=True),
-        "leaderboard": leaderboard(last, measures, *ranked),
+        "leaderboard": leaderboard(last, measures, outline, *ranked),
     }

@@ -1,11 +1,15 @@
 """The description from which a model is built. It needs no JAX, so a study can plan with it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-Family = Literal["decoder", "encoder", "encoder_decoder", "rnn", "lstm", "construction"]
+Family = Literal["decoder", "encoder", "encoder_decoder", "rnn", "lstm", "construction", "custom"]
 Norm = Literal["before", "after"]
 Positions = Literal["learned", "sinusoidal", "alibi", "rotary", "none"]
+
+START = 0
+"""The token that every example is read from."""
 
 RECURRENT: tuple[Family, ...] = ("rnn", "lstm")
 SEES_FUTURE: tuple[Family, ...] = ("encoder", "encoder_decoder")
@@ -17,21 +21,25 @@ class Blueprint:
 
     family: Family
     width: int
-    bracket_types: int
+    vocabulary: int
     max_length: int
-    max_depth: int
-    """The deepest nesting that `construction` can count. No other family reads it."""
     layers: int = 2
     heads: int = 1
     mlp_ratio: int = 4
     norm: Norm = "before"
     tied_embeddings: bool = True
     positions: Positions = "learned"
+    maker: Callable[["Blueprint", int], Any] | None = None
+    """From this and a seed to the model, for a `construction` and for a user's `custom` network."""
 
     @property
     def parameters(self) -> int:
-        """How many weights the model has, known without building it."""
-        d, vocabulary = self.width, 2 * self.bracket_types + 2
+        """How many weights the model has, known without building it unless it is a user's."""
+        if isinstance(self.maker, UserNetwork):
+            from twinlens.lab.models.families import weight_count
+
+            return weight_count(self)
+        d, vocabulary = self.width, self.vocabulary
         readout = 0 if self.tied_embeddings else vocabulary * d
         if self.family in RECURRENT:
             gates = 4 if self.family == "lstm" else 1
@@ -45,11 +53,25 @@ class Blueprint:
         return stack + readout
 
     @property
+    def shares_rows(self) -> bool:
+        """Whether several examples may lie in one row of a tile. A user's network would mix
+        them."""
+        return self.family != "custom"
+
+    @property
     def cost(self) -> int:
         """Of one token, in weights. It only orders the work and weighs progress."""
         return self.parameters + 40_000  # what even a tiny model spends
 
 
-def construction_width(bracket_types: int, max_depth: int) -> int:
-    """Room for two bracket types and a depth, all one-hot, and eight single numbers."""
-    return max(80, 2 * bracket_types + (max_depth + 1) + 8)
+@dataclass(frozen=True)
+class UserNetwork:
+    """An Equinox module that is named by its import path. Only a call imports it."""
+
+    path: str
+    settings: tuple[tuple[str, Any], ...] = ()
+
+    def __call__(self, plan: Blueprint, seed: int) -> Any:
+        from twinlens.lab.models.custom import adapted
+
+        return adapted(self.path, plan, dict(self.settings), seed)

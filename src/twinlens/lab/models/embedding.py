@@ -7,7 +7,6 @@ from twinlens.lab.models.blueprint import RECURRENT, Blueprint
 from twinlens.lab.models.layers import Initialiser
 from twinlens.lab.models.positions import sinusoids
 from twinlens.lab.models.tile import Tile
-from twinlens.lab.tasks.dyck.language import vocabulary_size
 
 
 class Embedding(eqx.Module):
@@ -19,7 +18,7 @@ class Embedding(eqx.Module):
     sinusoidal: bool = eqx.field(static=True)
 
     def __init__(self, plan: Blueprint, init: Initialiser) -> None:
-        vocabulary = vocabulary_size(plan.bracket_types)
+        vocabulary = plan.vocabulary
         positions = "none" if plan.family in RECURRENT else plan.positions
         self.tokens = init.table(vocabulary, plan.width)
         self.places = init.table(plan.max_length, plan.width) if positions == "learned" else None

@@ -6,13 +6,13 @@ from functools import cache
 import jax
 
 from twinlens.lab.models.blueprint import Blueprint, Family
-from twinlens.lab.models.construction import construct
+from twinlens.lab.models.custom import Adapted
 from twinlens.lab.models.layers import Initialiser
 from twinlens.lab.models.recurrent import Recurrent
 from twinlens.lab.models.transformers import Decoder, Encoder, EncoderDecoder
 from twinlens.support.randomness import stream
 
-Model = Decoder | Encoder | EncoderDecoder | Recurrent
+Model = Decoder | Encoder | EncoderDecoder | Recurrent | Adapted
 
 _BUILDERS: dict[Family, Callable[[Blueprint, Initialiser], Model]] = {
     "decoder": Decoder,
@@ -20,11 +20,13 @@ _BUILDERS: dict[Family, Callable[[Blueprint, Initialiser], Model]] = {
     "encoder_decoder": EncoderDecoder,
     "rnn": Recurrent,
     "lstm": Recurrent,
-    "construction": lambda plan, _: construct(plan),
 }
 
 
 def build(plan: Blueprint, seed: int) -> Model:
+    if plan.maker:
+        made: Model = plan.maker(plan, seed)
+        return made
     return _BUILDERS[plan.family](plan, Initialiser(stream("weights", seed), plan.layers))
 
 
@@ -33,3 +35,8 @@ def skeleton(plan: Blueprint) -> Model:
     """A model with each array's shape in place of its values."""
     shapes: Model = jax.eval_shape(lambda: build(plan, seed=0))
     return shapes
+
+
+@cache
+def weight_count(plan: Blueprint) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(skeleton(plan)))

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from twinlens.lab.models.blueprint import Blueprint
 from twinlens.lab.models.compiling import compiled
 from twinlens.lab.models.families import Model, skeleton
-from twinlens.lab.models.tap import Recorder, Tap
+from twinlens.lab.models.tap import Recorder, Tap, is_attention
 from twinlens.lab.models.tile import Tile
 
 SCORES = "scores"
@@ -41,10 +41,6 @@ class _Structure:
     tree: Any
 
 
-def is_attention(name: str) -> bool:
-    return name.endswith("attention")
-
-
 @cache
 def shapes(plan: Blueprint) -> dict[str, tuple[int, ...]]:
     """Every activation's name, in forward order, and its shape for two tokens."""
@@ -54,7 +50,7 @@ def shapes(plan: Blueprint) -> dict[str, tuple[int, ...]]:
         found[name] = x.shape
         return x
 
-    tile = Tile(*np.zeros((5, 1, 2), np.int32))
+    tile = Tile(*np.zeros((len(Tile._fields), 1, 2), np.int32))
     jax.eval_shape(lambda model, tile: model(tile, note), skeleton(plan), tile)
     return found
 
@@ -82,7 +78,7 @@ def patch(
 
     def replace(name: str, x: Array) -> Array:
         passed.append(name)
-        return x if is_attention(name) else jnp.where(which == len(passed) - 1, values, x)
+        return jnp.where(which == len(passed) - 1, values, x) if x.shape == values.shape else x
 
     return model(tile, replace)
 

@@ -1,7 +1,7 @@
 """The one opening through which a model's insides are seen or changed.
 
 Every named activation passes through `x = tap(name, x)`. To record is to keep `x`; to patch is to
-return something else; training's tap does nothing.
+return something else; training's tap does nothing, or dropout.
 """
 
 from collections.abc import Callable
@@ -13,6 +13,10 @@ Tap = Callable[[str, Array], Array]
 
 def untapped(name: str, x: Array) -> Array:
     return x
+
+
+def is_attention(name: str) -> bool:
+    return name.endswith("attention")
 
 
 def within(prefix: str, tap: Tap) -> Tap:

@@ -21,6 +21,8 @@ class Tile(NamedTuple):
     """Which sentence the slot belongs to; −1 for padding."""
     weights: Float[Array, "row position"]
     """The slot's share of the loss."""
+    scored: Bool[Array, "row position"]
+    """Whether its target is one of the task's answers."""
 
     def fold(self, x: Float[Array, "token width"]) -> Float[Array, "row position width"]:
         return x.reshape(*self.inputs.shape, -1)

@@ -7,20 +7,19 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from twinlens.lab.models.block import Stack
-from twinlens.lab.models.blueprint import Blueprint
+from twinlens.lab.models.blueprint import START, Blueprint
 from twinlens.lab.models.embedding import Embedding
 from twinlens.lab.models.layers import Initialiser
 from twinlens.lab.models.tap import Tap, untapped, within
 from twinlens.lab.models.tile import Tile
-from twinlens.lab.tasks.dyck.language import START
 
 MASK = START
 """An encoder reads the targets, among which the start token never occurs, so its id is free."""
 
 
 def masked(tile: Tile) -> Int[Array, "row position"]:
-    """The sentence with the type of every closer hidden: `(a (b ? ? END`."""
-    return jnp.where(tile.targets % 2 == 0, MASK, tile.targets)
+    """The sentence with every answer hidden."""
+    return jnp.where(tile.scored, MASK, tile.targets)
 
 
 class Decoder(eqx.Module):
@@ -38,7 +37,7 @@ class Decoder(eqx.Module):
 
 
 class Encoder(eqx.Module):
-    """Reads the whole masked sentence at once, and names each closer where it stands."""
+    """Reads the whole masked sentence at once, and names each answer where it stands."""
 
     embedding: Embedding
     stack: Stack

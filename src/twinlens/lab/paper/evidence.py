@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float
 
 from twinlens.errors import Undefined
 from twinlens.lab.analysis.study_tables import StudyTables
+from twinlens.lab.study.conditions import condition_of, with_conditions
 from twinlens.lens.stats.jackknife import CONFIDENCE
 
 FEWEST_SEEDS = 3
@@ -19,12 +20,18 @@ FEWEST_SEEDS = 3
 Chosen = Bool[np.ndarray, " model"]
 
 
+def trained_depth(study: StudyTables) -> int:
+    return int(study.facts["deepest"]["train"])
+
+
 class Evidence:
-    """The finished models of the paper's architecture. What the tables lack is `Undefined`."""
+    """The finished models of the paper's architecture, with each swept setting at the study's own
+    value. What the tables lack is `Undefined`."""
 
     def __init__(self, study: StudyTables) -> None:
         self.study = study
-        decoders = study.models.query("architecture == 'decoder'")
+        usual = [condition_of("decoder", width) for width in study.models["width"]]
+        decoders = study.models[with_conditions(study["models"])["condition"].to_numpy() == usual]
         models = decoders.query("state == 'finished'")
         self.unfinished = list(decoders.index.difference(models.index, sort=False))
         self.names, self.widths = models.index, models["width"].to_numpy()
@@ -33,7 +40,8 @@ class Evidence:
     @cached_property
     def steps(self) -> np.ndarray:
         """The checkpoints after step 0."""
-        steps = self.study["accuracy"]["step"].unique()
+        table = self.study["accuracy"]
+        steps = table["step"][table["model"].isin(self.names)].unique()
         return np.sort(steps[steps > 0])
 
     def accuracy(self, split: str, column: str = "accuracy") -> Float[np.ndarray, "step model"]:
@@ -87,7 +95,7 @@ class Evidence:
         if table.empty or component not in set(table["component"]):
             raise Undefined(f"the study has no reading of {component}")
         table = table[(table["component"] == component) & (table["step"] == self.steps[-1])]
-        table = table[(table["depth"] > 0) & ((table["depth"] > self.study.max_depth) == deep)]
+        table = table[(table["depth"] > 0) & ((table["depth"] > trained_depth(self.study)) == deep)]
         return np.asarray(table.groupby("model")["value"].mean().reindex(self.names), float)
 
     def enough(self, among: Iterable[str]) -> Chosen:

@@ -21,7 +21,9 @@ def claims_table(study: StudyTables) -> pd.DataFrame:
     """A claim about similarity is judged among the models that learned the task, and again among
     all of them."""
     run = Evidence(study)
-    able = learned(study["accuracy"], study["models"]) if len(study["accuracy"]) else []
+    able = (
+        learned(study["accuracy"], study["models"], study.outline) if len(study["accuracy"]) else []
+    )
     records = []
     for name, claim in CLAIMS.items():
         everyone = run.enough(run.names)

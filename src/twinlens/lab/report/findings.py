@@ -1,14 +1,18 @@
 """What a study found, in sentences computed from its tables."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from twinlens.errors import joined
+from twinlens.lab import paper
+from twinlens.lab.analysis.effects import ACCURACY
 from twinlens.lab.analysis.study_tables import LEARNED, StudyTables
+from twinlens.lab.charts import name_of
 from twinlens.lab.models.blueprint import SEES_FUTURE
-from twinlens.lab.report.similarity_figures import name_of
+from twinlens.lab.study.conditions import short_name
 from twinlens.lens.report.summary import SIGNIFICANT, adjusted, in_numbers
 from twinlens.lens.roles.parting import blame
 from twinlens.lens.stats.mantel import FEWEST_MODELS
@@ -19,23 +23,59 @@ FLAT = 0.02
 
 
 def findings(study: StudyTables) -> list[str]:
-    parts = [_answer, _learning, _between_seeds, _links, _leader, _parting, _sees_future, _claims]
+    parts = [
+        _answer,
+        _effects,
+        _learning,
+        _between_seeds,
+        _links,
+        _leader,
+        _parting,
+        _sees_future,
+        _claims,
+    ]
     return [sentence for part in parts for sentence in part(study)]
 
 
-def _joined(items: Iterable[Any]) -> str:
-    *most, last = map(str, items)
-    return f"{', '.join(most)} and {last}" if most else last
+def _shifted(study: StudyTables) -> str:
+    return study.outline.phrase(study.outline.shifted)
+
+
+def _effects(study: StudyTables) -> Iterator[str]:
+    if (table := study["effects"]).empty:
+        return
+    table = table[table["split"] == study.outline.shifted]
+    for (factor, baseline, level), rows in table.groupby(
+        ["factor", "baseline", "level"], sort=False
+    ):
+        changes = "; ".join(_change(row) for _, row in rows.iterrows())
+        yield (
+            f"With {short_name(str(factor))} at {level!s} in place of {baseline!s}, on "
+            f"{_shifted(study)}: {changes}."
+        )
+
+
+def _change(row: "pd.Series[Any]") -> str:
+    what = {ACCURACY: "accuracy", "same_prediction": "agreement between seeds"}.get(
+        row["measure"], f"the {name_of(row['component'], row['measure'])} between seeds"
+    )
+    span = f"from {row['before']:.2f} to {row['after']:.2f}"
+    if pd.isna(row["low"]):
+        return f"{what} goes {span}, with too few seeds to say whether that is chance"
+    interval = f"95% interval of the change {row['low']:+z.2f} to {row['high']:+z.2f}"
+    if row["low"] <= 0 <= row["high"]:
+        return f"{what} goes {span}, which may be chance ({interval})"
+    return f"{what} {'rises' if row['effect'] > 0 else 'falls'} {span} ({interval})"
 
 
 def _headline_links(study: StudyTables) -> pd.DataFrame:
-    """The paper's own question: keys against predictions, on unseen depths."""
+    """The paper's own question: keys against predictions, on the shifted split."""
     links = study["link"]
     if links.empty or not study.focus:
         return pd.DataFrame()
     asked = pd.Series(
-        {"split": "unseen_depth", "component": study.focus[0], "measure": study.inside}
-        | {"behaviour_split": "unseen_depth", "behaviour": study.outside}
+        {"split": study.outline.shifted, "component": study.focus[0], "measure": study.inside}
+        | {"behaviour_split": study.outline.shifted, "behaviour": study.outside}
     )
     return links[(links[asked.index] == asked).all(axis=1)].dropna(subset="correlation")
 
@@ -63,15 +103,15 @@ def _answer(study: StudyTables) -> Iterator[str]:
     rising = best["correlation"] > 0
     found = (
         f"{given}pairs that are closer in the {inside} agree {'more' if rising else 'less'} on "
-        "unseen depths"
+        f"{_shifted(study)}"
     )
     if best["p_least"] >= SIGNIFICANT:
         yield f"This run has too few seeds to test {question}: no result could pass. Add seeds."
     elif best["p_value"] >= SIGNIFICANT:
         yield (
             f"This run does not show that models alike inside also behave alike. {given}the "
-            f"{inside} has no detectable link to agreement on unseen depths; with so few models, "
-            "a real one could be missed."
+            f"{inside} has no detectable link to agreement on {_shifted(study)}; with so few "
+            "models, a real one could be missed."
         )
     elif best["low"] * best["high"] > 0:
         how = "also behave alike" if rising else "behave less alike"
@@ -87,31 +127,34 @@ def _each(study: StudyTables, values: "pd.Series[float]") -> str:
     numbers = [f"{value:.2f}" for value in values]
     if study.by_width:
         noun = "widths" if len(values) > 1 else "width"
-        return f"{_joined(numbers)} for {noun} {_joined(values.index)}"
-    return _joined(
-        f"{n} for {condition}" for n, condition in zip(numbers, values.index, strict=True)
+        return f"{joined(numbers)} for {noun} {joined(values.index)}"
+    return joined(
+        f"{n} for {study.named(condition)}"
+        for n, condition in zip(numbers, values.index, strict=True)
     )
 
 
 def _learning(study: StudyTables) -> Iterator[str]:
     if study.final.empty:
         return
-    sentences = []
-    trained = study.final[study.models["steps"][study.final.index] > 0]["unseen_structure"].dropna()
+    sentences, outline = [], study.outline
+    trained = study.final[study.models["steps"][study.final.index] > 0][outline.learned_on].dropna()
     if len(trained):
         able = trained >= LEARNED
         sentences.append(
             f"{able.sum()} of the {len(able)} trained models learned the task, reaching {LEARNED} "
-            "on unseen structures."
+            f"on {outline.phrase(outline.learned_on)}."
         )
         if not able.all():
             sentences.append("The others may disagree merely because they guess.")
     means = study.final.groupby(study.models["condition"], sort=False).mean()
-    for split, name in (("unseen_structure", "structures"), ("unseen_depth", "depths")):
+    for split in dict.fromkeys([outline.learned_on, outline.shifted]):
         if means[split].isna().any():
-            sentences.append(f"No closer in {split} is far enough from its opener to be scored.")
+            sentences.append(f"Nothing in {split} could be scored.")
         else:
-            sentences.append(f"On unseen {name}, mean accuracy is {_each(study, means[split])}.")
+            sentences.append(
+                f"On {outline.phrase(split)}, mean accuracy is {_each(study, means[split])}."
+            )
     yield " ".join(sentences)
 
 
@@ -125,7 +168,7 @@ def _trend(values: "pd.Series[float]") -> str:
 def _between_seeds(study: StudyTables) -> Iterator[str]:
     if study.points.empty:
         return
-    last = study.points.query(f"step == {study.steps} and split == 'unseen_depth'")
+    last = study.points[study.points["last"] & (study.points["split"] == study.outline.shifted)]
     sentences = []
     for component, measure in [
         *((name, study.inside) for name in study.focus[:1]),
@@ -144,13 +187,14 @@ def _between_seeds(study: StudyTables) -> Iterator[str]:
             )
             sentences.append(f"The {name} is {_each(study, means)}{trend}.")
     if (
-        study.by_width
+        paper.applies_to(study.outline)
+        and study.by_width
         and len(study.conditions) > 1
         and study.leading() == ("cka", "same_prediction")
     ):
         sentences.append("Friedman et al. (2023) saw the first rise and the second fall.")
     if sentences:
-        yield f"Between seeds, on unseen depths, t{' '.join(sentences)[1:]}"
+        yield f"Between seeds, on {_shifted(study)}, t{' '.join(sentences)[1:]}"
 
 
 def _links(study: StudyTables) -> Iterator[str]:
@@ -177,10 +221,11 @@ def _leader(study: StudyTables) -> Iterator[str]:
     best = table.iloc[0]
     held = best.filter(like="_held").rename(lambda name: name.removesuffix("_held"))
     if held["p_least"] * len(table) >= 1:
-        yield "There are too few seeds to rank the measures. The population preset has enough."
+        yield "There are too few seeds to rank the measures. That takes about twenty."
         return
     yield (
-        f"As a way to predict agreement on unseen depths from in-distribution inputs alone, with "
+        f"As a way to predict agreement on {_shifted(study)} from "
+        f"{study.outline.phrase(study.outline.familiar)} alone, with "
         f"{study.held} held fixed, the best of {table['correlation_held'].count()} tried is "
         f"{best['measure']} of {best['component']}, at {in_numbers(held)}. {adjusted(held)}."
     )
@@ -192,12 +237,12 @@ def _parting(study: StudyTables) -> Iterator[str]:
     places = []
     for condition, stitches in study.parting.groupby("condition", sort=False):
         if len(shares := blame(stitches)):
-            name = f"width {condition!s}" if study.by_width else str(condition)
+            name = study.named(str(condition))
             places.append(f"{shares.index[0]} ({shares.iloc[0]:.0%}) for {name}")
     if places:
         yield (
-            "Where two seeds disagree on unseen depths, the one part that most often brings a "
-            f"model round to the other's prediction is {_joined(places)}."
+            f"Where two seeds disagree on {_shifted(study)}, the one part that most often brings a "
+            f"model round to the other's prediction is {joined(places)}."
         )
 
 
@@ -205,8 +250,8 @@ def _sees_future(study: StudyTables) -> Iterator[str]:
     seeing = study.models[study.models["family"].isin(SEES_FUTURE)]["architecture"].unique()
     if len(seeing):
         yield (
-            f"The encoder families ({_joined(seeing)}) see the future: every opener of the "
-            "sentence, and where each closer stands. Their task differs from the others', so "
+            f"The encoder families ({joined(seeing)}) see the future: the whole "
+            "sentence, with only its answers hidden. Their task differs from the others', so "
             "their accuracy and loss do not rank them against the rest."
         )
 

@@ -7,18 +7,11 @@ import numpy as np
 import pandas as pd
 
 from twinlens.lab.analysis.study_tables import StudyTables
-from twinlens.lab.report.similarity_figures import name_of
-from twinlens.lab.report.training_figures import SPLIT_ORDER, condition_colour
+from twinlens.lab.charts import condition_colour, last_scores, name_of
 from twinlens.lens.declarations import is_distance
 from twinlens.lens.links import square
-from twinlens.lens.report.style import GREY, Figure, data, palette, score, styled
+from twinlens.lens.report.style import GREY, Figure, data, score, styled
 from twinlens.lens.subjects import LOGITS
-
-
-def _last(study: StudyTables, component: str, measure: str) -> pd.DataFrame:
-    scores = study.scores
-    wanted = (scores["component"] == component) & (scores["measure"] == measure)
-    return scores[wanted & (scores["step"] == study.steps)].dropna(subset="value")
 
 
 def link(study: StudyTables) -> Iterator[Figure]:
@@ -26,7 +19,9 @@ def link(study: StudyTables) -> Iterator[Figure]:
         return
     inside, outside = (study.focus[0], study.inside), (LOGITS, study.outside)
     keys = ["model_a", "model_b", "split"]
-    table = _last(study, *inside).merge(_last(study, *outside), on=keys, suffixes=("", "_outside"))
+    table = last_scores(study, *inside).merge(
+        last_scores(study, *outside), on=keys, suffixes=("", "_outside")
+    )
     if table.empty:
         return
     a, b = (table[side].map(study.models["condition"]) for side in ("model_a", "model_b"))
@@ -42,7 +37,7 @@ def link(study: StudyTables) -> Iterator[Figure]:
     across = base.transform_filter("!isValid(datum.condition)").mark_point(size=30, color=GREY)
     seeds = base.transform_filter("isValid(datum.condition)").mark_circle(size=70, opacity=0.9)
     chart = alt.layer(across, seeds.encode(condition_colour(study))).facet(
-        column=alt.Column("split:N", sort=SPLIT_ORDER), data=data(table)
+        column=alt.Column("split:N", sort=study.splits), data=data(table)
     )
     yield Figure(
         "link",
@@ -61,11 +56,12 @@ def _plane(distances: np.ndarray) -> np.ndarray:
 
 
 def maps(study: StudyTables) -> Iterator[Figure]:
-    if study.by_width or not study.focus:
+    if "architecture" not in study.varying or not study.focus:
         return
     panels = []
     for component, measure in ((study.focus[0], study.inside), (LOGITS, study.outside)):
-        cells = _last(study, component, measure).query("split == 'unseen_depth'")
+        cells = last_scores(study, component, measure)
+        cells = cells[cells["split"] == study.outline.shifted]
         names = list(dict.fromkeys([*cells["model_a"], *cells["model_b"]]))
         if len(names) < 3 or len(cells) < len(names) * (len(names) - 1) // 2:
             continue
@@ -89,43 +85,8 @@ def maps(study: StudyTables) -> Iterator[Figure]:
         yield Figure(
             "maps",
             "A map of the models, by representation and by behaviour",
-            "Models that score as alike on unseen_depth lie close together: classical scaling of "
+            f"Models that score as alike on {study.outline.shifted} lie close together: "
+            "classical scaling of "
             "√(1 − score). Only distances have meaning, and a plane cannot keep them all.",
             styled(alt.hconcat(*panels, spacing=30)),
         )
-
-
-def construction(study: StudyTables) -> Iterator[Figure]:
-    built = study.models.index[study.models["family"] == "construction"]
-    if built.empty or study.scores.empty:
-        return
-    panels = [(name, study.inside) for name in ("layer2.key", "layer2.query", "final")]
-    table = pd.concat(
-        _last(study, *panel).assign(panel=name_of(*panel))
-        for panel in (*panels, (LOGITS, study.outside))
-    )
-    first = table["model_a"] == built[0]
-    table = table.assign(model=table["model_b"].where(first, table["model_a"]))
-    table = study.with_condition(table[first | (table["model_b"] == built[0])])
-    if table.empty:
-        return
-    chart = (
-        alt.Chart(data(table[["model", "condition", "split", "panel", "value"]]), width=170)
-        .mark_circle(size=45, opacity=0.85)
-        .encode(
-            alt.X("value:Q", title="Score against construction"),
-            alt.Y("condition:N", title=None, sort=study.conditions).axis(grid=True),
-            alt.Color("split:N", title="Split", scale=palette(SPLIT_ORDER, ordered=False)),
-            alt.YOffset("split:N", sort=SPLIT_ORDER),
-            tooltip=["model:N", "split:N", score("value")],
-        )
-        .properties(height=alt.Step(10))
-        .facet(column=alt.Column("panel:N", sort=list(table["panel"].unique())))
-    )
-    yield Figure(
-        "construction",
-        "Likeness to the hand-built solution",
-        "Each point is a trained model against the construction of Yao et al. (2021), which is "
-        "always right. Recurrent networks have no keys or queries.",
-        styled(chart),
-    )

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from twinlens.errors import InputError
+from twinlens.lab import paper
+from twinlens.lab.analysis.effects import effects_table
 from twinlens.lab.analysis.plan import missing_comparisons
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.analysis.tabulate import Tables, tabulate
@@ -24,7 +26,12 @@ def is_complete(folder: RunFolder) -> bool:
 
 def _all_tables(folder: RunFolder, manifest: Mapping[str, Any]) -> Tables:
     tables = tabulate(folder, manifest)
-    return tables | {"claims": tidy(claims_table(StudyTables.of(tables, manifest)))}
+    study = StudyTables.of(tables, manifest)
+    if len(effects := effects_table(study)):
+        tables["effects"] = tidy(effects)
+    if paper.applies_to(study.outline):
+        tables["claims"] = tidy(claims_table(study))
+    return tables
 
 
 def current_tables(folder: RunFolder) -> Tables:

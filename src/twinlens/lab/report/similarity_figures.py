@@ -6,7 +6,7 @@ import altair as alt
 import pandas as pd
 
 from twinlens.lab.analysis.study_tables import StudyTables
-from twinlens.lab.report.training_figures import SPLIT_ORDER, condition_colour, over_training
+from twinlens.lab.charts import NAMES, condition_colour, name_of, over_training
 from twinlens.lens.measures.registry import kind_of
 from twinlens.lens.report.style import GREY, INK, Chart, Figure, data, score, styled
 from twinlens.lens.subjects import LOGITS
@@ -14,15 +14,8 @@ from twinlens.lens.subjects import LOGITS
 Panel = tuple[str, str]
 """A component and a measure."""
 
-_NAMES = {"cka": "CKA", "pwcca": "PWCCA", "procrustes": "Procrustes"}
 _FLOORS = {"untrained": "Untrained networks", "floor": "Rows shuffled"}
 _SHAPES = {"untrained": "diamond", "floor": "M-1.3,0H1.3"}
-
-
-def name_of(component: str, measure: str) -> str:
-    if component == LOGITS:
-        return "Same prediction" if measure == "same_prediction" else measure
-    return f"{_NAMES.get(measure, measure)} of {component}"
 
 
 def _select(study: StudyTables, panels: Sequence[Panel]) -> pd.DataFrame:
@@ -45,13 +38,13 @@ def _score_axis(table: pd.DataFrame) -> alt.Y:
     )
 
 
-def _grid(chart: Chart, table: pd.DataFrame) -> Chart:
+def _grid(study: StudyTables, chart: Chart, table: pd.DataFrame) -> Chart:
     """A row for each split, and a column for each panel."""
     panels = list(table["panel"].unique())
     columns = alt.Column("panel:N", sort=panels)
     if len(panels) > 3:  # narrow panels get their titles on two lines
         columns = columns.header(labelExpr="split(datum.label, ' of ')")
-    grid = chart.facet(row=alt.Row("split:N", sort=SPLIT_ORDER), column=columns, data=data(table))
+    grid = chart.facet(row=alt.Row("split:N", sort=study.splits), column=columns, data=data(table))
     in_own_units = not table["value"].between(-1, 1).all()
     return styled(grid.resolve_scale(y="independent") if in_own_units else grid)
 
@@ -60,7 +53,7 @@ def _by_condition(study: StudyTables, points: pd.DataFrame, width: int) -> Chart
     """The last checkpoint: each model, its condition's mean, and whichever floors were scored."""
     keys = ["model", "split", "panel"]
     untrained = points[points["step"] == 0].set_index(keys)["value"].rename("untrained")
-    table = points[points["step"] == study.steps].join(untrained, on=keys)
+    table = points[points["last"]].join(untrained, on=keys)
     table = table[[*keys, "condition", "value", *_FLOORS]]
     scored = [key for key in _FLOORS if table[key].notna().any()]
 
@@ -68,7 +61,7 @@ def _by_condition(study: StudyTables, points: pd.DataFrame, width: int) -> Chart
         condition for condition in study.conditions if condition in set(table["condition"])
     ]
     x = alt.X("condition:O", title=study.condition_title, sort=conditions).axis(
-        labelAngle=0 if study.by_width else -40
+        labelAngle=0 if study.ordered else -40
     )
     base, y = alt.Chart(width=width, height=140).encode(x), _score_axis(table)
     floors = (
@@ -86,18 +79,18 @@ def _by_condition(study: StudyTables, points: pd.DataFrame, width: int) -> Chart
     means = base.encode(y.aggregate("mean"))
     trend = (
         means.mark_line(color=INK, strokeWidth=1)
-        if study.by_width
+        if study.ordered
         else means.mark_tick(color=INK, size=20)
     )
     tooltip = ["model:N", score("value"), score("untrained"), score("floor", "rows shuffled")]
     models = base.mark_circle(size=50, opacity=0.85).encode(
         y, condition_colour(study).legend(None), tooltip=tooltip
     )
-    return _grid(alt.layer(*([floors] if scored else []), trend, models), table)
+    return _grid(study, alt.layer(*([floors] if scored else []), trend, models), table)
 
 
-def _has_last(study: StudyTables, points: pd.DataFrame) -> bool:
-    return not points.empty and bool((points["step"] == study.steps).any())
+def _has_last(points: pd.DataFrame) -> bool:
+    return not points.empty and bool(points["last"].any())
 
 
 def _curves(points: pd.DataFrame) -> pd.DataFrame:
@@ -106,7 +99,7 @@ def _curves(points: pd.DataFrame) -> pd.DataFrame:
 
 def similarity_by_width(study: StudyTables) -> Iterator[Figure]:
     points = _select(study, headline_panels(study))
-    if _has_last(study, points):
+    if _has_last(points):
         yield Figure(
             "similarity_by_width",
             "Alike inside, and alike outside",
@@ -125,7 +118,7 @@ def similarity_over_training(study: StudyTables) -> Iterator[Figure]:
             "similarity_over_training",
             "The same, over training",
             "Each line is one model's mean score against the other seeds of its kind.",
-            _grid(over_training(study, _score_axis(table), width=230, height=140), table),
+            _grid(study, over_training(study, _score_axis(table), width=230, height=140), table),
         )
 
 
@@ -136,15 +129,16 @@ def similarity_by_activation(study: StudyTables) -> Iterator[Figure]:
     if points.empty or not inside:
         return
     short = points["component"].where(points["component"] != LOGITS, points["panel"])
-    table = _curves(points.assign(panel=short).query("split == 'unseen_depth'"))
-    name = _NAMES.get(inside, inside)
+    shifted = study.outline.shifted
+    table = _curves(points.assign(panel=short)[points["split"] == shifted])
+    name = NAMES.get(inside, inside)
     chart = over_training(study, _score_axis(table), width=150, height=110).facet(
         alt.Facet("panel:N", sort=list(table["panel"].unique())), data=data(table), columns=5
     )
     yield Figure(
         "similarity_by_activation",
-        "Every activation, on unseen depths",
-        f"{name} between seeds on unseen_depth. The last panel shows agreement in behaviour "
+        f"Every activation, on {study.outline.phrase(shifted)}",
+        f"{name} between seeds on {shifted}. The last panel shows agreement in behaviour "
         "instead: an activation that explains it should have curves of the same shape.",
         styled(chart),
     )
@@ -158,7 +152,7 @@ def measures(study: StudyTables) -> Iterator[Figure]:
     ]
     components = study.focus if len(names) <= 3 else study.focus[:1]
     points = _select(study, [(component, name) for component in components for name in names])
-    if _has_last(study, points):
+    if _has_last(points):
         yield Figure(
             "measures",
             "Different measures of the same models",
@@ -177,7 +171,7 @@ def roles(study: StudyTables) -> Iterator[Figure]:
         for component in (focus, focus.replace("key", "attention"))
     ]
     points = _select(study, list(dict.fromkeys(panels)))
-    if _has_last(study, points):
+    if _has_last(points):
         yield Figure(
             "roles",
             "The same models, judged by role",

@@ -7,41 +7,45 @@ import pandas as pd
 
 from twinlens.errors import counted
 from twinlens.lab.analysis.study_tables import StudyTables
+from twinlens.lab.paper import figures as paper_figures
 from twinlens.lab.report import (
+    factor_figures,
     population_figures,
     role_figures,
     similarity_figures,
     training_figures,
 )
 from twinlens.lab.report.findings import findings
+from twinlens.lab.study.conditions import swept
 from twinlens.lens.report.page import Listing, Page
 
-# Each draws the figure of its own name, if the tables allow.
+# Each draws its figure, if the tables allow.
 PAPER_FIGURES = [
     training_figures.accuracy,
     similarity_figures.similarity_by_width,
     similarity_figures.similarity_over_training,
     similarity_figures.similarity_by_activation,
-    training_figures.projections,
+    paper_figures.projections,
     similarity_figures.measures,
 ]
 FIGURES = [
+    factor_figures.factors,
     *PAPER_FIGURES,
     population_figures.link,
     role_figures.leaderboard,
     similarity_figures.roles,
     role_figures.parting,
-    role_figures.algorithm,
-    training_figures.accuracy_by_depth,
+    paper_figures.algorithm,
+    paper_figures.accuracy_by_depth,
+    training_figures.breakdowns,
     population_figures.maps,
-    population_figures.construction,
-    training_figures.attention,
+    paper_figures.construction,
+    paper_figures.attention,
     training_figures.loss,
 ]
 
 
 def study_page(tables: Mapping[str, pd.DataFrame], manifest: Mapping[str, Any]) -> Page:
-    data, training = manifest["config"]["data"], manifest["config"]["training"]
     study = StudyTables.of(tables, manifest)
     partial = []
     if not manifest["finished"]:
@@ -50,14 +54,11 @@ def study_page(tables: Mapping[str, pd.DataFrame], manifest: Mapping[str, Any]) 
             f"This report is partial: {done} of the {len(study.models)} models are finished, and "
             "the comparisons are not complete. It shows what is done so far."
         ]
-    task = f"Dyck-({data['bracket_types']}, {data['max_depth']})"
-    task = "your own sentences" if "train" in data["files"] else task
-    if study.steps:
-        task += f", trained for {study.steps:,} steps of {training['batch_size']} sentences"
-    models = study["models"][["model", "state"]].join(study.final, on="model")
+    models = study["models"][["model", *swept(study["models"]), "state"]]
+    models = models.join(study.final, on="model", rsuffix=" split")
     return Page(
         title="Do networks that look alike inside also behave alike?",
-        subtitle=f"A twinlens study of {counted(len(models), 'model')} on {task}.",
+        subtitle=f"A twinlens study of {counted(len(models), 'model')} on {study.outline.title}.",
         findings=partial + findings(study),
         warnings=list(study["warnings"].get("warning", [])),
         figures=[figure for draw in FIGURES for figure in draw(study)],

@@ -15,6 +15,7 @@ from twinlens.errors import Failure
 from twinlens.lab.runner.jobs import Job, from_message, to_message
 from twinlens.lab.runner.machine import worker_environment
 from twinlens.lab.study.folder import RunFolder
+from twinlens.lab.study.study_file import to_store
 from twinlens.support.progress import Observer
 
 SECONDS_TO_SAVE = 5
@@ -33,8 +34,7 @@ class _Worker:
         self.index = index
         self._reader = threading.Thread(target=self._read, args=(events,), daemon=True)
         self._reader.start()
-        config = folder.config.model_dump()
-        self.send({"folder": str(folder.path), "config": config, "import_path": sys.path})
+        self.send({"folder": str(folder.path), "import_path": sys.path, **to_store(folder.config)})
 
     def send(self, message: dict[str, Any]) -> None:
         assert self.process.stdin is not None

@@ -8,15 +8,18 @@ from collections.abc import Callable, Sequence
 import jax
 import numpy as np
 
+from twinlens.lab import paper
 from twinlens.lab.analysis import evaluation
 from twinlens.lab.analysis.network import Network
+from twinlens.lab.paper import algorithm, inspection
 from twinlens.lab.runner.signals import Stopped, deferred_stop
 from twinlens.lab.study.config import Member
 from twinlens.lab.study.folder import RunFolder
 from twinlens.lab.study.model_files import RECENT_STEPS, ModelFiles
-from twinlens.lab.tasks.dyck.language import Sentences
+from twinlens.lab.tasks.examples import Examples
 from twinlens.lab.training import checkpoints
 from twinlens.lab.training.batches import Order
+from twinlens.lab.training.dropout import key_at
 from twinlens.lab.training.step import Loss, State, trainer
 from twinlens.support.files import read_json, write_json
 
@@ -60,7 +63,8 @@ def _train_to(target: int, runs: list["ModelRun"], on_progress: Callable[[float]
                     run.note_progress((now - began) / (made - 1) if made > 1 else None)
                 noted = now
             states, batches = [run.state for run in behind], [run.batch() for run in behind]
-            for run, result in zip(behind, first.trainer.steps(states, batches), strict=True):
+            keys = [key_at(run.member.seed or 0, run.step) for run in behind]
+            for run, result in zip(behind, first.trainer.steps(states, batches, keys), strict=True):
                 run.advance(*result)
             made += 1
         for run in runs:
@@ -98,7 +102,7 @@ class ModelRun:
             self.state = self.trainer.start(self.member.seed or 0)
         return True
 
-    def batch(self) -> Sentences:
+    def batch(self) -> Examples:
         return self._train[self._order.batch(self.member.recipe.batch_size, self.step)]
 
     def advance(self, state: State, loss: Loss) -> None:
@@ -131,9 +135,15 @@ def score(folder: RunFolder, member: Member, step: int) -> None:
     if step == member.steps:  # so that a change over training is not a change of sentences
         fewer = folder.config.analysis.earlier_sentences
         wanted[folder.evaluation(member, step, fewer=True)] = fewer
+    of_paper = paper.applies_to(folder.config.outline)
     for path, most in wanted.items():
         if read_json(path) is None:
             network = Network.load(folder, member, step)
-            write_json(path, evaluation.accuracy(network, folder.splits, most))
+            records = evaluation.accuracy(network, folder.splits, most)
+            if of_paper:
+                shifted = folder.splits[folder.config.outline.shifted][:most]
+                records["algorithm"] = list(algorithm.readings(network, shifted))
+            write_json(path, records)
     if step == member.steps and read_json(path := folder.inspection(member)) is None:
-        write_json(path, evaluation.inspect(Network.load(folder, member, step), folder.splits))
+        network = Network.load(folder, member, step)
+        write_json(path, inspection.inspect(network, folder.splits) if of_paper else {})

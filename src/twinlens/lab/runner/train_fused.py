@@ -14,7 +14,7 @@ from twinlens.lab.runner.train import REPORT_SECONDS, SAVE_SECONDS, STATUS_SECON
 from twinlens.lab.study.config import Member, by_condition
 from twinlens.lab.study.folder import RunFolder
 from twinlens.lab.study.model_files import RECENT_STEPS, ModelFiles
-from twinlens.lab.tasks.dyck.language import Sentences
+from twinlens.lab.tasks.examples import Examples
 from twinlens.lab.training.batches import Order
 from twinlens.lab.training.checkpoints import Checkpoint, as_checkpoint, by_name, read_checkpoint
 from twinlens.lab.training.fused.corpus import Corpus
@@ -29,12 +29,9 @@ def untrained(member: Member) -> Checkpoint:
     return as_checkpoint(member.plan, state, np.zeros(0, np.float32))
 
 
-def stacks_for(
-    conditions: Sequence[Sequence[Member]], train: Sentences, device: str
-) -> list[Stack]:
+def stacks_for(conditions: Sequence[Sequence[Member]], train: Examples, device: str) -> list[Stack]:
     """One for the seeds of each condition."""
-    targets = train.targets(conditions[0][0].plan.bracket_types)
-    corpus = Corpus(train.inputs(), targets, train.row_counts, device)
+    corpus = Corpus(train.inputs(), train.targets, train.row_counts, device)
 
     @cache
     def order(seed: int, draws: int) -> np.ndarray:
@@ -48,7 +45,7 @@ def stacks_for(
     return stacks
 
 
-def gradient_error(stack: Stack, seeds: Sequence[Member], train: Sentences) -> float:
+def gradient_error(stack: Stack, seeds: Sequence[Member], train: Examples) -> float:
     """The first seed's first gradient against JAX's: the norm of the gap over that of JAX's.
 
     Late in training a gradient is mostly noise, so a run that resumes is checked at its start too.

@@ -32,9 +32,9 @@ def _perform(job: Any, folder: Any, tell: Callable[..., None]) -> Any:
     from twinlens.lab.runner.estimates import trial
 
     if isinstance(job, jobs.Trial):
-        return trial.trial(folder.config, job.model, with_training=job.with_training)
+        return trial.trial(folder, job.model, with_training=job.with_training)
     if isinstance(job, jobs.FusedTrial):
-        return trial.fused_step(folder.config, job.device)
+        return trial.fused_step(folder, job.device)
     if isinstance(job, jobs.Train):
         members = [folder.config.members[name] for name in job.models]
         runs = [train.ModelRun(folder, each, lambda text: tell(warning=text)) for each in members]
@@ -85,11 +85,11 @@ def main() -> None:
     keep_compiled_programs()
     from twinlens.lab.runner.jobs import from_message
     from twinlens.lab.study.folder import RunFolder
-    from twinlens.lab.study.study_file import validate
+    from twinlens.lab.study.study_file import stored_config
 
     context = inbox.get()
     sys.path += context["import_path"]
-    folder = RunFolder(Path(context["folder"]), validate(context["config"]))
+    folder = RunFolder(Path(context["folder"]), stored_config(context, trust_code=True))
     while True:
         job = from_message(inbox.get())
         try:

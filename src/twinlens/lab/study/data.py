@@ -1,105 +1,102 @@
 """A study's splits: kept from before, read from the user's files, or drawn."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from twinlens.errors import InputError
-from twinlens.lab.study.config import Data
-from twinlens.lab.tasks.dyck import text
-from twinlens.lab.tasks.dyck.language import Sentences
-from twinlens.lab.tasks.dyck.splits import EVALUATION, SPLITS, Split
+from twinlens.lab.study.folder import RunFolder
+from twinlens.lab.tasks.base import StudyTask
+from twinlens.lab.tasks.catalogue import file_text
+from twinlens.lab.tasks.examples import Examples
+from twinlens.lab.tasks.outline import TRAIN
 from twinlens.support.tensors import Damaged
 
 
 @dataclass(frozen=True)
 class Splits:
-    sentences: dict[Split, Sentences]
+    sentences: dict[str, Examples]
     files: dict[str, dict[str, Any]]
     """For each split from a file: its hash, and how many lines were kept and dropped."""
     warnings: list[str]
 
 
 def prepare(
-    data: Data,
-    stored: Callable[[Split], Sentences] | None = None,
+    task: StudyTask,
+    stored: Callable[[str], Examples] | None = None,
     recorded: Mapping[str, dict[str, Any]] | None = None,
 ) -> Splits:
     """`stored` and `recorded` are the splits, and the facts about files, that a folder holds."""
-    made: dict[Split, Sentences] = {}
+    data = task.data
+    made: dict[str, Examples] = {}
     files: dict[str, dict[str, Any]] = {}
     warnings = []
-    for split in SPLITS:
-        if split in data.files:
-            path = Path(data.files[split])
-            if stored and recorded and not path.exists():
-                made[split], files[split] = stored(split), recorded[split]
-                warnings.append(f"{path.name} is gone, so the run's own copy of {split} is used.")
-            else:
-                made[split], files[split] = _from_file(path, data)
-            if dropped := files[split]["dropped_as_too_long"]:
-                warnings.append(
-                    f"{dropped:,} lines of {path.name} are longer than the "
-                    f"{data.max_length} tokens that the models have positions for, and were "
-                    "dropped. Raise data.max_length to keep them."
-                )
+    for split in task.outline.stored_splits:
+        if split not in data.files:
+            made[split] = _drawn(task, split, made, stored)
             continue
-        count = data.train_sentences if split == "train" else data.eval_sentences
-        with suppress(Damaged):
-            if stored and len(kept := stored(split)) == count:
-                made[split] = kept
-        if split not in made:
-            made[split] = _draw(data, split, count, made)
-    return Splits(made, files, [*warnings, *_overlaps(data, made)])
-
-
-def _draw(data: Data, split: Split, count: int, made: Mapping[Split, Sentences]) -> Sentences:
-    if split == "unseen_structure":
-        return data.language.unseen_structure(count, made["train"])
-    if split == "unseen_depth":
-        return data.language.unseen_depth(count)
-    return data.language.fresh(split, count)
-
-
-def _from_file(path: Path, data: Data) -> tuple[Sentences, dict[str, Any]]:
-    everything = text.read(path)
-    if (types := int(everything.types.max()) + 1) > data.bracket_types:
-        raise InputError(
-            f"{path} uses the bracket {text.TYPE_NAMES[types - 1]!r}, but the study has only "
-            f"{data.bracket_types} types. Set data.bracket_types to {types}."
-        )
-    kept = everything[everything.lengths + 2 <= data.max_length]
-    if not len(kept):
-        raise InputError(f"Every line of {path} is too long. Raise data.max_length.")
-    return kept, {
-        "sha256": hashlib.sha256(path.read_bytes()).hexdigest(),
-        "sentences": len(kept),
-        "dropped_as_too_long": len(everything) - len(kept),
-    }
-
-
-def _overlaps(data: Data, made: Mapping[Split, Sentences]) -> Iterator[str]:
-    """A split from a file has no rule to keep it apart from training, so count how apart it is."""
-    train = made["train"]
-    for split in EVALUATION:
-        if not {split, "train"} & data.files.keys():
-            continue
-        sentences = made[split]
-        if split == "unseen_depth":
-            count = int((sentences.deepest <= train.deepest.max()).sum())
-            overlap = "are no deeper than the deepest in training"
-        elif split == "unseen_structure":
-            count = sum(map(set(train.structures()).__contains__, sentences.structures()))
-            overlap = "have a structure that occurs in training"
+        path = Path(data.files[split])
+        if stored and recorded and not path.exists():
+            made[split], files[split] = stored(split), recorded[split]
+            warnings.append(f"{path.name} is gone, so the run's own copy of {split} is used.")
         else:
-            seen = {brackets.tobytes() for brackets in train}
-            count = sum(brackets.tobytes() in seen for brackets in sentences)
-            overlap = "also occur in training (short ones will, by chance)"
-        if count:
-            yield (
-                f"{count:,} of the {len(sentences):,} sentences of {split} {overlap}. "
-                "Remove them if the split should overlap with training in nothing."
+            made[split], files[split] = _from_file(task, split, (recorded or {}).get(split))
+        if dropped := files[split]["dropped_as_too_long"]:
+            warnings.append(
+                f"{dropped:,} lines of {path.name} are longer than the "
+                f"{data.max_length} tokens that the models have positions for, and were "
+                "dropped. Raise data.max_length to keep them."
             )
+    if TRAIN in task.outline.splits:
+        warnings.append(
+            "There is no split but train, so the models are tested on what they were trained on. "
+            "Name another under [data.files]."
+        )
+    return Splits(made, files, [*warnings, *task.overlaps(made)])
+
+
+def _drawn(
+    task: StudyTask,
+    split: str,
+    made: Mapping[str, Examples],
+    stored: Callable[[str], Examples] | None,
+) -> Examples:
+    count = task.data.train_sentences if split == TRAIN else task.data.eval_sentences
+    with suppress(Damaged):
+        if stored:
+            kept = stored(split)
+            if not task.still_draws(split, kept):
+                raise InputError(
+                    f"The folder holds a different study: {task.data.task} no longer draws the "
+                    f"{split} split that it began with. Restore its code, or use another folder."
+                )
+            if len(kept) == count:
+                return kept
+    return task.draw(split, count, made)
+
+
+def _from_file(
+    task: StudyTask, split: str, before: Mapping[str, Any] | None
+) -> tuple[Examples, dict[str, Any]]:
+    path, content = Path(task.data.files[split]), file_text(task.data, split)
+    digest = hashlib.sha256(path.read_bytes()).hexdigest()
+    if before and before["sha256"] != digest:
+        raise InputError(
+            f"The folder holds a different study: the file for data.files.{split} has changed "
+            "since it began. Restore the file, or use another folder."
+        )
+    kept, dropped = task.read(path, content)
+    return kept, {"sha256": digest, "sentences": len(kept), "dropped_as_too_long": dropped}
+
+
+def training_sample(folder: RunFolder, count: int) -> Examples:
+    """The first examples of training, whether or not the folder has them yet."""
+    task = folder.config.task
+    with suppress(Damaged):
+        return folder.read_split(TRAIN)[:count]
+    if TRAIN in task.data.files:
+        return _from_file(task, TRAIN, None)[0][:count]
+    return task.draw(TRAIN, count, {})

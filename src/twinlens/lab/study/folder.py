@@ -6,9 +6,8 @@ from pathlib import Path
 
 from twinlens.errors import InputError
 from twinlens.lab.study.config import Config, Member
-from twinlens.lab.study.study_file import validate
-from twinlens.lab.tasks.dyck.language import Sentences
-from twinlens.lab.tasks.dyck.splits import SPLITS, Split
+from twinlens.lab.study.study_file import stored_config
+from twinlens.lab.tasks.examples import Examples
 from twinlens.support.files import PARTIAL, read_json
 from twinlens.support.manifest import read_manifest
 from twinlens.support.tensors import Damaged, read_tensors, write_tensors
@@ -22,25 +21,24 @@ class RunFolder:
     config: Config
 
     @staticmethod
-    def open(path: Path) -> "RunFolder":
+    def open(path: Path, *, trust_code: bool = False) -> "RunFolder":
         manifest = read_manifest(path)
         if manifest["kind"] != "study":
             raise InputError(f"{path} holds a {manifest['kind']}. Give a study's run folder.")
-        return RunFolder(path, validate(manifest.get("config", {})))
+        return RunFolder(path, stored_config(manifest, trust_code=trust_code))
 
-    def split_path(self, split: Split) -> Path:
+    def split_path(self, split: str) -> Path:
         return self.path / "data" / f"{split}.safetensors"
 
-    def read_split(self, split: Split) -> Sentences:
-        return Sentences(**read_tensors(self.split_path(split)))
+    def read_split(self, split: str) -> Examples:
+        return self.config.task.from_arrays(read_tensors(self.split_path(split)))
 
     @cached_property
-    def splits(self) -> dict[Split, Sentences]:
-        return {split: self.read_split(split) for split in SPLITS}
+    def splits(self) -> dict[str, Examples]:
+        return {split: self.read_split(split) for split in self.config.outline.stored_splits}
 
-    def write_split(self, split: Split, sentences: Sentences) -> None:
-        arrays = {"brackets": sentences.brackets, "lengths": sentences.lengths}
-        write_tensors(self.split_path(split), arrays)
+    def write_split(self, split: str, examples: Examples) -> None:
+        write_tensors(self.split_path(split), self.config.task.to_arrays(examples))
 
     def model(self, member: Member) -> Path:
         return self.path / "models" / member.name

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from twinlens.errors import InputError
-from twinlens.lab.study.config import Config, Shape
-from twinlens.lab.study.study_file import validate
+from twinlens.lab.study.conditions import as_text
+from twinlens.lab.study.config import Config, Member
+from twinlens.lab.study.study_file import stored_config
 
 _MAY_RISE = ("training.steps", "data.eval_sentences")
 _MAY_CHANGE = (*_MAY_RISE, "training.engine")
@@ -16,10 +17,8 @@ _MAY_GAIN = ("models.architectures", "models.widths", "models.seeds", "analysis.
 def architectures(config: Config) -> dict[str, dict[str, Any]]:
     """What each name stands for. A folder remembers all that it has been given."""
     return {
-        member.architecture: {
-            key: getattr(member.plan, key) for key in ("family", *Shape.model_fields)
-        }
-        for member in config.members.values()
+        name: {"family": config.models.base_of(name), **config.unswept_shape(name)}
+        for name in config.models.architectures
     }
 
 
@@ -30,11 +29,14 @@ def check_growth(folder: Path, manifest: Mapping[str, Any], new: Config) -> None
     """
     differences = list(_invalidating(manifest, new))
     if manifest["last_finished"]:
-        differences += _shrinking(validate(manifest["last_finished"]), new)
+        differences += _shrinking(
+            stored_config({**manifest, "config": manifest["last_finished"]}), new
+        )
     if differences:
         raise InputError(
             f"{folder} holds a different study: {'; '.join(differences)}. Use another folder. "
-            "A study can gain seeds, widths, architectures, steps, eval_sentences and measures."
+            "A study can gain seeds, widths, architectures, swept values, steps, eval_sentences "
+            "and measures."
         )
 
 
@@ -44,12 +46,21 @@ def _flat(config: Config) -> dict[str, Any]:
 
 
 def _invalidating(manifest: Mapping[str, Any], new: Config) -> Iterator[str]:
-    before, after = _flat(validate(manifest["config"])), _flat(new)
+    old = stored_config(manifest)
+    before, after = _flat(old), _flat(new)
+    if old.data.task != new.data.task:
+        yield f"data.task is {old.data.task!r} there and {new.data.task!r} here"
+        return
     for settings in (before, after):  # a file may move; its hash is checked instead
         settings["data.files"] = sorted(settings["data.files"])
     for key, was in before.items():
         if key.startswith(("data.", "training.")) and key not in _MAY_CHANGE and after[key] != was:
             yield f"{key} is {was!r} there and {after[key]!r} here"
+    there, here = old.outline, new.outline
+    if (there.vocabulary, there.answers) != (here.vocabulary, here.answers):
+        yield "the task's tokens have changed"
+    if list(there.splits) != list(here.splits):
+        yield f"the splits are {list(there.splits)} there and {list(here.splits)} here"
     for name, settings in architectures(new).items():
         for key, was in manifest["architectures"].get(name, {}).items():
             if settings[key] != was:
@@ -58,8 +69,22 @@ def _invalidating(manifest: Mapping[str, Any], new: Config) -> Iterator[str]:
 
 def _shrinking(finished: Config, new: Config) -> Iterator[str]:
     before, after = _flat(finished), _flat(new)
-    for key in (*_MAY_RISE, *_MAY_GAIN):
-        was, now = before[key], after[key]
-        shrunk = now < was if key in _MAY_RISE else not set(was) <= set(now)
-        if shrunk:
-            yield f"{key} is {was!r} there and {now!r} here"
+    shrunk = [key for key in _MAY_RISE if after[key] < before[key]]
+    shrunk += [key for key in _MAY_GAIN if not set(before[key]) <= set(after[key])]
+    for key in shrunk:
+        yield f"{key} is {before[key]!r} there and {after[key]!r} here"
+    lost = next((old for name, old in finished.members.items() if name not in new.members), None)
+    if lost and not shrunk:
+        kept = _swept_values(lost, finished, new) or "its values"
+        yield f"[sweep] would drop the finished model {lost.name}, unless it lists {kept}"
+
+
+def _swept_values(member: Member, finished: Config, new: Config) -> str:
+    """The model's values that the new sweep lacks."""
+    had = {f"training.{name}": value for name, value in finished.training}
+    had |= {f"models.{n}": x for n, x in finished.unswept_shape(member.architecture).items()}
+    had |= {key: value for key, value in member.factors.items() if value is not None}
+    keys = dict.fromkeys([*finished.factors, *new.factors])
+    return ", ".join(
+        f"{key} = {as_text(had[key])}" for key in keys if had[key] not in new.factors.get(key, ())
+    )

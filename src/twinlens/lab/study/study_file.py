@@ -2,7 +2,8 @@
 
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, get_args
 
@@ -10,7 +11,9 @@ from pydantic import BaseModel, ValidationError
 
 from twinlens.errors import InputError, unknown
 from twinlens.lab.study.config import Config
-from twinlens.lab.tasks.dyck.splits import SPLITS
+from twinlens.lab.study.sweep import flattened
+from twinlens.lab.tasks import catalogue
+from twinlens.lab.tasks.base import Data, StudyTask
 from twinlens.support.text import read_text
 
 _FOLDER = Path(__file__).parent / "presets"
@@ -26,10 +29,24 @@ def load_config(
     """`earlier` is the manifest of the folder that the study goes into, if that has one."""
     settings = _read(source, Path(), ())
     for assignment in assignments:
-        settings = _merged(settings, _anchored(_parse_assignment(assignment), Path()))
+        settings = _extended(settings, _normalised(_parse_assignment(assignment), Path()))
     if isinstance(settings.get("training"), dict):
         settings["training"].setdefault("engine", _usual_engine(source, earlier))
-    return validate(settings)
+    stored = earlier.get("task") if earlier else None
+    return _validate(settings, lambda data: catalogue.current_task(data, stored))
+
+
+def stored_config(manifest: Mapping[str, Any], *, trust_code: bool = False) -> Config:
+    """A run folder's settings. Nothing that they name is read or imported."""
+    return _validate(
+        manifest.get("config", {}),
+        lambda data: catalogue.stored_task(data, manifest.get("task"), trust_code=trust_code),
+    )
+
+
+def to_store(config: Config) -> dict[str, Any]:
+    """What `stored_config` reads."""
+    return {"config": config.model_dump(), "task": asdict(config.outline)}
 
 
 def _usual_engine(source: str, earlier: Mapping[str, Any] | None) -> str:
@@ -42,9 +59,9 @@ def _usual_engine(source: str, earlier: Mapping[str, Any] | None) -> str:
     return str(earlier["config"]["training"].get("engine", "jax"))
 
 
-def validate(settings: Toml) -> Config:
+def _validate(settings: Toml, task_of: Callable[[Data], StudyTask]) -> Config:
     try:
-        return Config.model_validate(settings)
+        return Config.model_validate(settings, context=task_of)
     except ValidationError as error:
         # A misspelt key also makes the right one go missing, so it is the one to report.
         raise _explain(min(error.errors(), key=lambda e: e["type"] != "extra_forbidden")) from None
@@ -57,7 +74,7 @@ def _read(source: str, beside: Path, reading: tuple[Path, ...]) -> Toml:
     if path.resolve() in reading:
         raise InputError(f"{path} ends up extending itself. Extend a preset instead.")
     try:
-        settings = _anchored(tomllib.loads(read_text(path)), path.parent)
+        settings = _normalised(tomllib.loads(read_text(path)), path.parent)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}. Correct it there.") from None
     if not settings:
@@ -67,11 +84,14 @@ def _read(source: str, beside: Path, reading: tuple[Path, ...]) -> Toml:
     parent = settings.pop("extends", BASE)
     if not isinstance(parent, str):
         raise InputError(f'In {path}, extends must be a name in quotes, as in extends = "quick".')
-    return _merged(_read(parent, path.parent, (*reading, path.resolve())), settings)
+    return _extended(_read(parent, path.parent, (*reading, path.resolve())), settings)
 
 
-def _anchored(settings: Toml, folder: Path) -> Toml:
-    """Make the paths in `[data.files]` independent of where the study is run from."""
+def _normalised(settings: Toml, folder: Path) -> Toml:
+    """With one spelling for the keys of `[sweep]`, and paths in `[data.files]` that do not depend
+    on where the study is run from."""
+    if "sweep" in settings:
+        settings["sweep"] = flattened(settings["sweep"])
     data = settings.get("data")
     files = data.get("files") if isinstance(data, dict) else None
     if isinstance(files, dict):
@@ -79,6 +99,15 @@ def _anchored(settings: Toml, folder: Path) -> Toml:
             if isinstance(path, str):
                 files[split] = str((folder / Path(path).expanduser()).absolute())
     return settings
+
+
+def _extended(base: Toml, changes: Toml) -> Toml:
+    """A change of task leaves behind the settings that belong to the old one."""
+    old, new = base.get("data"), changes.get("data")
+    if isinstance(old, dict) and isinstance(new, dict) and "task" in new:
+        kept = catalogue.settings_of(new["task"]).model_fields
+        base = base | {"data": {key: value for key, value in old.items() if key in kept}}
+    return _merged(base, changes)
 
 
 def _merged(base: Toml, changes: Toml) -> Toml:
@@ -112,8 +141,6 @@ def _explain(error: Mapping[str, Any]) -> InputError:
     key = _key(place)
     if error["type"] == "extra_forbidden":
         return _unknown_key(key, place)
-    if place[-1] == "[key]":
-        return unknown("split in data.files:", place[-2], SPLITS)
     if error["type"] == "missing":
         return InputError(f"{key} is missing. Add it.")
     if cause:
@@ -131,6 +158,10 @@ def _key(place: Sequence[str | int]) -> str:
 
 def _unknown_key(key: str, place: Sequence[str]) -> InputError:
     everywhere = _keys(Config, "")
+    for task, settings in catalogue.SETTINGS.items():
+        if key in (own := _keys(settings, "data.")):
+            return InputError(f'{key} belongs to the task "{task}". Remove it, or set data.task.')
+        everywhere += own
     if len(place) > 2:  # in a variant, whose name is the user's own
         everywhere = [known.replace(".NAME.", f".{place[2]}.") for known in everywhere]
     misplaced = [known for known in everywhere if known.rpartition(".")[2] == place[-1]]

@@ -1,1 +1,1 @@
-"""What the lab's networks are trained to do."""
+"""What a study's models learn: a vocabulary, named splits, and the positions that are scored."""

@@ -1,9 +1,10 @@
 """Which sentences a step trains on, and how much each token counts."""
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
-from twinlens.lab.tasks.dyck.language import Sentences
+from twinlens.lab.models.blueprint import Blueprint
+from twinlens.lab.tasks.examples import Examples
 from twinlens.lab.training.recipe import LossAverage
 from twinlens.support.randomness import stream
 
@@ -34,13 +35,18 @@ class Order:
         return self.between(step * size, (step + 1) * size)
 
 
+def trained_rows(
+    scored: Bool[np.ndarray, " row"], plan: Blueprint, on_all: bool
+) -> Bool[np.ndarray, " row"]:
+    """The rows that the loss counts. An encoder reads its targets, so only the masked ones do."""
+    return np.ones_like(scored) if on_all and plan.family != "encoder" else scored
+
+
 def loss_weights(
-    sentences: Sentences, average: LossAverage, *, closers_only: bool
+    examples: Examples, asked: Bool[np.ndarray, " row"], average: LossAverage
 ) -> Float[np.ndarray, " row"]:
     """Each row's share of the batch's loss. They sum to 1, so tiles' gradients simply add up."""
-    asked = ~sentences.opens if closers_only else np.ones(len(sentences.brackets), bool)
-    weights = sentences.by_row(asked, at_end=not closers_only).astype(np.float64)
+    weights = asked.astype(np.float64)
     if average == "sentence":
-        counts = sentences.lengths // 2 if closers_only else sentences.row_counts
-        weights /= np.repeat(counts, sentences.row_counts)
+        weights /= np.repeat(np.add.reduceat(weights, examples.starts), examples.row_counts)
     return np.asarray(weights / weights.sum(), np.float32)

@@ -1,7 +1,7 @@
 """A model at one step, with all that is needed to train on from there exactly.
 
-A checkpoint holds `weights.NAME`, Adam's `mean.NAME` and `square.NAME`, and `losses`, the loss of
-every step so far.
+A checkpoint holds `weights.NAME`, Adam's `mean.NAME` and `square.NAME` or SGD's `momentum.NAME`,
+and `losses`, the loss of every step so far.
 """
 
 from pathlib import Path
@@ -19,7 +19,14 @@ from twinlens.support.tensors import Damaged, read_tensors
 
 Losses = Float[np.ndarray, " step"]
 Checkpoint = dict[str, np.ndarray]
-_MOMENTS = {"mean": "mu", "square": "nu"}  # our names, which must not change, and Optax's
+_MOMENTS = {"mean": "mu", "square": "nu", "momentum": "trace"}
+"""Our names, which must not change, and Optax's."""
+
+
+def _moments(state: State) -> dict[str, Any]:
+    """Those that its optimiser has."""
+    found = {ours: optax.tree.get(state.optimiser, theirs) for ours, theirs in _MOMENTS.items()}
+    return {name: vector for name, vector in found.items() if vector is not None}
 
 
 def _names(plan: Blueprint, prefix: str) -> list[str]:
@@ -39,9 +46,8 @@ def _leaves(
 
 
 def as_checkpoint(plan: Blueprint, state: State, losses: Losses) -> Checkpoint:
-    parts = {ours: optax.tree.get(state.optimiser, theirs) for ours, theirs in _MOMENTS.items()}
     arrays = {"losses": losses}
-    for prefix, vector in {"weights": state.weights, **parts}.items():
+    for prefix, vector in {"weights": state.weights, **_moments(state)}.items():
         arrays |= by_name(plan, vector, prefix)
     return arrays
 
@@ -69,7 +75,8 @@ def load_state(path: Path, trainer: Trainer) -> tuple[State, Losses]:
     def vector(prefix: str) -> Any:
         return np.concatenate([x.ravel() for x in _leaves(path, stored, trainer.plan, prefix)])
 
-    moments = {theirs: vector(ours) for ours, theirs in _MOMENTS.items()}
+    blank = trainer.start(seed=0)
+    moments = {_MOMENTS[name]: vector(name) for name in _moments(blank)}
     count = np.int32(len(stored["losses"]))
-    optimiser = optax.tree.set(trainer.start(seed=0).optimiser, count=count, **moments)
+    optimiser = optax.tree.set(blank.optimiser, count=count, **moments)
     return own_copy(State(vector("weights"), optimiser)), stored["losses"]

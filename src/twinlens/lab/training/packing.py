@@ -15,7 +15,7 @@ from jaxtyping import Float, Int
 
 from twinlens.lab.models.blueprint import RECURRENT, Blueprint
 from twinlens.lab.models.tile import Tile
-from twinlens.lab.tasks.dyck.language import Sentences, spans
+from twinlens.lab.tasks.examples import Examples, spans
 
 Shape = tuple[int, int]
 """A tile's rows, and the slots in each."""
@@ -33,6 +33,9 @@ def training_shapes(plan: Blueprint, *, large: bool = False) -> list[Shape]:
     longest = plan.max_length
     if large:
         return [(max(1, LARGE_TILE // longest), longest)]
+    if not plan.shares_rows:
+        lengths = [length for length in (8, 32, 128, 512, 2048) if length < longest]
+        return [(max(1, 256 // length), length) for length in (*lengths, longest)]
     if plan.family in RECURRENT:
         return [(3, longest)]
     if longest <= 128:
@@ -60,13 +63,14 @@ class Packed:
 
 
 def pack(
-    sentences: Sentences,
-    types: int,
+    examples: Examples,
     shapes: list[Shape],
     weights: Float[np.ndarray, " row"] | None = None,
+    *,
+    share_rows: bool = True,
 ) -> Packed:
-    counts = sentences.row_counts
-    starts, used = _place(counts.tolist(), shapes)
+    counts = examples.row_counts
+    starts, used = _place(counts.tolist(), shapes, share_rows)
     slots, size = spans(starts, counts), sum(map(prod, used))
 
     def spread(values: Any, padding: int = 0, dtype: type = np.int32) -> np.ndarray:
@@ -75,16 +79,19 @@ def pack(
         return flat
 
     columns: list[Any] = [
-        spread(sentences.inputs()),
-        spread(sentences.targets(types)),
+        spread(examples.inputs()),
+        spread(examples.targets),
         spread(slots - np.repeat(starts, counts)),
         spread(np.repeat(np.arange(len(counts)), counts), padding=-1),
         spread(0 if weights is None else weights, dtype=np.float32),
+        spread(examples.scored, dtype=np.bool_),
     ]
     return Packed(Tile(*columns), used, slots)
 
 
-def _place(counts: list[int], shapes: list[Shape]) -> tuple[np.ndarray, list[Shape]]:
+def _place(
+    counts: list[int], shapes: list[Shape], share_rows: bool
+) -> tuple[np.ndarray, list[Shape]]:
     """Best fit, longest first. Gives each sentence's first slot, and the tiles opened."""
     starts = np.empty(len(counts), np.int64)
     used: list[Shape] = []
@@ -100,5 +107,6 @@ def _place(counts: list[int], shapes: list[Shape]) -> tuple[np.ndarray, list[Sha
                 total += length
         free, start = gaps.pop(bisect_left(gaps, (count, 0)))
         starts[sentence] = start
-        insort(gaps, (free - count, start + count))
+        if share_rows:
+            insort(gaps, (free - count, start + count))
     return starts, used

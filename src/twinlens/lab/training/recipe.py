@@ -6,6 +6,7 @@ from typing import Literal
 
 LossAverage = Literal["token", "sentence"]
 Products = Literal["float32", "tf32", "bfloat16"]
+Optimiser = Literal["adamw", "sgd"]
 EngineName = Literal["jax", "fused", "auto"]
 
 
@@ -20,6 +21,12 @@ class Recipe:
     clip_norm: float
     loss_average: LossAverage
     products: Products = "float32"
+    optimiser: Optimiser = "adamw"
+    momentum: float = 0.9
+    """Of SGD alone."""
+    dropout: float = 0.0
+    on_all_rows: bool = True
+    """Whether the loss counts every row, or only those that the task scores."""
 
 
 def checkpoint_steps(steps: int, per_decade: int) -> list[int]:

@@ -1,4 +1,5 @@
-"""One step of training: add up the gradient tile by tile, then let AdamW move the weights."""
+"""One step of training: add up the gradient tile by tile, then let the optimiser move the
+weights."""
 
 from collections.abc import Sequence
 from functools import cache, partial
@@ -15,9 +16,11 @@ from jaxtyping import Array, Float, Int
 from twinlens.lab.models.blueprint import Blueprint
 from twinlens.lab.models.compiling import compiled
 from twinlens.lab.models.families import Model, build, skeleton
+from twinlens.lab.models.tap import Tap, untapped
 from twinlens.lab.models.tile import Tile
-from twinlens.lab.tasks.dyck.language import Sentences
-from twinlens.lab.training.batches import loss_weights
+from twinlens.lab.tasks.examples import Examples
+from twinlens.lab.training.batches import loss_weights, trained_rows
+from twinlens.lab.training.dropout import Key, dropping
 from twinlens.lab.training.packing import Shape, pack, training_shapes
 from twinlens.lab.training.recipe import Recipe
 from twinlens.lab.training.rounding import rounded
@@ -41,11 +44,13 @@ class Load(NamedTuple):
     columns: Tile
     counts: Int[Array, " shape"]
     """How many tiles of each shape lie in the columns."""
+    key: Any = None
+    """For dropout."""
 
 
-def loss(model: Model, tile: Tile) -> Loss:
+def loss(model: Model, tile: Tile, tap: Tap = untapped) -> Loss:
     """This tile's part of the batch's negative log-likelihood."""
-    log_odds = jax.nn.log_softmax(model(tile))
+    log_odds = jax.nn.log_softmax(model(tile, tap))
     truth = jax.nn.one_hot(tile.targets.ravel(), log_odds.shape[1])
     return -jnp.sum(tile.weights.reshape(-1, 1) * truth * log_odds)
 
@@ -57,16 +62,15 @@ def learning_rate(recipe: Recipe, step: Array) -> Array:
 
 
 def optimiser(recipe: Recipe) -> Any:
-    return optax.chain(
-        optax.clip_by_global_norm(recipe.clip_norm),
-        optax.adamw(
-            lambda updates_made: learning_rate(recipe, updates_made + 1),
-            b1=0.9,
-            b2=0.999,
-            eps=1e-7,
-            weight_decay=recipe.weight_decay,
-        ),
-    )
+    def rate(updates_made: Array) -> Array:
+        return learning_rate(recipe, updates_made + 1)
+
+    if recipe.optimiser == "sgd":  # the decay joins the gradient, as in PyTorch's SGD
+        decay = optax.add_decayed_weights(recipe.weight_decay)
+        update = optax.chain(decay, optax.sgd(rate, momentum=recipe.momentum))
+    else:
+        update = optax.adamw(rate, b1=0.9, b2=0.999, eps=1e-7, weight_decay=recipe.weight_decay)
+    return optax.chain(optax.clip_by_global_norm(recipe.clip_norm), update)
 
 
 def flatten(model: Model) -> Vector:
@@ -98,23 +102,25 @@ class Trainer:
         blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), layout)
         return own_copy(State(weights, blank))
 
-    def step(self, state: State, batch: Sentences) -> tuple[State, Loss]:
+    def step(self, state: State, batch: Examples, key: Key | None = None) -> tuple[State, Loss]:
         """Train on one batch. The old state's memory is reused, so it must not be read again."""
-        return self.steps([state], [batch])[0]
+        return self.steps([state], [batch], [key])[0]
 
     def steps(
-        self, states: Sequence[State], batches: Sequence[Sentences]
+        self, states: Sequence[State], batches: Sequence[Examples], keys: Sequence[Key | None] = ()
     ) -> list[tuple[State, Loss]]:
-        """The same for several seeds at once, each on its own batch."""
-        return list(self._compiled(list(states), self.loads(batches)))
+        """The same for several seeds at once, each on its own batch. Dropout needs the keys."""
+        loads = self.loads(batches)
+        if self.recipe.dropout:
+            loads = [load._replace(key=key) for load, key in zip(loads, keys, strict=True)]
+        return list(self._compiled(list(states), loads))
 
-    def loads(self, batches: Sequence[Sentences]) -> list[Load]:
+    def loads(self, batches: Sequence[Examples]) -> list[Load]:
         packs = []
         for batch in batches:
-            # The encoder reads its targets, so only the masked ones are worth asking for.
-            closers_only = self.plan.family == "encoder"
-            shares = loss_weights(batch, self.recipe.loss_average, closers_only=closers_only)
-            packs.append(pack(batch, self.plan.bracket_types, self._shapes, shares))
+            asked = trained_rows(batch.scored, self.plan, self.recipe.on_all_rows)
+            shares = loss_weights(batch, asked, self.recipe.loss_average)
+            packs.append(pack(batch, self._shapes, shares, share_rows=self.plan.shares_rows))
         room = max(_ROOM, *(1 << len(packed.columns.inputs).bit_length() for packed in packs))
 
         def widened(column: Any) -> Any:
@@ -136,7 +142,8 @@ class Trainer:
         def add_tile(shape: Shape, first: Array, number: Array, total: Any) -> Any:
             at, size = first + number * prod(shape), prod(shape)
             slots = (jax.lax.dynamic_slice_in_dim(x, at, size).reshape(shape) for x in load.columns)
-            return jax.tree.map(jnp.add, total, jax.value_and_grad(loss)(model, Tile(*slots)))
+            tap = dropping(self.recipe.dropout, load.key, at) if self.recipe.dropout else untapped
+            return jax.tree.map(jnp.add, total, jax.value_and_grad(loss)(model, Tile(*slots), tap))
 
         total, first = (jnp.zeros(()), jax.tree.map(jnp.zeros_like, model)), jnp.int32(0)
         for shape, count in reversed(list(zip(self._shapes, load.counts, strict=True))):

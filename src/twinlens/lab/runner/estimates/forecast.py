@@ -12,7 +12,6 @@ from twinlens.lab.runner.pool import Pool
 from twinlens.lab.study.config import Config, Member, by_condition
 from twinlens.lab.study.data import Splits
 from twinlens.lab.study.folder import RunFolder
-from twinlens.lab.tasks.dyck.splits import EVALUATION, Split
 from twinlens.lens.stats.jackknife import BLOCKS
 from twinlens.support.progress import Observer
 
@@ -20,7 +19,7 @@ Timings = Mapping[str, Mapping[str, float]]
 _TO_START_AND_REPORT = 20
 _SAMPLED = 200  # sentences, for the measures of role and the readings
 
-Rows = Callable[[Split, int | None], int]
+Rows = Callable[[str, int | None], int]
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ def forecast(
         raise Failure(pool.failures[0])
     timings = {member.condition: timing for member, timing in zip(firsts, measured, strict=True)}
 
-    def rows(split: Split, most: int | None) -> int:
+    def rows(split: str, most: int | None) -> int:
         return int(splits.sentences[split].row_counts[:most].sum())
 
     loads = [sum(timing["compiling"] for timing in timings.values())] * workers
@@ -71,14 +70,17 @@ def forecast(
 
 
 def _training(folder: RunFolder, member: Member, timings: Timings, rows: Rows) -> float:
+    outline = folder.config.outline
     steps = member.steps - folder.furthest(member)
     unscored = [step for step in member.checkpoints if not folder.evaluation(member, step).exists()]
-    read = sum(rows(s, folder.sentences_at(member, step)) for step in unscored for s in EVALUATION)
+    read = sum(
+        rows(s, folder.sentences_at(member, step)) for step in unscored for s in outline.splits
+    )
     counts = {
         "step": steps,
         "forward": read,
         "readings": sum(
-            rows("unseen_depth", min(folder.sentences_at(member, step) or _SAMPLED, _SAMPLED))
+            rows(outline.shifted, min(folder.sentences_at(member, step) or _SAMPLED, _SAMPLED))
             for step in unscored
         ),
     }
@@ -108,7 +110,7 @@ def _comparing(config: Config, job: Compare, timings: Timings, rows: Rows) -> fl
         per_row += products  # for the floors
         scores *= 2 + BLOCKS if analysis.intervals else 2
         stitches = len(pairs) * len(analysis.stitched) * (2 if analysis.floors else 1)
-        if job.split == "unseen_depth":
+        if job.split == config.outline.shifted:
             stitches += min(len(pairs), 3) * round(of(job.models[0], "layers"))
         per_sampled_row += 2 * stitches * of(job.models[0], "stitch")
     passes = rows(job.split, job.sentences(config)) * per_row

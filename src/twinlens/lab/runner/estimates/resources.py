@@ -18,17 +18,11 @@ _RESULTS_PER_PAIR = 2_500_000  # a generous allowance for tables and stored anal
 _REPORT = 15 * 10**6
 
 
-def mean_brackets(depth: int, max_length: int) -> float:
-    """A fair walk between 0 and m averages 4m brackets; the limit on length only lowers that."""
-    return min(4 * depth, max_length)
-
-
 def _data_bytes(config: Config) -> float:
-    data = config.data
-    train = data.train_sentences * (8 + 2 * mean_brackets(data.max_depth, data.max_length))
-    return train + 3 * data.eval_sentences * (
-        8 + 2 * mean_brackets(4 * data.max_depth, data.max_length)
-    )
+    """A row has a token, whether it is scored, and perhaps a breakdown."""
+    data, outline = config.data, config.outline
+    tested = sum(8 + 7 * split.mean_rows for split in outline.splits.values())
+    return data.train_sentences * (8 + 7 * outline.mean_rows) + data.eval_sentences * tested
 
 
 def _checkpoint_bytes(member: Member, step: int) -> int:
@@ -50,17 +44,22 @@ def disk_needed(folder: RunFolder) -> float:
 
 def _model_memory(plan: Blueprint) -> float:
     slots = max(512, plan.max_length)
-    per_slot = (20 + 2 * plan.mlp_ratio) * plan.width + 4 * plan.heads * plan.max_length
+    per_slot = (
+        (20 + 2 * plan.mlp_ratio) * plan.width
+        + 4 * plan.heads * plan.max_length
+        + 2 * plan.vocabulary
+    )
     return _FLOAT * (12 * plan.parameters + 2 * plan.layers * slots * per_slot)
 
 
 def worker_memory(config: Config) -> float:
     plans = [member.plan for member in config.members.values()]
-    batch = 100 * config.training.batch_size * config.data.max_length / 4
+    batch_size = max(member.recipe.batch_size for member in config.members.values())
+    batch = 25 * batch_size * config.data.max_length
     training = max(map(_model_memory, plans)) + batch
     analysis = sum(_FLOAT * plan.parameters for plan in plans)
     # Sampling holds the training set twice over, and the set of its structures.
-    return _IDLE_WORKER + 4 * _data_bytes(config) + max(training, analysis)
+    return _IDLE_WORKER + 2 * _data_bytes(config) + max(training, analysis)
 
 
 def check_disk(folder: RunFolder) -> None:

@@ -6,13 +6,17 @@ from dataclasses import replace
 from functools import partial
 from itertools import combinations
 
-from twinlens.lab.analysis import algorithm
+from twinlens.lab import paper
 from twinlens.lab.analysis.network import Network, as_inputs, sampler
 from twinlens.lab.analysis.plan import only_ranked
 from twinlens.lab.models.families import build
-from twinlens.lab.study.config import Config, Member, by_condition
-from twinlens.lab.tasks.dyck.language import Sentences
+from twinlens.lab.paper import algorithm
+from twinlens.lab.study.config import Member, by_condition
+from twinlens.lab.study.data import training_sample
+from twinlens.lab.study.folder import RunFolder
+from twinlens.lab.tasks.examples import Examples
 from twinlens.lab.training.batches import Order
+from twinlens.lab.training.dropout import key_at
 from twinlens.lab.training.step import trainer
 from twinlens.lens.declarations import Choice
 from twinlens.lens.engine.passes import Settings
@@ -23,7 +27,7 @@ from twinlens.lens.subjects import Opened, layers_of
 from twinlens.support.sizes import memory_budget
 
 SECONDS = 3
-ROWS = 4000
+SENTENCES = ROWS = 4000
 FUSED_STEPS = 2048
 
 
@@ -33,15 +37,16 @@ def _seconds(action: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def trial(config: Config, name: str, *, with_training: bool) -> dict[str, float]:
+def trial(folder: RunFolder, name: str, *, with_training: bool) -> dict[str, float]:
     """Seconds for each of the things that `forecast` counts."""
+    config = folder.config
     member, analysis = config.members[name], config.analysis
-    sentences = config.data.language.fresh("train", 4000)
+    sentences = training_sample(folder, SENTENCES)
     few = sentences[: max(2, int((sentences.row_counts.cumsum() < ROWS).sum()))]
     compiling, step = _training(member, sentences) if member.steps and with_training else (0, 0)
 
-    network = Network(name, 0, member.plan, build(member.plan, seed=0))
-    inputs = as_inputs(network, few)
+    network = Network(name, 0, member.plan, build(member.plan, seed=0), config.task)
+    inputs = as_inputs([network], few)
     copies = {str(number): network for number in range(4)}
     opened, layers = Opened(copies, inputs, sampler(inputs, inputs, seed=0)), layers_of(network)
     settings = Settings(memory_budget(analysis.memory), sample=analysis.sample, inspect_rows=False)
@@ -56,13 +61,17 @@ def trial(config: Config, name: str, *, with_training: bool) -> dict[str, float]
         ]
         return _seconds(lambda: run(opened, requests, settings))
 
-    def read(some: Sentences = few) -> None:
+    def read(some: Examples = few) -> None:
         for rows in replace(inputs, sentences=some).batches():
             network.read(rows, network.widths)
 
+    def readings(some: Examples) -> None:
+        if paper.applies_to(config.outline):
+            list(algorithm.readings(network, some))
+
     by_role, ranked = choose_all(analysis.role_measures), only_ranked(analysis)
     compiling += _seconds(lambda: read(few[:2]))
-    compiling += _seconds(lambda: list(algorithm.readings(network, few[:2])))
+    compiling += _seconds(lambda: readings(few[:2]))
     # The first run of the measures of role is mostly compiling.
     compiling += timed([*by_role, *ranked], only=layers[-1:]) * 0.8
     forward, moments = _seconds(read), timed(choose_all(analysis.earlier_measures or ["cka"]))
@@ -76,7 +85,7 @@ def trial(config: Config, name: str, *, with_training: bool) -> dict[str, float]
         "step": step,
         "layers": len(layers),
         "forward": forward / inputs.rows,
-        "readings": _seconds(lambda: list(algorithm.readings(network, few))) / sampled,
+        "readings": _seconds(lambda: readings(few)) / sampled,
         "moments": max(0, moments / 2 - forward) / inputs.rows,
         "scores": max(0, timed(choose_all(analysis.measures)) - moments),
         "roles": timed([choice for choice in by_role if choice not in stitching]) / 2 / sampled,
@@ -86,7 +95,7 @@ def trial(config: Config, name: str, *, with_training: bool) -> dict[str, float]
     }
 
 
-def _training(member: Member, sentences: Sentences) -> tuple[float, float]:
+def _training(member: Member, sentences: Examples) -> tuple[float, float]:
     """Seconds to compile, and for a step of an average number of tokens."""
     steps = trainer(member.plan, member.recipe)
     state, size = steps.start(seed=0), steps.recipe.batch_size
@@ -96,7 +105,7 @@ def _training(member: Member, sentences: Sentences) -> tuple[float, float]:
     while sum(times[1:]) < SECONDS or len(times) < 4:
         began = time.perf_counter()
         chosen = sentences[order.batch(size, step=len(times))]
-        state, loss = steps.step(state, chosen)
+        state, loss = steps.step(state, chosen, key_at(0, len(times)))
         loss.block_until_ready()
         times.append(time.perf_counter() - began)
         rows.append(int(chosen.row_counts.sum()))
@@ -104,14 +113,16 @@ def _training(member: Member, sentences: Sentences) -> tuple[float, float]:
     return max(0, times[0] - step), step
 
 
-def fused_step(config: Config, device: str) -> float:
+def fused_step(folder: RunFolder, device: str) -> float:
     """Seconds for one step of all the models together."""
     from twinlens.lab.runner.train_fused import stacks_for, untrained
     from twinlens.lab.training.fused.stack import train_to
 
-    trained = [replace(m, checkpoints=(0, FUSED_STEPS)) for m in config.members.values() if m.steps]
+    trained = [
+        replace(m, checkpoints=(0, FUSED_STEPS)) for m in folder.config.members.values() if m.steps
+    ]
     conditions = by_condition(trained)
-    stacks = stacks_for(conditions, config.data.language.fresh("train", 4000), device)
+    stacks = stacks_for(conditions, training_sample(folder, SENTENCES), device)
     for stack, seeds in zip(stacks, conditions, strict=True):
         stack.load([untrained(member) for member in seeds])
     train_to(dict.fromkeys(stacks, 1))  # this one compiles

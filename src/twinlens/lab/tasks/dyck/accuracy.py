@@ -1,12 +1,13 @@
 """Does a model know which bracket to close? Counted overall, by depth and by distance."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
 from jaxtyping import Float
 
+from twinlens.lab.tasks.accuracy import Count
 from twinlens.lab.tasks.dyck.language import Sentences, nesting, partners
+from twinlens.lab.tasks.examples import Examples
 
 MIN_DISTANCE = 10
 """A nearer closer can be guessed from the last few tokens, so the paper leaves it out."""
@@ -16,36 +17,22 @@ CONFIDENT = 0.8
 
 
 @dataclass
-class Count:
-    """How many closers were scored, and how many were right, for each value of some property."""
-
-    closers: Counter[int] = field(default_factory=Counter)
-    right: Counter[int] = field(default_factory=Counter)
-
-    def add(self, values: np.ndarray, right: np.ndarray) -> None:
-        self.closers.update(values.tolist())
-        self.right.update(values[right].tolist())
-
-    def shares(self) -> list[tuple[int, float, int]]:
-        """Each value in order, with its accuracy and its number of closers."""
-        return [(value, self.right[value] / n, n) for value, n in sorted(self.closers.items())]
-
-
-@dataclass
-class Accuracy:
+class CloserAccuracy:
     """Running counts over a split. Only `by_distance` includes the near closers."""
 
     by_depth: Count = field(default_factory=Count)
     by_distance: Count = field(default_factory=Count)
     confident: int = 0
+    unit: str = "closers"
 
-    def add(self, sentences: Sentences, scores: Float[np.ndarray, "row closer"]) -> None:
+    def add(self, examples: Examples, scores: Float[np.ndarray, "row closer"]) -> None:
         """Count a batch, given each row's scores for the k closers."""
+        sentences = Sentences.of(examples)
         opens = sentences.opens
         closing = np.flatnonzero(~opens)
         distance = closing - partners(opens)[closing]
         truth = sentences.types[closing]
-        scores = scores[sentences.by_row(~opens, at_end=False)].astype(np.float64)
+        scores = scores[examples.scored].astype(np.float64)
 
         right = scores.argmax(axis=1) == truth
         odds = np.exp(scores - scores.max(axis=1, keepdims=True))
@@ -56,14 +43,15 @@ class Accuracy:
         self.confident += int(np.sum(share[far] > CONFIDENT))
 
     @property
-    def closers(self) -> int:
-        return self.by_depth.closers.total()
+    def scored(self) -> int:
+        return self.by_depth.scored.total()
 
     @property
-    def overall(self) -> float:
+    def shares(self) -> dict[str, float]:
         """NaN, not 0, if no closer was far enough from its opener to be scored."""
-        return self.by_depth.right.total() / self.closers if self.closers else np.nan
+        counts = {"accuracy": self.by_depth.right.total(), "hewitt": self.confident}
+        return {name: n / self.scored if self.scored else np.nan for name, n in counts.items()}
 
     @property
-    def hewitt(self) -> float:
-        return self.confident / self.closers if self.closers else np.nan
+    def breakdowns(self) -> dict[str, Count]:
+        return {"depth": self.by_depth, "distance": self.by_distance}

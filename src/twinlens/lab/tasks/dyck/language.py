@@ -11,31 +11,15 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Bool, Int
 
-START = 0
+from twinlens.lab.tasks.examples import Examples, offsets, spans
+
 MAX_TYPES = 702  # a to z, then aa to zz
-MAX_LENGTH = 8192
 CLOSERS = slice(2, None, 2)
 """Picks the k closers out of scores over the 2k + 2 tokens."""
 
 
 def end_token(types: int) -> int:
     return 2 * types + 1
-
-
-def vocabulary_size(types: int) -> int:
-    return 2 * types + 2
-
-
-def offsets(lengths: Int[np.ndarray, " sentence"]) -> Int[np.ndarray, " sentence"]:
-    """Where each run starts, when runs of these lengths are laid end to end."""
-    return np.asarray(np.cumsum(lengths) - lengths)
-
-
-def spans(
-    starts: Int[np.ndarray, " sentence"], lengths: Int[np.ndarray, " sentence"]
-) -> Int[np.ndarray, " token"]:
-    """The ranges `start, …, start + length − 1`, end to end."""
-    return np.asarray(np.repeat(starts - offsets(lengths), lengths) + np.arange(lengths.sum()))
 
 
 def nesting(opens: Bool[np.ndarray, " token"]) -> Int[np.ndarray, " token"]:
@@ -113,10 +97,12 @@ class Sentences:
         """Give each row the value of the bracket that it predicts, or `at_end` for the last."""
         return np.insert(values, self.starts + self.lengths, at_end)
 
-    def inputs(self) -> Int[np.ndarray, " row"]:
-        """The token that each row reads."""
-        return np.insert(self.brackets, self.starts, START)
+    def examples(self, types: int) -> Examples:
+        """As the lab trains on them. The closers are the answers."""
+        targets = self.by_row(self.brackets, end_token(types))
+        return Examples(targets, targets % 2 == 0, self.row_counts)
 
-    def targets(self, types: int) -> Int[np.ndarray, " row"]:
-        """The token that each row predicts."""
-        return self.by_row(self.brackets, end_token(types))
+    @staticmethod
+    def of(examples: Examples) -> "Sentences":
+        ends = examples.starts + examples.row_counts - 1
+        return Sentences(np.delete(examples.targets, ends), examples.row_counts - 1)

@@ -6,7 +6,8 @@ import numpy as np
 from jaxtyping import Bool
 
 from twinlens.errors import InputError
-from twinlens.lab.tasks.dyck.language import Sentences, offsets, partners
+from twinlens.lab.tasks.dyck.language import Sentences, partners
+from twinlens.lab.tasks.examples import offsets
 
 DRAWS_PER_ROUND = 8192
 """Fixed, so that asking for more sentences extends a sample and never changes its beginning."""

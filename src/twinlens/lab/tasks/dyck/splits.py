@@ -1,7 +1,6 @@
 """The study's four splits: one to train on, and three that ask more and more of a model."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
@@ -10,9 +9,8 @@ from twinlens.lab.tasks.dyck.language import Sentences
 from twinlens.lab.tasks.dyck.sampling import Rule, sample
 from twinlens.support.randomness import stream
 
-Split = Literal["train", "in_distribution", "unseen_structure", "unseen_depth"]
-EVALUATION: tuple[Split, ...] = ("in_distribution", "unseen_structure", "unseen_depth")
-SPLITS: tuple[Split, ...] = ("train", *EVALUATION)
+EVALUATION = ("in_distribution", "unseen_structure", "unseen_depth")
+SPLITS = ("train", *EVALUATION)
 
 
 @dataclass(frozen=True)
@@ -25,7 +23,7 @@ class Language:
     max_length: int
     seed: int
 
-    def fresh(self, split: Split, count: int) -> Sentences:
+    def fresh(self, split: str, count: int) -> Sentences:
         """Plain draws, for `train` and `in_distribution`."""
         return self._fill(split, count, self.max_depth, None, "Raise data.max_length.")
 
@@ -52,7 +50,7 @@ class Language:
             f"{self.max_depth}: raise data.max_length or lower data.max_depth.",
         )
 
-    def _fill(self, split: Split, count: int, depth: int, keep: Rule | None, fix: str) -> Sentences:
+    def _fill(self, split: str, count: int, depth: int, keep: Rule | None, fix: str) -> Sentences:
         pieces = sample(
             stream(f"data {split}", self.seed),
             count,

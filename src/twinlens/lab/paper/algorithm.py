@@ -7,6 +7,7 @@ import numpy as np
 
 from twinlens.lab.analysis.network import Network, as_inputs
 from twinlens.lab.tasks.dyck.language import Sentences, nesting, partners
+from twinlens.lab.tasks.examples import Examples
 from twinlens.lens.stats.moments import principal_axes
 
 SENTENCES = 200
@@ -33,17 +34,19 @@ def second_layer(network: Network) -> str:
     return f"layer{min(2, network.plan.layers)}"
 
 
-def readings(network: Network, sentences: Sentences) -> Iterator[dict[str, Any]]:
+def readings(network: Network, examples: Examples) -> Iterator[dict[str, Any]]:
     """By depth, on sentences that go deeper than training did."""
-    layer, sentences = second_layer(network), sentences[:SENTENCES]
-    if (attention := f"{layer}.attention") not in network.attention_layers:
+    layer, examples = second_layer(network), examples[:SENTENCES]
+    sentences = Sentences.of(examples)
+    attention = f"{layer}.attention"
+    if network.plan.family == "custom" or attention not in network.attention_layers:
         return
     names, found, on_opener = [f"{layer}.key", f"{layer}.query"], [], []
-    inputs = as_inputs(network, sentences)
+    inputs = as_inputs([network], examples)
     for _, piece, packed in inputs.pieces():
         found.append(network.activations(packed, names))
         weights = network.attention(packed, inputs.longest)[attention]
-        slots = opener_slots(network, piece, attention)
+        slots = opener_slots(network, Sentences.of(piece), attention)
         on_opener.append(weights[slots >= 0, :, slots[slots >= 0]])
 
     depth = depths(sentences)

@@ -14,10 +14,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from twinlens.lab.models.blueprint import Blueprint
+from twinlens.lab.models.blueprint import START, Blueprint
 from twinlens.lab.models.layers import EPSILON, Initialiser
 from twinlens.lab.models.transformers import Decoder
-from twinlens.lab.tasks.dyck.language import CLOSERS, START, end_token
+from twinlens.lab.tasks.dyck.language import CLOSERS, end_token
 
 TINY = 2.0**-30
 RECENCY = 8.0  # the attention score gained by being one position later
@@ -27,8 +27,8 @@ CERTAINTY = 30.0  # how far below the right closer the others score
 class Stream:
     """Where each quantity lives in the residual stream."""
 
-    def __init__(self, plan: Blueprint) -> None:
-        types, depths = plan.bracket_types, plan.max_depth + 1
+    def __init__(self, types: int, max_depth: int) -> None:
+        self.types, depths = types, max_depth + 1
         self.zero, self.one, self.position = 0, 1, 2
         self.step, self.is_start, self.is_opener = 3, 4, 5  # `step` is +1 to open, −1 to close
         self.mean_step, self.mean_start = 6, 7
@@ -37,16 +37,16 @@ class Stream:
         )
 
 
-def construct(plan: Blueprint) -> Decoder:
+def construct(plan: Blueprint, types: int, max_depth: int) -> Decoder:
     plan = replace(plan, tied_embeddings=False)
     shell = Decoder(plan, Initialiser(np.random.default_rng(0), plan.layers))
     model = jax.tree.map(lambda weights: np.zeros(weights.shape), shell)  # NumPy, to write into
-    at, (first, second) = Stream(plan), model.stack.blocks
+    at, (first, second) = Stream(types, max_depth), model.stack.blocks
 
     _embed(model.embedding, at, plan)
     _count_depth(first, at, plan)
     _find_opener(second.attention, at, plan)
-    _predict(model.embedding.readout, at, plan)
+    _predict(model.embedding.readout, at)
 
     model.stack.final_norm.scale[:] = EPSILON**0.5 / TINY
     readers = [model.embedding.readout]
@@ -65,7 +65,7 @@ def construct(plan: Blueprint) -> Decoder:
 
 
 def _embed(embedding: Any, at: Stream, plan: Blueprint) -> None:
-    tokens, openers = embedding.tokens, 1 + 2 * np.arange(plan.bracket_types)
+    tokens, openers = embedding.tokens, 1 + 2 * np.arange(at.types)
     tokens[:, at.one] = 1
     tokens[START, [at.is_start, at.is_opener]] = 1  # the start stands in for an opener at depth 0
     tokens[openers, at.is_opener] = tokens[openers, at.step] = tokens[openers, at.own_type] = 1
@@ -104,9 +104,9 @@ def _find_opener(head: Any, at: Stream, plan: Blueprint) -> None:
     head.value.weight[at.own_type, at.own_type] = head.out.weight[at.open_type, at.own_type] = 1
 
 
-def _predict(readout: Any, at: Stream, plan: Blueprint) -> None:
+def _predict(readout: Any, at: Stream) -> None:
     """Half the odds go to the openers, and half to the right closer, or to the end at depth 0."""
-    closers, end = 2 + 2 * np.arange(plan.bracket_types), end_token(plan.bracket_types)
+    closers, end = 2 + 2 * np.arange(at.types), end_token(at.types)
     readout[:, at.one] = -CERTAINTY
-    readout[closers - 1, at.one] = -np.log(plan.bracket_types)
+    readout[closers - 1, at.one] = -np.log(at.types)
     readout[closers, at.open_type] = readout[end, at.depth[0]] = CERTAINTY

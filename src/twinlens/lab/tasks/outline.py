@@ -1,0 +1,57 @@
+"""What a task is, as plain data. A run folder keeps it, so reading one needs no code of the
+task's."""
+
+from dataclasses import dataclass
+
+TRAIN = "train"
+MAX_LENGTH = 8192
+MAX_VOCABULARY = 32_768
+SPLIT_NAME = r"[a-z][a-z0-9_-]{0,39}"
+"""Safe as a file's name everywhere."""
+
+
+@dataclass(frozen=True)
+class Split:
+    """One of the sets that models are tested on."""
+
+    meaning: str
+    """What it holds, as a sentence's fragment."""
+    phrase: str
+    """How a sentence names it after "on", as in "on unseen depths"."""
+    mean_rows: float
+    """Roughly, for estimates of memory and time."""
+
+
+@dataclass(frozen=True)
+class Outline:
+    name: str
+    """As `data.task` gives it."""
+    title: str
+    description: str
+    """For a reader who does not know the task."""
+    example: str
+    vocabulary: list[str]
+    """The start token comes first."""
+    answers: list[int]
+    """The tokens among which a prediction is chosen."""
+    scoring: str
+    """What accuracy counts, in a sentence."""
+    mean_rows: float
+    """Of a training example."""
+    splits: dict[str, Split]
+    """All but `train`, unless there is no other."""
+    familiar: str
+    """The split that is most like training."""
+    learned_on: str
+    """The split whose accuracy says whether a model has learned the task."""
+    shifted: str
+    """The unfamiliar split, on which a study asks whether models agree."""
+    trains_on_all: bool = False
+    """Whether the loss counts every row, and not only those that are scored."""
+
+    @property
+    def stored_splits(self) -> list[str]:
+        return list(dict.fromkeys([TRAIN, *self.splits]))
+
+    def phrase(self, split: str) -> str:
+        return self.splits[split].phrase
