@@ -142,6 +142,14 @@ class Subject:
         """All of a component's rows in their shared order, if that takes no copy."""
         return None
 
+    def device_of(self, component: str) -> object:
+        """The `Device` on which a layer can be read, if it lies on one; or else None."""
+        return None
+
+    def read_on_device(self, ids: np.ndarray, component: str) -> Any:
+        """These rows of such a layer, as an array of its own library, rows × features."""
+        raise NotImplementedError
+
     @property
     def attention_layers(self) -> Sequence[str]:
         return ()

@@ -14,6 +14,8 @@ from twinlens.lens.subjects import LOGITS, Side
 from twinlens.support.sizes import in_bytes
 
 WORKING_BYTES = 2 * 10**9
+DEVICE_BYTES = (4 * 10**9, 25 * 10**7)
+"""What the rows in hand may take of a device's memory: at first, and if it then runs out."""
 BATCH_ROWS = 8192
 FEWEST_BATCH_ROWS = 256
 

@@ -1,6 +1,7 @@
 """Scoring from moments. Each layer's own are summed once, however many pairs it is in."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import cached_property, reduce
 from itertools import pairwise
 from typing import NamedTuple
@@ -24,7 +25,8 @@ from twinlens.lens.engine.reordering import by_moments
 from twinlens.lens.engine.snapshots import State, nest, part
 from twinlens.lens.kind import Kind
 from twinlens.lens.requests import Request, by_kind, sides_of
-from twinlens.lens.stats import views
+from twinlens.lens.stats import device_views, views
+from twinlens.lens.stats.devices import Array, to_host
 from twinlens.lens.stats.moments import Frame, Layer, Pair, View, rounding_in
 from twinlens.lens.subjects import Side
 
@@ -75,22 +77,33 @@ def runs(blocks: Int[np.ndarray, " row"], kept: range) -> Iterator[tuple[int, sl
 
 
 class Tally:
-    """A sum over rows, with the share of each kept block set apart so that it can be taken out."""
+    """A sum over rows, with the share of each kept block set apart so that it can be taken out.
+
+    Amounts from a device are added up there, and each part is fetched when it is first read.
+    """
 
     def __init__(self, kept: range) -> None:
         self.kept = kept
-        self._parts: dict[int, np.ndarray] = {}
+        self._parts: dict[int, Array] = {}
 
-    def add(self, place: int, amount: np.ndarray) -> None:
+    def add(self, place: int, amount: Array) -> None:
         if place in self._parts:
             self._parts[place] += amount
-        else:
+        elif isinstance(amount, np.ndarray):
             self._parts[place] = amount.astype(np.float64, copy=False)
+        else:
+            self._parts[place] = amount
+
+    def _part(self, place: int) -> np.ndarray:
+        self._parts[place] = fetched = to_host(self._parts[place])
+        if fetched.dtype != np.float64:
+            raise RuntimeError(f"The device gave sums in {fetched.dtype}, and not in float64.")
+        return fetched
 
     @cached_property
     def whole(self) -> np.ndarray:
         """The total. Read it only once every row has been added."""
-        return reduce(np.add, (self._parts[place] for place in sorted(self._parts)))
+        return reduce(np.add, map(self._part, sorted(self._parts)))
 
     def state(self) -> State:
         return {str(place): amount for place, amount in self._parts.items()}
@@ -106,7 +119,8 @@ class Tally:
 
     def on(self, variant: Variant) -> np.ndarray:
         if isinstance(variant, int):
-            return np.asarray(self.whole - self._parts.get(self.kept.index(variant), 0))
+            place = self.kept.index(variant)
+            return np.asarray(self.whole - (self._part(place) if place in self._parts else 0))
         return self.whole
 
 
@@ -171,21 +185,32 @@ class MomentScorer(Scorer):
         self._at: tuple[Variant, Side, Side] | None = None
 
     def add(self, chunk: Chunk) -> None:
+        with chunk.device.in_float64() if chunk.device else nullcontext():
+            self._add(chunk)
+
+    def _project(self, seen: Seen, chunk: Chunk) -> tuple[Array, Frame]:
+        z, shift = chunk.shifted[seen.side], chunk.shifts[seen.side]
+        if chunk.device:
+            return device_views.project(seen.view, z, shift, chunk.device)
+        return views.project(seen.view, z, shift, wide=views.is_wide(len(shift), self._sizes.rows))
+
+    def _add(self, chunk: Chunk) -> None:
         z = {}
         for seen in dict.fromkeys(needed.x for needed in self._tallies):
-            wide = views.is_wide(len(chunk.shifts[seen.side]), self._sizes.rows)
-            z[seen], self._frames[seen] = views.project(
-                seen.view, chunk.shifted[seen.side], chunk.shifts[seen.side], wide=wide
-            )
+            z[seen], self._frames[seen] = self._project(seen, chunk)
         split = {
             kept: list(runs(chunk.blocks, kept))
             for kept in {t.kept for t in self._tallies.values()}
         }
         for (x, y, shuffled), tally in self._tallies.items():
-            left, right = z[x], z[y][chunk.shuffle] if shuffled else z[y]
+            left, right = z[x], z[y]
+            if shuffled and chunk.device:
+                right = chunk.device.take(right, chunk.shuffle)
+            elif shuffled:
+                right = right[chunk.shuffle]
             for place, run in split[tally.kept]:
                 if place < len(tally.kept) or not self._totals_known:
-                    tally.add(place, left[run].T @ right[run])
+                    tally.add(place, left[run, :].T @ right[run, :])
 
     def state(self) -> State:
         return nest(dict(enumerate(tally.state() for tally in self._tallies.values())))

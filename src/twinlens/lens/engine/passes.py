@@ -8,7 +8,8 @@ from itertools import product
 from pathlib import Path
 
 from twinlens.lens.engine import warnings
-from twinlens.lens.engine.budget import Budget
+from twinlens.lens.engine.budget import DEVICE_BYTES, Budget
+from twinlens.lens.engine.device.reading import DeviceReader, outputs_apart, shared_device
 from twinlens.lens.engine.disagreements import Disagreements
 from twinlens.lens.engine.kind import Pass, Scorer, Sizes, StreamedKind, Variant
 from twinlens.lens.engine.reading import Reader
@@ -18,6 +19,7 @@ from twinlens.lens.engine.steps import Steps
 from twinlens.lens.kind import Kind
 from twinlens.lens.requests import Request, by_kind, sides_of
 from twinlens.lens.stats import jackknife
+from twinlens.lens.stats.devices import Device, is_out_of_memory
 from twinlens.lens.stats.views import is_wide
 from twinlens.lens.subjects import Opened, Side
 from twinlens.lens.tables import pair_tables
@@ -44,6 +46,25 @@ class Settings:
 def score_in_passes(
     opened: Opened, requests: Sequence[Request], settings: Settings, progress: Progress
 ) -> Steps:
+    """On the layers' device, if they all share one and it has room; or else on the host."""
+    device = None if settings.scratch else shared_device(opened.subjects, sides_of(requests))
+    for room in DEVICE_BYTES if device else ():
+        try:
+            return (yield from _score(opened, requests, settings, progress, device, room))
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+    return (yield from _score(opened, requests, settings, progress))
+
+
+def _score(
+    opened: Opened,
+    requests: Sequence[Request],
+    settings: Settings,
+    progress: Progress,
+    device: Device | None = None,
+    room: int = 0,
+) -> Steps:
     subjects, inputs = opened.subjects, opened.inputs
     widths = {side: subjects[side.subject].widths[side.component] for side in sides_of(requests)}
     blocks = jackknife.block_count(inputs.groups)
@@ -52,11 +73,18 @@ def score_in_passes(
     whole = any(kind.needs_all_rows(own, sizes) for kind, own in kinds.items())
     weights = {name: subject.weight_bytes for name, subject in subjects.items()}
     passes = Budget(sizes, weights, settings.memory, whole, inputs.can_skip).passes(requests)
-    reader = Reader(subjects, inputs, sizes.blocks, settings.seed, settings.inspect_rows, whole)
+    reading = (subjects, inputs, sizes.blocks, settings.seed, settings.inspect_rows, whole)
     if whole:
-        reader.narrow = _to_narrow(kinds, sizes)
+        reader = Reader(*reading, narrow=_to_narrow(kinds, sizes))
+    elif device:
+        if settings.memory:
+            room = min(room, *(work.spare_bytes for work in passes))
+        passes = outputs_apart(passes)
+        by_block = any(each.interval or each.floor or each.kind.samples_rows for each in requests)
+        reader = DeviceReader(*reading, device=device, spare_bytes=room, by_block=by_block)
     else:
-        reader.float32 = {side for kind in kinds for side in kind.bears_float32(passes, sizes)}
+        single = {side for kind in kinds for side in kind.bears_float32(passes, sizes)}
+        reader = Reader(*reading, float32=single)
 
     outcome, scores = Outcome(), {request: Score.of(request) for request in requests}
     for number, work in enumerate(passes):

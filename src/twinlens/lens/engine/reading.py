@@ -10,6 +10,7 @@ from jaxtyping import Int
 from twinlens.lens.engine.row_checks import RowChecks, check_outputs
 from twinlens.lens.engine.snapshots import State, nest, part
 from twinlens.lens.stats import jackknife
+from twinlens.lens.stats.devices import Device
 from twinlens.lens.stats.views import Augmented, augment, narrowed
 from twinlens.lens.subjects import (
     LOGITS,
@@ -34,6 +35,8 @@ class Chunk:
     """The `columns` view of every side but the outputs."""
     shifts: Mapping[Side, np.ndarray]
     shuffle: Int[np.ndarray, " row"]
+    device: Device | None = None
+    """Where `shifted` lies, if not on the host. Each of `values` is then a `DeviceArray`."""
 
 
 Read = tuple[Batch, dict[Side, np.ndarray]]
@@ -65,11 +68,7 @@ class Reader:
 
         A later pass may ask for `only` some blocks, and may be given the others too.
         """
-
-        def wanted(groups: np.ndarray) -> np.ndarray:
-            return np.isin(jackknife.assign(groups, self.blocks, self.seed), only or ())
-
-        batches = self.inputs.batches(rows, wanted if only and not self.whole else None)
+        batches = self._batches(rows, only)
         if self.whole:
             reads: Iterable[Read] = [self._all_at_once(batches, sides)]
         else:
@@ -78,6 +77,19 @@ class Reader:
             yield self._chunk(*read, number)
             read[1].clear()  # before the next batch is read, or two would be held at once
         self._checked.update(sides)
+
+    def _batches(self, rows: int, only: range | None) -> Iterator[Batch]:
+        def wanted(groups: np.ndarray) -> np.ndarray:
+            return np.isin(self._blocks_of(groups), only or ())
+
+        return self.inputs.batches(rows, wanted if only and not self.whole else None)
+
+    def _blocks_of(self, groups: np.ndarray) -> np.ndarray:
+        return jackknife.assign(groups, self.blocks, self.seed)
+
+    def _shuffle(self, number: int, rows: int) -> np.ndarray:
+        """Of the batch with this number."""
+        return stream("shuffled rows", self.seed, number).permutation(rows)
 
     def _all_at_once(self, batches: Iterable[Batch], sides: Sequence[Side]) -> Read:
         """A wide layer that is at hand is narrowed where it lies, and never copied."""
@@ -113,7 +125,7 @@ class Reader:
                     self.checks_of[side].restore(own)
 
     def _chunk(self, batch: Batch, values: dict[Side, np.ndarray], number: int) -> Chunk:
-        blocks = jackknife.assign(batch.groups, self.blocks, self.seed)
+        blocks = self._blocks_of(batch.groups)
         order = np.argsort(blocks, kind="stable")
         first = None if batch.positions is None else batch.positions[order] == 0
         shifted = {}
@@ -132,7 +144,7 @@ class Reader:
             else:
                 shifted[side] = augment(x[order], self.checks_of[side].shift)
         shifts = {side: self.checks_of[side].shift for side in shifted}
-        shuffle = stream("shuffled rows", self.seed, number).permutation(len(order))
+        shuffle = self._shuffle(number, len(order))
         return Chunk(batch, values, order, blocks[order], shifted, shifts, shuffle)
 
     def fault(self, *sides: Side) -> str:

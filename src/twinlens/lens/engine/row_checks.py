@@ -17,9 +17,9 @@ LARGEST, SMALLEST_SPREAD = 1e60, 1e-60
 
 _PLAIN = ("rows", "mass", "first_rows", "first_mass", "varies", "farthest", "content")
 _ARRAYS = ("shift", "_by_size", "_lowest_hashes")
-_NAMED = 5
-_SKETCH = 1024
-_EXPONENTS = 1100  # a float64's binary exponent lies within ± this
+NAMED = 5
+SKETCH = 1024
+EXPONENTS = 1100  # a float64's binary exponent lies within ± this
 
 
 def refuse_row(side: Side, ids: np.ndarray, bad: np.ndarray, found: str) -> None:
@@ -28,6 +28,12 @@ def refuse_row(side: Side, ids: np.ndarray, bad: np.ndarray, found: str) -> None
             f"Row {ids[bad].min()} of {side} (counting from 0) holds {found}. "
             "Correct it, or remove that row from every subject."
         )
+
+
+def refuse_out_of_range(side: Side, x: np.ndarray, ids: np.ndarray) -> None:
+    refuse_row(side, ids, ~np.isfinite(x).all(axis=1), "NaN or infinity")
+    too_large = np.abs(x, dtype=np.float64).max(axis=1) > LARGEST
+    refuse_row(side, ids, too_large, f"a value beyond the limit of {LARGEST:.0e}")
 
 
 def check_outputs(side: Side, scores: np.ndarray, ids: np.ndarray) -> None:
@@ -58,7 +64,7 @@ class RowChecks:
         self.repeats: dict[float, Repeat] = {}
         self.content = 0
         """A checksum of the rows and their ids, the same however they are batched."""
-        self._by_size = np.zeros((2, 2 * _EXPONENTS))  # count and mass, by power of two
+        self._by_size = np.zeros((2, 2 * EXPONENTS))  # count and mass, by power of two
         self._lowest_hashes = np.empty(0, np.uint64)
         self._probe = stream("row fingerprints").standard_normal(len(self.shift))
 
@@ -76,9 +82,7 @@ class RowChecks:
                 z = augment(x, self.shift)
         masses = z[:, EXTRA].astype(np.float64)
         if not masses.max() < LARGEST**2 or np.abs(self.shift).max() > LARGEST:
-            refuse_row(self.side, ids, ~np.isfinite(x).all(axis=1), "NaN or infinity")
-            too_large = np.abs(x, dtype=np.float64).max(axis=1) > LARGEST
-            refuse_row(self.side, ids, too_large, f"a value beyond the limit of {LARGEST:.0e}")
+            refuse_out_of_range(self.side, x, ids)
         self.rows, self.mass = self.rows + len(z), self.mass + float(masses.sum())
         self.varies = self.varies or bool(z[:, :ONE].any())
         if first is not None:
@@ -121,26 +125,38 @@ class RowChecks:
     def distinct_rows(self) -> int:
         """Exact up to 1,024. Beyond, it is estimated to 3% from how low the lowest hashes are."""
         kept = self._lowest_hashes
-        return len(kept) if len(kept) < _SKETCH else round((_SKETCH - 1) * 2**64 / int(kept[-1]))
+        return len(kept) if len(kept) < SKETCH else round((SKETCH - 1) * 2**64 / int(kept[-1]))
 
     def _note_sizes(self, masses: np.ndarray, ids: np.ndarray) -> None:
-        size = np.where(masses > 0, np.frexp(masses)[1] + _EXPONENTS, 0)
-        self._by_size += [np.bincount(size, weights, 2 * _EXPONENTS) for weights in (None, masses)]
-        top = np.argsort(masses)[-_NAMED:]
-        arrivals = zip(masses[top].tolist(), ids[top].tolist(), strict=True)
-        self.farthest = sorted([*self.farthest, *arrivals], reverse=True)[:_NAMED]
+        size = np.where(masses > 0, np.frexp(masses)[1] + EXPONENTS, 0)
+        self._by_size += [np.bincount(size, weights, 2 * EXPONENTS) for weights in (None, masses)]
+        top = np.argsort(masses)[-NAMED:]
+        self._note_farthest(masses[top], ids[top])
+
+    def _note_farthest(self, masses: np.ndarray, ids: np.ndarray) -> None:
+        arrivals = zip(masses.tolist(), ids.tolist(), strict=True)
+        self.farthest = sorted([*self.farthest, *arrivals], reverse=True)[:NAMED]
 
     def _note_repeats(self, prints: np.ndarray, masses: np.ndarray, ids: np.ndarray) -> None:
         placed = prints.view(np.uint64) ^ scramble(ids, "row fingerprints", 0)
         self.content ^= int(np.bitwise_xor.reduce(scramble(placed, "row fingerprints", 1)))
         values, counts = np.unique(prints, return_counts=True)
-        hashes = scramble(values.view(np.uint64), "row fingerprints", 0)
-        self._lowest_hashes = np.union1d(self._lowest_hashes, hashes)[:_SKETCH]
+        self._note_hashes(scramble(values.view(np.uint64), "row fingerprints", 0))
         for common in np.argsort(counts)[-3:]:
             if counts[common] > 1:
                 copies = prints == values[common]
-                repeat = self.repeats.setdefault(values[common], Repeat([]))
-                repeat.ids = sorted([*repeat.ids, *np.sort(ids[copies])[:_NAMED].tolist()])[:_NAMED]
-                repeat.count += int(counts[common])
-                repeat.mass += masses[copies].sum()
+                first = np.sort(ids[copies])[:NAMED]
+                self._note_repeat(values[common], first, int(counts[common]), masses[copies].sum())
+        self._keep_commonest()
+
+    def _note_hashes(self, hashes: np.ndarray) -> None:
+        self._lowest_hashes = np.union1d(self._lowest_hashes, hashes)[:SKETCH]
+
+    def _note_repeat(self, value: float, first_ids: np.ndarray, count: int, mass: float) -> None:
+        repeat = self.repeats.setdefault(value, Repeat([]))
+        repeat.ids = sorted([*repeat.ids, *first_ids.tolist()])[:NAMED]
+        repeat.count += count
+        repeat.mass += mass
+
+    def _keep_commonest(self) -> None:
         self.repeats = dict(sorted(self.repeats.items(), key=lambda item: -item[1].count)[:16])

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,11 @@ from twinlens.errors import InputError
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources import pair_tables, pooling
 from twinlens.lens.sources.classes import ClassNumbers, one_class_each
+from twinlens.lens.sources.device_arrays import left_on_device, pooled_rows, with_features_at
 from twinlens.lens.sources.features import ColumnChoice, Table, choose_features, table_of
 from twinlens.lens.sources.numbers import to_numpy, to_real
 from twinlens.lens.sources.source import Source
+from twinlens.lens.stats.devices import Array, Device, DeviceArray
 from twinlens.lens.subjects import (
     LOGITS,
     Batch,
@@ -60,6 +62,8 @@ class Arrays(Subject):
             raise InputError(f"{name} has no components. Give it at least one array.")
         self.captured = named if isinstance(named, Captured) else Captured()
         self.arrays: dict[str, np.ndarray] = {}
+        self._on_device: dict[str, DeviceArray] = {}
+        """Those of `arrays` that only stand in for NumPy's, and copy what is asked of them."""
         self.indexes: dict[str, pd.Index] = {}
         self.orders: dict[str, np.ndarray] = {}
         """For an array whose rows are in another order, where each of the shared rows is."""
@@ -100,7 +104,7 @@ class Arrays(Subject):
             if not source.kind:
                 _check_stack(value, side, self._notes)
             table = value if isinstance(value, Table) else Table(value)
-            table = replace(table, values=to_real(table.values, str(side)))
+            table = replace(table, values=self._opened(table.values, side, source))
         if not source.kind and table.index is not None and len(table.index) != len(table.values):
             raise InputError(
                 f"{side} has not one row for each of the {len(table.index):,} ids. Match them."
@@ -108,7 +112,11 @@ class Arrays(Subject):
         if source.kind and key != LOGITS:
             self._add_tables(side, table, source.kind, choice)
             return
-        self.arrays[key] = pooling.with_features_at(table.values, source.feature_axis)
+        if key in self._on_device:
+            self._on_device[key] = with_features_at(self._on_device[key], source.feature_axis)
+            self.arrays[key] = cast(np.ndarray, self._on_device[key])
+        else:
+            self.arrays[key] = pooling.with_features_at(table.values, source.feature_axis)
         if table.values.ndim > 2:
             shape = " × ".join(map(str, table.values.shape[1:]))
             self._notes.said.append(f"each row's {shape} taken by pool={self._pool!r}")
@@ -128,6 +136,14 @@ class Arrays(Subject):
             pair_tables.warn_if_a_table(table.values[:, columns], side, self._notes)
         if key == LOGITS and table.headed and self.outputs == "scores":
             self._classes = list(np.array(table.names, object)[self.columns.get(key, slice(None))])
+
+    def _opened(self, value: Any, side: Side, source: Source) -> np.ndarray:
+        """An array stays on its device, unless it is a table or has columns to be picked out."""
+        picked = source.columns is not None and source.columns.names
+        if not source.kind and not picked and (there := left_on_device(value)) is not None:
+            self._on_device[side.component] = there
+            return cast(np.ndarray, there)
+        return to_real(value, str(side))
 
     def _add_tables(self, side: Side, given: Table, kind: TableKind, choice: ColumnChoice) -> None:
         self.column_names |= {*given.column_names, *given.others}
@@ -152,9 +168,28 @@ class Arrays(Subject):
     def at_hand(self, component: str) -> np.ndarray | None:
         array = self.arrays[component]
         changed = component in self.orders or component in self.columns or self._mask is not None
+        if component in self._on_device:
+            plain = not changed and (array.ndim == 2 or self._pool == "flatten")
+            return cast(np.ndarray, self._on_device[component].flattened()) if plain else None
         flat = array.ndim == 2 or (self._pool == "flatten" and array.flags.c_contiguous)
         plain = flat and not changed and array.dtype.kind != "V"
         return array.reshape(len(array), -1) if plain else None
+
+    def device_of(self, component: str) -> Device | None:
+        if component not in self._on_device:
+            return None
+        if self._pool == "flatten" and self._mask_of(component) is not None:
+            return None  # only the host moves padding to the end
+        return self._on_device[component].device
+
+    def read_on_device(self, ids: np.ndarray, component: str) -> Array:
+        rows = self.orders[component][ids] if component in self.orders else ids
+        return pooled_rows(self._on_device[component], rows, self._pool, self._mask_of(component))
+
+    def _mask_of(self, key: str) -> np.ndarray | None:
+        """The mask, if it has this array's positions."""
+        fits = self._mask is not None and self._mask.shape[1:] == self.arrays[key].shape[1:-1]
+        return self._mask if fits else None
 
     def _add_predictions(self, side: Side, value: Any, choice: ColumnChoice) -> None:
         """They may be words, and get their numbers once every subject is open."""
@@ -204,8 +239,7 @@ class Arrays(Subject):
             array = array.take(self.columns[key], axis=1)
         if array.dtype.kind == "V":  # bfloat16 and the like
             array = array.astype(np.float32)
-        masked = self._mask is not None and self._mask.shape[1:] == array.shape[1:-1]
-        real = self._mask[rows] if self._mask is not None and masked else None
+        real = None if (mask := self._mask_of(key)) is None else mask[rows]
         return pooling.to_rows(array[:, None] if array.ndim == 1 else array, self._pool, real)
 
 

@@ -89,7 +89,7 @@ def counts_up(index: "pd.Index[Any]") -> bool:
 
 def ids_among(arrays: Mapping[str, Any]) -> str | None:
     """Which of some named arrays gives the ids of the others' rows, if one does."""
-    rows = {len(x) for x in arrays.values() if getattr(x, "ndim", 0) > 1}
+    rows = {x.shape[0] for x in arrays.values() if getattr(x, "ndim", 0) > 1}
     for name, x in arrays.items() if len(arrays) > 1 else ():
         own = name.rpartition("/")[2]
         if name == LOGITS or not isinstance(x, np.ndarray) or not x.ndim:

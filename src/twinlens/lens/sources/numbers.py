@@ -1,22 +1,17 @@
 """NumPy, PyTorch and JAX arrays, data frames and lists, as arrays of real numbers."""
 
-import sys
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from twinlens.errors import InputError, listing
+from twinlens.lens.stats.devices import to_host
 from twinlens.support.extras import is_a
 
 
 def to_numpy(value: Any, name: str) -> np.ndarray:
     """Any array-like, without copying where that can be avoided. It is never written to."""
-    torch = sys.modules.get("torch")  # a tensor can only exist if its library is imported
-    if torch and isinstance(value, torch.Tensor):
-        value = value.detach().cpu()
-        exotic = value.is_floating_point() and value.element_size() < 4
-        value = (value.float() if exotic else value).numpy(force=True)
     if hasattr(value, "toarray"):
         raise InputError(f"{name} is a sparse matrix. Convert it with .toarray().")
     if np.ma.is_masked(value):
@@ -24,7 +19,7 @@ def to_numpy(value: Any, name: str) -> np.ndarray:
     if is_a(value, "jax.core", "Tracer"):
         raise InputError(f"{name} is being traced by JAX. Use score with differentiable=True.")
     try:
-        return np.asarray(value)
+        return to_host(value)
     except ValueError:
         raise InputError(f"The rows of {name} differ in length. Pool or pad them.") from None
 

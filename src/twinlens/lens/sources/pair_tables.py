@@ -134,12 +134,14 @@ def with_coordinates(
 
 
 def warn_if_a_table(values: np.ndarray, side: Side, notes: Notes) -> None:
-    if values.ndim == 3:  # the first of a stack
-        values = values[0] if values.shape[1] == values.shape[2] else values[..., 0]
+    if values.ndim == 3 and values.shape[1] == values.shape[2]:  # the first of a stack
+        values = values[0]
+    elif values.ndim == 3 and values.shape[0] == values.shape[1]:
+        values = values[..., 0]
     if values.ndim != 2 or not 3 < len(values) == values.shape[1]:
         return
-    some = np.arange(0, len(values), max(1, len(values) // 200))
-    corner = np.asarray(values[np.ix_(some, some)], np.float64)
+    step = max(1, len(values) // 200)
+    corner = np.asarray(values[::step][:, ::step], np.float64)
     if np.isfinite(corner).all() and np.triu(corner, 1).any() and _is_symmetric(corner):
         kind = "distances" if _has_zero_diagonal(corner) else "gram"
         text = (

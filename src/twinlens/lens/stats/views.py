@@ -4,10 +4,17 @@ import numpy as np
 import scipy
 from jaxtyping import Float
 
+from twinlens.lens.stats import device_views
+from twinlens.lens.stats.devices import DeviceArray
 from twinlens.lens.stats.moments import EXTRA, ONE, Frame, View, principal_axes
 
 Augmented = Float[np.ndarray, "row column"]
 """Rows in some view, followed by a column of ones and one more column."""
+
+
+def typical_stride(rows: int) -> int:
+    """Which rows `typical_row` looks at. Given only those, it looks at them all."""
+    return max(1, rows // 64)
 
 
 def typical_row(x: np.ndarray) -> Float[np.ndarray, " feature"]:
@@ -16,7 +23,7 @@ def typical_row(x: np.ndarray) -> Float[np.ndarray, " feature"]:
     Unlike the mean it ignores a huge row, and it is one of the column's own values, so a
     constant column shifts to exactly zero.
     """
-    some = x[:: max(1, len(x) // 64)].astype(np.float64)
+    some = x[:: typical_stride(len(x))].astype(np.float64)
     return np.array(np.sort(some, axis=0)[len(some) // 2])
 
 
@@ -74,23 +81,18 @@ def _directions(x: np.ndarray) -> tuple[Augmented, Frame]:
     return z, Frame(np.zeros(x.shape[1]))
 
 
-def narrowed(x: np.ndarray, *, single: bool) -> np.ndarray | None:
+def narrowed(x: np.ndarray | DeviceArray, *, single: bool) -> np.ndarray | None:
     """Rows with the same lengths and angles, and one more column than there are rows.
 
-    It costs one Gram product, taken a few columns at a time, in float32 if `single`. None if that
-    is out of range, so that the rows themselves can be checked.
+    It costs one Gram product, taken a few columns at a time, in float32 if `single` and on the
+    host. None if that is out of range, so that the rows themselves can be checked.
     """
     n, some = len(x), x[:: max(1, len(x) // 5)].astype(np.float64)
-    kind = np.float32 if single and x.dtype == np.float32 else np.float64
-    gram, block = np.zeros((n + 1, n + 1)), np.empty((n + 1, min(4096, x.shape[1])), kind)
+    single = single and isinstance(x, np.ndarray) and x.dtype == np.float32
+    kind = np.float32 if single else np.float64
     with np.errstate(over="ignore", invalid="ignore"):
         shift = some[np.argsort(np.abs(some).max(axis=1))[len(some) // 2]]
-        for start in range(0, x.shape[1], block.shape[1]):
-            columns = slice(start, start + block.shape[1])
-            part = block[:, : len(shift[columns])]
-            part[n] = shift[columns]
-            np.subtract(x[:, columns], part[n], out=part[:n], dtype=kind)
-            gram += part @ part.T
+        gram = _gram(x, shift, kind) if isinstance(x, np.ndarray) else device_views.gram(x, shift)
     if not 1e-20 < gram.diagonal()[:n].max() < 1e20 or not np.isfinite(gram).all():
         return None
     root = _root(gram)
@@ -98,6 +100,19 @@ def narrowed(x: np.ndarray, *, single: bool) -> np.ndarray | None:
     sizes = squares[:, None] + squares
     equal = sizes - 2 * gram[:n, :n] <= 4 * np.finfo(kind).eps * sizes
     return np.asarray(root[equal.argmax(axis=1)] + root[n])
+
+
+def _gram(x: np.ndarray, shift: np.ndarray, kind: type) -> np.ndarray:
+    """The products of the shifted rows, with the shift itself as one more row."""
+    n, gram = len(x), np.zeros((len(x) + 1, len(x) + 1))
+    block: np.ndarray = np.empty((n + 1, min(4096, x.shape[1])), kind)
+    for start in range(0, x.shape[1], block.shape[1]):
+        columns = slice(start, start + block.shape[1])
+        part = block[:, : len(shift[columns])]
+        part[n] = shift[columns]
+        np.subtract(x[:, columns], part[n], out=part[:n], dtype=kind)
+        gram += part @ part.T
+    return gram
 
 
 def _root(gram: np.ndarray) -> np.ndarray:
