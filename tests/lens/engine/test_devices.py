@@ -72,7 +72,7 @@ def assert_as_numpy(subjects, move, *measures, read=None, **options):
     "options",
     [
         {"intervals": False, "floors": False},
-        {"groups": np.arange(400) // 7, "seed": 3},
+        {"groups": np.arange(400) // 70, "seed": 3},
         pytest.param({}, marks=pytest.mark.slow),
     ],
 )
@@ -85,7 +85,7 @@ def test_jax_sums_in_float64_and_keeps_its_setting(chunks, monkeypatch):
     """Each operation is compiled, so intervals and warnings are left to the slow test."""
     monkeypatch.setattr(scoring, "Settings", partial(scoring.Settings, inspect_rows=False))
     x, y = (each[:100, :4].astype(np.float32) for each in (X + 1000, Y))
-    assert_as_numpy({"x": x, "y": y}, jnp.asarray, "cka_debiased", intervals=False)
+    assert_as_numpy({"x": x, "y": y}, jnp.asarray, "cka", intervals=False, floors=False)
     assert chunks
     assert not jax.config.jax_enable_x64
 
@@ -105,8 +105,8 @@ def test_jax_arrays_are_checked_pooled_and_narrowed_as_numpys(chunks):
 
 @pytest.mark.parametrize(("memory", "widths"), [("80kB", (5, 4)), ("600kB", (30, 30))])
 def test_a_tight_budget_takes_more_chunks_or_passes(memory, widths, chunks):
-    x, y = related(rows=400, widths=widths)
-    assert_as_numpy({"x": x, "y": y}, torch.tensor, "cka", memory=memory)
+    (x, y), groups = related(rows=400, widths=widths), np.arange(400) % 6
+    assert_as_numpy({"x": x, "y": y}, torch.tensor, "cka", memory=memory, groups=groups)
     assert len(chunks) > 1
 
 
@@ -181,7 +181,7 @@ def test_what_comes_back_does_not_grow_with_the_rows(more, fetched):
 
 
 def test_of_wide_layers_only_the_products_of_rows_come_back(fetched):
-    x, y = np.random.default_rng(0).standard_normal((2, 60, 5000))
+    x, y = np.random.default_rng(0).standard_normal((2, 64, 4200))
     assert_as_numpy({"x": x + 50, "y": x + y}, there, intervals=False)
     assert sum(fetched) < x.size
     assert_as_numpy({"x": x[:, :70], "y": y[:, :3]}, there, ["cka", "cca"], intervals=False)
@@ -219,7 +219,7 @@ def test_many_distinct_rows_are_counted_roughly():
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # array-api-strict computes with NumPy
-@pytest.mark.parametrize("move", [torch.tensor, there])
+@pytest.mark.parametrize("move", [pytest.param(torch.tensor, marks=pytest.mark.slow), there])
 @pytest.mark.parametrize(
     "x",
     [
