@@ -31,7 +31,7 @@ test-gpu: .venv/.dev
 	$(BIN)/python -m benchmarks.gpu
 
 # The benchmarks have an environment of their own, with the packages that twinlens is timed against.
-BENCHMARKS ?= training comparison reading wide study scaling calibration faults
+BENCHMARKS ?= training batches comparison reading wide study scaling calibration faults
 bench: .venv-bench/.ready
 	for name in $(BENCHMARKS); do .venv-bench/bin/python -m benchmarks.$$name || exit; done
 

@@ -26,15 +26,15 @@ def scores(model, tokens):
     return _norm(model.stack.final_norm, x) @ model.embedding.tokens.T
 
 
-def padded(sentences, types, length=None):
+def padded(sentences, length=None):
     """Inputs and targets, with −100 as the target of padding."""
     real = np.arange(length or sentences.row_counts.max()) < sentences.row_counts[:, None]
     inputs, targets = np.zeros(real.shape, np.int64), np.full(real.shape, -100)
-    inputs[real], targets[real] = sentences.inputs(), sentences.targets(types)
+    inputs[real], targets[real] = sentences.inputs(), sentences.targets
     return torch.from_numpy(inputs), torch.from_numpy(targets)
 
 
-def stepper(start, recipe, types, cuts):
+def stepper(start, recipe, cuts):
     """The gradient is added up over groups of sentences, divided at these lengths."""
     model = jax.tree.map(lambda x: torch.tensor(np.array(x), requires_grad=True), start)
     weights = jax.tree.leaves(model)
@@ -44,7 +44,7 @@ def stepper(start, recipe, types, cuts):
         groups, total = np.searchsorted(cuts, sentences.row_counts), 0.0
         adam.zero_grad()
         for group in np.unique(groups):
-            inputs, targets = padded(sentences[np.flatnonzero(groups == group)], types)
+            inputs, targets = padded(sentences[np.flatnonzero(groups == group)])
             logits = scores(model, inputs).flatten(0, 1)
             loss = functional.cross_entropy(logits, targets.ravel(), reduction="sum")
             loss = loss / int(sentences.row_counts.sum())

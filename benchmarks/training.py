@@ -28,7 +28,7 @@ ROUNDS, SIZE, PRODUCTS = 3, 1536, 8
 
 def batches():
     """Slow sides can afford few steps, so these are the two most typical of a hundred batches."""
-    train = Language(TYPES, 10, 20, LENGTH, seed=0).fresh("train", 20_000)
+    train = Language(TYPES, 10, 20, LENGTH, seed=0).fresh("train", 20_000).examples(TYPES)
     order = Order(len(train), seed=0)
     found = [train[order.batch(RECIPE.batch_size, step)] for step in range(100)]
     counts = [each.row_counts for each in found]
@@ -76,9 +76,9 @@ def jax_padded(plan):
     def pad(sentences):
         real = np.arange(LENGTH) < sentences.row_counts[:, None]
         inputs, targets = np.zeros((2, *real.shape), np.int32)
-        inputs[real], targets[real] = sentences.inputs(), sentences.targets(TYPES)
+        inputs[real], targets[real] = sentences.inputs(), sentences.targets
         positions = np.tile(np.arange(LENGTH), (len(real), 1))
-        return Tile(inputs, targets, positions, 0 * inputs, real / real.sum())
+        return Tile(inputs, targets, positions, 0 * inputs, real / real.sum(), real)
 
     states = [ours.start(seed=0)]
     program = jax.jit(whole_step).lower(states[0], pad(batches()[0])).compile()
@@ -94,7 +94,7 @@ def torch_padded(plan, cuts=()):
     from benchmarks.torch_baseline import stepper
     from twinlens.lab.models.families import build
 
-    return stepper(build(plan, seed=0), RECIPE, TYPES, cuts)
+    return stepper(build(plan, seed=0), RECIPE, cuts)
 
 
 def torch_groups(plan):
@@ -104,7 +104,11 @@ def torch_groups(plan):
 def training(side, width, steps):
     if "PJRT_NPROC" in os.environ:
         start_jax()
-    step, chosen, numbers = side(Blueprint("decoder", width, TYPES, LENGTH, 20)), batches(), count()
+    step, chosen, numbers = (
+        side(Blueprint("decoder", width, 2 * TYPES + 2, LENGTH)),
+        batches(),
+        count(),
+    )
     return lambda: [step(n := next(numbers), chosen[n % len(chosen)]) for _ in range(steps)]
 
 

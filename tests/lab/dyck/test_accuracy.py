@@ -3,7 +3,7 @@ import pytest
 from scipy.special import softmax
 
 from twinlens.lab.tasks.dyck import text
-from twinlens.lab.tasks.dyck.accuracy import Accuracy
+from twinlens.lab.tasks.dyck.accuracy import CloserAccuracy
 from twinlens.lab.tasks.dyck.splits import Language
 
 
@@ -25,12 +25,12 @@ def test_accuracy_matches_a_loop_with_a_stack():
         next(rows)
     depth, distance, right, share = np.array(closers).T
 
-    counts, half = Accuracy(), sentences.row_counts[:100].sum()
-    counts.add(sentences[:100], scores[:half])
-    counts.add(sentences[100:], scores[half:])
+    counts, half = CloserAccuracy(), sentences.row_counts[:100].sum()
+    counts.add(sentences[:100].examples(3), scores[:half])
+    counts.add(sentences[100:].examples(3), scores[half:])
     far = distance >= 10
-    assert counts.overall == pytest.approx(right[far].mean())
-    assert counts.hewitt == pytest.approx((share[far] > 0.8).mean())
+    assert counts.shares["accuracy"] == pytest.approx(right[far].mean())
+    assert counts.shares["hewitt"] == pytest.approx((share[far] > 0.8).mean())
     for value, accuracy, _ in counts.by_depth.shares():
         assert accuracy == pytest.approx(right[far & (depth == value)].mean())
     for value, accuracy, _ in counts.by_distance.shares():
@@ -38,6 +38,6 @@ def test_accuracy_matches_a_loop_with_a_stack():
 
 
 def test_accuracy_is_undefined_when_no_closer_is_far_enough():
-    counts = Accuracy()
-    counts.add(text.parse(["(a a)"], ""), np.zeros((3, 2)))
-    assert np.isnan([counts.overall, counts.hewitt]).all()
+    counts = CloserAccuracy()
+    counts.add(text.parse(["(a a)"], "").examples(2), np.zeros((3, 2)))
+    assert np.isnan(list(counts.shares.values())).all()

@@ -10,12 +10,12 @@ import pytest
 from scipy.spatial.distance import jensenshannon
 
 import twinlens as tl
-from tests.lab.models.plans import PLANS, TYPES, padded, plan, shaken
+from tests.lab.models.plans import PLANS, TYPES, dyck, padded, plan, shaken
 from tests.lens.measures.cases import DECLARED, LIVE, score
-from twinlens.lab.analysis import algorithm
 from twinlens.lab.analysis.network import Network
 from twinlens.lab.models.families import build
 from twinlens.lab.models.tap import Recorder
+from twinlens.lab.paper import algorithm
 from twinlens.lab.tasks.dyck.language import CLOSERS
 from twinlens.lab.tasks.dyck.splits import Language
 from twinlens.lab.tasks.dyck.text import to_lines
@@ -32,7 +32,7 @@ REAL = np.asarray(TILE.weights).ravel() > 0
 
 
 def network(model, blueprint=PLAN):
-    return Network("network", 0, blueprint, model)
+    return Network("network", 0, blueprint, model, dyck())
 
 
 A, B = (network(build(PLAN, seed)) for seed in (0, 1))
@@ -208,8 +208,8 @@ def test_saved_activations_get_empty_cells_with_the_reason():
 
 
 def test_the_readings_find_the_hand_built_algorithm():
-    blueprint = plan("construction", width=80)
-    deep, found = LANGUAGE.unseen_depth(100), {}
+    blueprint = dyck().hand_built()
+    deep, found = LANGUAGE.unseen_depth(100).examples(TYPES), {}
     for name, model in (("built", build(blueprint, 0)), ("untrained", B.model)):
         each = network(model, blueprint if name == "built" else PLAN)
         for row in algorithm.readings(each, deep):
