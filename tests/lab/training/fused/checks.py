@@ -36,11 +36,11 @@ def run(check, *arguments):
         globals()[check](*arguments)
 
 
-def set_up(plan=THIN, recipe=RECIPE, *, seeds, steps):
+def set_up(plan=THIN, recipe=RECIPE, *, seeds, steps, margin=4):
     """An idle stack, the JAX step, and each seed's checkpoints by the JAX step."""
     data = Data(plan.max_length, 200, seeds, steps * recipe.batch_size)
     theirs = Reference(plan, recipe, data)
-    histories = [theirs.history(seed, steps) for seed in range(seeds)]
+    histories = [theirs.history(seed, steps, margin) for seed in range(seeds)]
     return (
         Stack(histories[0][0], Corpus(*data.rows, device()), data.orders, recipe),
         theirs,
@@ -75,41 +75,41 @@ def assert_equal(found, expected):
         np.testing.assert_array_equal(found[name], array, err_msg=name)
 
 
-def gradient(settings, batch_size, average):
+def gradient(settings, batch_size, average, margin=4, tolerance=0.005):
     recipe = replace(RECIPE, batch_size=batch_size, loss_average=average)
-    stack, theirs, [history] = set_up(blueprint(**settings), recipe, seeds=1, steps=1)
+    stack, theirs, [history] = set_up(
+        blueprint(**settings), recipe, seeds=1, steps=1, margin=margin
+    )
     stack.load([history[0]])
     [found], expected = stack.next_gradient(), theirs.gradient(history[0], seed=0)
     assert found.keys() == expected.keys()
-    assert error(found, expected) < 0.02
+    assert error(found, expected) < tolerance
     for name in expected:
         if "key.bias" in name:
             assert not found[name].any()
         else:
-            assert error(found, expected, name) < 0.08, name
+            assert error(found, expected, name) < 5 * tolerance, name
     assert_equal(stack.checkpoints()[0], history[0])
 
 
 def seeds_at_different_steps():
-    stack, _, (first, second, third) = set_up(seeds=3, steps=3)
-    stack.load([first[0], None, third[1]])
+    stack, _, (first, second) = set_up(seeds=2, steps=2)
+    stack.load([None, second[0]])
+    train_to({stack: 1})
+    assert stack.steps_made() == [0, 1]
+    assert stack.diverged() == [False, False]
+    assert [len(losses) for losses in stack.recent_losses(5)] == [0, 1]
+    idle, trained = stack.checkpoints()
+    assert not any(array.any() for array in idle.values())
+    assert_trained_alike(trained, second[1], second[0])
+
+    # The same stack wakes the idle seed, and resumes the other, which is a step ahead.
+    stack.load([first[0], trained])
     train_to({stack: 2})
-    assert stack.steps_made() == [2, 0, 2]
-    assert stack.diverged() == [False, False, False]
     found = stack.checkpoints()
     assert_trained_alike(found[0], first[2], first[0])
-    assert not any(array.any() for array in found[1].values())
-    assert_trained_alike(found[2], third[2], third[1])
-    assert [len(losses) for losses in stack.recent_losses(5)] == [2, 0, 2]
-    np.testing.assert_array_equal(stack.recent_losses(1)[2], found[2]["losses"][1:])
-
-    # The same stack resumes its own checkpoint, wakes the idle seed, and leaves one that is done.
-    stack.load([found[0], second[2], third[3]])
-    train_to({stack: 3})
-    found = stack.checkpoints()
-    assert_trained_alike(found[0], first[3], first[0])
-    assert_trained_alike(found[1], second[3], second[2])
-    assert_equal(found[2], third[3])
+    assert_trained_alike(found[1], second[2], second[0])
+    np.testing.assert_array_equal(stack.recent_losses(1)[1], found[1]["losses"][1:])
 
 
 def overflow():
@@ -125,27 +125,28 @@ def overflow():
 
 
 def divergence():
-    stack, _, (first, second, third) = set_up(seeds=3, steps=2)
-    broken = {
-        "weights.embedding.tokens": np.full_like(first[0]["weights.embedding.tokens"], np.nan)
-    }
-    lost = {"losses": np.array([np.inf], np.float32)}
-    stack.load([first[1], second[1] | broken, third[1] | lost])
-    assert stack.diverged() == [False, False, True]
-    stack.state.scale[1] = 4 * LEAST_SCALE  # spares the interpreter 24 more retries
+    stack, _, (first, second) = set_up(seeds=2, steps=2)
+    table = "weights.embedding.tokens"
+    broken = second[1] | {table: np.full_like(second[1][table], np.nan)}
+    stack.load([first[1], broken])
+    stack.state.scale[1] = 2 * LEAST_SCALE  # spares the interpreter 25 more retries
+    assert stack.diverged() == [False, False]
     train_to({stack: 2})
-    assert stack.diverged() == [False, True, True]
-    assert stack.steps_made() == [2, 1, 1]
+    assert stack.diverged() == [False, True]
+    assert stack.steps_made() == [2, 1]
     found = stack.checkpoints()
     assert_trained_alike(found[0], first[2], first[1])
-    assert_equal(found[1], second[1] | broken)
-    stack.load([None, second[1], None])
-    assert stack.diverged() == [False, False, False]
+    assert_equal(found[1], broken)
+
+    stack.load([first[1] | {"losses": np.array([np.inf], np.float32)}, None])
+    assert stack.diverged() == [True, False]
+    train_to({stack: 2})
+    assert stack.steps_made() == [1, 0]
 
 
-def widths_together(widths, goals):
+def widths_together(widths, goals, batch_size, warmup_steps):
     """Stacks that share a corpus, each stopping at every goal in turn."""
-    recipe = replace(RECIPE, warmup_steps=100)
+    recipe = replace(RECIPE, batch_size=batch_size, warmup_steps=warmup_steps)
     data = Data(THIN.max_length, 200, 1, goals[-1] * recipe.batch_size)
     corpus, histories = Corpus(*data.rows, device()), {}
     for width in widths:

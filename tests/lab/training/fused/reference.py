@@ -37,11 +37,23 @@ class Reference:
         self._trainer = trainer(plan, recipe)
         self._gradient = jax.jit(self._trainer.gradient)
 
-    def start(self, seed, shake=0.0):
-        """With a `shake`, no bias is 0 and no scale is 1, so that forgetting one shows."""
-        state = self._trainer.start(seed)
-        noise = np.random.default_rng(seed).standard_normal(state.weights.shape, np.float32)
-        return own_copy(state._replace(weights=np.asarray(state.weights) + shake * noise))
+    def start(self, seed):
+        return self._trainer.start(seed)
+
+    def shaken(self, seed, margin):
+        """A start in which no bias is 0 and no scale is 1, so that forgetting one shows.
+
+        Rounding can tip a ReLU whose input is near 0, and in a tiny batch one such ReLU moves the
+        gradient by several percent. Biases of ±`margin` keep the inputs away from there.
+        """
+        state, rng = self.start(seed), np.random.default_rng(seed)
+        arrays = self._by_name(state.weights)
+        for name, array in arrays.items():
+            array += 0.05 * rng.standard_normal(array.shape, np.float32)
+            if name.endswith("mlp.up.bias"):
+                array += np.resize([margin, -margin], len(array))
+        weights = np.concatenate([array.ravel() for array in arrays.values()])
+        return own_copy(state._replace(weights=weights))
 
     def step(self, states, step):
         """Each seed's next state and its loss. `states` is keyed by seed, and is used up."""
@@ -55,9 +67,9 @@ class Reference:
             found |= {f"{part}.{name}": array for name, array in self._by_name(vector).items()}
         return found
 
-    def history(self, seed, steps):
+    def history(self, seed, steps, margin=4):
         """A shaken model's checkpoint at each step from 0 to `steps`."""
-        state, losses = self.start(seed, shake=0.05), []
+        state, losses = self.shaken(seed, margin), []
         found = [self.checkpoint(state)]
         for step in range(steps):
             state, loss = self.step({seed: state}, step)[seed]

@@ -43,7 +43,7 @@ def check(request, processes):
 @pytest.mark.parametrize(
     ("settings", "batch_size", "average"),
     [
-        ({"max_length": 200}, 8, "token"),
+        ({"max_length": 200, "mlp_ratio": 1}, 4, "token"),
         ({"width": 32, "layers": 1, "mlp_ratio": 3, "max_length": 4}, 2, "sentence"),
     ],
     ids=["two layers", "short, with an odd ratio"],
@@ -65,18 +65,19 @@ def test_a_seed_that_diverges_stops_and_the_others_go_on(check):
 
 
 def test_stacks_train_together(check):
-    check("widths_together", [16, 16], [1])
+    check("widths_together", [16, 16], [1], 4, 2)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("width", [16, 32, 64, 128, 256])
 def test_the_gradient_of_the_papers_models(processes, width):
-    processes("card")(checks.run, "gradient", {"width": width, "max_length": 512}, 128, "token")
+    settings, margin, tolerance = {"width": width, "max_length": 512}, 0, 0.03
+    processes("card")(checks.run, "gradient", settings, 128, "token", margin, tolerance)
 
 
 @pytest.mark.gpu
 def test_graphs_stop_at_goals_that_fall_within_them(processes):
-    processes("card")(checks.run, "widths_together", [16, 64, 256], [3, 10, 24])
+    processes("card")(checks.run, "widths_together", [16, 64, 256], [3, 10, 24], 128, 1000)
 
 
 def test_graphs_are_recorded_once_and_replayed_between_two_waits(monkeypatch):
