@@ -115,9 +115,12 @@ def seeds_at_different_steps():
 def overflow():
     stack, theirs, [history] = set_up(recipe=replace(RECIPE, batch_size=1), seeds=1, steps=1)
     stack.load([history[0]])
+    rows = int(theirs.data.batch(1, seed=0, step=0).row_counts.sum())
+    too_high = FIRST_SCALE * 2 ** rows.bit_length()  # a score's gradient is near scale / rows
+    stack.state.scale.fill_(too_high)
     [found] = stack.next_gradient()
     assert error(found, theirs.gradient(history[0], seed=0)) < 0.02
-    assert stack.state.scale.item() == FIRST_SCALE
+    assert stack.state.scale.item() == too_high
     train_to({stack: 1})
     assert stack.state.retries.item() > 0, "this batch is meant to overflow"
     assert stack.diverged() == [False]

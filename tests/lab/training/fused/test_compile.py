@@ -1,5 +1,7 @@
 """Each kernel is built for Hopper, which catches what the interpreter forgives."""
 
+import os
+
 import pytest
 
 pytest.importorskip("triton")
@@ -19,7 +21,7 @@ SHARED_MEMORY = 99 * 1024  # the least that a card from Ampere on gives one prog
 
 @pytest.fixture(scope="module")
 def compiler(process_with, tmp_path_factory):
-    cache = tmp_path_factory.mktemp("triton")
+    cache = os.environ.get("TRITON_CACHE_DIR") or tmp_path_factory.mktemp("triton")
     with process_with(TRITON_INTERPRET="0", TRITON_CACHE_DIR=str(cache)) as run:
         yield run
 

@@ -3,10 +3,9 @@
 The sizes are cautious: each kernel's blocks fit the shared memory of any card from Ampere on.
 """
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from twinlens.lab.training.fused.kernels import attention, backward, forward
 
@@ -25,7 +24,8 @@ class Launch:
     settings: Settings
 
     def run(self) -> None:
-        with np.errstate(all="ignore"):  # overflow is expected, and the interpreter would warn
+        # Overflow is expected, and in the interpreter NumPy would warn of it.
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             self.kernel[self.grid](*self.arguments, **self.settings)
 
 
