@@ -44,7 +44,7 @@ def test_the_papers_step_compiles(compiler, width):
     [
         ({"batch_size": 1, "loss_average": "sentence"}, {"pack"}),
         ({"batch_size": MAX_BATCH, "max_length": MAX_LENGTH}, {"pack"}),
-        ({"width": 256, "vocabulary": MAX_VOCABULARY}, {"cross_entropy", "embed_back"}),
+        ({"width": 128, "vocabulary": MAX_VOCABULARY}, {"cross_entropy", "embed_back"}),
     ],
     ids=["one example", "largest batch", "largest vocabulary"],
 )

@@ -87,6 +87,7 @@ def test_graphs_are_recorded_once_and_replayed_between_two_waits(monkeypatch):
     def recording(graph, stream, capture_error_mode):
         events.append("record")
         yield
+        events.append("recorded")
 
     @contextmanager
     def on(stream):
@@ -112,7 +113,7 @@ def test_graphs_are_recorded_once_and_replayed_between_two_waits(monkeypatch):
     replays = ["wait", ("replay", "a"), ("replay", "b"), ("replay", "a"), "wait"]
     for _ in range(2):
         _replay_graphs({first: 11, second: 10})
-    assert events == 2 * ["launch", "wait", "record", "launch"] + 2 * replays
+    assert events == 2 * ["launch", "wait", "record", "launch", "recorded"] + 2 * replays
     assert first.state.goal.tolist() == [11]
 
 

@@ -7,7 +7,8 @@ from twinlens.lab.training.recipe import Recipe
 WIDTHS = (16, 32, 64, 128, 256)
 """One program holds whole rows of the stream, and a side of a block is a power of two."""
 MAX_VOCABULARY = 128
-"""One program holds the whole table of tokens, in registers and in shared memory."""
+MAX_TABLE = 2**14
+"""One program holds the whole table of tokens, and a card may give it only 99 KB."""
 MAX_BATCH = 1024
 """The program that packs an example reads the length of every other in its batch."""
 MAX_LENGTH = 8192
@@ -50,8 +51,8 @@ def _other_shape(plan: Blueprint, batch_size: int, vocabulary: int) -> str | Non
     if batch_size.bit_count() != 1 or batch_size > MAX_BATCH:
         wanted = f"a power of two up to {MAX_BATCH:,}"
         return f"its batch size is {batch_size:,}, and the fused step takes {wanted}"
-    if vocabulary > MAX_VOCABULARY:
-        wanted = f"at most {MAX_VOCABULARY}"
+    if vocabulary > (most_tokens := min(MAX_VOCABULARY, MAX_TABLE // plan.width)):
+        wanted = f"at most {most_tokens} at width {plan.width}"
         return f"its vocabulary has {vocabulary:,} tokens, and the fused step takes {wanted}"
     if plan.max_length > MAX_LENGTH:
         wanted = f"at most {MAX_LENGTH:,}"
