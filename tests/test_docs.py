@@ -92,8 +92,11 @@ def test_the_page_of_tables():
     assert result.noise_ceiling["lower"][0] < result.noise_ceiling["upper"][0]
 
 
-@pytest.mark.parametrize("page", ["docs/models.md", "docs/running.md"])
+@pytest.mark.parametrize(
+    "page", ["docs/models.md", "docs/running.md", "docs/sweeps.md", "docs/tasks.md"]
+)
 def test_study_files(tmp_path, page):
+    (tmp_path / "train.txt").write_text("3 1 4 => 4 1 3")
     for block in blocks(page, "toml"):
         (path := tmp_path / "study.toml").write_text(block)
         assert load_config(str(path)).members
@@ -102,6 +105,8 @@ def test_study_files(tmp_path, page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        if target.startswith("https://"):
+            continue
         path = page.parent / target if target else page
         assert path.exists(), target
         if anchor:

@@ -11,7 +11,6 @@ from twinlens.lab.study.config import Config, Member, by_condition
 from twinlens.lab.study.folder import RunFolder
 from twinlens.lab.training.fused.card import Card, find_card
 from twinlens.lab.training.fused.limits import obstacle
-from twinlens.lab.training.recipe import Recipe
 from twinlens.support.manifest import read_manifest, write_manifest
 
 
@@ -69,21 +68,8 @@ def _unsuited(config: Config) -> str:
     """One engine trains the whole study, so that no comparison is also one of precisions."""
     trained = [member for member in config.members.values() if member.steps]
     for first, *others in by_condition(trained):
-        sizes = {"steps": first.steps, "seeds": 1 + len(others)}
-        if fault := _other_training(first.recipe) or obstacle(
-            first.plan, first.recipe, vocabulary=first.plan.vocabulary, **sizes
-        ):
+        if fault := obstacle(first.plan, first.recipe, steps=first.steps, seeds=1 + len(others)):
             return f"for {first.condition}, {fault}"
-    return ""
-
-
-def _other_training(recipe: Recipe) -> str:
-    if recipe.optimiser != "adamw":
-        return f"its optimiser is {recipe.optimiser}, and the fused step takes adamw"
-    if recipe.dropout:
-        return "it has dropout, and the fused step takes none"
-    if not recipe.on_all_rows:
-        return "its loss is on the task's answers alone, and the fused step takes every token"
     return ""
 
 

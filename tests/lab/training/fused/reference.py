@@ -12,16 +12,17 @@ TYPES = 20
 VOCABULARY = 2 * TYPES + 2
 
 
-def blueprint(family="decoder", width=16, max_length=32, **settings):
-    return Blueprint(family, width, TYPES, max_length, 10, **settings)
+def blueprint(family="decoder", width=16, max_length=32, vocabulary=VOCABULARY, **settings):
+    return Blueprint(family, width, vocabulary, max_length, **settings)
 
 
 class Data:
     """Training sentences, and an order of them for each seed."""
 
     def __init__(self, max_length, sentences, seeds, drawn):
-        self.train = Language(TYPES, 10, 20, max_length, seed=0).fresh("train", sentences)
-        self.rows = self.train.inputs(), self.train.targets(TYPES), self.train.row_counts
+        drawn_sentences = Language(TYPES, 10, 20, max_length, seed=0).fresh("train", sentences)
+        self.train = drawn_sentences.examples(TYPES)
+        self.rows = self.train.inputs(), self.train.targets, self.train.row_counts
         rng = np.random.default_rng(0)
         self.orders = [rng.integers(sentences, size=drawn, dtype=np.int32) for _ in range(seeds)]
 

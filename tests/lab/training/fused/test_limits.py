@@ -8,10 +8,10 @@ from twinlens.lab.training.fused.limits import WIDTHS, obstacle
 from twinlens.lab.training.recipe import Recipe
 
 
-def why_not(batch_size=128, vocabulary=42, steps=500_000, seeds=3, **settings):
+def why_not(batch_size=128, steps=500_000, seeds=3, **settings):
     plan = blueprint(**{"width": 256, "max_length": 512} | settings)
     recipe = Recipe(batch_size, 10_000, 5e-3, 1e-4, 1.0, "token")
-    return obstacle(plan, recipe, vocabulary=vocabulary, steps=steps, seeds=seeds)
+    return obstacle(plan, recipe, steps=steps, seeds=seeds)
 
 
 @pytest.mark.parametrize(

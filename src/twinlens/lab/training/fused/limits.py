@@ -20,14 +20,13 @@ _GRID_SIDE = 65_535  # CUDA's limit on the second and third axes of a grid
 _FEWEST_ROWS = 32  # that one program takes
 
 
-def obstacle(
-    plan: Blueprint, recipe: Recipe, *, vocabulary: int, steps: int, seeds: int
-) -> str | None:
+def obstacle(plan: Blueprint, recipe: Recipe, *, steps: int, seeds: int) -> str | None:
     """Why the fused step cannot train so many seeds of this model as one stack, if it cannot."""
     return (
         _other_kind(plan)
-        or _other_shape(plan, recipe.batch_size, vocabulary)
-        or _too_large(plan, recipe.batch_size, vocabulary, steps, seeds)
+        or _other_training(recipe)
+        or _other_shape(plan, recipe.batch_size, plan.vocabulary)
+        or _too_large(plan, recipe.batch_size, plan.vocabulary, steps, seeds)
     )
 
 
@@ -42,6 +41,16 @@ def _other_kind(plan: Blueprint) -> str | None:
         return f"its positions are {plan.positions}, and the fused step takes learned ones"
     if not plan.tied_embeddings:
         return "its embeddings are not tied, and the fused step takes tied ones"
+    return None
+
+
+def _other_training(recipe: Recipe) -> str | None:
+    if recipe.optimiser != "adamw":
+        return f"its optimiser is {recipe.optimiser}, and the fused step takes adamw"
+    if recipe.dropout:
+        return "it has dropout, and the fused step takes none"
+    if not recipe.on_all_rows:
+        return "its loss is on the task's answers alone, and the fused step takes every token"
     return None
 
 
