@@ -193,6 +193,6 @@ def test_only_tasks_and_paper_know_of_brackets():
     lab = ROOT / "src/twinlens/lab"
     for path in lab.rglob("*.py"):
         if path.relative_to(lab).parts[0] not in ("tasks", "paper"):
-            assert not re.search(
-                "bracket|closer\\b(?! in)|opener|unseen_|dyck", path.read_text(), re.I
-            ), path
+            assert not re.search("bracket|closers|opener|unseen_|dyck", path.read_text(), re.I), (
+                path
+            )
