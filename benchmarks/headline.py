@@ -13,10 +13,10 @@ from twinlens.lab.analysis.study_tables import learned
 from twinlens.lens.report.style import CATEGORIES, data, styled
 
 FOLDER = Path(__file__).parents[1] / "docs/reproduction"
-RUNS = {".": "laptop: 3.8 passes", "long": "long: 5.1 passes", "long-320": "long-320: 320 passes"}
+RUNS = {"laptop": "20 kinds of bracket, as in the paper", "long": "8 kinds of bracket"}
 SCORES = {
-    ("layer2.key", "cka"): "Inside: CKA of layer 2's keys",
-    ("logits", "same_prediction"): "Outside: the same prediction",
+    ("layer2.key", "cka"): "How alike two seeds are inside (CKA of the second layer's keys)",
+    ("logits", "same_prediction"): "How often they predict the same",
 }
 
 
@@ -28,24 +28,27 @@ def points(folder):
     table = pd.DataFrame(
         {"score": names, "width": last["condition"].astype(int), "value": last["value"]}
     )
-    table["learned"] = last["model"].isin(
-        learned(study["accuracy"], study["models"], study.outline)
-    )
-    return table.dropna()
+    able = last["model"].isin(learned(study["accuracy"], study["models"], study.outline))
+    return table.assign(learned=able.map({True: "Learned the task", False: "Did not"})).dropna()
 
 
 def chart():
     table = pd.concat(points(FOLDER / name).assign(run=title) for name, title in RUNS.items())
-    y = alt.Y("value:Q", title="Between seeds, on unseen depths").scale(domain=[0.15, 1])
+    y = alt.Y("value:Q", title="On deeper sentences than in training").scale(domain=[0.5, 1])
     base = alt.Chart(width=alt.Step(52), height=210).encode(
-        alt.X("width:O", title="Width").axis(labelAngle=0),
-        alt.Color("score:N", title=None).scale(range=CATEGORIES).legend(orient="top", labelLimit=0),
+        alt.X("width:O", title="Width of the network").axis(labelAngle=0),
+        alt.Color("score:N", title=None)
+        .scale(range=CATEGORIES)
+        .legend(orient="top", direction="vertical", labelLimit=0),
     )
     models = base.encode(y)
     layers = alt.layer(
         base.mark_line(strokeWidth=1.5).encode(y.aggregate("mean")),
-        models.transform_filter("datum.learned").mark_circle(size=50, opacity=0.85),
-        models.transform_filter("!datum.learned").mark_point(size=40, fill="white", opacity=1),
+        models.mark_point(size=45, filled=True, opacity=0.85).encode(
+            alt.Shape("learned:N", title=None)
+            .scale(domain=["Learned the task", "Did not"], range=["circle", "cross"])
+            .legend(orient="top", direction="vertical")
+        ),
     )
     columns = alt.Column("run:N", sort=list(RUNS.values()))
     return styled(layers.facet(column=columns, data=data(table)).resolve_scale(x="independent"))

@@ -1,6 +1,6 @@
 """Copy a finished run's verdicts, and the little that they rest on, into the docs.
 
-python -m benchmarks.publish RUN docs/reproduction/NAME
+python -m benchmarks.publish RUN docs/reproduction/NAME [FIGURE]...
 """
 
 import json
@@ -11,7 +11,7 @@ from pathlib import Path
 from PIL import Image
 
 from twinlens.lab.analysis.study_tables import StudyTables
-from twinlens.lab.report.study_page import PAPER_FIGURES
+from twinlens.lab.paper.claims import KEYS_AND_QUERIES
 from twinlens.lab.study.study_file import load_config
 from twinlens.support.manifest import read_manifest
 from twinlens.support.tables import read_tables, write_table
@@ -21,12 +21,21 @@ KEYS = ["step", "split", "measure", "model_a", "model_b"]
 
 
 def compact(study):
-    """The paper's measures between trained seeds of one width, with a column for each component."""
+    """The scores between seeds that a verdict reads, with a column for each component."""
     scores, condition = study.scores, study.models["condition"]
     seeds = scores["model_a"].map(condition) == scores["model_b"].map(condition)
-    scores = scores[seeds & scores["measure"].isin(PAPERS) & (scores["step"] > 0)]
+    followed = (scores["split"] == "unseen_depth") & scores["measure"].isin(
+        ["cka", "same_prediction"]
+    )
+    at_the_end = scores["last"] & scores["component"].isin(KEYS_AND_QUERIES)
+    wanted = (followed | at_the_end) & scores["measure"].isin(PAPERS) & (scores["step"] > 0)
+    scores = scores[seeds & wanted]
     table = scores.pivot(index=KEYS, columns="component", values="value")
-    return table[scores["component"].unique()].round(5).reset_index()
+    return (
+        table[[name for name in study.scores["component"].unique() if name in table]]
+        .round(5)
+        .reset_index()
+    )
 
 
 def published(folder):
@@ -49,23 +58,31 @@ def shrink(path, folder):
         )
 
 
-def publish(run, folder):
-    manifest, tables = read_manifest(run), read_tables(run / "tables")
-    assert manifest["finished"], "the run has not finished"
+def publish_verdicts(folder, manifest, tables):
     tables["similarity"] = compact(StudyTables.of(tables, manifest))
     readings = tables["algorithm"]
     tables["algorithm"] = readings[readings["step"] == readings["step"].max()]
     for name in ("models", "accuracy", "similarity", "algorithm", "claims"):
         write_table(folder / f"{name}.csv", tables[name])
-    for name in [draw.__name__ for draw in PAPER_FIGURES] + ["loss", "algorithm"]:
+
+
+def publish(run, folder, *figures):
+    manifest, tables = read_manifest(run), read_tables(run / "tables")
+    assert manifest["finished"], "the run has not finished"
+    facts = {
+        key: manifest[key] for key in ("deepest", "environments", "engines") if key in manifest
+    }
+    if "claims" in tables:
+        publish_verdicts(folder, manifest, tables)
+        facts["measures"] = {name: manifest["measures"][name] for name in PAPERS}
+    else:
+        accuracy = tables["accuracy"]
+        write_table(folder / "accuracy.csv", accuracy[accuracy["step"] == accuracy["step"].max()])
+    if "leaderboard" in tables and tables["leaderboard"]["models"].max() >= 20:
+        write_table(folder / "leaderboard.csv", tables["leaderboard"].round(4))  # fewer cannot rank
+    for name in figures:
         shrink(run / "figures" / f"{name}.png", folder)
 
-    if tables["leaderboard"]["models"].max() >= 20:  # fewer cannot rank the measures
-        write_table(folder / "leaderboard.csv", tables["leaderboard"].round(4))
-        shrink(run / "figures" / "leaderboard.png", folder)
-
-    facts = {key: manifest[key] for key in ("deepest", "environments")}
-    facts["measures"] = {name: manifest["measures"][name] for name in PAPERS}
     (folder / "run.json").write_text(json.dumps(facts, indent=1) + "\n")
     lines = []
     for section in ("data", "models", "training", "analysis"):
@@ -79,4 +96,4 @@ def publish(run, folder):
 
 
 if __name__ == "__main__":
-    publish(*map(Path, sys.argv[1:]))
+    publish(Path(sys.argv[1]), Path(sys.argv[2]), *sys.argv[3:])

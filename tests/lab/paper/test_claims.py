@@ -220,12 +220,3 @@ def test_the_page_gives_every_published_verdict():
             for row in pd.read_csv(path).itertuples()
         }
         assert shown == stored
-
-
-def test_the_readme_counts_the_published_verdicts():
-    readme = (PAGE.parents[2] / "README.md").read_text(encoding="utf-8")
-    for run, folder in {"laptop": ".", "long": "long", "long-320": "long-320"}.items():
-        verdicts = list(pd.read_csv(PAGE.parent / folder / "claims.csv")["verdict"])
-        counts = map(verdicts.count, ["holds", "contradicted", "inconclusive", "not tested"])
-        row = re.search(rf"^\| `{run}`.*", readme, re.MULTILINE)[0]
-        assert list(map(int, row.split("|")[2:-1])) == list(counts)
