@@ -7,16 +7,16 @@ from itertools import count
 
 import pandas as pd
 
-from twinlens.errors import counted
 from twinlens.lens.declarations import Declarations, is_distance
 from twinlens.lens.links import labelled
-from twinlens.lens.measures.registry import kind_of
 from twinlens.lens.report import figures, summary
+from twinlens.lens.report.explorer import explorer
 from twinlens.lens.report.leaderboard import leaderboard_chart
-from twinlens.lens.report.matches import MOST_LISTED, best_matches
-from twinlens.lens.report.page import Listing, Page
+from twinlens.lens.report.opening import answer, opening
+from twinlens.lens.report.page import Page
 from twinlens.lens.report.parting import parting_of_pairs
 from twinlens.lens.report.style import Figure
+from twinlens.lens.report.terms import glossary
 from twinlens.lens.stats.mantel import FEWEST_MODELS
 from twinlens.lens.subjects import LOGITS
 
@@ -28,51 +28,31 @@ def comparison_page(
     readings: Mapping[str, str],
 ) -> Page:
     table, links = tables["similarity"], tables["link"]
-    subjects, sets = dict.fromkeys([*table["model_a"], *table["model_b"]]), table["split"].nunique()
+    scores, subjects = labelled(table), {*table["model_a"].unique(), *table["model_b"].unique()}
     findings = summary.findings(table, tables["parting"], links, tables["noise_ceiling"], measures)
     if 1 < len(subjects) < FEWEST_MODELS and (table["component_a"] == LOGITS).any():
         findings.append(
             f"Testing whether likeness inside explains behaviour takes {FEWEST_MODELS} subjects "
             "or more: add other seeds, checkpoints or models."
         )
-    unused = ["held_fixed", "among", "p_least", *([] if sets > 1 else ["split", "behaviour_split"])]
-    listings = [
-        Listing(
-            "Each layer's best match", "From tables/similarity.csv.", best_matches(table, measures)
-        ),
-        Listing(
-            "Where they disagree most",
-            "The inputs on which each most prefers its own prediction to the other's: gap is that "
-            "preference in log-odds, and differing the share of the input's predictions that "
-            "differ. The predictions shown are those at the position of the widest gap.",
-            tables["disagreements"].drop(columns=unused, errors="ignore"),
-        ),
-        Listing("Links", "From tables/link.csv.", links.drop(columns=unused)),
-    ]
+    # The page draws these from its menus instead.
+    files = [*_scores(scores, links, measures), *parting_of_pairs(tables["parting"])]
     drawn = [
         *_leaderboards(tables["leaderboard"]),
-        *_scores(labelled(table), links, measures),
-        *parting_of_pairs(tables["parting"]),
+        *(replace(figure, in_page=False) for figure in files),
     ]
-    inputs = (
-        counted(sets, "set") + " of inputs" if sets > 1 else counted(table["rows"].max(), "row")
-    )
     return Page(
         title="Do these networks look alike, and behave alike?",
-        subtitle=f"A twinlens comparison of {counted(len(subjects), 'subject')} on {inputs}.",
+        subtitle="A twinlens comparison.",
+        opening=opening(scores),
+        answer=answer(scores, links, measures),
+        glossary=glossary(measures),
         findings=findings,
         warnings=list(warnings),
         readings=dict(readings),
         figures=list(_named_apart(drawn)),
-        listings=[_cut(listing) for listing in listings if len(listing.table)],
+        explorer=explorer(scores, tables, measures),
     )
-
-
-def _cut(listing: Listing) -> Listing:
-    if len(listing.table) <= MOST_LISTED:
-        return listing
-    caption = f"{listing.caption} These are the first {MOST_LISTED}."
-    return Listing(listing.title, caption, listing.table.head(MOST_LISTED))
 
 
 def _named_apart(drawn: Sequence[Figure]) -> Iterator[Figure]:
@@ -102,36 +82,27 @@ def _leaderboards(table: pd.DataFrame) -> Iterator[Figure]:
                 f"Which measure foretells disagreement{_on(other)}?",
                 f"Each measure is taken{_on(split)} for every pair of subjects, and shown at its "
                 "best component with a 95% interval that resamples subjects. The best of "
-                f"{len(own)} tries is flattered by luck: tables/leaderboard.csv has them all, with "
-                "p-values that allow for that.",
+                f"{len(own)} tries is flattered by luck: the saved folder's "
+                "tables/leaderboard.csv has them all, with p-values that allow for that.",
                 chart,
             )
 
 
 def _scores(table: pd.DataFrame, links: pd.DataFrame, measures: Declarations) -> Iterator[Figure]:
-    """Those of representations are each shown when their measure is picked."""
     leading = summary.leading_links(links)
     for name in measures:
-        cells, outputs = table[table["measure"] == name], kind_of(measures, name).behavioural
-        caption = f"{measures[name]['summary']} Point at a score for its interval and its floor."
-        choice = "" if outputs else name
+        cells, distance = table[table["measure"] == name], is_distance(measures, name)
+        caption = measures[name]["summary"]
         if cells["value"].isna().all():
             continue
         together = figures.by_set(cells, name) if cells["split"].nunique() > 1 else None
         if together:
-            yield Figure(
-                f"sets_{name}", f"{name} on each set of inputs", caption, together, choice=choice
-            )
+            yield Figure(f"sets_{name}", f"{name} on each set of inputs", caption, together)
         if not together or (cells["component_a"] != cells["component_b"]).any():
+            domain = figures.colour_domain(cells, distance=distance)
             for split, own in cells.groupby("split", sort=False):
-                chart = figures.scores(own, name, distance=is_distance(measures, name))
-                yield Figure(
-                    f"scores_{name}{_on(split, '_')}",
-                    name + _on(split),
-                    caption,
-                    chart,
-                    choice=choice,
-                )
+                chart = figures.scores(own, name, distance=distance, domain=domain)
+                yield Figure(f"scores_{name}{_on(split, '_')}", name + _on(split), caption, chart)
         for link in (
             leading[leading["measure"] == name].drop_duplicates("behaviour_split").itertuples()
         ):
@@ -149,5 +120,4 @@ def _scores(table: pd.DataFrame, links: pd.DataFrame, measures: Declarations) ->
                 figures.link(
                     cells[cells["split"] == link.split], table[of_outputs], inside, outside
                 ),
-                choice=name,
             )

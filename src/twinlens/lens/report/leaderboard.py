@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import altair as alt
 import pandas as pd
 
+from twinlens.lens.report.marks import INTERVAL, SOLID, intervals, keyed_line, tooltip
 from twinlens.lens.report.style import (
     ACCENT,
     CATEGORIES,
@@ -13,7 +14,6 @@ from twinlens.lens.report.style import (
     data,
     drawable,
     label_of,
-    score,
     styled,
 )
 
@@ -34,7 +34,7 @@ def leaderboard_chart(
     best = best[~classic | (classic.cumsum() <= MOST_CLASSIC)]
     ends = ("correlation", "low", "high")
     shown = pd.concat(
-        best[["label"]].assign(
+        best[["label", "models"]].assign(
             kind=best["kind"].map(looks_at),
             panel=title,
             **{end: best[end + suffix] for end in ends},
@@ -43,6 +43,7 @@ def leaderboard_chart(
     ).dropna(subset="correlation")
     if shown.empty:
         return None
+    shown = shown.assign(interval=intervals(shown))
     scale, title = alt.Scale(domain=[-1, 1]), f"Spearman's ρ with {label_of(target)}"
     axis = alt.Axis(values=[-1, -0.5, 0, 0.5, 1])
     colours = dict(zip(looks_at.values(), [CATEGORIES[1], ACCENT, INK], strict=True))
@@ -52,14 +53,14 @@ def leaderboard_chart(
         alt.Y("label:N", title=None, sort=list(best["label"])).axis(grid=True, labelLimit=320),
         alt.Color("kind:N", title="It looks at", scale=kinds),
         description="label:N",
-        tooltip=["label:N", *map(score, ends)],
+        tooltip=tooltip({"label": "Measure", "models": "Models"}, "correlation", "ρ"),
     )
-    chart = alt.layer(
-        base.mark_rule().encode(
-            alt.X("low:Q", title=title, scale=scale, axis=axis), alt.X2("high:Q")
-        ),
-        base.mark_circle(size=55, opacity=1).encode(
-            alt.X("correlation:Q", title=title, scale=scale, axis=axis)
-        ),
-    ).facet(column=alt.Column("panel:N", sort=list(titles.values())), data=data(shown))
-    return styled(chart)
+    layers = []
+    if shown["low"].notna().any():
+        low = alt.X("low:Q", title=title, scale=scale, axis=axis)
+        rules = base.mark_rule().encode(low, alt.X2("high:Q"))
+        layers.append(keyed_line(rules, INTERVAL, {INTERVAL: SOLID}))
+    x = alt.X("correlation:Q", title=title, scale=scale, axis=axis)
+    chart = alt.layer(*layers, base.mark_circle(size=55, opacity=1).encode(x))
+    columns = alt.Column("panel:N", sort=list(titles.values()))
+    return styled(chart.facet(column=columns, data=data(shown)))

@@ -1,9 +1,10 @@
 """Writing a report: each figure as SVG, PNG and PDF, and one page that works offline."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import pandas as pd
 import vl_convert
 
 from twinlens.lens.report.style import Figure
+from twinlens.lens.report.terms import Explainer
 from twinlens.support.files import write_whole
 from twinlens.support.terminal import printable
 
@@ -21,10 +23,34 @@ _VEGA_LITE = ".".join(alt.SCHEMA_VERSION.lstrip("v").split(".")[:2])
 
 
 @dataclass(frozen=True)
+class Paragraph:
+    """One labelled part of a page's opening."""
+
+    label: str
+    text: str
+    example: str = ""
+    """Shown under the text in monospace, with its spaces and line breaks."""
+
+
+@dataclass(frozen=True)
+class FigureLink:
+    """A table's cell that leads to a figure. It is plain text if the page lacks that figure."""
+
+    text: str
+    figure: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
 class Listing:
     title: str
     caption: str
     table: pd.DataFrame
+    """Its cells are text, numbers or `FigureLink`s."""
+    terms: Mapping[str, str] = field(default_factory=dict)
+    """As a figure's."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +64,15 @@ class Page:
     listings: list[Listing] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
     claims: pd.DataFrame = field(default_factory=pd.DataFrame)
+    opening: list[Paragraph] = field(default_factory=list)
+    answer: list[str] = field(default_factory=list)
+    """Two or three sentences that end the opening. The findings then come later, as detail."""
+    leading: list[Listing] = field(default_factory=list)
+    """Tables that come straight after the answer."""
+    glossary: Mapping[str, str] = field(default_factory=dict)
+    """Each term is explained under the first text that uses it, in any case or with an s."""
+    explorer: dict[str, Any] | None = None
+    """A comparison's scores, to be drawn as its menus choose."""
 
 
 def publish(folder: Path, page: Page, replacing: Collection[str] = ()) -> None:
@@ -46,7 +81,7 @@ def publish(folder: Path, page: Page, replacing: Collection[str] = ()) -> None:
     with ThreadPoolExecutor(max_workers=2) as threads:
         stills = [figure.name for figure in page.figures if not figure.interactive]
         list(threads.map(lambda name: _write_figure(folder / "figures", name, specs[name]), stills))
-    write_whole(folder / "report.html", _html(page, specs))
+    write_whole(folder / "report.html", html(page, specs))
     for path in (folder / "figures").glob("*"):
         if path.stem in replacing and path.stem not in stills and path.suffix[1:] in FORMATS:
             path.unlink()
@@ -59,24 +94,38 @@ def _write_figure(folder: Path, name: str, spec: dict[str, Any]) -> None:
     write_whole(folder / f"{name}.pdf", vl_convert.svg_to_pdf(svg))
 
 
-def _html(page: Page, specs: dict[str, Any]) -> str:
+def html(page: Page, specs: Mapping[str, Any]) -> str:
+    """The whole of `report.html`. `specs` has the Vega-Lite of each figure that it shows."""
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("twinlens.lens.report", "."),
+        loader=jinja2.PackageLoader("twinlens.lens.report", "web"),
         autoescape=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters["cell"] = _cell
+    environment.filters["records"] = _records
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    shown = [figure for figure in page.figures if figure.in_page]
     return environment.get_template("page.html").render(
         page=page,
-        specs=specs,
-        choices=list(dict.fromkeys(figure.choice for figure in page.figures if figure.choice)),
-        formats=FORMATS,
+        figures=shown,
+        specs={figure.name: specs[figure.name] for figure in shown},
+        explain=Explainer(page.glossary),
+        source=_source,
         settings=json.dumps(page.settings, indent=2, ensure_ascii=False),
         bundle=vl_convert.javascript_bundle(vl_version=_VEGA_LITE),  # type: ignore[call-arg]
     )
+
+
+def _source(name: str) -> str:
+    return (resources.files("twinlens.lens.report") / "web" / name).read_text(encoding="utf-8")
+
+
+def _records(table: pd.DataFrame) -> Any:
+    """The rows with all their digits, for the page to save as CSV."""
+    plain = table.map(lambda value: value.text if isinstance(value, FigureLink) else value)
+    return json.loads(plain.to_json(orient="records", double_precision=15))
 
 
 def _cell(value: Any) -> str:

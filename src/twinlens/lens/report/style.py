@@ -1,7 +1,8 @@
 """What every chart shares: its look, and the way that it is given data."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import altair as alt
@@ -9,16 +10,18 @@ import pandas as pd
 
 from twinlens.support.terminal import printable
 
-INK, GREY, ACCENT = "#1c2330", "#8a919c", "#2166ac"
+INK, GREY, ACCENT = "#1c2330", "#8a919c", "#0072b2"
+MISSING = "#d9dce1"
+# Okabe and Ito's colours for colour-blind readers, with two dark ones for their yellow and black.
 CATEGORIES = [
-    "#2166ac",
-    "#e08214",
-    "#1b9e77",
-    "#c51b7d",
-    "#7b5cb8",
-    "#8c510a",
-    "#4db6e2",
-    "#555555",
+    "#0072b2",
+    "#e69f00",
+    "#009e73",
+    "#cc79a7",
+    "#56b4e9",
+    "#d55e00",
+    "#332288",
+    "#553311",
 ]
 _ORDERED = ["#f0b429", "#e8590c", "#b5306f", "#5f3dc4", "#12305e"]  # light to dark, even in grey
 
@@ -35,8 +38,10 @@ class Figure:
     chart: Chart
     interactive: bool = False
     """It has controls, so it appears in the page only."""
-    choice: str = ""
-    """The page shows it only while this is picked."""
+    terms: Mapping[str, str] = field(default_factory=dict)
+    """Terms and their meanings, for a line under the caption. A page explains each only once."""
+    in_page: bool = True
+    """If not, it is only written to its files."""
 
 
 def data(table: pd.DataFrame) -> Any:
@@ -46,8 +51,12 @@ def data(table: pd.DataFrame) -> Any:
 
 def drawable(table: pd.DataFrame) -> pd.DataFrame:
     """With the characters that no image can hold written out, in names and notes alike."""
-    texts = table.select_dtypes(exclude=["number", "bool"])
-    return table.assign(**{str(name): cells.map(label_of) for name, cells in texts.items()})
+    written = {
+        str(name): cells.map({text: label_of(text) for text in cells.unique() if type(text) is str})
+        for name, cells in table.items()
+        if pd.api.types.infer_dtype(cells) == "string"
+    }
+    return table.assign(**written)
 
 
 def label_of(name: str) -> str:
@@ -56,13 +65,13 @@ def label_of(name: str) -> str:
 
 def palette(names: list[Any], *, ordered: bool) -> alt.Scale:
     if len(names) > len(_ORDERED if ordered else CATEGORIES):
-        return alt.Scale(domain=names, scheme="viridis" if ordered else "tableau20")
+        return alt.Scale(domain=names, scheme="viridis")
     spread = {1: [4], 2: [1, 4], 3: [0, 2, 4], 4: [0, 1, 3, 4]}.get(len(names), range(5))
     return alt.Scale(domain=names, range=[_ORDERED[i] for i in spread] if ordered else CATEGORIES)
 
 
-def score(field: str, title: str | None = None) -> alt.Tooltip:
-    return alt.Tooltip(f"{field}:Q", title=title or field, format=".3f")
+def score(column: str, title: str | None = None) -> alt.Tooltip:
+    return alt.Tooltip(f"{column}:Q", title=title or column, format=".3f")
 
 
 def styled(chart: Chart) -> Chart:

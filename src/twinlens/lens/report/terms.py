@@ -1,0 +1,73 @@
+"""The terms that reports use, and explaining each where it first appears."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from twinlens.lens.declarations import Declarations
+
+GLOSSARY = {
+    "subject": "a model, or a file of its activations.",
+    "row": "one input, or one token of it, with the activations that it causes.",
+    "floor": "the score with one side's rows shuffled, which is what unrelated layers would get.",
+    "interval": "the range in which the true value lies, with 95% confidence.",
+    "logits": "a model's outputs, before they become probabilities.",
+    "link": "whether the pairs that look more alike inside also behave more alike.",
+    "ρ": "Spearman's rank correlation: 1 if two scores put the pairs in one order, 0 if unrelated.",
+    "p": "how often chance alone would give so strong a result.",
+    "adjusted p": "p, allowing for the number of things tried.",
+    "component": "a layer, or a named part of one.",
+    "readout": "the last step of a model, which turns activations into predictions.",
+    "noise ceiling": "the best score that any model could reach, given the noise in the data.",
+}
+
+# The declarations of these give only a formula, or a name.
+_IN_PLAIN_WORDS = {
+    "cka": "Centred kernel alignment: how far two layers agree on which inputs are alike.",
+    "procrustes": "How well one layer's activations fit the other's, after the best rotation.",
+    "cca": "Canonical correlation: how well linear maps of two layers can be made to agree.",
+    "pwcca": "Canonical correlation (how well linear maps of two layers can be made to agree), "
+    "weighted towards the directions that the first layer uses most.",
+    "rsa": "Representational similarity analysis: how far two layers agree on the distances "
+    "between inputs.",
+    "kappa": "How much more often two models predict the same than chance would have it.",
+}
+
+
+def meaning(declared: Mapping[str, Any]) -> str:
+    """What a measure asks, and how to read its score."""
+    words = _IN_PLAIN_WORDS.get(declared["name"], declared["summary"])
+    low, high = declared["range"]
+    alike = "Lower" if declared["direction"] == "distance" else "Higher"
+    span = "" if low is None or high is None else f", from {low:.3g} to {high:.3g}"
+    return f"{words} {alike} is more alike{span}.".strip()
+
+
+def glossary(measures: Declarations) -> dict[str, str]:
+    """The lens's own terms, and these measures."""
+    meanings = {name: meaning(declared) for name, declared in measures.items()}
+    return GLOSSARY | meanings
+
+
+class Explainer:
+    """Is shown a page's texts from the top, and gives each term the first time that it is used."""
+
+    def __init__(self, terms: Mapping[str, str]) -> None:
+        self._terms = terms
+        self._explained: set[str] = set()
+
+    def __call__(self, *texts: str, own: Mapping[str, str] | None = None) -> dict[str, str]:
+        """`own` are terms to explain here even if the texts lack them, such as an axis's title."""
+        text = " ".join(texts)
+        used = {term: said for term, said in self._terms.items() if _is_used(term, text)}
+        new = {
+            term: said
+            for term, said in (used | dict(own or {})).items()
+            if term.lower() not in self._explained
+        }
+        self._explained.update(term.lower() for term in new)
+        return new
+
+
+def _is_used(term: str, text: str) -> bool:
+    return bool(re.search(rf"(?<!\w){re.escape(term)}s?(?!\w)", text, re.IGNORECASE))
