@@ -2,15 +2,34 @@
 
 import os
 import shutil
-from contextlib import contextmanager
 
+import altair as alt
+import numpy as np
 import pandas as pd
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import twinlens as tl
+from tests.browser import (
+    broken_links,
+    choose,
+    cut_off,
+    drawn,
+    least_contrast,
+    legend,
+    opened,
+    saved,
+    saved_table,
+    smallest_text,
+)
 from tests.lens.measures.cases import related
-from twinlens.lens.report.parting import parting_of_pairs
+from twinlens.lens.report.page import FigureLink, Listing, Page, Paragraph, publish
+from twinlens.lens.report.style import Figure, data, styled
+from twinlens.support.tables import read_table
+
+TOOLTIP = "#vg-tooltip-element"
+CELLS = ".mark-rect.role-mark path"
+X = np.random.default_rng(0).standard_normal((200, 4))
 
 
 @pytest.fixture(scope="module")
@@ -23,27 +42,40 @@ def browser():
         yield playwright.chromium.launch(executable_path=path)
 
 
-@contextmanager
-def opened(browser, folder):
-    with browser.new_context(offline=True, viewport={"width": 1200, "height": 900}) as context:
-        page, problems = context.new_page(), []
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("console", lambda said: said.type == "error" and problems.append(said.text))
-        page.on(
-            "request", lambda asked: asked.url.startswith("http") and problems.append(asked.url)
-        )
-        page.goto((folder / "report.html").as_uri())
-        page.wait_for_selector("body[data-drawn]", timeout=120_000)
-        yield page
-        assert not problems
+@pytest.fixture
+def unrendered(monkeypatch):
+    """The figures' files take longer than the page, which does not need them."""
+    monkeypatch.setattr("twinlens.lens.report.page._write_figure", lambda *_: None)
+
+
+def network(seed):
+    weights = np.random.default_rng(seed).standard_normal((3, 4, 4))
+
+    def run(x):
+        early = np.tanh(x @ weights[0])
+        late = np.tanh(early @ weights[1])
+        return {"encoder.early": early, "encoder.late": late, "logits": late @ weights[2]}
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def compared(tmp_path_factory):
+    """The folder of five networks, compared on two sets of inputs."""
+    folder = tmp_path_factory.mktemp("compared")
+    models = {f"m{seed}": network(seed) for seed in range(5)}
+    sets = {"familiar": X, "shifted": X + 1}
+    tl.compare(models, ["cka", "pwcca", "same_prediction"], input_sets=sets).save(folder)
+    return folder
 
 
 def test_a_studys_page(browser, tiny_run):
     with opened(browser, tiny_run) as page:
-        assert "of the 4 trained models learned the task" in page.inner_text("#findings")
+        assert "of the 4 trained models learned the task" in page.inner_text("main")
         assert page.locator("figure svg.marks").count() == page.locator("figure").count() >= 9
+        assert not broken_links(page)
         page.locator("#link .mark-symbol.role-mark path").first.hover(force=True)
-        expect(page.locator("#vg-tooltip-element")).to_contain_text("decoder-w")
+        expect(page.locator(TOOLTIP)).to_contain_text("decoder-w")
 
         before = page.locator("#attention svg.marks").inner_html()
         page.locator("#attention select").first.select_option("decoder-w8-s0")
@@ -54,30 +86,189 @@ def test_a_studys_page(browser, tiny_run):
         assert page.locator("#attention .mark-symbol.role-mark path").count() >= 8
 
 
-def test_a_users_names_stay_text(browser, tmp_path):
+def test_a_users_names_stay_text(browser, tmp_path, unrendered):
     name, (x, y) = "</script><b>x", related()
-    tl.compare({"a": {name: x, "other": -x}, "<i>b": y}, ["cka", "rsa"]).save(tmp_path)
+    tl.compare({"=a": {name: x, "other": -x}, "<i>b": y}, ["cka", "rsa"]).save(tmp_path)
     with opened(browser, tmp_path) as page:
-        assert name in page.locator("figure svg.marks").first.text_content()
-        page.locator(".mark-rect.role-mark path").first.hover()
-        expect(page.locator("#vg-tooltip-element")).to_contain_text(name)
+        assert name in page.locator("#layers svg.marks").text_content()
+        choose(page, measure="rsa")
+        page.locator(CELLS).first.hover()
+        expect(page.locator(TOOLTIP)).to_contain_text(name)
+        expect(page.locator(TOOLTIP)).to_contain_text(f"{tl.score(x, y, 'rsa'):.4f}")
         assert page.locator("b, i").count() == 0
-
-        expect(page.locator("#scores_rsa")).to_be_hidden()
-        page.select_option("#picker", "rsa")
-        expect(page.locator("#scores_cka")).to_be_hidden()
-        page.locator("#scores_rsa .mark-rect.role-mark path").first.hover()
-        expect(page.locator("#vg-tooltip-element")).to_contain_text(f"{tl.score(x, y, 'rsa'):.3f}")
+        assert "\n'=a," in saved(page, "#layers", "csv").read_text()
 
 
-def test_each_parting_panel_has_its_own_layers_in_forward_order():
-    layers = {"deep": ["0", "2", "4", "readout"], "shallow": ["0", "1", "2", "readout"]}
-    table = pd.DataFrame(
-        {"model_a": "a", "model_b": name, "component_b": layer, "kind": "total", "share": 0.5}
-        for name, own in layers.items()
-        for layer in own
+@pytest.mark.slow
+def test_the_menus_show_the_chosen_scores(browser, compared):
+    table = tl.load(compared).table
+    with opened(browser, compared) as page:
+        assert page.locator(f"#layers {CELLS}").count() == 2 * 4
+        assert {"familiar", "shifted", "95% interval"} < set(legend(page, "#profile"))
+
+        choose(page, pair="m1 and m3", measure="pwcca", inputs="shifted")
+        assert "familiar" not in legend(page, "#profile")
+        wanted = table.query("measure == 'pwcca' and split == 'shifted'")
+        wanted = wanted[wanted[["model_a", "model_b"]].isin(["m1", "m3"]).all(axis=1)]
+        keys = ["model_a", "component_a", "component_b"]
+        numbers = ["value", "low", "high", "floor"]
+        found, wanted = (each.sort_values(keys) for each in (saved_table(page, "#layers"), wanted))
+        assert found[keys].to_numpy().tolist() == wanted[keys].to_numpy().tolist()
+        np.testing.assert_allclose(found[numbers], wanted[numbers], atol=5.1e-5)
+        best = wanted.groupby(keys[:2])["value"].max()
+        np.testing.assert_allclose(
+            sorted(saved_table(page, "#matches")["value"]), sorted(best), atol=5.1e-5
+        )
+
+        choose(page, measure="cka", layer="encoder.late")
+        last = page.locator(f"#subjects {CELLS}").nth(9)
+        last.hover()
+        cell = table.query(
+            "measure == 'cka' and split == 'shifted' and model_a == 'm3' "
+            "and component_a == component_b == 'encoder.late'"
+        ).iloc[0]
+        for text in ("m3 / encoder.late", "m4", f"{cell['low']:.4f} to {cell['high']:.4f}"):
+            expect(page.locator(TOOLTIP)).to_contain_text(text)
+        last.click()
+        expect(page.locator("#outputs")).to_contain_text("m3 and m4")
+
+        choose(page, measure="same_prediction")
+        expect(page.locator("#layers")).to_be_hidden()
+        expect(page.locator("#meaning")).to_contain_text("predict the same class")
+
+
+@pytest.mark.slow
+def test_every_mark_of_a_comparison_has_a_tooltip(browser, compared):
+    with opened(browser, compared) as page:
+        tooltips = page.eval_on_selector_all(
+            ".role-mark > *", "marks => marks.map(mark => JSON.stringify(mark.__data__.tooltip))"
+        )
+        assert len(tooltips) > 50
+        assert all("95% interval" in tooltip for tooltip in tooltips)
+
+
+@pytest.mark.slow
+def test_the_menus_work_from_the_keyboard(browser, compared):
+    with opened(browser, compared) as page:
+        page.locator("#readings summary").focus()
+        for _ in ("pair", "measure"):
+            page.keyboard.press("Tab")
+            page.keyboard.press("ArrowDown")
+        page.keyboard.press("Tab")
+        page.keyboard.press("Home")
+        drawn(page)
+        expect(page.locator("#menu-inputs")).to_be_focused()
+        page.keyboard.press("Shift+Tab")
+        expect(page.locator("#menu-measure")).to_be_focused()
+        page.locator("#layers button").last.focus()
+        with page.expect_download() as download:
+            page.keyboard.press("Enter")
+        assert download.value.suggested_filename == "pwcca-m0-m2-on-familiar.csv"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("folder", ["compared", "tiny_run"])
+def test_a_phone_in_dark_mode_can_read_it_all(browser, folder, request):
+    with opened(browser, request.getfixturevalue(folder), 390, color_scheme="dark") as page:
+        page.evaluate("document.querySelectorAll('details').forEach(each => (each.open = true))")
+        assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 24, 31)"
+        assert not cut_off(page)
+        assert smallest_text(page) >= 8
+        assert least_contrast(page) >= 4.5
+        page.emulate_media(color_scheme="light")
+        assert least_contrast(page) >= 4.5
+
+
+@pytest.mark.slow
+def test_a_narrower_window_keeps_every_mark_and_choice(browser, tiny_run):
+    with opened(browser, tiny_run) as page:
+        marks = page.locator("figure:not(#attention) .mark-symbol.role-mark path")
+        page.locator("#attention select").first.select_option("decoder-w8-s0")
+        before = marks.count()
+        page.set_viewport_size({"width": 390, "height": 844})
+        page.wait_for_selector("body:not([data-drawn])")
+        drawn(page)
+        assert marks.count() == before
+        assert smallest_text(page) >= 8
+        expect(page.locator("#attention select").first).to_have_value("decoder-w8-s0")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("folder", ["compared", "tiny_run"])
+def test_the_page_alone_saves_every_figure_and_table(browser, folder, request):
+    with opened(browser, request.getfixturevalue(folder)) as page:
+        assert not broken_links(page)
+        for figure in page.locator("figure:visible").all():
+            name = "#" + figure.get_attribute("id")
+            assert "role-mark" in saved(page, name, "svg").read_text()
+            assert saved(page, name, "png").read_bytes().startswith(b"\x89PNG")
+            assert len(saved_table(page, name))
+        for place, table in enumerate(page.locator(".listing:visible").all()):
+            rows = saved_table(page, f".listing:visible >> nth={place}")
+            assert len(rows) == table.locator("tbody tr").count()
+
+
+@pytest.mark.slow
+def test_a_comparisons_first_screen_has_the_answer(browser, compared):
+    with opened(browser, compared) as page:
+        expect(page.locator("#opening")).to_contain_text(
+            "5 subjects (m0, m1, m2, m3, m4), on 2 sets"
+        )
+        expect(page.locator("#opening")).to_contain_text("cka: Centred kernel alignment")
+        expect(page.locator("#answer")).to_contain_text("a pair gives different answers for")
+        expect(page.locator("#answer")).to_be_in_viewport(ratio=1)
+
+
+@pytest.mark.slow
+def test_odd_comparisons_are_drawn(browser, tmp_path, unrendered):
+    layers = {"a": X, "b": X**2, "dead": 0 * X}
+    tl.compare({"alone": layers}, "cka", intervals=False).save(tmp_path)
+    with opened(browser, tmp_path) as page:
+        assert page.locator(f"#layers {CELLS}").count() == 9
+        assert "No score" in legend(page, "#layers")
+        assert "95% interval" not in legend(page, "#profile")
+        assert list(saved_table(page, "#matches")["component_b"]) == ["b", "a"]
+
+    names = ["C:\\users\\x1", "two\nlines", "a\x1b[31m", 'it\'s "so"', "a.b[0]", "\udc80", "w" * 60]
+    tl.compare(dict.fromkeys(names, layers), "procrustes_distance", pairs="consecutive").save(
+        tmp_path
     )
-    (figure,) = parting_of_pairs(table.assign(split="", measure="stitching"))
-    panels = figure.chart.to_dict()["concat"]
-    axes = [panel["layer"][0]["encoding"]["x"]["scale"]["domain"] for panel in panels]
-    assert axes == list(layers.values())
+    with opened(browser, tmp_path, 390) as page:
+        assert legend(page, "#series") == ["a", "b"]
+        for place in range(len(names) - 1):
+            page.select_option("#menu-pair", index=place)
+            drawn(page)
+            assert not cut_off(page)
+
+    tl.compare({"a": 0 * X, "b": X}, "cka").save(tmp_path)
+    with opened(browser, tmp_path) as page:
+        expect(page.locator("#unscored")).to_contain_text("This pair has no cka here: ")
+
+
+@pytest.mark.slow
+def test_an_opening_a_table_of_verdicts_and_terms(browser, tmp_path, unrendered):
+    chart = styled(alt.Chart(data(pd.DataFrame({"x": [1]}))).mark_point().encode(x="x:Q"))
+    claims = ["=1+1", "'quoted", 'a,"b"\n']
+    verdicts = [FigureLink("holds", "dots"), FigureLink("not tested", "absent"), "<b>"]
+    table = pd.DataFrame({"claim": claims, "verdict": verdicts, "effect": [-0.123456, 1, np.nan]})
+    report = Page(
+        "Title",
+        "Subtitle",
+        findings=["More on seeds."],
+        warnings=[],
+        figures=[Figure("dots", "Dots", "One seed each.", chart, terms={"x": "a number."})],
+        opening=[Paragraph("The task", "Seeds close brackets.", example="( [  ] )\n  ^")],
+        answer=["They differ."],
+        leading=[Listing("Verdicts", "Each claim.", table)],
+        glossary={"seed": "what randomness starts from.", "unused": "never said."},
+    )
+    publish(tmp_path, report)
+    with opened(browser, tmp_path) as page:
+        assert page.inner_text("#opening pre") == "( [  ] )\n  ^"
+        assert page.locator("dfn").all_inner_texts() == ["seed", "x"]
+        assert page.locator("#opening dfn").count() == 1
+        assert page.locator("a").all_inner_texts() == ["holds"]
+        assert not broken_links(page)
+        file = saved(page, ".listing", "csv")
+        assert "\n'=1+1,holds,-0.123456\n" in file.read_text()
+        assert list(read_table(file)["claim"]) == claims

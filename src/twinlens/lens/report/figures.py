@@ -89,7 +89,7 @@ def _heat_map(
     opaque = alt.Scale(domain=[_SCORE, _NO_SCORE], range=[1, 1])
     return chart.transform_calculate(
         state=f"isValid(datum.value) ? '{_SCORE}' : '{_NO_SCORE}'"
-    ).encode(alt.FillOpacity("state:N", scale=opaque, legend=legend))
+    ).encode(alt.Opacity("state:N", scale=opaque, legend=legend))
 
 
 def _estimates(base: Chart, cells: pd.DataFrame, title: str) -> Chart:

@@ -66,7 +66,7 @@ function styled(chart) {
 }
 
 function sideBySide(panels) {
-  const shared = { color: "shared", fillOpacity: "shared", shape: "shared", strokeDash: "shared" };
+  const shared = { color: "shared", opacity: "shared", shape: "shared", strokeDash: "shared" };
   return styled({ concat: panels, columns: Math.min(2, panels.length), resolve: { scale: shared } });
 }
 
@@ -94,7 +94,7 @@ function heatMap(rows, measure, y, x, title) {
   const encoding = { x, y, color, ...DESCRIBED };
   if (rows.some(row => row.value === null)) {
     // An encoding that changes nothing, for the sake of its legend.
-    encoding.fillOpacity = {
+    encoding.opacity = {
       field: "state",
       type: "nominal",
       scale: { domain: [SCORE, NO_SCORE], range: [1, 1] },

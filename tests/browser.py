@@ -1,0 +1,108 @@
+"""Opening a page in a real browser, with the network off, and looking it over."""
+
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+
+
+@contextmanager
+def opened(browser, folder, width=1200, **options):
+    """The page is first taken out of its folder, as if it had been sent to a colleague."""
+    viewport = {"width": width, "height": 844}
+    with (
+        TemporaryDirectory() as elsewhere,
+        browser.new_context(offline=True, viewport=viewport, **options) as context,
+    ):
+        address = Path(shutil.copy(folder / "report.html", elsewhere)).as_uri()
+        page, problems, requests = context.new_page(), [], []
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("console", lambda said: said.type == "error" and problems.append(said.text))
+        page.on("request", lambda asked: requests.append(asked.url))
+        page.goto(address)
+        drawn(page)
+        yield page
+        assert not problems
+        assert {url for url in requests if not url.startswith("blob:")} == {address}
+
+
+def drawn(page):
+    page.wait_for_selector("body[data-drawn]", timeout=120_000)
+
+
+def choose(page, **labels):
+    for menu, label in labels.items():
+        page.select_option(f"#menu-{menu}", label=label)
+    drawn(page)
+
+
+def saved(page, section, ending):
+    with page.expect_download() as download:
+        page.locator(section).get_by_role("button", name=ending.upper()).click()
+    assert download.value.suggested_filename.endswith(f".{ending}")
+    return download.value.path()
+
+
+def saved_table(page, section):
+    return pd.read_csv(saved(page, section, "csv"), dtype={"component_a": str, "component_b": str})
+
+
+def legend(page, figure):
+    return page.locator(f"{figure} .role-legend-label text").all_text_contents()
+
+
+def broken_links(page):
+    return page.evaluate("""[...document.links]
+        .map(link => link.getAttribute("href"))
+        .filter(href => !href.startsWith("#") || !document.getElementById(href.slice(1)))""")
+
+
+def cut_off(page):
+    """Whatever scrolls sideways, or lies outside the window or outside its chart."""
+    return page.evaluate("""() => {
+        const scrolling = [document.documentElement, ...document.querySelectorAll(".scrolls")]
+            .filter(each => each.scrollWidth > each.clientWidth);
+        const parts = [...document.querySelectorAll("main :not(svg *), svg text")];
+        const outside = parts.filter(each => {
+            const box = each.getBoundingClientRect();
+            const frame = (each.ownerSVGElement ?? document.body).getBoundingClientRect();
+            const shown = box.width && getComputedStyle(each).opacity !== "0";
+            return shown && (box.left < frame.left - 1 || box.right > frame.right + 1);
+        });
+        return [...scrolling, ...outside].map(each => each.outerHTML.slice(0, 200));
+    }""")
+
+
+def smallest_text(page):
+    """In the charts, in pixels on the screen."""
+    return page.evaluate("""Math.min(...[...document.querySelectorAll("svg text")]
+        .filter(text => text.getBoundingClientRect().width)
+        .map(text => {
+            const { a, b } = text.getScreenCTM();
+            return parseFloat(getComputedStyle(text).fontSize) * Math.hypot(a, b);
+        }))""")
+
+
+def least_contrast(page):
+    """Of any text with what lies behind it, as WCAG defines it."""
+    return page.evaluate("""() => {
+        const luminance = colour => {
+            const [r, g, b] = colour.match(/[\\d.]+/g).map(part => part / 255)
+                .map(part => part <= 0.04045 ? part / 12.92 : ((part + 0.055) / 1.055) ** 2.4);
+            return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+        };
+        const behind = element => {
+            const colour = getComputedStyle(element).backgroundColor;
+            return colour === "rgba(0, 0, 0, 0)" ? behind(element.parentElement) : colour;
+        };
+        const hasText = element => [...element.childNodes].some(node => node.data?.trim());
+        const texts = [...document.querySelectorAll("main :not(script)")].filter(hasText);
+        return Math.min(...texts.map(element => {
+            const style = getComputedStyle(element);
+            const ink = luminance(element.ownerSVGElement ? style.fill : style.color);
+            const ground = luminance(behind(element));
+            return Math.max(ink / ground, ground / ink);
+        }));
+    }""")
