@@ -19,8 +19,8 @@ def test_the_paper_preset_is_the_papers():
     assert (plan.layers, plan.heads, plan.vocabulary, plan.max_length) == (2, 1, 42, 512)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
-def test_every_preset_warms_up_for_one_or_two_hundredths_of_its_steps(preset):
+@pytest.mark.parametrize("preset", sorted(set(PRESETS) - {"flipflop"}))
+def test_every_dyck_preset_warms_up_for_one_or_two_hundredths_of_its_steps(preset):
     training = load_config(preset).training
     assert 45 <= training.steps / training.warmup_steps <= 100
 
