@@ -14,10 +14,10 @@ from pathlib import Path
 
 from benchmarks.harness import Side, spread
 from twinlens.lab.analysis.plan import comparisons
+from twinlens.lab.runner.checks import check
 from twinlens.lab.runner.engines import Engine
 from twinlens.lab.runner.estimates.forecast import forecast
 from twinlens.lab.runner.machine import cores, start_jax
-from twinlens.lab.runner.run import check
 from twinlens.lab.study.folder import RunFolder
 from twinlens.lab.study.study_file import load_config
 from twinlens.support.progress import Observer

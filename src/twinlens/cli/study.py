@@ -97,8 +97,8 @@ def _run(folder: "RunFolder", engine: "Engine", workers: int, observer: "Observe
 
 
 def _preview(folder: "RunFolder", engine: "Engine", workers: int, observer: "Observer") -> None:
+    from twinlens.lab.runner.checks import check
     from twinlens.lab.runner.estimates.forecast import forecast
-    from twinlens.lab.runner.run import check
 
     manifest, splits = check(folder)
     for warning in manifest["warnings"]:

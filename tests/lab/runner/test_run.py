@@ -11,7 +11,7 @@ import pytest
 import twinlens as tl
 from tests.command import DATA, TINY, UNRENDERED, contents, twinlens
 from tests.lens.measures.cases import LIVE
-from twinlens.lab.runner.run import check
+from twinlens.lab.runner.checks import check
 from twinlens.lab.study.folder import RunFolder
 from twinlens.lens.measures.registry import FIRST_RELEASE
 from twinlens.support.tensors import read_tensors

@@ -1,5 +1,6 @@
 """The marked tests need a real Slurm: `make test-slurm` starts one."""
 
+import json
 import os
 import subprocess
 
@@ -88,3 +89,24 @@ def test_a_job_saves_when_slurm_ends_it(tmp_path, ending):
     finally:
         slurm("scancel", "--me")
         wait_for_an_empty_queue()
+
+
+@pytest.mark.slurm
+def test_a_sweep_on_token_files_trains_in_one_fused_job(tmp_path):
+    for name, lines in {
+        "train": "a b c d a b\nb c d a\n" * 9,
+        "test": "c d a b\nd a b c d",
+    }.items():
+        (tmp_path / f"{name}.txt").write_text(lines)
+    changes = [
+        *("data.task=tokens", "data.files.train=train.txt", "data.files.test=test.txt"),
+        *("models.widths=[16]", "training.steps=2", "training.engine=fused"),
+        *("sweep.training.weight_decay=[0,0.1]", "analysis.ranked_measures=[]"),
+    ]
+    command = ["study", *TINY, *(f"--set={change}" for change in changes), "--slurm", "--out=run"]
+    twinlens(*command, cwd=tmp_path, env=os.environ | {"TRITON_INTERPRET": "1"})
+    wait_for_an_empty_queue()
+    manifest = json.loads((tmp_path / "run/run.json").read_text())
+    assert manifest["finished"]
+    assert [each["engine"] for each in manifest["engines"]] == ["fused"]
+    assert (tmp_path / "run/tables/effects.csv").exists()

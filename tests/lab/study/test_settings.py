@@ -5,7 +5,7 @@ import pytest
 from tests.command import TINY, contents, twinlens
 from twinlens import InputError
 from twinlens.lab.runner import machine
-from twinlens.lab.runner.run import check
+from twinlens.lab.runner.checks import check
 from twinlens.lab.study import data
 from twinlens.lab.study.folder import RunFolder
 from twinlens.lab.study.study_file import PRESETS, load_config
