@@ -56,11 +56,13 @@ def study(
 
     try:
         with stoppable():
+            from twinlens.lab.runner.machine import leave_cards_to_workers
             from twinlens.lab.study.folder import OURS, RunFolder
             from twinlens.lab.study.study_file import load_config
             from twinlens.support.manifest import earlier_results
             from twinlens.support.progress import observer
 
+            leave_cards_to_workers()  # before any of a user's code is imported
             path = out or Path("runs") / Path(source).stem
             earlier = earlier_results(path, "study", OURS)
             folder = RunFolder(path, load_config(source, assignments or (), earlier))

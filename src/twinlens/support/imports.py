@@ -20,6 +20,9 @@ def imported(path: str, kind: str) -> Any:
             f"Cannot import the {kind} {path}: {first_line(error)}. Run from the folder that "
             "holds its module, or put that on PYTHONPATH."
         ) from None
+    except Exception as error:
+        fault = f"{type(error).__name__}: {first_line(error)}"
+        raise InputError(f"Importing {module} failed with {fault}. Correct it there.") from error
     if not hasattr(found, attribute):
         raise InputError(f"{module} has no {attribute}. Name the {kind} as MODULE.CLASS.")
     return getattr(found, attribute)

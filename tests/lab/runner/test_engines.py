@@ -81,6 +81,7 @@ def test_a_folder_keeps_its_engine_unless_told_otherwise(setting, last, told, en
         (["models.architectures=[decoder,lstm]"], "Training with JAX. .* lstm-w16"),
         (["training.optimiser=sgd"], "Training with JAX. .* its optimiser is sgd"),
         (["sweep.training.dropout=[0,0.1]"], "Training with JAX. .* it has dropout"),
+        (["sweep.training.products=[float32,bfloat16]"], "Training with JAX. .* is swept"),
         (["data.task=flipflop"], "Training with JAX. .* answers alone"),
         (["models.widths=[16,48]"], "Training with JAX. .* decoder-w48"),
     ],
@@ -128,7 +129,9 @@ def test_each_engine_trains_as_the_other_does_and_resumes_its_run(tmp_path):
     assert 0 < np.abs(losses(mixed, 8) - losses(plain, 8)).max() < 5e-3
     ours, theirs = (tl.load(each).tables["similarity"] for each in (mixed, plain))
     assert ours["value"].notna().tolist() == theirs["value"].notna().tolist()
+    shutil.rmtree(mixed / "analysis/decoder-w16-s0")
     study(mixed, 8, interpret=False)  # with nothing left to train, it needs no card
+    assert "part by the fused step" in tl.load(mixed).tables["warnings"]["warning"].iloc[-1]
     assert tl.load(mixed).config["training"]["engine"] == "fused"
 
 

@@ -57,7 +57,7 @@ def test_a_sweep_on_token_files_grows_resumes_exactly_and_outlives_its_files(tmp
     (tmp_path / "study.toml").write_text(
         f"extends = {TINY[0]!r}\n[data]\ntask = 'tokens'\nanswer_after = '=>'\n[data.files]\n"
         "train = 'files/train.txt'\ntest = 'files/test.txt'\nlonger = 'files/longer.txt'\n"
-        "[models]\nwidths = [8]\nseeds = [0, 1, 2]\n"
+        "[models]\nwidths = [8]\nseeds = [0, 1, 2, 3]\n"
         "[training]\noptimiser = 'sgd'\nlearning_rate = 0.3\ndropout = 0.1\n"
     )
     study, run = ["study", tmp_path / "study.toml", FEW_MEASURES], tmp_path / "run"
@@ -76,8 +76,8 @@ def test_a_sweep_on_token_files_grows_resumes_exactly_and_outlives_its_files(tmp
 
     tables = tl.load(run).tables
     assert tables.keys() >= FOR_ANY_TASK
-    assert list(tables["models"]["training.dropout"]) == [0.1] * 3 + [0.9] * 3
-    assert set(tables["link"]["held_fixed"]) == {"", "dropout"}
+    assert list(tables["models"]["training.dropout"]) == [0.1] * 4 + [0.9] * 4
+    assert set(tables["link"]["held_fixed"]) == {"dropout"}
     effect = tables["effects"].query("split == 'test' and measure == 'accuracy'").iloc[0]
     assert effect["effect"] < -0.2
     assert "dropout at 0.9 in place of 0.1" in shown
@@ -94,17 +94,11 @@ def test_a_users_task_and_network_are_imported_only_on_trust(tmp_path, monkeypat
         "models.architectures=[decoder,my_own_network.GRU]",
         "models.widths=[8]",
         "analysis.components=matching",
+        "analysis.stitched=[final]",
         "sweep.training.steps=[30,150]",
     )
-    plain = tmp_path / "study.toml"
-    plain.write_text(
-        Path(TINY[0])
-        .read_text()
-        .replace("layers = 1\n", "")
-        .replace('"layer1.key", "final"]', '"final"]')
-    )
-    study = ["study", plain, *changes, FEW_MEASURES, "--out", "run"]
-    twinlens(*study, cwd=tmp_path)
+    study = ["study", *TINY, *changes, FEW_MEASURES, "--out", "run"]
+    assert "GRU takes no layers" in twinlens(*study, cwd=tmp_path).stderr
 
     monkeypatch.syspath_prepend(tmp_path)
     run, own = tl.load(tmp_path / "run"), "my_own_network.GRU-w8-s0"
@@ -127,6 +121,12 @@ def test_a_users_task_and_network_are_imported_only_on_trust(tmp_path, monkeypat
     assert "--trust-code" in twinlens(*pair, cwd=tmp_path, status=2).stderr
     twinlens(*pair, "--trust-code", cwd=tmp_path)
 
+    code = tmp_path / "my_own_network.py"
+    code.write_text(
+        (was := code.read_text()).replace("return state, state", "return state, -state")
+    )
+    assert "no longer computes what it did" in twinlens(*study, cwd=tmp_path, status=2).stderr
+    code.write_text(was)
     task = tmp_path / "my_own_task.py"
     task.write_text(task.read_text().replace("(2, 7)", "(3, 7)") + "\n")
     assert "no longer draws the train split" in twinlens(*study, cwd=tmp_path, status=2).stderr
@@ -137,6 +137,12 @@ def test_a_users_task_and_network_are_imported_only_on_trust(tmp_path, monkeypat
     ("old", "new", "message"),
     [
         ("hidden_size), x)", "hidden_size), x, reverse=True)", "depends on later tokens"),
+        (
+            '"final", states)',
+            '"final", states + self.readout.bias[0] * states[-1])',
+            "later tokens",
+        ),
+        ('"final", states)', '"final", states / len(tokens))', "depends on the example's length"),
         ("2 * width, vocabulary,", "2 * width, 3,", "must return scores of shape"),
         ('"final"', '"embedding"', "a name already taken"),
         ('tap("final", states)', 'tap("final", states[None])[0]', "Tap positions × features"),

@@ -9,8 +9,10 @@ import scipy
 
 from twinlens import InputError
 from twinlens.lab.analysis.effects import effects_table
+from twinlens.lab.analysis.linking import link_tables
 from twinlens.lab.analysis.plan import comparisons
 from twinlens.lab.analysis.study_tables import StudyTables
+from twinlens.lab.study.folder import RunFolder
 from twinlens.lab.study.growth import architectures, check_growth
 from twinlens.lab.study.study_file import load_config, to_store
 from twinlens.lens.declarations import declarations
@@ -53,6 +55,83 @@ def test_a_factor_makes_no_copies_of_a_model_that_it_does_not_touch():
     assert [member.factors["training.momentum"] for member in found.values()] == [None, 0, 0.9]
 
 
+def test_a_variant_that_fixes_a_factor_stays_out_of_its_sweep():
+    shallow = "models.variants.shallow={architecture='decoder',layers=1}"
+    found = conditions(
+        shallow, "models.architectures=[decoder,shallow]", "sweep.models.layers=[2,4]"
+    )
+    layers = [(member.factors["models.layers"], member.plan.layers) for member in found.values()]
+    assert layers == [(2, 2), (4, 4), (None, 1)]
+
+
+def test_a_model_that_comes_to_train_longer_is_compared_anew(tmp_path):
+    def results(steps):
+        changes = [*SMALL, f"training.steps={steps}", f"sweep.training.steps=[{steps},1000]"]
+        folder = RunFolder(tmp_path, load_config("quick", changes))
+        jobs = comparisons(folder.config, list(folder.config.members.values()))
+        return {job.result(folder) for job in jobs if job.pairs != "seeds"}
+
+    assert results(100)
+    assert not results(100) & results(200)
+
+
+def linked(rng, shared, seeds=5, failing=()):
+    """Each seed has a place inside and one in behaviour, much the same under every swept value."""
+    swept = ["sweep.training.dropout=[0,0.1]", "sweep.training.weight_decay=[0,0.1]"]
+    config = load_config(
+        "flipflop", [*swept, "models.widths=[32]", f"models.seeds={list(range(seeds))}"]
+    )
+    members = list(config.members.values())
+    models = pd.DataFrame(
+        {
+            "model": m.name,
+            "architecture": "decoder",
+            "width": 32,
+            "steps": 9,
+            "state": "finished",
+            "condition": m.condition,
+            **m.factors,
+        }
+        for m in members
+    )
+    inside, rows = rng.standard_normal((seeds, 5)), []
+    outside = inside if shared else rng.standard_normal((seeds, 5))
+    for cell, places in {("final", "cka"): inside, ("logits", "same_prediction"): outside}.items():
+        own = {m.name: places[m.seed] + 0.1 * rng.standard_normal(5) for m in members}
+        rows += [(a, b, *cell, -np.linalg.norm(own[a] - own[b])) for a, b in combinations(own, 2)]
+    scores = pd.DataFrame(rows, columns=["model_a", "model_b", "component_a", "measure", "value"])
+    accuracy = [0.5 if any(part in name for part in failing) else 1 for name in models["model"]]
+    tables = {
+        "models": models,
+        "accuracy": models.assign(step=9, split="in_distribution", accuracy=accuracy),
+        "similarity": scores.assign(
+            component_b=scores["component_a"], split="sparse", options="", step_a=9, step_b=9
+        ),
+    }
+    return link_tables(tables, config, declarations(choose_all(["cka", "same_prediction"])), [])[
+        "link"
+    ]
+
+
+def test_a_link_counts_each_seed_once_and_finds_what_is_there():
+    links = linked(
+        np.random.default_rng(0), shared=True, seeds=6, failing=["dropout_0.1", "decay_0-s5"]
+    )
+    assert list(zip(links["among"], links["models"], strict=True)) == [("all", 6), ("learned", 5)]
+    assert set(links["held_fixed"]) == {"dropout and weight_decay"}
+    assert (links["correlation"] > 0.9).all()
+    assert (links["p_value"] < 0.05).all()
+    assert set(linked(np.random.default_rng(0), shared=True, failing=["decoder"])["among"]) == {
+        "all"
+    }
+
+
+@pytest.mark.slow
+def test_copies_of_a_seed_make_up_no_link():
+    rng = np.random.default_rng(0)
+    assert np.mean([linked(rng, shared=False)["p_value"].iloc[0] < 0.05 for _ in range(100)]) < 0.11
+
+
 def test_models_that_stop_at_different_steps_are_each_compared_as_they_end():
     config = load_config("quick", [*SMALL, "sweep.training.steps=[30,100]"])
     jobs = [
@@ -77,6 +156,7 @@ def test_models_that_stop_at_different_steps_are_each_compared_as_they_end():
         (["sweep.training.momentum=[0,0.5]"], "is for SGD"),
         (["training.momentum=0.5"], "is for SGD"),
         (["models.architectures=[rnn]", "sweep.models.heads=[1,2]"], "applies to none"),
+        ([DECAY, "training.weight_decay=0.5"], "is swept. To change its values"),
         (["sweep=3"], "sweep should be a table"),
         (
             [

@@ -151,6 +151,23 @@ def test_bad_choices_of_task(changes, message):
         load_config("quick", changes)
 
 
+def test_flip_flop_takes_a_network_that_has_no_heads():
+    config = load_config("flipflop", ["models.architectures=[lstm]"])
+    assert {member.plan.family for member in config.members.values()} == {"lstm"}
+
+
+def test_earlier_checkpoints_are_scored_on_lines_from_all_over_a_file(tmp_path):
+    task, made = prepared(token_study(tmp_path, test="1 => 1\n" * 100 + "2 => 2\n" * 100))
+    lines = list(task.lines(task.fewer(made.sentences["test"], 100)))
+    assert (len(lines), 35 < lines.count("2 => 2") < 65) == (100, True)
+
+
+def test_a_users_task_that_can_be_learned_by_heart_gets_a_warning(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    (warning,) = prepared("quick", "data.task=own_task.Parity", *FEW)[1].warnings
+    assert "sentences of in_distribution also occur in training" in warning
+
+
 numbers = itertools.count()
 
 
@@ -160,6 +177,7 @@ numbers = itertools.count()
         ("vocabulary = ('0', '1', '=', 'even')", "answers must list"),
         ("vocabulary = ('0', '0')", "different strings"),
         ("vocabulary = ('0', '=', 'even', 'odd')", "has the token '1', which is not in the task's"),
+        ("def (", "failed with SyntaxError"),
         ("splits = ['longer']", "must say what each test split holds"),
         ("splits = {'../up': 'away'}", "small letters"),
         ("def draw(self, split, rng): return '0 = even'", "gave one string"),

@@ -61,7 +61,9 @@ def compare(job: Compare, folder: RunFolder, splits: Mapping[str, Examples]) -> 
     config, path = folder.config, job.result(folder)
     members = [config.members[name] for name in job.models]
     networks = {m.name: Network.load(folder, m, min(job.step, m.steps)) for m in members}
-    inputs = as_inputs(list(networks.values()), splits[job.split][: job.sentences(config)])
+    inputs = as_inputs(
+        list(networks.values()), config.task.fewer(splits[job.split], job.sentences(config))
+    )
     samples = sampler(inputs, replace(inputs, sentences=splits["train"]), seed=0)
     opened, scratch = Opened(networks, inputs, samples), path.with_suffix(".unfinished")
     settings = Settings(
@@ -74,7 +76,9 @@ def compare(job: Compare, folder: RunFolder, splits: Mapping[str, Examples]) -> 
     def key(request: Request) -> str:
         sample = settings.sample if request.kind.samples_rows else None
         asked = (request.choice.label, request.interval, request.floor, sample)
-        return repr((*request.a, *request.b, *asked))
+        steps = [networks[side.subject].step for side in (request.a, request.b)]
+        ended = [step for step in steps if 0 < step < job.step]  # in a sweep of training.steps
+        return repr((*request.a, *request.b, *asked, *ended))
 
     requests = {key(request): request for request in _requests(job, config, networks)}
     cells, warnings = _reusable(path.parent, requests)

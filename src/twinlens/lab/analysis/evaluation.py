@@ -19,7 +19,8 @@ Records = dict[str, list[dict[str, Any]]]
 def accuracy(network: Network, splits: Mapping[str, Examples], most: int | None) -> Records:
     records: Records = defaultdict(list)
     for split in network.task.outline.splits:
-        sentences, tally, surprises = splits[split][:most], network.task.tally(), np.zeros(2)
+        sentences = network.task.fewer(splits[split], most)
+        tally, surprises = network.task.tally(), np.zeros(2)
         for _, piece, packed in as_inputs([network], sentences).pieces():
             scores = network.activations(packed, [SCORES])[SCORES]
             tally.add(piece, network.of_answers(scores))

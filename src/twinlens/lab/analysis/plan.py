@@ -86,7 +86,17 @@ class Compare:
         """Results on the same rows sit side by side, where a grown study can reuse them."""
         config = folder.config
         rows = f"{self.sentences(config) or 'all'}-of-{config.data.eval_sentences}"
-        asked = [asdict(self), self.is_last(config), config.analysis.model_dump(exclude={"memory"})]
+        asked: list[object] = [
+            asdict(self),
+            self.is_last(config),
+            config.analysis.model_dump(exclude={"memory"}),
+        ]
+        # These two are added only where they matter, so that other results keep their names.
+        steps = {name: config.members[name].steps for name in self.models}
+        ended = {
+            name: n for name, n in steps.items() if 0 < n <= self.step and n < max(steps.values())
+        }
+        asked += [each for each in (ended, getattr(config.data, "shifted", None)) if each]
         name = hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:16]
         return folder.path / "analysis" / f"{self.split}-{self.step}-{rows}" / f"{name}.json"
 

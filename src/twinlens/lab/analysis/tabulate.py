@@ -7,18 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from twinlens.lab.analysis.leaderboard import leaderboard
 from twinlens.lab.analysis.plan import comparable, comparisons
-from twinlens.lab.analysis.study_tables import last_step, learned
-from twinlens.lab.study.conditions import in_words
-from twinlens.lab.study.config import Member, by_condition
+from twinlens.lab.study.config import Config, Member, by_condition
 from twinlens.lab.study.folder import RunFolder
-from twinlens.lab.tasks.outline import Outline
-from twinlens.lens import links
-from twinlens.lens.declarations import Declarations
 from twinlens.lens.engine import scores
 from twinlens.lens.notes import InputWarning, condense
-from twinlens.lens.stats.mantel import FEWEST_MODELS
 from twinlens.support.files import read_json
 from twinlens.support.tables import read_table, tidy
 
@@ -36,6 +29,11 @@ def tabulate(folder: RunFolder, manifest: Mapping[str, Any]) -> Tables:
     )
     tables = {name: t for name, t in tables.items() if len(t) or name in ("similarity", "link")}
     warnings = [*manifest["warnings"], *population_warnings(folder), *condense(found)]
+    if len({each["engine"] for each in manifest.get("engines", ())}) > 1:
+        warnings.append(
+            "Part of this study was trained by JAX and part by the fused step, which rounds more. "
+            "A small difference between its models may come from that."
+        )
     tables["warnings"] = pd.DataFrame({"warning": warnings})
     return {name: tidy(table) for name, table in tables.items()}
 
@@ -109,7 +107,10 @@ def _similarity(folder: RunFolder) -> tuple[pd.DataFrame, pd.DataFrame, list[Inp
         if result := read_json(job.result(folder)):
             records += [record for rows in result["cells"].values() for record in rows]
             parting += result.get("parting", [])
-            found += [_for_a_study(InputWarning(*each), job.split) for each in result["cautions"]]
+            found += [
+                _for_a_study(InputWarning(*each), job.split, folder.config)
+                for each in result["cautions"]
+            ]
     table = pd.DataFrame(records, columns=scores.COLUMNS)
     # Activations are float32, so further digits would only record the order of additions.
     for column in ("value", "low", "high", "floor"):
@@ -122,31 +123,11 @@ def _similarity(folder: RunFolder) -> tuple[pd.DataFrame, pd.DataFrame, list[Inp
     )
 
 
-def _for_a_study(warning: InputWarning, split: str) -> InputWarning:
+def _for_a_study(warning: InputWarning, split: str, config: Config) -> InputWarning:
     """The lens ends each with a remedy for someone who chose the inputs. A study has its own."""
     cause = warning.text.removesuffix(".").rsplit(". ", 1)[0]
-    remedy = " Raise data.eval_sentences." if warning.cause in ("few rows", "few groups") else ""
+    more = (
+        " Add lines to its file." if split in config.data.files else " Raise data.eval_sentences."
+    )
+    remedy = more if warning.cause in ("few rows", "few groups") else ""
     return warning._replace(text=f"On {split}, {cause}.{remedy}")
-
-
-def _links(
-    tables: Tables, outline: Outline, measures: Declarations, only_ranked: Sequence[str]
-) -> Tables:
-    """Among all the models, and again among those that learned the task, if only some did."""
-    models = tables["models"].query("state == 'finished'").set_index("model")
-    if tables["similarity"].empty:
-        return {"link": pd.DataFrame(columns=links.COLUMNS)}
-    last = last_step(tables["similarity"], models["steps"].to_dict())
-    held = in_words(models)
-    able = models.loc[learned(tables["accuracy"], tables["models"], outline)]
-    found, chief = [], last[~links.labelled(last)["measure"].isin(only_ranked)]
-    for among, chosen in {"all": models, "learned": able}.items():
-        if among == "all" or len(chosen) < len(models):
-            names, conditions = list(chosen.index), list(chosen["condition"])
-            table = links.link_table(chief, measures, names, hold={held: conditions})
-            found.append(table.assign(among=among))
-    ranked = (able, "learned") if len(able) >= FEWEST_MODELS else (models, "all")
-    return {
-        "link": pd.concat([table for table in found if len(table)] or found, ignore_index=True),
-        "leaderboard": leaderboard(last, measures, outline, *ranked),
-    }

@@ -70,8 +70,11 @@ class UserNetwork:
 
     path: str
     settings: tuple[tuple[str, Any], ...] = ()
+    """From its variant, or from a sweep."""
+    offered: tuple[tuple[str, Any], ...] = ()
+    """From `[models]`. It takes those that it has."""
 
     def __call__(self, plan: Blueprint, seed: int) -> Any:
         from twinlens.lab.models.custom import adapted
 
-        return adapted(self.path, plan, dict(self.settings), seed)
+        return adapted(self, plan, seed)

@@ -1,6 +1,6 @@
 """A user's Equinox network, which reads one example, made to read tiles as the lab's models do."""
 
-from collections.abc import Mapping
+import inspect
 from typing import Any
 
 import equinox as eqx
@@ -10,10 +10,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from twinlens.errors import InputError, first_line
-from twinlens.lab.models.blueprint import Blueprint
+from twinlens.lab.models.blueprint import Blueprint, UserNetwork
 from twinlens.lab.models.tap import Tap, is_attention, untapped
 from twinlens.lab.models.tile import Tile
 from twinlens.support.imports import imported
+from twinlens.support.randomness import stream
 
 RESERVED = ("logits", "scores")
 
@@ -44,10 +45,21 @@ class Adapted(eqx.Module):
         return scores
 
 
-def adapted(path: str, plan: Blueprint, settings: Mapping[str, Any], seed: int) -> Adapted:
+def _network_class(path: str) -> Any:
     kind = imported(path, "network")
     if not (isinstance(kind, type) and issubclass(kind, eqx.Module)):
         raise InputError(f"{path} is not a network. Make it a subclass of equinox.Module.")
+    return kind
+
+
+def settings_taken(network: UserNetwork) -> dict[str, Any]:
+    """Its own, and those of all the study's architectures that its constructor names."""
+    named = inspect.signature(_network_class(network.path).__init__).parameters
+    return {key: value for key, value in network.offered if key in named} | dict(network.settings)
+
+
+def adapted(maker: UserNetwork, plan: Blueprint, seed: int) -> Adapted:
+    path, kind, settings = maker.path, _network_class(maker.path), settings_taken(maker)
     sizes = {"vocabulary": plan.vocabulary, "width": plan.width, "max_length": plan.max_length}
     try:
         network = kind(**sizes, **settings, key=jax.random.key(seed))
@@ -67,20 +79,37 @@ def adapted(path: str, plan: Blueprint, settings: Mapping[str, Any], seed: int) 
     return Adapted(weights, tuple(rest), layout)
 
 
-def check(path: str, model: Adapted, plan: Blueprint) -> None:
-    """Try the network, since one that reads ahead would score perfectly and mean nothing."""
-    length = min(plan.max_length, 8)
-    tokens = np.arange(length, dtype=np.int32) % plan.vocabulary
-    before = _tried(path, model, tokens, plan)
-    for place in range(1, length):
-        changed = np.where(np.arange(length) < place, tokens, (tokens + 1) % plan.vocabulary)
-        for name, after in _tried(path, model, changed, plan).items():
-            same = is_attention(name) or np.allclose(after[:place], before[name][:place], atol=1e-5)
-            if not same:
-                raise InputError(
-                    f"In {path}, {name} at one position depends on later tokens, which hold the "
-                    "answer. Make the network causal."
-                )
+def checked(path: str, model: Adapted, plan: Blueprint) -> list[float]:
+    """Try the network, since one that reads ahead would score perfectly and mean nothing. Gives a
+    few of its scores, which change if its code comes to compute anything else.
+
+    Its weights are replaced by fixed noise, as first weights of zero could hide a path.
+    """
+    rng = stream("trial weights")
+
+    def noise(weights: Array) -> Array:
+        spread = weights.shape[-1] ** -0.5 if weights.ndim > 1 else 0.5
+        return jnp.asarray(rng.normal(0, spread, weights.shape), jnp.float32)
+
+    model = jax.tree.map(noise, model)
+    tokens = np.arange(min(plan.max_length, 8), dtype=np.int32) % plan.vocabulary
+    whole, half = _tried(path, model, tokens, plan), len(tokens) // 2
+    changed = np.concatenate([tokens[:half], (tokens[half:] + 1) % plan.vocabulary])
+    faults = {
+        "depends on later tokens, which hold the answer. Make the network causal": changed,
+        "depends on the example's length, which padding changes. Make it independent of that": tokens[
+            :half
+        ],
+    }
+    for fault, others in faults.items():
+        for name, found in _tried(path, model, others, plan).items():
+            if not is_attention(name) and not alike(found[:half], whole[name][:half]):
+                raise InputError(f"In {path}, {name} at one position {fault}.")
+    return [round(float(score), 6) for score in np.nan_to_num(whole["the output"][-1, :8])]
+
+
+def alike(a: Any, b: Any) -> bool:
+    return np.allclose(a, b, rtol=1e-3, atol=1e-4, equal_nan=True)
 
 
 def _tried(path: str, model: Adapted, tokens: np.ndarray, plan: Blueprint) -> dict[str, Array]:

@@ -1,21 +1,19 @@
 """Everything that can be wrong with a study before its work starts."""
 
-import hashlib
-import inspect
+from collections.abc import Mapping
 from typing import Any
 
-from twinlens.errors import unknown
+from twinlens.errors import joined, unknown
 from twinlens.lab.analysis.plan import every_choice, only_ranked
-from twinlens.lab.models.blueprint import Blueprint, UserNetwork
+from twinlens.lab.models.blueprint import UserNetwork
 from twinlens.lab.runner.estimates import resources
-from twinlens.lab.runner.machine import leave_cards_to_workers
+from twinlens.lab.runner.machine import gpus
 from twinlens.lab.study import data
-from twinlens.lab.study.config import Config
+from twinlens.lab.study.config import Config, by_condition
 from twinlens.lab.study.folder import OURS, RunFolder
 from twinlens.lab.study.growth import architectures, check_growth
 from twinlens.lab.study.study_file import to_store
 from twinlens.lens.declarations import declarations
-from twinlens.support.imports import imported
 from twinlens.support.manifest import earlier_results
 from twinlens.support.sizes import memory_budget
 
@@ -23,26 +21,21 @@ from twinlens.support.sizes import memory_budget
 def check(folder: RunFolder) -> tuple[dict[str, Any], data.Splits]:
     """Gives the manifest and the splits, and writes nothing."""
     config = folder.config
-    leave_cards_to_workers()
     choices = every_choice(config.analysis)
     memory_budget(config.analysis.memory)
-    _check_networks(config)
-    _check_components(config)
     earlier = earlier_results(folder.path, "study", OURS) or {}
     if earlier:
         check_growth(folder.path, earlier, config)
+    networks, network_warnings = _check_networks(config, earlier.get("networks", {}))
+    _check_components(config)
     resources.check_disk(folder)
 
     splits = data.prepare(config.task, folder.read_split if earlier else None, earlier.get("files"))
     warnings, members = list(splits.warnings), config.members.values()
     facts = config.task.facts(splits.sentences, [member.plan for member in members])
-    code = _network_code(config)
-    for path, digest in earlier.get("code", {}).items():
-        if code.get(path, digest) != digest:
-            warnings.append(
-                f"The source of {path} has changed since the study began. If it computes anything "
-                "else now, the stored models are wrong for it: use another folder."
-            )
+    warnings += network_warnings
+    if "tf32" in {m.recipe.products for m in members} and not (gpus() or config.slurm.gpus):
+        warnings.append("Only a GPU has tf32, so here training.products = 'tf32' is float32.")
     if len(config.models.seeds) == 1 and any(member.steps for member in members):
         warnings.append(
             "With one seed there is nothing to compare within a condition, so most figures are "
@@ -55,7 +48,7 @@ def check(folder: RunFolder) -> tuple[dict[str, Any], data.Splits]:
         "architectures": earlier.get("architectures", {}) | architectures(config),
         "files": splits.files,
         **facts,
-        "code": code | earlier.get("code", {}),
+        "networks": networks,
         "measures": declarations(choices),
         "only_ranked": [choice.label for choice in only_ranked(config.analysis)],
         "warnings": warnings,
@@ -65,26 +58,25 @@ def check(folder: RunFolder) -> tuple[dict[str, Any], data.Splits]:
     return manifest, splits
 
 
-def _user_networks(config: Config) -> dict[Blueprint, str]:
-    plans = [member.plan for member in config.members.values()]
-    return {plan: plan.maker.path for plan in plans if isinstance(plan.maker, UserNetwork)}
-
-
-def _check_networks(config: Config) -> None:
-    for plan, path in _user_networks(config).items():
+def _check_networks(
+    config: Config, before: Mapping[str, list[float]]
+) -> tuple[dict[str, list[float]], list[str]]:
+    """A few scores of each condition that is a user's network, for `run.json`; and warnings."""
+    scores, warnings = dict(before), []
+    for first, *_ in by_condition(list(config.members.values())):
+        if not isinstance(maker := first.plan.maker, UserNetwork):
+            continue
         from twinlens.lab.models import custom
 
-        assert plan.maker is not None
-        custom.check(path, plan.maker(plan, 0), plan)
-
-
-def _network_code(config: Config) -> dict[str, str]:
-    """A hash of each user's network's source."""
-    sources = {
-        path: inspect.getsource(imported(path, "network"))
-        for path in _user_networks(config).values()
-    }
-    return {path: hashlib.sha256(text.encode()).hexdigest() for path, text in sources.items()}
+        now = custom.checked(maker.path, maker(first.plan, 0), first.plan)
+        if not custom.alike(scores.setdefault(first.condition, now), now):
+            raise InputError(
+                f"The folder holds a different study: {maker.path} no longer computes what it did "
+                "when that began. Restore its code, or use another folder."
+            )
+        if unused := dict(maker.offered).keys() - custom.settings_taken(maker).keys():
+            warnings.append(f"{maker.path} takes no {joined(sorted(unused))}, so is built without.")
+    return scores, list(dict.fromkeys(warnings))
 
 
 def _check_components(config: Config) -> None:

@@ -32,10 +32,15 @@ def unfinished(folder: RunFolder) -> list[Member]:
     ]
 
 
+def needs_training(folder: RunFolder) -> bool:
+    """Scoring alone needs no engine."""
+    return any(member.steps and not folder.intact(member) for member in unfinished(folder))
+
+
 def choose_engine(folder: RunFolder) -> Engine:
     """For this machine. A study whose training is done needs no card."""
     config = folder.config
-    if config.training.engine == "jax" or not any(member.steps for member in unfinished(folder)):
+    if config.training.engine == "jax" or not needs_training(folder):
         return Engine()
     found = _unsuited(config) or find_card()
     if isinstance(found, str):
@@ -65,7 +70,9 @@ def _without_fused(config: Config, fault: str) -> Engine:
 
 
 def _unsuited(config: Config) -> str:
-    """One engine trains the whole study, so that no comparison is also one of precisions."""
+    """One engine trains all the models, so that a comparison is not also one of precisions."""
+    if "training.products" in config.factors:
+        return "training.products is swept, and the fused step has a precision of its own"
     trained = [member for member in config.members.values() if member.steps]
     for first, *others in by_condition(trained):
         if fault := obstacle(first.plan, first.recipe, steps=first.steps, seeds=1 + len(others)):

@@ -9,7 +9,7 @@ from twinlens.lab.analysis.plan import comparable, missing_comparisons
 from twinlens.lab.analysis.tabulate import population_warnings
 from twinlens.lab.report.results import finish
 from twinlens.lab.runner.checks import check
-from twinlens.lab.runner.engines import Engine, note_engine, unfinished
+from twinlens.lab.runner.engines import Engine, needs_training, note_engine
 from twinlens.lab.runner.jobs import Train, TrainFused, training
 from twinlens.lab.runner.machine import gpus
 from twinlens.lab.runner.occupancy import locked, queued_jobs
@@ -77,7 +77,7 @@ def run_study(folder: RunFolder, engine: Engine, workers: int, observer: Observe
     with opened(folder, observer):
         note_environment(folder.path, observer)
         members = list(folder.config.members.values())
-        if not engine.card and any(member.steps for member in unfinished(folder)):
+        if not engine.card and needs_training(folder):
             note_engine(folder.path, {"engine": "jax"})
         with Pool(folder, workers, observer, on_cpu=bool(engine.card)) as pool:
             train(pool, members, engine, stacked=bool(gpus()))

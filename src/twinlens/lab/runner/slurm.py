@@ -18,6 +18,7 @@ from twinlens.lab.runner.engines import (
     Engine,
     choose_engine,
     fused_on_slurm,
+    needs_training,
     note_engine,
     unfinished,
 )
@@ -70,7 +71,7 @@ class SlurmJob:
         engine = choose_engine(folder) if self.stage == "fused training" else Engine()
         if engine.reason:
             observer.say(engine.reason)
-        if self.stage == "fused training" and not engine.card:
+        if self.stage == "fused training" and not engine.card and needs_training(folder):
             note_engine(self.path, {"engine": "jax"})
         on_cpu = bool(engine.card)
         workers = machine.default_workers(on_cpu=on_cpu)
@@ -98,7 +99,7 @@ def submit(folder: RunFolder, observer: Observer) -> dict[str, str]:
         raise InputError("There is no sbatch here. Run on a login node, or leave out --slurm.")
 
     submitted: dict[str, str] = {}
-    has_training = any(member.steps for member in unfinished(folder))
+    has_training = needs_training(folder)
     fused, reason = fused_on_slurm(folder.config) if has_training else (False, "")
     if reason:
         observer.say(reason)

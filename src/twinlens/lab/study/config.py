@@ -150,10 +150,9 @@ class Config(Section):
         """Those that bear on this architecture and optimiser. A variant keeps its own settings."""
         values, variant = dict(swept), self.models.variants.get(architecture)
         for name in sweeping.within("models", swept):
-            if name not in settings_of(self.models.family(architecture)):
+            fixed = variant and name in variant.settings
+            if fixed or name not in settings_of(self.models.family(architecture)):
                 del values[f"models.{name}"]
-            elif variant and name in variant.settings:
-                values[f"models.{name}"] = variant.settings[name]
         if values.get("training.optimiser", self.training.optimiser) != "sgd":
             values.pop("training.momentum", None)
         return values
@@ -161,11 +160,12 @@ class Config(Section):
     def _plan(self, architecture: str, width: int, swept: Mapping[str, Any]) -> Blueprint:
         family, settings = self.models.family(architecture), self.models.settings_for(architecture)
         sizes = (width, len(self.outline.vocabulary), self.data.max_length)
-        settings |= swept
         if family == "custom":
-            maker = UserNetwork(self.models.base_of(architecture), tuple(sorted(settings.items())))
-            return Blueprint(family, *sizes, maker=maker)
-        return Blueprint(family, *sizes, **settings)
+            variant = self.models.variants.get(architecture)
+            own = {**(variant.settings if variant else {}), **swept}
+            path, offered = self.models.base_of(architecture), tuple(settings.items())
+            return Blueprint(family, *sizes, maker=UserNetwork(path, tuple(own.items()), offered))
+        return Blueprint(family, *sizes, **{**settings, **swept})
 
     def _recipe(self, training: Training) -> Recipe:
         settings = training.model_dump(include={field.name for field in fields(Recipe)})
@@ -180,7 +180,9 @@ def _check_factor(key: str, members: Sequence[Member]) -> None:
         return
     if key == "training.momentum":
         raise InputError(_NEEDS_SGD)
-    raise InputError(f"{key} applies to none of models.architectures. Remove it from [sweep].")
+    raise InputError(
+        f"{key} applies to none of models.architectures, or each fixes it. Remove it from [sweep]."
+    )
 
 
 def _check_model(member: Member, outline: Outline) -> None:

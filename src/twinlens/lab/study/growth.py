@@ -10,7 +10,7 @@ from twinlens.lab.study.config import Config, Member
 from twinlens.lab.study.study_file import stored_config
 
 _MAY_RISE = ("training.steps", "data.eval_sentences")
-_MAY_CHANGE = (*_MAY_RISE, "training.engine")
+_MAY_CHANGE = (*_MAY_RISE, "training.engine", "data.shifted")
 _MAY_GAIN = ("models.architectures", "models.widths", "models.seeds", "analysis.measures")
 
 

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from twinlens.errors import InputError, unknown
 from twinlens.lab.study.config import Config
+from twinlens.lab.study.sections import FAMILIES, Shape, settings_of
 from twinlens.lab.study.sweep import flattened
 from twinlens.lab.tasks import catalogue
 from twinlens.lab.tasks.base import Data, StudyTask
@@ -28,8 +29,11 @@ def load_config(
 ) -> Config:
     """`earlier` is the manifest of the folder that the study goes into, if that has one."""
     settings = _read(source, Path(), ())
-    for assignment in assignments:
-        settings = _extended(settings, _normalised(_parse_assignment(assignment), Path()))
+    changes = [_normalised(_parse_assignment(each), Path()) for each in assignments]
+    for change in changes:
+        settings = _extended(settings, change)
+    for change in changes:
+        _check_not_swept(change, _table(settings, "sweep"))
     if isinstance(settings.get("training"), dict):
         settings["training"].setdefault("engine", _usual_engine(source, earlier))
     stored = earlier.get("task") if earlier else None
@@ -102,12 +106,29 @@ def _normalised(settings: Toml, folder: Path) -> Toml:
 
 
 def _extended(base: Toml, changes: Toml) -> Toml:
-    """A change of task leaves behind the settings that belong to the old one."""
-    old, new = base.get("data"), changes.get("data")
-    if isinstance(old, dict) and isinstance(new, dict) and "task" in new:
-        kept = catalogue.settings_of(new["task"]).model_fields
-        base = base | {"data": {key: value for key, value in old.items() if key in kept}}
+    """A change of task, or of architectures, leaves behind the settings that only the old had."""
+    if "task" in (data := _table(changes, "data")):
+        kept = catalogue.settings_of(data["task"]).model_fields
+        base = base | {"data": {k: v for k, v in _table(base, "data").items() if k in kept}}
+    names = _table(changes, "models").get("architectures")
+    if isinstance(names, list) and all(name in FAMILIES for name in names):
+        unused = set(Shape.model_fields).difference(*map(settings_of, names))
+        base = base | {
+            "models": {k: v for k, v in _table(base, "models").items() if k not in unused}
+        }
     return _merged(base, changes)
+
+
+def _table(settings: Toml, name: str) -> Toml:
+    table = settings.get(name)
+    return table if isinstance(table, dict) else {}
+
+
+def _check_not_swept(changes: Toml, sweep: Toml) -> None:
+    """A setting that is swept takes its values from there, so another would be ignored."""
+    for key, value in flattened(changes).items():
+        if isinstance(sweep.get(key), list) and value not in sweep[key]:
+            raise InputError(f"{key} is swept. To change its values, set sweep.{key}=[...].")
 
 
 def _merged(base: Toml, changes: Toml) -> Toml:

@@ -65,7 +65,7 @@ class StudyTask:
         """A split from a file has no rule to keep it apart from training, so count how apart it
         is."""
         for split, examples in made.items():
-            if split != TRAIN and {split, TRAIN} & self.data.files.keys():
+            if split != TRAIN and self._may_overlap(split):
                 count, overlap = self._overlap(split, made)
                 if count:
                     yield (
@@ -73,6 +73,9 @@ class StudyTask:
                         f"{overlap}. Remove them if the split should overlap with training in "
                         "nothing."
                     )
+
+    def _may_overlap(self, split: str) -> bool:
+        return bool({split, TRAIN} & self.data.files.keys())
 
     def _overlap(self, split: str, made: Splits) -> tuple[int, str]:
         seen = {tokens.tobytes() for tokens in made[TRAIN]}
@@ -164,6 +167,10 @@ class StudyTask:
         names = sorted(name for name in arrays if name.startswith(_BREAKDOWN))
         breakdowns = {name.removeprefix(_BREAKDOWN): arrays[name] for name in names}
         return Examples(arrays["tokens"], arrays["scored"], arrays["lengths"], breakdowns)
+
+    def fewer(self, examples: Examples, most: int | None) -> Examples:
+        """Those that an earlier checkpoint is scored on."""
+        return examples[:most]
 
     def labels(self, examples: Examples) -> np.ndarray:
         """Each scored row's place among the answers."""

@@ -137,6 +137,10 @@ class DrawnTask(StudyTask):
         named = ((f"Example {n} of {self.data.task}'s {split} split", words) for n, words in drawn)
         return self._encode(named, self.data.max_length)
 
+    def _may_overlap(self, split: str) -> bool:
+        """A task with few possible examples can be learned by heart."""
+        return self.data.task not in BUILT_IN
+
     def still_draws(self, split: str, stored: Examples) -> bool:
         before = self.to_arrays(stored[:FEW])
         now = self.to_arrays(self.draw(split, min(FEW, len(stored)), {}))

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 from pydantic import model_validator
 
 from twinlens.errors import InputError, listing, unknown
 from twinlens.lab.tasks.base import Data, Marked, StudyTask
+from twinlens.lab.tasks.examples import Examples
 from twinlens.lab.tasks.outline import MAX_VOCABULARY, SPLIT_NAME, TRAIN, Outline, Split
+from twinlens.support.randomness import stream
 
 MAX_SPLITS = 50
 NEEDS_FILES = (
@@ -106,3 +109,7 @@ class TokenTask(StudyTask):
                 raise InputError(f"has nothing after the marker {marker!r}. Add its answer.")
         scored = [place >= first for place in range(len(words))]
         return Marked(scored, {"length": [len(words)] * len(words)})
+
+    def fewer(self, examples: Examples, most: int | None) -> Examples:
+        """From all over the file, which may well be sorted."""
+        return examples[np.sort(stream("fewer").permutation(len(examples))[:most])]
