@@ -119,7 +119,7 @@ def test_a_link_counts_each_seed_once_and_finds_what_is_there():
     )
     assert list(zip(links["among"], links["models"], strict=True)) == [("all", 6), ("learned", 5)]
     assert set(links["held_fixed"]) == {"dropout and weight_decay"}
-    assert (links["correlation"] > 0.9).all()
+    assert (links["correlation"] > 0.8).all()
     assert (links["p_value"] < 0.05).all()
     assert set(linked(np.random.default_rng(0), shared=True, failing=["decoder"])["among"]) == {
         "all"

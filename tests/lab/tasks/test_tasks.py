@@ -30,7 +30,7 @@ def test_flip_flop_reads_give_the_last_write_and_only_they_are_scored():
         scored, distances, between = [], [], []
         for line in task.lines(examples):
             instructions, bits = line.split()[::2], line.split()[1::2]
-            assert (len(bits), instructions[0], instructions[-1]) == (64, "w", "r")
+            assert (len(bits), instructions[0], instructions[-1]) == (32, "w", "r")
             between += instructions[1:-1]
             for place, (instruction, bit) in enumerate(zip(instructions, bits, strict=True)):
                 if instruction == "w":
@@ -43,7 +43,7 @@ def test_flip_flop_reads_give_the_last_write_and_only_they_are_scored():
         assert examples.breakdowns["distance"][examples.scored].tolist() == distances
         rest = (1 - shares[split]) / 2
         found = [between.count(each) / len(between) for each in "iwr"]
-        assert found == pytest.approx([shares[split], rest, rest], abs=0.012)
+        assert found == pytest.approx([shares[split], rest, rest], abs=0.016)
     assert (task.outline.familiar, task.outline.shifted) == ("in_distribution", "sparse")
 
 

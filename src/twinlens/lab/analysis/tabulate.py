@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from twinlens.lab.analysis.linking import link_tables
 from twinlens.lab.analysis.plan import comparable, comparisons
 from twinlens.lab.study.config import Config, Member, by_condition
 from twinlens.lab.study.folder import RunFolder
@@ -24,8 +25,8 @@ def tabulate(folder: RunFolder, manifest: Mapping[str, Any]) -> Tables:
     tables = _own_tables(folder, members)
     tables["models"] = _frame([_describe(folder, member) for member in members])
     tables["similarity"], tables["parting"], found = _similarity(folder)
-    tables |= _links(
-        tables, folder.config.outline, manifest["measures"], manifest.get("only_ranked", [])
+    tables |= link_tables(
+        tables, folder.config, manifest["measures"], manifest.get("only_ranked", [])
     )
     tables = {name: t for name, t in tables.items() if len(t) or name in ("similarity", "link")}
     warnings = [*manifest["warnings"], *population_warnings(folder), *condense(found)]

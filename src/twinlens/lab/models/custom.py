@@ -96,15 +96,13 @@ def checked(path: str, model: Adapted, plan: Blueprint) -> list[float]:
     whole, half = _tried(path, model, tokens, plan), len(tokens) // 2
     changed = np.concatenate([tokens[:half], (tokens[half:] + 1) % plan.vocabulary])
     faults = {
-        "depends on later tokens, which hold the answer. Make the network causal": changed,
-        "depends on the example's length, which padding changes. Make it independent of that": tokens[
-            :half
-        ],
+        "later tokens, which hold the answer. Make the network causal": changed,
+        "the example's length, which padding changes. Make it independent of that": tokens[:half],
     }
     for fault, others in faults.items():
         for name, found in _tried(path, model, others, plan).items():
             if not is_attention(name) and not alike(found[:half], whole[name][:half]):
-                raise InputError(f"In {path}, {name} at one position {fault}.")
+                raise InputError(f"In {path}, {name} at one position depends on {fault}.")
     return [round(float(score), 6) for score in np.nan_to_num(whole["the output"][-1, :8])]
 
 
