@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from twinlens.errors import joined, unknown
+from twinlens.errors import InputError, joined, unknown
 from twinlens.lab.analysis.plan import every_choice, only_ranked
 from twinlens.lab.models.blueprint import UserNetwork
 from twinlens.lab.runner.estimates import resources
