@@ -220,3 +220,19 @@ def test_the_page_gives_every_published_verdict():
             for row in pd.read_csv(path).itertuples()
         }
         assert shown == stored
+
+
+@pytest.mark.parametrize(
+    ("heading", "run"), [("brackets", "population"), ("flip-flop", "flipflop")]
+)
+def test_the_page_of_leaderboards_gives_the_published_links(heading, run):
+    text = (PAGE.parents[1] / "leaderboard.md").read_text(encoding="utf-8")
+    section = text.split(f"## On {heading}")[1].split("\n## ")[0]
+    rows = re.findall(
+        r"^\| `(\w+)` \| `([\w.]+)` \| (\S+) \((\S+) to (\S+)\)", section, re.MULTILINE
+    )
+    stored = pd.read_csv(PAGE.parent / run / "leaderboard.csv").set_index(["measure", "component"])
+    assert len(rows) >= 3
+    for measure, component, *shown in rows:
+        numbers = stored.loc[(measure, component), ["correlation_held", "low_held", "high_held"]]
+        assert list(numbers) == pytest.approx(list(map(float, shown)), abs=0.0051)
