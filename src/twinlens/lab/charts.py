@@ -1,13 +1,18 @@
-"""What a study's figures share: names, colours and axes."""
+"""What a study's figures share: names, colours, axes and tooltips."""
+
+from collections.abc import Callable, Mapping
 
 import altair as alt
 import pandas as pd
 
 from twinlens.lab.analysis.study_tables import StudyTables
-from twinlens.lens.report.style import Chart, palette, score
+from twinlens.lens.report.marks import SOLID, colour, intervals, keyed_line, tooltip
+from twinlens.lens.report.style import Chart, data, styled
 from twinlens.lens.subjects import LOGITS
 
 NAMES = {"cka": "CKA", "pwcca": "PWCCA", "procrustes": "Procrustes"}
+MEAN = "Mean"
+"""A line's name in a legend."""
 
 
 def name_of(component: str, measure: str) -> str:
@@ -17,23 +22,110 @@ def name_of(component: str, measure: str) -> str:
 
 
 def last_scores(study: StudyTables, component: str, measure: str) -> pd.DataFrame:
-    scores = study.scores
-    wanted = (scores["component"] == component) & (scores["measure"] == measure)
-    return scores[wanted & scores["last"]].dropna(subset="value")
+    """Every pair's score at the last step, with its `interval` in words."""
+    scores = study.last_pairs
+    if scores.empty:
+        return pd.DataFrame(
+            columns=["model_a", "model_b", "split", "value", "low", "high", "interval"]
+        )
+    scores = scores[(scores["component"] == component) & (scores["measure"] == measure)]
+    return scores.assign(interval=intervals(scores))
 
 
-def condition_colour(study: StudyTables) -> alt.Color:
-    scale = palette(study.conditions, ordered=study.ordered)
-    return alt.Color("condition:N", title=study.condition_title, scale=scale)
+def condition_colour(study: StudyTables, table: pd.DataFrame) -> alt.Color:
+    """Its legend names only the conditions in the table."""
+    title = study.condition_title
+    return colour("condition", title, study.conditions, table["condition"], ordered=study.ordered)
 
 
-def over_training(study: StudyTables, y: alt.Y, *, width: int, height: int) -> Chart:
-    """A line for each model, on a logarithmic axis that has no place for step 0."""
+def mean_tooltip(names: Mapping[str, str], title: str, value: str = "value") -> list[alt.Tooltip]:
+    """For a mark that averages the rows which share the fields in `names`."""
+    lines = tooltip(names, f"mean({value})", title, interval=False)
+    return [*lines, alt.Tooltip("count():Q", title="Number averaged")]
+
+
+def of_condition(study: StudyTables) -> dict[str, str]:
+    """How a tooltip names the models behind a mean."""
+    return {"condition": f"Models of {study.held}"}
+
+
+def over_training(
+    study: StudyTables,
+    table: pd.DataFrame,
+    y: alt.Y,
+    title: str,
+    *,
+    width: int,
+    height: int,
+    dots: str | None = None,
+) -> Chart:
+    """A line for each model, on a logarithmic axis that has no place for step 0.
+
+    `title` names the value in tooltips, and `dots` is a filter for the rows that get a dot.
+    """
     decades = [10**power for power in range(len(str(study.steps)))]
     x = alt.X("step:Q", title="Training step", scale=alt.Scale(type="log", nice=False))
     base = alt.Chart(width=width, height=height).encode(
-        x.axis(values=decades, format="~s"), y, condition_colour(study), detail="model:N"
+        x.axis(values=decades, format="~s"),
+        y,
+        condition_colour(study, table),
+        detail="model:N",
+        tooltip=tooltip({"model": "Model", "step": "Step"}, title=title, interval=False),
     )
-    marks = base.mark_circle(size=12, opacity=0.9)
-    tooltip = ["model:N", alt.Tooltip("step:Q", format=","), score("value")]
-    return alt.layer(base.mark_line(strokeWidth=1.3, opacity=0.8), marks.encode(tooltip=tooltip))
+    # A line's tooltip is that of its first point, so it is drawn from the last step back.
+    lines = base.mark_line(strokeWidth=1.3, opacity=0.8).encode(
+        alt.Order("step:Q", sort="descending")
+    )
+    points = base.mark_circle(size=12, opacity=0.9, aria=False)
+    return alt.layer(lines, points.transform_filter(dots) if dots else points)
+
+
+def by_level(
+    study: StudyTables,
+    table: pd.DataFrame,
+    base: Chart,
+    y: alt.Y,
+    names: Mapping[str, str],
+    dashes: Mapping[str, tuple[int, int]] | None = None,
+) -> list[Chart]:
+    """Layers over `base`'s x: a dot for each model, and a line through each condition's means.
+
+    `names` titles x's field and then the count behind each share. `dashes` has any other lines.
+    """
+    level, _ = names
+    base = base.encode(condition_colour(study, table))
+    whose = of_condition(study) | {level: names[level]}
+    means = base.encode(y.aggregate("mean"), tooltip=mean_tooltip(whose, "Mean share"))
+    own = tooltip({"model": "Model", **names}, title="Share", interval=False)
+    return [
+        keyed_line(means.mark_line(strokeWidth=2), MEAN, {MEAN: SOLID, **(dashes or {})}),
+        base.mark_circle(size=20, opacity=0.6, aria=False).encode(y, tooltip=own),
+        means.mark_tick(size=9, thickness=2, orient="horizontal", opacity=1, aria=False),
+    ]
+
+
+def score_axis(values: pd.DataFrame) -> alt.Y:
+    """From 0 to 1, if that holds all of the table's numbers."""
+    bounded = not ((values < 0) | (values > 1)).any(axis=None)
+    scale = alt.Scale(domain=[0, 1]) if bounded else alt.Scale()
+    return alt.Y("value:Q", title="Score", scale=scale)
+
+
+def score_grid(
+    study: StudyTables, table: pd.DataFrame, panel: Callable[[pd.DataFrame], Chart]
+) -> Chart:
+    """A row for each split, and a column for each of the table's panels, all on one scale.
+
+    A measure that goes outside ±1 is in units of its own, and gets a grid of its own below.
+    """
+    in_own_units = table["value"].abs().groupby(table["measure"]).transform("max") > 1
+    grids = []
+    for _, part in table.groupby(table["measure"].where(in_own_units, "")):
+        panels = list(part["panel"].unique())
+        columns = alt.Column("panel:N", sort=panels)
+        if len(panels) > 3:  # narrow panels get their titles on two lines
+            columns = columns.header(labelExpr="split(datum.label, ' of ')")
+        rows = alt.Row("split:N", sort=study.splits)
+        shown = data(part.drop(columns="measure"))
+        grids.append(panel(part).facet(row=rows, column=columns, data=shown))
+    return styled(grids[0] if len(grids) == 1 else alt.vconcat(*grids))

@@ -151,6 +151,39 @@ class StudyTables:
         return table.groupby(keys, sort=False)[["value", "floor"]].mean().reset_index()
 
     @cached_property
+    def last_pairs(self) -> pd.DataFrame:
+        """`scores` at the last step, with the `low` and `high` of each one that has an interval.
+
+        For a measure that is not symmetric, those are averaged over both orders as its value is.
+        """
+        if self.scores.empty:
+            return pd.DataFrame()
+        table = last_step(self["similarity"], self.models["steps"].to_dict())
+        table = labelled(table.query("component_a == component_b"))
+        table = table.rename(columns={"component_a": "component"})
+        turned = table.rename(columns={"model_a": "model_b", "model_b": "model_a"})
+        keys = ["model_a", "model_b", "split", "component", "measure"]
+        both = pd.concat([table, turned]).reindex(columns=[*keys, "low", "high"])
+        ends = both.astype({"low": float, "high": float}).groupby(keys).mean()
+        return self.scores[self.scores["last"]].dropna(subset="value").join(ends, on=keys)
+
+    @cached_property
+    def seed_pairs(self) -> pd.DataFrame:
+        """Those of `last_pairs` that differ only in seed, with their condition."""
+        if self.last_pairs.empty:
+            return pd.DataFrame()
+        a, b = (self.last_pairs[f"model_{side}"].map(self.models["condition"]) for side in "ab")
+        return self.last_pairs.assign(condition=a)[a == b]
+
+    @cached_property
+    def has_learned(self) -> "pd.Series[bool]":
+        """For each model that was trained to its last step, and could be scored."""
+        if self.final.empty:
+            return pd.Series(dtype=bool)
+        trained = self.final[self.models["steps"][self.final.index] > 0]
+        return trained[self.outline.learned_on].dropna() >= LEARNED
+
+    @cached_property
     def points(self) -> pd.DataFrame:
         """Each model's mean score against the other seeds of its condition."""
         if self.scores.empty:

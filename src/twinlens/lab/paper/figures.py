@@ -1,5 +1,6 @@
 """The figures that are about brackets: depth, openers, and the hand-built solution."""
 
+import json
 from collections.abc import Iterator
 
 import altair as alt
@@ -7,22 +8,46 @@ import pandas as pd
 
 from twinlens.lab import paper
 from twinlens.lab.analysis.study_tables import StudyTables
-from twinlens.lab.charts import condition_colour, last_scores, name_of, over_training
+from twinlens.lab.charts import MEAN, by_level, last_scores, name_of, over_training
 from twinlens.lab.paper.evidence import trained_depth
-from twinlens.lens.report.style import ACCENT, GREY, Chart, Figure, data, palette, score, styled
+from twinlens.lens.report.marks import DASHED, SOLID, colour, keyed_line, keyed_point, tooltip
+from twinlens.lens.report.style import ACCENT, GREY, Chart, Figure, data, score, styled
 from twinlens.lens.subjects import LOGITS
 
+TERMS = {
+    "depth": "how many brackets are open at a position.",
+    "out of distribution": "on unseen depths.",
+    "keys and queries": "attention looks at the tokens whose keys best match the query.",
+    "head": "one pattern of attention in a layer.",
+    "probe": "a linear classifier, fitted to tell the depth from a model's activations.",
+    "opener": "the opening bracket that is to be closed.",
+}
+"""What these figures, and the paper's claims, take as known."""
+_LIMIT, _OPENER = "Deepest in training", "The opener"
 
-def by_depth(study: StudyTables, y: alt.Y, count: str, *, width: int, height: int) -> Chart:
-    """A point for each model and a line for each condition. Training stops at the dashed line."""
+
+def by_depth(
+    study: StudyTables, table: pd.DataFrame, y: alt.Y, count: str, *, width: int, height: int
+) -> Chart:
+    """A dot for each model and a line for each condition. Training stops at the dashed line."""
     x = alt.X("depth:Q", title="Depth", scale=alt.Scale(zero=False, nice=False))
     base = alt.Chart(width=width, height=height).encode(x.axis(tickMinStep=1, format="d"))
-    limit = base.transform_calculate(depth=str(trained_depth(study) + 0.5))
-    tooltip = ["model:N", "depth:Q", score("value"), f"{count}:Q"]
+    deepest = trained_depth(study)
+    limit = (
+        base.transform_aggregate(rows="count()")
+        .transform_calculate(depth=str(deepest + 0.5), deepest=str(deepest), models="'all'")
+        .mark_rule(color=GREY, strokeWidth=1.5)
+        .encode(
+            tooltip=[
+                alt.Tooltip("models:N", title="Models"),
+                alt.Tooltip("deepest:Q", title=_LIMIT),
+            ]
+        )
+    )
+    names = {"depth": "Depth", count: "Predictions"}
     return alt.layer(
-        limit.mark_rule(color=GREY, strokeDash=[4, 3], strokeWidth=0.5),
-        base.mark_line(strokeWidth=2).encode(y.aggregate("mean"), condition_colour(study)),
-        base.mark_circle(size=20, opacity=0.6).encode(y, condition_colour(study), tooltip=tooltip),
+        keyed_line(limit, _LIMIT, {MEAN: SOLID, _LIMIT: DASHED}),
+        *by_level(study, table, base, y, names, {_LIMIT: DASHED}),
     )
 
 
@@ -34,12 +59,12 @@ def accuracy_by_depth(study: StudyTables) -> Iterator[Figure]:
         ["model", "condition", "depth", "value", "closers"]
     ]
     y = alt.Y("value:Q", title="Closing-bracket accuracy", scale=alt.Scale(domain=[0, 1]))
-    chart = by_depth(study, y, "closers", width=480, height=240)
+    chart = by_depth(study, table, y, "closers", width=480, height=240)
     yield Figure(
         "accuracy_by_depth",
         "Accuracy by depth",
-        "The last checkpoint on unseen_depth. Points are models, and lines their means. Depths to "
-        "the right of the dashed line never occur in training.",
+        "On unseen depths, at the end of training. Dots are models, and lines join their means. "
+        "Depths to the right of the dashed line never occur in training.",
         styled(chart.properties(data=data(table))),
     )
 
@@ -53,12 +78,16 @@ def projections(study: StudyTables) -> Iterator[Figure]:
     table = table[table["model"] == name].sort_values("depth", kind="stable")
     chart = (
         alt.Chart(data(table.drop(columns="model")), width=280, height=220)
-        .mark_circle(size=14, opacity=0.7)
+        .transform_calculate(model=json.dumps(name))
+        .mark_circle(size=14, opacity=0.7, aria=False)
         .encode(
             alt.X("x:Q", title="First singular vector").axis(grid=False, tickCount=5),
             alt.Y("y:Q", title="Second singular vector").axis(grid=False, tickCount=5),
-            alt.Color("depth:Q", title="Depth").scale(scheme="turbo"),
-            tooltip=["depth:Q"],
+            alt.Color("depth:Q", title="Depth").scale(scheme="viridis"),
+            tooltip=[
+                *tooltip({"model": "Model", "depth": "Depth"}, "x", "First", interval=False),
+                score("y", "Second"),
+            ],
         )
     )
     rows = [
@@ -70,8 +99,9 @@ def projections(study: StudyTables) -> Iterator[Figure]:
     yield Figure(
         "projections",
         "Keys and queries, coloured by depth",
-        f"Positions of {name}, on the first two singular vectors of its centred activations on "
-        f"training sentences. Those stop at depth {trained_depth(study)}.",
+        f"Each dot is one position in a sentence, as {name} represents it. The axes are the two "
+        "directions in which its activations vary most on training sentences (train), which stop "
+        f"at depth {trained_depth(study)}. If the colours separate, the model tracks depth.",
         styled(alt.vconcat(*rows)),
     )
 
@@ -93,18 +123,22 @@ def attention(study: StudyTables) -> Iterator[Figure]:
         )
         for field, title in (("model", "Model"), ("split", "Sentence from"))
     }
+    names = {"model": "Model", "predicts": "To predict", "token": "Looks at"}
     base = alt.Chart(width=alt.Step(14), height=alt.Step(14)).encode(
         alt.X("token:O", title="Token looked at", sort=alt.EncodingSortField("looks_at", "min")),
         alt.Y(
             "predicts:O", title="Token to predict", sort=alt.EncodingSortField("position", "min")
         ),
-        tooltip=["predicts:N", alt.Tooltip("token:N", title="looks at"), score("weight")],
+        tooltip=tooltip(names, "weight", "Weight", interval=False),
     )
     shades = alt.Scale(domain=[0, 1], range=["white", ACCENT], interpolate="rgb")
     weight = alt.Color("weight:Q", title="Weight", scale=shades)
     matches = base.transform_filter("datum.match").mark_point(color="#e8590c", size=70, opacity=1)
+    layers = [base.mark_rect().encode(weight)]
+    if table["match"].any():
+        layers.append(keyed_point(matches, _OPENER, {_OPENER: "circle"}, "transparent"))
     chart = (
-        alt.layer(base.mark_rect().encode(weight), matches)
+        alt.layer(*layers)
         .facet(alt.Facet("panel:N"), data=data(table), columns=2)
         .add_params(*controls.values())
         .transform_filter("datum.model == shown_model && datum.split == shown_split")
@@ -112,7 +146,8 @@ def attention(study: StudyTables) -> Iterator[Figure]:
     yield Figure(
         "attention",
         "Where each head looks",
-        "Attention weights at the last checkpoint, for the first seed. Where a closer is to be "
+        "Attention weights at the end of training, for the first seed. Letters tell the kinds of "
+        "bracket apart: “(a” opens one, and “a)” closes it. Where a closing bracket is to be "
         "predicted, a ring marks its opener.",
         styled(chart),
         interactive=True,
@@ -136,9 +171,9 @@ def algorithm(study: StudyTables) -> Iterator[Figure]:
     rows = [
         chart.facet(column=columns, data=data(shown))
         for chart, shown in (
-            (over_training(study, y, width=240, height=160), curves),
+            (over_training(study, curves, y, "Share", width=240, height=160), curves),
             (
-                by_depth(study, y, "rows", width=240, height=160),
+                by_depth(study, last, y, "rows", width=240, height=160),
                 last[["model", "condition", "panel", "depth", "value", "rows"]],
             ),
         )
@@ -147,9 +182,10 @@ def algorithm(study: StudyTables) -> Iterator[Figure]:
     yield Figure(
         "algorithm",
         "Reading the algorithm",
-        "On unseen_depth: how often a linear probe names the depth from keys and from queries, and "
-        "how much of the best head's attention falls on the opener that is to be closed. Above, "
-        "over training; below, the last checkpoint by depth. Training stops at the dashed line.",
+        "One way to solve the task is to track depth, and attend to the latest bracket opened at "
+        "that depth. On unseen depths: how often a probe names the depth from keys and from "
+        "queries, and how much of the best head's attention falls on the opener. Above, each model "
+        "over training; below, by depth at the end of training.",
         styled(alt.vconcat(*rows)),
     )
 
@@ -168,15 +204,16 @@ def construction(study: StudyTables) -> Iterator[Figure]:
     table = study.with_condition(table[first | (table["model_b"] == built[0])])
     if table.empty:
         return
+    columns = ["model", "condition", "split", "panel", "value", "low", "high", "interval"]
     chart = (
-        alt.Chart(data(table[["model", "condition", "split", "panel", "value"]]), width=170)
+        alt.Chart(data(table[columns]), width=170)
         .mark_circle(size=45, opacity=0.85)
         .encode(
             alt.X("value:Q", title="Score against construction"),
             alt.Y("condition:N", title=None, sort=study.conditions).axis(grid=True),
-            alt.Color("split:N", title="Split", scale=palette(study.splits, ordered=False)),
+            colour("split", "Split", study.splits, table["split"]),
             alt.YOffset("split:N", sort=study.splits),
-            tooltip=["model:N", "split:N", score("value")],
+            tooltip=tooltip({"model": "Model", "split": "Split"}),
         )
         .properties(height=alt.Step(10))
         .facet(column=alt.Column("panel:N", sort=list(table["panel"].unique())))
@@ -184,7 +221,8 @@ def construction(study: StudyTables) -> Iterator[Figure]:
     yield Figure(
         "construction",
         "Likeness to the hand-built solution",
-        "Each point is a trained model against the construction of Yao et al. (2021), which is "
-        "always right. Recurrent networks have no keys or queries.",
+        "Each dot is a trained model's score against “construction”, a Transformer whose weights "
+        "were set by hand so that it is always right (Yao et al. 2021). Recurrent networks have no "
+        "keys or queries.",
         styled(chart),
     )

@@ -10,8 +10,11 @@ from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.charts import condition_colour, last_scores, name_of
 from twinlens.lens.declarations import is_distance
 from twinlens.lens.links import square
+from twinlens.lens.report.marks import INTERVAL, keyed_point, tooltip
 from twinlens.lens.report.style import GREY, Figure, data, score, styled
 from twinlens.lens.subjects import LOGITS
+
+_OTHER_PAIRS = "Differ in more than seed"
 
 
 def link(study: StudyTables) -> Iterator[Figure]:
@@ -25,18 +28,29 @@ def link(study: StudyTables) -> Iterator[Figure]:
     if table.empty:
         return
     a, b = (table[side].map(study.models["condition"]) for side in ("model_a", "model_b"))
-    table = table[[*keys, "value", "value_outside"]].assign(condition=a.where(a == b))
+    numbers = [
+        name + side for side in ("", "_outside") for name in ("value", "low", "high", "interval")
+    ]
+    table = table[[*keys, *numbers]].assign(condition=a.where(a == b))
     base = alt.Chart(width=260, height=220).encode(
         alt.X("value:Q", title=name_of(*inside)).scale(zero=False, padding=10).axis(tickCount=5),
         alt.Y("value_outside:Q", title=name_of(*outside)).scale(zero=False, padding=10),
         tooltip=[
-            *("model_a:N", "model_b:N"),
-            *(score("value", name_of(*inside)), score("value_outside", name_of(*outside))),
+            *tooltip({"model_a": "Model", "model_b": "Other model"}, title="Inside"),
+            score("value_outside", "In behaviour"),
+            alt.Tooltip("interval_outside:N", title=f"Its {INTERVAL}"),
         ],
     )
-    across = base.transform_filter("!isValid(datum.condition)").mark_point(size=30, color=GREY)
-    seeds = base.transform_filter("isValid(datum.condition)").mark_circle(size=70, opacity=0.9)
-    chart = alt.layer(across, seeds.encode(condition_colour(study))).facet(
+    layers = []
+    if (a != b).any():
+        rings = base.transform_filter("!isValid(datum.condition)").mark_point(
+            size=30, color=GREY, aria=False
+        )
+        layers.append(keyed_point(rings, _OTHER_PAIRS, {_OTHER_PAIRS: "circle"}, "transparent"))
+    if (a == b).any():
+        seeds = base.transform_filter("isValid(datum.condition)").mark_circle(size=70, opacity=0.9)
+        layers.append(seeds.encode(condition_colour(study, table)))
+    chart = alt.layer(*layers).facet(
         column=alt.Column("split:N", sort=study.splits), data=data(table)
     )
     yield Figure(
@@ -55,38 +69,50 @@ def _plane(distances: np.ndarray) -> np.ndarray:
     return np.asarray(vectors[:, :-3:-1] * np.sqrt(np.maximum(values[:-3:-1], 0)))
 
 
+def _map(study: StudyTables, component: str, measure: str) -> pd.DataFrame:
+    """Each model's place, and its score against the model that is most like it."""
+    cells = last_scores(study, component, measure)
+    cells = cells[cells["split"] == study.outline.shifted]
+    names = list(dict.fromkeys([*cells["model_a"], *cells["model_b"]]))
+    if len(names) < 3 or len(cells) < len(names) * (len(names) - 1) // 2:
+        return pd.DataFrame()
+    matrix, distance = square(cells, names), is_distance(study.measures, measure)
+    apart = matrix if distance else np.sqrt(np.abs(1 - matrix))
+    table = pd.DataFrame(_plane(np.nan_to_num(apart)), columns=["x", "y"]).assign(model=names)
+    both = pd.concat(
+        cells.assign(model=cells[own], nearest=cells[other])
+        for own, other in (("model_a", "model_b"), ("model_b", "model_a"))
+    )
+    nearest = both.sort_values("value", ascending=distance, kind="stable").drop_duplicates("model")
+    table = table.merge(nearest[["model", "nearest", "value", "interval"]], on="model")
+    return study.with_condition(table).assign(panel=name_of(component, measure))
+
+
 def maps(study: StudyTables) -> Iterator[Figure]:
     if "architecture" not in study.varying or not study.focus:
         return
-    panels = []
-    for component, measure in ((study.focus[0], study.inside), (LOGITS, study.outside)):
-        cells = last_scores(study, component, measure)
-        cells = cells[cells["split"] == study.outline.shifted]
-        names = list(dict.fromkeys([*cells["model_a"], *cells["model_b"]]))
-        if len(names) < 3 or len(cells) < len(names) * (len(names) - 1) // 2:
-            continue
-        matrix = square(cells, names)
-        apart = matrix if is_distance(study.measures, measure) else np.sqrt(np.abs(1 - matrix))
-        table = pd.DataFrame(_plane(np.nan_to_num(apart)), columns=["x", "y"]).assign(model=names)
-        reach = 1.1 * float(np.abs(table[["x", "y"]].to_numpy()).max())
-        scale, axis = alt.Scale(domain=[-reach, reach]), alt.Axis(tickCount=5)
-        panels.append(
-            alt.Chart(data(study.with_condition(table)), width=300, height=300)
-            .mark_circle(size=90, opacity=0.85)
-            .encode(
-                alt.X("x:Q", title="First principal coordinate", scale=scale, axis=axis),
-                alt.Y("y:Q", title="Second principal coordinate", scale=scale, axis=axis),
-                condition_colour(study),
-                tooltip=["model:N"],
-            )
-            .properties(title=name_of(component, measure))
+    scores = ((study.focus[0], study.inside), (LOGITS, study.outside))
+    table = pd.concat(_map(study, *each) for each in scores)
+    if table.empty:
+        return
+    reach = 1.1 * float(np.abs(table[["x", "y"]].to_numpy()).max())
+    scale, axis = alt.Scale(domain=[-reach, reach]), alt.Axis(tickCount=5)
+    chart = (
+        alt.Chart(width=300, height=300)
+        .mark_circle(size=90, opacity=0.85)
+        .encode(
+            alt.X("x:Q", title="First principal coordinate", scale=scale, axis=axis),
+            alt.Y("y:Q", title="Second principal coordinate", scale=scale, axis=axis),
+            condition_colour(study, table),
+            tooltip=tooltip({"model": "Model", "nearest": "Most like"}, title="Their score"),
         )
-    if panels:
-        yield Figure(
-            "maps",
-            "A map of the models, by representation and by behaviour",
-            f"Models that score as alike on {study.outline.shifted} lie close together: "
-            "classical scaling of "
-            "√(1 − score). Only distances have meaning, and a plane cannot keep them all.",
-            styled(alt.hconcat(*panels, spacing=30)),
-        )
+        .facet(column=alt.Column("panel:N", sort=list(table["panel"].unique())), data=data(table))
+    )
+    yield Figure(
+        "maps",
+        "A map of the models, inside and in behaviour",
+        f"Each dot is a model, and those that score as alike on "
+        f"{study.outline.phrase(study.outline.shifted)} lie close together (by classical scaling "
+        "of √(1 − score)). Only distances have meaning, and a plane cannot keep them all.",
+        styled(chart),
+    )

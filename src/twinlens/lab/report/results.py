@@ -10,10 +10,10 @@ from twinlens.lab.analysis.plan import missing_comparisons
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.analysis.tabulate import Tables, tabulate
 from twinlens.lab.paper.verdicts import claims_table
-from twinlens.lab.report.study_page import FIGURES, study_page
+from twinlens.lab.report.study_page import study_page
 from twinlens.lab.study.conditions import with_conditions
 from twinlens.lab.study.folder import RunFolder
-from twinlens.lens.report.page import publish
+from twinlens.lens.report.page import figures_in, publish
 from twinlens.support.manifest import read_manifest, write_manifest
 from twinlens.support.tables import read_tables, tidy, write_table
 
@@ -52,10 +52,10 @@ def current_tables(folder: RunFolder) -> Tables:
 
 
 def draw(folder: RunFolder) -> list[str]:
-    """Write the figures and the page. Gives the findings."""
+    """Write the figures and the page. Gives the answer, and then the findings."""
     page = study_page(current_tables(folder), read_manifest(folder.path))
-    publish(folder.path, page, replacing=[draw.__name__ for draw in FIGURES])
-    return page.findings
+    publish(folder.path, page, replacing=figures_in(folder.path))
+    return [*page.answer, *page.findings]
 
 
 def finish(folder: RunFolder) -> list[str]:

@@ -6,13 +6,15 @@ from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lens.report.leaderboard import leaderboard_chart
 from twinlens.lens.report.parting import parting_figure
 from twinlens.lens.report.style import Figure
+from twinlens.lens.report.terms import GLOSSARY
 
 
 def parting(study: StudyTables) -> Iterator[Figure]:
     if not (table := study.parting).empty:
         panel = table["condition"].map(study.named)
+        where = study.outline.phrase(study.outline.shifted)
         yield from parting_figure(
-            table.assign(panel=panel), f"Where two seeds disagree on {study.outline.shifted}"
+            table.assign(panel=panel), f"Where two seeds, A and B, disagree on {where}"
         )
 
 
@@ -39,9 +41,11 @@ def leaderboard(study: StudyTables) -> Iterator[Figure]:
     yield Figure(
         "leaderboard",
         "Which measure foretells disagreement?",
-        f"Each measure is taken on {study.outline.familiar} alone, for pairs of the {models} "
-        f"models {among}, and shown at its best component with a 95% interval that resamples "
-        f"models. The best of {len(table)} tries is flattered by luck: tables/leaderboard.csv has "
-        "them all, with p-values that allow for that.",
+        f"Each measure is taken only on {study.outline.phrase(study.outline.familiar)}, for pairs "
+        f"of the {models} models {among}. The further right it lies, the better it foretells which "
+        "pairs agree. Each is shown at its best component, with a 95% interval that resamples "
+        f"models. The best of {len(table)} tries is flattered by luck: the run's "
+        "tables/leaderboard.csv has them all, with p-values that allow for that.",
         chart,
+        terms={"ρ": GLOSSARY["ρ"]},
     )

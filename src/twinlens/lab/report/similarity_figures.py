@@ -6,9 +6,21 @@ import altair as alt
 import pandas as pd
 
 from twinlens.lab.analysis.study_tables import StudyTables
-from twinlens.lab.charts import NAMES, condition_colour, name_of, over_training
+from twinlens.lab.charts import (
+    MEAN,
+    NAMES,
+    condition_colour,
+    mean_tooltip,
+    name_of,
+    of_condition,
+    over_training,
+    score_axis,
+    score_grid,
+)
+from twinlens.lab.report.words import panel_terms
 from twinlens.lens.measures.registry import kind_of
-from twinlens.lens.report.style import GREY, INK, Chart, Figure, data, score, styled
+from twinlens.lens.report.marks import INTERVAL, SOLID, intervals, keyed_line, tooltip
+from twinlens.lens.report.style import GREY, INK, Chart, Figure, data, styled
 from twinlens.lens.subjects import LOGITS
 
 Panel = tuple[str, str]
@@ -16,6 +28,8 @@ Panel = tuple[str, str]
 
 _FLOORS = {"untrained": "Untrained networks", "floor": "Rows shuffled"}
 _SHAPES = {"untrained": "diamond", "floor": "M-1.3,0H1.3"}
+_MOST_LISTED = 4
+"""Of the pairs behind a model's point, in its tooltip."""
 
 
 def _select(study: StudyTables, panels: Sequence[Panel]) -> pd.DataFrame:
@@ -31,40 +45,31 @@ def headline_panels(study: StudyTables, *, earlier: bool = False) -> list[Panel]
     return [*((component, inside) for component in study.focus), (LOGITS, outside)]
 
 
-def _score_axis(table: pd.DataFrame) -> alt.Y:
-    bounded = table["value"].between(0, 1).all()
-    return alt.Y(
-        "value:Q", title="Score", scale=alt.Scale(domain=[0, 1]) if bounded else alt.Scale()
-    )
+def _terms(study: StudyTables, points: pd.DataFrame) -> dict[str, str]:
+    panels = points[["component", "measure"]].drop_duplicates()
+    return panel_terms(study, zip(panels["component"], panels["measure"], strict=True))
 
 
-def _grid(study: StudyTables, chart: Chart, table: pd.DataFrame) -> Chart:
-    """A row for each split, and a column for each panel."""
-    panels = list(table["panel"].unique())
-    columns = alt.Column("panel:N", sort=panels)
-    if len(panels) > 3:  # narrow panels get their titles on two lines
-        columns = columns.header(labelExpr="split(datum.label, ' of ')")
-    grid = chart.facet(row=alt.Row("split:N", sort=study.splits), column=columns, data=data(table))
-    in_own_units = not table["value"].between(-1, 1).all()
-    return styled(grid.resolve_scale(y="independent") if in_own_units else grid)
+def _pairs_behind(study: StudyTables, points: pd.DataFrame) -> list[str]:
+    """For each point, the scores that it averages. Those have intervals, and it has none."""
+    pairs, seeds = study.seed_pairs, study.models["seed"].to_dict()
+    listed: dict[tuple[object, ...], list[str]] = {}
+    for pair, interval in zip(pairs.to_dict("records"), intervals(pairs), strict=True):
+        for own, other in (("model_a", "model_b"), ("model_b", "model_a")):
+            key = (pair[own], pair["split"], pair["component"], pair["measure"])
+            said = f"seed {seeds[pair[other]]:g}: {pair['value']:z.3f} ({interval})"
+            listed.setdefault(key, []).append(said)
+    texts = []
+    for key in points[["model", "split", "component", "measure"]].itertuples(index=False):
+        more = len(listed[key]) - _MOST_LISTED
+        rest = f"; and {more} more" if more > 0 else ""
+        texts.append("; ".join(listed[key][:_MOST_LISTED]) + rest)
+    return texts
 
 
-def _by_condition(study: StudyTables, points: pd.DataFrame, width: int) -> Chart:
-    """The last checkpoint: each model, its condition's mean, and whichever floors were scored."""
-    keys = ["model", "split", "panel"]
-    untrained = points[points["step"] == 0].set_index(keys)["value"].rename("untrained")
-    table = points[points["last"]].join(untrained, on=keys)
-    table = table[[*keys, "condition", "value", *_FLOORS]]
-    scored = [key for key in _FLOORS if table[key].notna().any()]
-
-    conditions = [
-        condition for condition in study.conditions if condition in set(table["condition"])
-    ]
-    x = alt.X("condition:O", title=study.condition_title, sort=conditions).axis(
-        labelAngle=0 if study.ordered else -40
-    )
-    base, y = alt.Chart(width=width, height=140).encode(x), _score_axis(table)
-    floors = (
+def _floors(study: StudyTables, base: Chart, scored: list[str]) -> Chart:
+    whose = of_condition(study) | {"floor_kind": "Floor"}
+    return (
         base.transform_calculate(**{title: f"datum.{key}" for key, title in _FLOORS.items()})
         .transform_fold(list(_FLOORS.values()), as_=["floor_kind", "level"])
         .transform_filter("isValid(datum.level)")
@@ -74,19 +79,45 @@ def _by_condition(study: StudyTables, points: pd.DataFrame, width: int) -> Chart
             alt.Shape("floor_kind:N", title="Floor").scale(
                 domain=[_FLOORS[key] for key in scored], range=[_SHAPES[key] for key in scored]
             ),
+            tooltip=mean_tooltip(whose, "Mean score", "level"),
         )
     )
-    means = base.encode(y.aggregate("mean"))
-    trend = (
-        means.mark_line(color=INK, strokeWidth=1)
-        if study.ordered
-        else means.mark_tick(color=INK, size=20)
+
+
+def _by_condition(study: StudyTables, points: pd.DataFrame, width: int) -> Chart:
+    """The last checkpoint: each model, its condition's mean, and whichever floors were scored."""
+    keys = ["model", "split", "panel"]
+    untrained = points[points["step"] == 0].set_index(keys)["value"].rename("untrained")
+    table = points[points["last"]].join(untrained, on=keys)
+    table = table.assign(against=_pairs_behind(study, table))
+    table = table[[*keys, "measure", "condition", "value", *_FLOORS, "against"]]
+    scored = [key for key in _FLOORS if table[key].notna().any()]
+
+    conditions = [
+        condition for condition in study.conditions if condition in set(table["condition"])
+    ]
+    x = alt.X("condition:O", title=study.condition_title, sort=conditions).axis(
+        labelAngle=0 if study.ordered else -40
     )
-    tooltip = ["model:N", score("value"), score("untrained"), score("floor", "rows shuffled")]
-    models = base.mark_circle(size=50, opacity=0.85).encode(
-        y, condition_colour(study).legend(None), tooltip=tooltip
-    )
-    return _grid(study, alt.layer(*([floors] if scored else []), trend, models), table)
+    base = alt.Chart(width=width, height=140).encode(x)
+    own = tooltip({"model": "Model"}, title="Mean score", interval=False)
+    own.append(alt.Tooltip("against:N", title=f"Against ({INTERVAL})"))
+
+    def panel(part: pd.DataFrame) -> Chart:
+        y = score_axis(part[["value", *_FLOORS]])
+        layers = [_floors(study, base, scored)] if scored else []
+        means = base.encode(
+            y.aggregate("mean"), tooltip=mean_tooltip(of_condition(study), "Mean score")
+        )
+        if study.ordered:
+            layers.append(means.mark_line(color=INK, strokeWidth=1))
+        ticks = means.mark_tick(color=INK, stroke=INK, strokeWidth=1, thickness=0.5, size=20)
+        models = base.mark_circle(size=50, opacity=0.85, aria=False).encode(
+            y, condition_colour(study, table), tooltip=own
+        )
+        return alt.layer(*layers, keyed_line(ticks, MEAN, {MEAN: SOLID}), models)
+
+    return score_grid(study, table, panel)
 
 
 def _has_last(points: pd.DataFrame) -> bool:
@@ -94,7 +125,13 @@ def _has_last(points: pd.DataFrame) -> bool:
 
 
 def _curves(points: pd.DataFrame) -> pd.DataFrame:
-    return points.loc[points["step"] > 0, ["model", "condition", "step", "split", "panel", "value"]]
+    columns = ["model", "condition", "step", "split", "panel", "measure", "value"]
+    return points.loc[points["step"] > 0, columns]
+
+
+def _lines(study: StudyTables, table: pd.DataFrame, *, width: int, height: int) -> Chart:
+    y = score_axis(table[["value"]])
+    return over_training(study, table, y, "Mean score", width=width, height=height)
 
 
 def similarity_by_width(study: StudyTables) -> Iterator[Figure]:
@@ -103,22 +140,23 @@ def similarity_by_width(study: StudyTables) -> Iterator[Figure]:
         yield Figure(
             "similarity_by_width",
             "Alike inside, and alike outside",
-            "The last checkpoint. Each point is a model's mean score against the other seeds of "
-            "its kind, and the black line is their mean. A score says little unless it is well "
-            "above the floors, in grey.",
+            "At the end of training. Each dot is one model's mean score against the models that "
+            "differ from it only in seed, and black marks the mean of the dots. A score says "
+            "little unless it is well clear of its floors, in grey.",
             _by_condition(study, points, width=220),
+            terms=_terms(study, points),
         )
 
 
 def similarity_over_training(study: StudyTables) -> Iterator[Figure]:
     points = _select(study, headline_panels(study, earlier=True))
-    if not points.empty:
-        table = _curves(points)
+    if not points.empty and len(table := _curves(points)):
         yield Figure(
             "similarity_over_training",
             "The same, over training",
             "Each line is one model's mean score against the other seeds of its kind.",
-            _grid(study, over_training(study, _score_axis(table), width=230, height=140), table),
+            score_grid(study, table, lambda part: _lines(study, part, width=230, height=140)),
+            terms=_terms(study, points),
         )
 
 
@@ -131,16 +169,20 @@ def similarity_by_activation(study: StudyTables) -> Iterator[Figure]:
     short = points["component"].where(points["component"] != LOGITS, points["panel"])
     shifted = study.outline.shifted
     table = _curves(points.assign(panel=short)[points["split"] == shifted])
+    if table.empty:
+        return
     name = NAMES.get(inside, inside)
-    chart = over_training(study, _score_axis(table), width=150, height=110).facet(
+    chart = _lines(study, table, width=150, height=110).facet(
         alt.Facet("panel:N", sort=list(table["panel"].unique())), data=data(table), columns=5
     )
     yield Figure(
         "similarity_by_activation",
         f"Every activation, on {study.outline.phrase(shifted)}",
-        f"{name} between seeds on {shifted}. The last panel shows agreement in behaviour "
-        "instead: an activation that explains it should have curves of the same shape.",
+        f"Each line is one model's mean {name} against the other seeds of its kind. The last panel "
+        "shows behaviour instead: an activation that explains it should have curves of the same "
+        "shape.",
         styled(chart),
+        terms=_terms(study, points),
     )
 
 
@@ -156,9 +198,10 @@ def measures(study: StudyTables) -> Iterator[Figure]:
         yield Figure(
             "measures",
             "Different measures of the same models",
-            "The last checkpoint, drawn as in the first comparison. A measure that is not "
-            "symmetric is averaged over both orders.",
+            "At the end of training. Each dot is one model's mean score against the other seeds of "
+            "its kind. A measure that is not symmetric is averaged over both orders.",
             _by_condition(study, points, width=max(125, 22 * len(study.conditions))),
+            terms=_terms(study, points),
         )
 
 
@@ -175,7 +218,9 @@ def roles(study: StudyTables) -> Iterator[Figure]:
         yield Figure(
             "roles",
             "The same models, judged by role",
-            "Measures that no change of basis between keys and queries can move. If stitching is "
-            "no higher than with rows shuffled, the component does little.",
+            "These measures ask what activations do in a network, and not what they look like. "
+            "Each dot is one model's mean score against the other seeds of its kind. If stitching "
+            "is no higher than with rows shuffled, the component does little.",
             _by_condition(study, points, width=220),
+            terms=_terms(study, points),
         )

@@ -1,4 +1,4 @@
-"""A study's report: its findings, then every figure that its tables allow."""
+"""A study's report: what was done and found, then every figure that its tables allow."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from twinlens.errors import counted
+from twinlens.lab import paper
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.paper import figures as paper_figures
 from twinlens.lab.report import (
@@ -15,7 +16,10 @@ from twinlens.lab.report import (
     similarity_figures,
     training_figures,
 )
+from twinlens.lab.report.answer import answer
 from twinlens.lab.report.findings import findings
+from twinlens.lab.report.opening import opening
+from twinlens.lab.report.words import glossary, split_terms, with_components_in_words
 from twinlens.lab.study.conditions import swept
 from twinlens.lens.report.page import Listing, Page
 
@@ -45,6 +49,11 @@ FIGURES = [
 ]
 
 
+def _claims_in_words(claims: pd.DataFrame) -> pd.DataFrame:
+    sentences = claims.filter(regex="^(effect_name|evidence)").fillna("")
+    return claims.assign(**sentences.map(with_components_in_words))
+
+
 def study_page(tables: Mapping[str, pd.DataFrame], manifest: Mapping[str, Any]) -> Page:
     study = StudyTables.of(tables, manifest)
     partial = []
@@ -56,13 +65,22 @@ def study_page(tables: Mapping[str, pd.DataFrame], manifest: Mapping[str, Any]) 
         ]
     models = study["models"][["model", *swept(study["models"]), "state"]]
     models = models.join(study.final, on="model", rsuffix=" split")
+    caption = (
+        "Accuracy at the end of training. In a model's name, w gives its width and s its seed."
+    )
+    # The title of the paper's task would mean nothing to a newcomer.
+    of_paper = paper.applies_to(study.outline)
+    task = "" if of_paper else f" on {study.outline.title}"
     return Page(
         title="Do networks that look alike inside also behave alike?",
-        subtitle=f"A twinlens study of {counted(len(models), 'model')} on {study.outline.title}.",
-        findings=partial + findings(study),
+        subtitle=f"A twinlens study of {counted(len(models), 'model')}{task}.",
+        opening=opening(study),
+        answer=partial + answer(study),
+        findings=findings(study),
         warnings=list(study["warnings"].get("warning", [])),
         figures=[figure for draw in FIGURES for figure in draw(study)],
-        listings=[Listing("The models", "Accuracy at the last checkpoint.", models)],
-        claims=study["claims"],
+        listings=[Listing("The models", caption, models, split_terms(study))],
+        claims=_claims_in_words(study["claims"]),
+        glossary=glossary(study) | (paper_figures.TERMS if of_paper else {}),
         settings={name: manifest[name] for name in ("config", "files", "environments")},
     )

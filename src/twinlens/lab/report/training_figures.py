@@ -7,8 +7,12 @@ import pandas as pd
 
 from twinlens.lab import paper
 from twinlens.lab.analysis.study_tables import StudyTables
-from twinlens.lab.charts import condition_colour, over_training
-from twinlens.lens.report.style import Figure, data, score, styled
+from twinlens.lab.charts import by_level, over_training
+from twinlens.lab.report.words import split_terms
+from twinlens.lens.report.style import Figure, data, styled
+
+_LOSS_DOTS = 8
+"""Of a curve of training loss, one point in this many gets a dot and a tooltip."""
 
 
 def accuracy(study: StudyTables) -> Iterator[Figure]:
@@ -17,15 +21,16 @@ def accuracy(study: StudyTables) -> Iterator[Figure]:
         return
     table = study.with_condition(table.rename(columns={"accuracy": "value"}))
     y = alt.Y("value:Q", title="Accuracy", scale=alt.Scale(domain=[0, 1]))
-    chart = over_training(study, y, width=260, height=200).facet(
+    chart = over_training(study, table, y, "Accuracy", width=260, height=200).facet(
         column=alt.Column("split:N", sort=study.splits),
         data=data(table[["model", "condition", "step", "split", "value"]]),
     )
     yield Figure(
         "accuracy",
         "Accuracy over training",
-        f"{study.outline.scoring} Each line is one model.",
+        f"{study.outline.scoring} Each line is one model, and each panel is a split.",
         styled(chart),
+        terms=split_terms(study),
     )
 
 
@@ -40,21 +45,16 @@ def breakdowns(study: StudyTables) -> Iterator[Figure]:
         table = table.rename(columns={"accuracy": "value"})
         y = alt.Y("value:Q", title="Accuracy", scale=alt.Scale(domain=[0, 1]))
         x = alt.X("level:Q", title=column.capitalize(), scale=alt.Scale(zero=False, nice=False))
-        base = alt.Chart(width=260, height=200).encode(
-            x.axis(tickMinStep=1, format="d"), condition_colour(study)
-        )
-        tooltip = ["model:N", alt.Tooltip("level:Q", title=column), score("value"), "scored:Q"]
-        chart = alt.layer(
-            base.mark_line(strokeWidth=2).encode(y.aggregate("mean")),
-            base.mark_circle(size=20, opacity=0.6).encode(y, tooltip=tooltip),
-        ).facet(
+        base = alt.Chart(width=260, height=200).encode(x.axis(tickMinStep=1, format="d"))
+        names = {"level": column.capitalize(), "scored": "Predictions"}
+        chart = alt.layer(*by_level(study, table, base, y, names)).facet(
             column=alt.Column("split:N", sort=study.splits),
             data=data(table[["model", "condition", "split", "level", "value", "scored"]]),
         )
         yield Figure(
             name,
             f"Accuracy by {column}",
-            "The last checkpoint. Points are models, and lines their means.",
+            "At the end of training. Dots are models, and lines join their means.",
             styled(chart),
         )
 
@@ -71,17 +71,15 @@ def loss(study: StudyTables) -> Iterator[Figure]:
             study.with_condition(held_out.assign(value=held_out["loss"], panel="Held out"))
         )
     table = pd.concat(curves)[["model", "condition", "step", "value", "panel"]]
-    late = table["step"] >= study.steps / 100
-    lines, _ = over_training(study, y, width=340, height=240).layer
+    table = table[table["step"] >= study.steps / 100]
+    from_the_end = table.groupby(["model", "panel"]).cumcount(ascending=False)
+    table = table.assign(dot=(from_the_end % _LOSS_DOTS == 0) | (table["panel"] == "Held out"))
+    chart = over_training(study, table, y, "Loss", width=340, height=240, dots="datum.dot")
     yield Figure(
         "loss",
-        "Loss in training, and on held-out sentences",
+        "Loss in training, and on held-out examples",
         "Each line is one model, without the first hundredth of its training. Later points average "
         "more batches. A model that overfits has a training loss that falls while the other rises. "
-        "The last held-out point can be on more sentences than the rest.",
-        styled(
-            lines.encode(tooltip=["model:N"]).facet(
-                column=alt.Column("panel:N", sort="descending"), data=data(table[late])
-            )
-        ),
+        "The last held-out point can be on more examples than the rest.",
+        styled(chart.facet(column=alt.Column("panel:N", sort="descending"), data=data(table))),
     )

@@ -15,7 +15,14 @@ from twinlens.lab.tasks.base import Data, Marked, Splits, StudyTask
 from twinlens.lab.tasks.examples import Examples
 from twinlens.lab.tasks.flipflop import FlipFlop
 from twinlens.lab.tasks.interface import Task
-from twinlens.lab.tasks.outline import MAX_VOCABULARY, SPLIT_NAME, TRAIN, Outline, Split
+from twinlens.lab.tasks.outline import (
+    MAX_VOCABULARY,
+    SPLIT_NAME,
+    TRAIN,
+    Outline,
+    Split,
+    worked_example,
+)
 from twinlens.support.imports import imported
 from twinlens.support.randomness import stream
 from twinlens.support.tables import TEXT_COLUMNS
@@ -87,6 +94,15 @@ def _check(task: Task, name: str) -> None:
         )
 
 
+def _worked(task: Task, words: Sequence[str]) -> str:
+    """The example up to its last scored token."""
+    try:
+        last = int(np.flatnonzero(task.scored(words))[-1])
+        return worked_example(words[:last], [words[last]])
+    except Exception:  # `mark` reports a faulty `scored`, and names the example
+        return ""
+
+
 def outline_of(data: DrawnData) -> Outline:
     """This imports the task's code, and draws a few examples."""
     task = _instance(data)
@@ -98,11 +114,12 @@ def outline_of(data: DrawnData) -> Outline:
     rows = {split: float(np.mean([len(each) for each in drawn])) for split, drawn in few.items()}
     vocabulary, answers = ["START", *task.vocabulary], set(task.answers or task.vocabulary)
     built_in, shortest = data.task in BUILT_IN, min(few[TRAIN], key=len)
+    example = list("w1i0r1w0i1i1r0") if built_in else shortest
     return Outline(
         name=data.task,
         title="the flip-flop task" if built_in else f"the task {type(task).__name__}",
         description=" ".join(inspect.cleandoc(type(task).__doc__ or "").split()),
-        example="w 1 i 0 r 1 w 0 i 1 i 1 r 0" if built_in else " ".join(shortest),
+        example=" ".join(example),
         vocabulary=vocabulary,
         answers=[n for n, word in enumerate(vocabulary) if n and word in answers],
         scoring="How often the right bit is the likelier after a read."
@@ -113,6 +130,7 @@ def outline_of(data: DrawnData) -> Outline:
         familiar=names[0],
         learned_on=names[0],
         shifted=data.shifted or names[-1],
+        worked_example=_worked(task, example),
     )
 
 

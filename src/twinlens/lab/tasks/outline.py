@@ -1,6 +1,7 @@
 """What a task is, as plain data. A run folder keeps it, so reading one needs no code of the
 task's."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 TRAIN = "train"
@@ -8,6 +9,18 @@ MAX_LENGTH = 8192
 MAX_VOCABULARY = 32_768
 SPLIT_NAME = r"[a-z][a-z0-9_-]{0,39}"
 """Safe as a file's name everywhere."""
+_SHOWN = 60
+"""The most characters of a question, or of its answer, that a worked example shows."""
+
+
+def worked_example(given: Sequence[str], answer: Sequence[str]) -> str:
+    """Tokens that a model reads, and those that it should predict next."""
+    before, after = " ".join(given) or "(nothing)", " ".join(answer)
+    if len(before) > _SHOWN:
+        before = "…" + before[-_SHOWN:]
+    if len(after) > _SHOWN:
+        after = after[:_SHOWN] + "…"
+    return f"Given: {before}    Answer: {after}"
 
 
 @dataclass(frozen=True)
@@ -30,6 +43,7 @@ class Outline:
     description: str
     """For a reader who does not know the task."""
     example: str
+    """A whole one, as the task reads it."""
     vocabulary: list[str]
     """The start token comes first."""
     answers: list[int]
@@ -48,6 +62,8 @@ class Outline:
     """The unfamiliar split, on which a study asks whether models agree."""
     trains_on_all: bool = False
     """Whether the loss counts every row, and not only those that are scored."""
+    worked_example: str = ""
+    """What is asked in one example, and its answer."""
 
     @property
     def stored_splits(self) -> list[str]:

@@ -12,7 +12,14 @@ from pydantic import model_validator
 from twinlens.errors import InputError, listing, unknown
 from twinlens.lab.tasks.base import Data, Marked, StudyTask
 from twinlens.lab.tasks.examples import Examples
-from twinlens.lab.tasks.outline import MAX_VOCABULARY, SPLIT_NAME, TRAIN, Outline, Split
+from twinlens.lab.tasks.outline import (
+    MAX_VOCABULARY,
+    SPLIT_NAME,
+    TRAIN,
+    Outline,
+    Split,
+    worked_example,
+)
 from twinlens.support.randomness import stream
 
 MAX_SPLITS = 50
@@ -47,6 +54,11 @@ class TokenData(Data):
         return self
 
 
+def _worked(words: list[str], marker: str | None) -> str:
+    start = words.index(marker) + 1 if marker and marker in words else len(words) - 1
+    return worked_example(words[:start], words[start:])
+
+
 def outline_of(data: TokenData, text: str) -> Outline:
     """From the text of the training file."""
     path, marker = Path(data.files[TRAIN]), data.answer_after
@@ -67,7 +79,7 @@ def outline_of(data: TokenData, text: str) -> Outline:
     if marker is None and counts.total() == examples:
         raise InputError(f"Every line of {path} is a single token. Put spaces between tokens.")
     rows = counts.total() / examples
-    asked = "each token" if marker is None else f"what follows {marker}"
+    asked = "each token" if marker is None else f"each token after {marker}"
     return Outline(
         name=data.task,
         title=f"the examples in {path.name}",
@@ -86,6 +98,7 @@ def outline_of(data: TokenData, text: str) -> Outline:
         learned_on=data.tested[0],
         shifted=data.shifted or data.tested[-1],
         trains_on_all=marker is None,
+        worked_example=_worked(first.split(), marker),
     )
 
 

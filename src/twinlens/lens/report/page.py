@@ -1,6 +1,7 @@
 """Writing a report: each figure as SVG, PNG and PDF, and one page that works offline."""
 
 import json
+import re
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -30,6 +31,8 @@ class Paragraph:
     text: str
     example: str = ""
     """Shown under the text in monospace, with its spaces and line breaks."""
+    plain: bool = False
+    """It explains its own terms, so its words are not looked up in the glossary."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,13 @@ def publish(folder: Path, page: Page, replacing: Collection[str] = ()) -> None:
     for path in (folder / "figures").glob("*"):
         if path.stem in replacing and path.stem not in stills and path.suffix[1:] in FORMATS:
             path.unlink()
+
+
+def figures_in(folder: Path) -> list[str]:
+    """The names of the figures that the folder's page shows, if it has one."""
+    page = folder / "report.html"
+    text = page.read_text(encoding="utf-8", errors="replace") if page.is_file() else ""
+    return re.findall(r'<figure id="([^"]+)"', text)
 
 
 def _write_figure(folder: Path, name: str, spec: dict[str, Any]) -> None:

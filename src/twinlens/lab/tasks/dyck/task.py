@@ -17,7 +17,7 @@ from twinlens.lab.tasks.dyck.accuracy import MIN_DISTANCE, CloserAccuracy
 from twinlens.lab.tasks.dyck.language import MAX_TYPES, Sentences
 from twinlens.lab.tasks.dyck.splits import SPLITS, Language
 from twinlens.lab.tasks.examples import Examples
-from twinlens.lab.tasks.outline import MAX_LENGTH, TRAIN, Outline, Split
+from twinlens.lab.tasks.outline import MAX_LENGTH, TRAIN, Outline, Split, worked_example
 
 NAME = "dyck"
 
@@ -67,14 +67,14 @@ def _outline(data: DyckData) -> Outline:
     return Outline(
         name=NAME,
         title="your own sentences" if own else f"Dyck-({types}, {depth})",
-        description=f"Close the right bracket. A sentence is made of {types} kinds of bracket"
-        f"{nested}, and wherever one closes the model must say which kind: that of the latest "
+        description=f"Close the right bracket. A “sentence” is a string of {types} kinds of "
+        f"bracket{nested}. Wherever one closes, the model must say which kind: that of the latest "
         "bracket still open.",
         example="(a (b b) (b (a a) b) a)",
         vocabulary=[*text.WORDS[: 2 * types + 1], "END"],
         answers=list(range(2, 2 * types + 1, 2)),
-        scoring="How often the right closing bracket is the likeliest, where its opener is at "
-        f"least {MIN_DISTANCE} positions back.",
+        scoring="How often the right closing bracket is the likeliest, where the bracket that it "
+        f"closes is at least {MIN_DISTANCE} positions back.",
         mean_rows=min(4 * depth, data.max_length),
         splits={
             "in_distribution": split(
@@ -82,7 +82,7 @@ def _outline(data: DyckData) -> Outline:
             ),
             "unseen_structure": split(
                 "unseen_structure",
-                "patterns of opening and closing that training never had",
+                "patterns of brackets that training never had",
                 "unseen structures",
                 3,
             ),
@@ -94,6 +94,7 @@ def _outline(data: DyckData) -> Outline:
         learned_on="unseen_structure",
         shifted="unseen_depth",
         trains_on_all=True,
+        worked_example=worked_example(list("[()()"), ["]"]),
     )
 
 

@@ -3,7 +3,7 @@
 
 const LEAST_SCALE = 0.75; // a chart that would shrink further is reflowed
 const PHONE = 500;
-const FOR_DRAWING_ONLY = ["said", "interval", "interval_outside"];
+const FOR_DRAWING_ONLY = ["said", "interval", "interval_outside", "dot"];
 
 const drawings = new Map();
 let turns = Promise.resolve();

@@ -1,0 +1,82 @@
+"""What a study's report says before its answer: the task, the models and what was compared."""
+
+from twinlens.errors import counted, joined
+from twinlens.lab.analysis.effects import ordered_levels
+from twinlens.lab.analysis.study_tables import LEARNED, StudyTables
+from twinlens.lab.charts import NAMES
+from twinlens.lab.report.words import component_in_words, split_in_words
+from twinlens.lab.study.conditions import short_name, swept
+from twinlens.lens.report.page import Paragraph
+from twinlens.lens.report.terms import meaning
+
+_NOUNS = {"decoder": "Transformer", "rnn": "recurrent network", "lstm": "LSTM"}
+
+
+def opening(study: StudyTables) -> list[Paragraph]:
+    outline = study.outline
+    task = outline.description or "Read an example from the left, and predict its next token."
+    example = outline.worked_example or f"One example: {outline.example[:100]}"
+    return [
+        Paragraph("The task", task, example, plain=True),
+        Paragraph("What was trained", _trained(study) + _learned(study), plain=True),
+        Paragraph("What was compared", _compared(study), plain=True),
+    ]
+
+
+def _trained(study: StudyTables) -> str:
+    trained = study.models[study.models["steps"] > 0]
+    if trained.empty:
+        return "Nothing: the model's weights were set by hand."
+    architectures, families = trained["architecture"].unique(), trained["family"].unique()
+    noun = _NOUNS.get(families[0], "network") if len(families) == 1 else "network"
+    widths = sorted(trained["width"].unique())
+    kinds = [f"{'widths' if len(widths) > 1 else 'width'} {joined(widths)}"]
+    if len(architectures) > 1 or noun == "network":
+        kinds.insert(0, joined(architectures))
+    kinds += [
+        f"{short_name(factor)} {joined(ordered_levels(trained, factor))}"
+        for factor in swept(trained)
+    ]
+    steps = ""
+    if trained["steps"].nunique() == 1:
+        steps = f", for {counted(study.steps, 'step')}"
+    text = (
+        f"{counted(len(trained), noun)}{steps}: {'; '.join(kinds)}; "
+        f"{counted(trained['seed'].nunique(), 'seed')} of each. Width is the length of a model's "
+        "activation vectors. A seed sets its random first weights and the order of its training "
+        "data."
+    )
+    if len(trained) < len(study.models):
+        text += " Beside them is “construction”, a network whose weights were set by hand."
+    return text
+
+
+def _learned(study: StudyTables) -> str:
+    text = ""
+    if len(able := study.has_learned):
+        where = split_in_words(study.outline, study.outline.learned_on)
+        who = str(able.sum() or "None")
+        if len(able) < (study.models["steps"] > 0).sum():
+            who += f" of the {len(able)} scored at their last step"
+        text = f" {who} learned the task, which takes {LEARNED:.0%} accuracy on {where}."
+    if diverged := int((study.models["state"] == "diverged").sum()):
+        text += f" Training diverged for {diverged}."
+    return text
+
+
+def _compared(study: StudyTables) -> str:
+    if not study.inside and not study.outside:
+        return "No two fully trained models have been compared."
+    sentences = [f"Pairs of models, on {split_in_words(study.outline, study.outline.shifted)}."]
+    if study.inside and study.focus:
+        component = component_in_words(study.focus[0])
+        if study.focus[0].endswith(".key"):
+            component += " (the vectors by which attention picks a token)"
+        name = NAMES.get(study.inside, study.inside)
+        sentences.append(f"Inside: {component}, by {name}. {meaning(study.measures[study.inside])}")
+    if study.outside == "same_prediction":
+        sentences.append("In behaviour: how often the two give the same answer.")
+    elif study.outside:
+        said = meaning(study.measures[study.outside])
+        sentences.append(f"In behaviour: their outputs, by {study.outside}. {said}")
+    return " ".join(sentences)

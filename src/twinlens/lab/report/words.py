@@ -1,0 +1,99 @@
+"""A study's names in plain words, and the terms that its report explains."""
+
+import re
+from collections.abc import Iterable
+
+from twinlens.lab.analysis.study_tables import StudyTables
+from twinlens.lab.charts import NAMES
+from twinlens.lab.tasks.outline import Outline
+from twinlens.lens.report.terms import GLOSSARY, meaning
+from twinlens.lens.subjects import LOGITS
+
+_IN_A_LAYER = re.compile(r"(encoder\.)?layer(\d+)\.(\w+)")
+_ORDINALS = {"1": "first", "2": "second", "3": "third", "4": "fourth"}
+_PARTS = {
+    "query": "queries",
+    "key": "keys",
+    "value": "values",
+    "attention": "attention weights",
+    "attention_out": "attention output",
+    "mlp_out": "MLP output",
+    "residual": "residual stream",
+    "hidden": "hidden state",
+    "cell": "cell state",
+}
+_OTHER_COMPONENTS = {
+    "embedding": "the token embeddings",
+    "final": "the last activations before the output",
+    "readout": "the readout",
+}
+_TERMS = {
+    "held fixed": "a pair is ranked only against pairs of the same kind, so that a difference "
+    "between kinds cannot pass for a link.",
+    "checkpoint": "a model as it was saved at one step of training.",
+    "floor": "what a score would be if the models had learned nothing in common: that of the "
+    "untrained networks, or that with one model's rows shuffled.",
+    "row": "one position in one example, with its activations.",
+    "decoder": "a Transformer that reads from the left.",
+    "split": "one of the sets of examples that the models are tested on.",
+    "MLP": "the feed-forward part of a Transformer's layer.",
+    "stitching": "putting one model's activations into another, through the best linear map. Its "
+    "score is how often the second model keeps its prediction.",
+}
+
+
+def component_in_words(name: str) -> str:
+    """Such as `the second layer's keys`."""
+    found = _IN_A_LAYER.fullmatch(name)
+    if not found or found[3] not in _PARTS:
+        return _OTHER_COMPONENTS.get(name, f"the activations named {name}")
+    encoder, number, part = found.groups()
+    layer = "encoder layer" if encoder else "layer"
+    whose = f"the {_ORDINALS[number]} {layer}" if number in _ORDINALS else f"{layer} {number}"
+    return f"{whose}'s {_PARTS[part]}"
+
+
+def with_components_in_words(text: str) -> str:
+    return _IN_A_LAYER.sub(lambda found: component_in_words(found[0]), text)
+
+
+def score_in_words(component: str, measure: str) -> str:
+    if measure == "same_prediction":
+        return "the share of predictions that agree"
+    what = "the outputs" if component == LOGITS else component_in_words(component)
+    return f"the {NAMES.get(measure, measure)} of {what}"
+
+
+def split_in_words(outline: Outline, split: str) -> str:
+    return f"{outline.phrase(split)} ({outline.splits[split].meaning})"
+
+
+def split_terms(study: StudyTables) -> dict[str, str]:
+    return {name: f"{split.meaning}." for name, split in study.outline.splits.items()}
+
+
+def panel_terms(study: StudyTables, panels: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """For a figure whose panels are titled by a component and a measure."""
+    terms = {}
+    for component, measure in panels:
+        if component != LOGITS:
+            terms[component] = f"{component_in_words(component)}."
+        if measure == "same_prediction":
+            terms["Same prediction"] = "the share of predictions on which two models agree."
+        elif measure in study.measures:
+            terms[NAMES.get(measure, measure)] = meaning(study.measures[measure])
+    return terms
+
+
+def glossary(study: StudyTables) -> dict[str, str]:
+    """All but the terms that the opening and the findings explain as they go."""
+    shared = {term: GLOSSARY[term] for term in ("interval", "p", "component", "readout")}
+    measures = {
+        NAMES.get(name, name): meaning(declared)
+        for name, declared in study.measures.items()
+        if name != study.inside
+    }
+    # A split that is named like an ordinary word, such as `test`, is left to the figures.
+    splits = {name: said for name, said in split_terms(study).items() if "_" in name}
+    components = {name: f"{component_in_words(name)}." for name in study.components if "." in name}
+    return shared | measures | _TERMS | splits | components
