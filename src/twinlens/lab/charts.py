@@ -6,7 +6,7 @@ import altair as alt
 import pandas as pd
 
 from twinlens.lab.analysis.study_tables import StudyTables
-from twinlens.lens.report.marks import SOLID, colour, intervals, keyed_line, tooltip
+from twinlens.lens.report.marks import colour, intervals, keyed_line, tooltip
 from twinlens.lens.report.style import Chart, data, styled
 from twinlens.lens.subjects import LOGITS
 
@@ -86,11 +86,12 @@ def by_level(
     base: Chart,
     y: alt.Y,
     names: Mapping[str, str],
-    dashes: Mapping[str, tuple[int, int]] | None = None,
+    dashes: Mapping[str, tuple[int, int]],
 ) -> list[Chart]:
     """Layers over `base`'s x: a dot for each model, and a line through each condition's means.
 
-    `names` titles x's field and then the count behind each share. `dashes` has any other lines.
+    `names` titles x's field and then the count behind each share. `dashes` has the figure's
+    kinds of line, with that of the means first.
     """
     level, _ = names
     base = base.encode(condition_colour(study, table))
@@ -98,7 +99,7 @@ def by_level(
     means = base.encode(y.aggregate("mean"), tooltip=mean_tooltip(whose, "Mean share"))
     own = tooltip({"model": "Model", **names}, title="Share", interval=False)
     return [
-        keyed_line(means.mark_line(strokeWidth=2), MEAN, {MEAN: SOLID, **(dashes or {})}),
+        keyed_line(means.mark_line(strokeWidth=2), next(iter(dashes)), dashes),
         base.mark_circle(size=20, opacity=0.6, aria=False).encode(y, tooltip=own),
         means.mark_tick(size=9, thickness=2, orient="horizontal", opacity=1, aria=False),
     ]

@@ -160,7 +160,7 @@ class StudyTables:
             return pd.DataFrame()
         table = last_step(self["similarity"], self.models["steps"].to_dict())
         table = labelled(table.query("component_a == component_b"))
-        table = table.rename(columns={"component_a": "component"})
+        table = table.assign(component=table["component_a"])
         turned = table.rename(columns={"model_a": "model_b", "model_b": "model_a"})
         keys = ["model_a", "model_b", "split", "component", "measure"]
         both = pd.concat([table, turned]).reindex(columns=[*keys, "low", "high"])

@@ -8,7 +8,7 @@ import pandas as pd
 
 from twinlens.lab import paper
 from twinlens.lab.analysis.study_tables import StudyTables
-from twinlens.lab.charts import MEAN, by_level, last_scores, name_of, over_training
+from twinlens.lab.charts import by_level, last_scores, name_of, over_training
 from twinlens.lab.paper.evidence import trained_depth
 from twinlens.lens.report.marks import DASHED, SOLID, colour, keyed_line, keyed_point, tooltip
 from twinlens.lens.report.style import ACCENT, GREY, Chart, Figure, data, score, styled
@@ -45,9 +45,10 @@ def by_depth(
         )
     )
     names = {"depth": "Depth", count: "Predictions"}
+    dashes = {"Mean at each depth": SOLID, _LIMIT: DASHED}
     return alt.layer(
-        keyed_line(limit, _LIMIT, {MEAN: SOLID, _LIMIT: DASHED}),
-        *by_level(study, table, base, y, names, {_LIMIT: DASHED}),
+        keyed_line(limit, _LIMIT, dashes),
+        *by_level(study, table, base, y, names, dashes),
     )
 
 

@@ -12,10 +12,19 @@ from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.charts import MEAN, mean_tooltip, name_of, score_axis, score_grid
 from twinlens.lab.report.words import panel_terms, split_terms
 from twinlens.lab.study.conditions import as_text, levels, short_labels, short_name, swept
-from twinlens.lens.report.marks import INTERVAL, SOLID, colour, intervals, keyed_line, tooltip
-from twinlens.lens.report.style import ACCENT, INK, Chart, Figure
+from twinlens.lens.report.marks import (
+    INTERVAL,
+    SOLID,
+    colour,
+    intervals,
+    keyed_line,
+    keyed_point,
+    tooltip,
+)
+from twinlens.lens.report.style import ACCENT, GREY, INK, Chart, Figure
 
 _CELL = ["split", "component", "measure"]
+_DOT = "One model, or one pair"
 
 
 def _scores(study: StudyTables) -> pd.DataFrame:
@@ -61,12 +70,13 @@ def _panel(study: StudyTables, factor: str, others: list[str], table: pd.DataFra
         y.aggregate("mean"),
         tooltip=[*mean_tooltip(whose, "Mean score"), alt.Tooltip("change:N", title=changed)],
     )
+    dots = base.mark_point(color=ACCENT, filled=True, size=45, opacity=0.7).encode(
+        y, tooltip=tooltip({"models": "Models"})
+    )
     return alt.layer(
         keyed_line(means.mark_line(color=INK, strokeWidth=1.5), MEAN, {MEAN: SOLID}),
         means.mark_tick(color=INK, size=20, thickness=1.5, opacity=1),
-        base.mark_circle(color=ACCENT, size=45, opacity=0.7).encode(
-            y, tooltip=tooltip({"models": "Models"})
-        ),
+        keyed_point(dots, _DOT, {_DOT: "circle"}, GREY if others else ACCENT),
     )
 
 

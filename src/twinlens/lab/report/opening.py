@@ -10,6 +10,10 @@ from twinlens.lens.report.page import Paragraph
 from twinlens.lens.report.terms import meaning
 
 _NOUNS = {"decoder": "Transformer", "rnn": "recurrent network", "lstm": "LSTM"}
+_CKA = (
+    "CKA. That is centred kernel alignment: how far two layers agree on which inputs are alike, "
+    "from 0 (not at all) to 1."
+)
 
 
 def opening(study: StudyTables) -> list[Paragraph]:
@@ -55,9 +59,9 @@ def _learned(study: StudyTables) -> str:
     text = ""
     if len(able := study.has_learned):
         where = split_in_words(study.outline, study.outline.learned_on)
-        who = str(able.sum() or "None")
+        who = f"Of those trained, {able.sum() or 'none'}"
         if len(able) < (study.models["steps"] > 0).sum():
-            who += f" of the {len(able)} scored at their last step"
+            who = f"Of the {len(able)} scored at their last step, {able.sum() or 'none'}"
         text = f" {who} learned the task, which takes {LEARNED:.0%} accuracy on {where}."
     if diverged := int((study.models["state"] == "diverged").sum()):
         text += f" Training diverged for {diverged}."
@@ -73,7 +77,8 @@ def _compared(study: StudyTables) -> str:
         if study.focus[0].endswith(".key"):
             component += " (the vectors by which attention picks a token)"
         name = NAMES.get(study.inside, study.inside)
-        sentences.append(f"Inside: {component}, by {name}. {meaning(study.measures[study.inside])}")
+        said = _CKA if study.inside == "cka" else f"{name}. {meaning(study.measures[study.inside])}"
+        sentences.append(f"Inside: {component}, by {said}")
     if study.outside == "same_prediction":
         sentences.append("In behaviour: how often the two give the same answer.")
     elif study.outside:

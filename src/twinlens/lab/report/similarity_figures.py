@@ -111,7 +111,7 @@ def _by_condition(study: StudyTables, points: pd.DataFrame, width: int) -> Chart
         )
         if study.ordered:
             layers.append(means.mark_line(color=INK, strokeWidth=1))
-        ticks = means.mark_tick(color=INK, stroke=INK, strokeWidth=1, thickness=0.5, size=20)
+        ticks = means.mark_point(color=INK, shape="M-1,0H1", size=400, strokeWidth=1.5, opacity=1)
         models = base.mark_circle(size=50, opacity=0.85, aria=False).encode(
             y, condition_colour(study, table), tooltip=own
         )

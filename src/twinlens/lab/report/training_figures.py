@@ -7,8 +7,9 @@ import pandas as pd
 
 from twinlens.lab import paper
 from twinlens.lab.analysis.study_tables import StudyTables
-from twinlens.lab.charts import by_level, over_training
+from twinlens.lab.charts import MEAN, by_level, over_training
 from twinlens.lab.report.words import split_terms
+from twinlens.lens.report.marks import SOLID
 from twinlens.lens.report.style import Figure, data, styled
 
 _LOSS_DOTS = 8
@@ -47,7 +48,7 @@ def breakdowns(study: StudyTables) -> Iterator[Figure]:
         x = alt.X("level:Q", title=column.capitalize(), scale=alt.Scale(zero=False, nice=False))
         base = alt.Chart(width=260, height=200).encode(x.axis(tickMinStep=1, format="d"))
         names = {"level": column.capitalize(), "scored": "Predictions"}
-        chart = alt.layer(*by_level(study, table, base, y, names)).facet(
+        chart = alt.layer(*by_level(study, table, base, y, names, {MEAN: SOLID})).facet(
             column=alt.Column("split:N", sort=study.splits),
             data=data(table[["model", "condition", "split", "level", "value", "scored"]]),
         )

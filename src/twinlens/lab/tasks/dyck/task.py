@@ -67,7 +67,7 @@ def _outline(data: DyckData) -> Outline:
     return Outline(
         name=NAME,
         title="your own sentences" if own else f"Dyck-({types}, {depth})",
-        description=f"Close the right bracket. A “sentence” is a string of {types} kinds of "
+        description=f"Predict closing brackets. A “sentence” is a string of {types} kinds of "
         f"bracket{nested}. Wherever one closes, the model must say which kind: that of the latest "
         "bracket still open.",
         example="(a (b b) (b (a a) b) a)",
