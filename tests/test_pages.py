@@ -1,7 +1,9 @@
 """The pages, in a real browser with the network off."""
 
 import os
+import re
 import shutil
+from pathlib import Path
 
 import altair as alt
 import numpy as np
@@ -10,6 +12,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import twinlens as tl
+from benchmarks.publish import published
 from tests.browser import (
     broken_links,
     choose,
@@ -22,6 +25,7 @@ from tests.browser import (
     saved_table,
     smallest_text,
 )
+from tests.lab.report.tables import made_up, page_of
 from tests.lens.measures.cases import related
 from twinlens.lens.report.page import FigureLink, Listing, Page, Paragraph, publish
 from twinlens.lens.report.style import Figure, data, styled
@@ -84,6 +88,68 @@ def test_a_studys_page(browser, tiny_run):
             arg=before,
         )
         assert page.locator("#attention .mark-symbol.role-mark path").count() >= 8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("swept", [False, True])
+def test_a_studys_first_screen_has_the_answer(browser, tmp_path, unrendered, swept):
+    publish(tmp_path, page_of(made_up(0, swept=swept)))
+    with opened(browser, tmp_path) as page:
+        page.set_viewport_size({"width": 1280, "height": 800})
+        for text in ("Answer: ]", "16 Transformers", "A seed sets", "centred kernel alignment"):
+            expect(page.locator("#opening")).to_contain_text(text)
+        expect(page.locator("#answer")).to_contain_text("and disagree on")
+        expect(page.locator("#answer")).to_be_in_viewport(ratio=1)
+        assert ("With dropout at 0.5" in page.inner_text("#answer")) == swept
+        assert not re.search(r"layer\d|unseen_|Dyck|ρ", page.inner_text("main").split("In more")[0])
+
+
+@pytest.mark.slow
+def test_each_verdict_leads_to_its_figure(browser, tmp_path, unrendered):
+    study = published(Path(__file__).parents[1] / "docs/reproduction/long")
+    publish(tmp_path, page_of(study))
+    with opened(browser, tmp_path) as page:
+        claims, links = study["claims"], page.locator("#claims tbody a")
+        assert links.all_inner_texts() == list(claims["verdict"])
+        table = page.locator("#claims table").text_content()
+        assert not any(name in table for name in [*claims["claim"], "layer2."])
+        for link, figure in zip(links.all(), claims["figure"], strict=True):
+            link.click()
+            expect(page.locator(f"#{figure} h2")).to_be_in_viewport()
+
+
+def tooltips_by_figure(page):
+    return page.evaluate("""Object.fromEntries([...document.querySelectorAll("figure")].map(
+        figure => [figure.id, [...figure.querySelectorAll(".role-mark > *")].map(
+            mark => mark.__data__.tooltip ?? {})]))""")
+
+
+@pytest.mark.slow
+def test_every_mark_of_a_study_has_a_tooltip_and_a_legend(browser, tiny_run, tmp_path, unrendered):
+    keys = {
+        "similarity_by_width": {"4", "8", "Mean", "Untrained networks", "Rows shuffled"},
+        "link": {"4", "8", "Differ in more than seed"},
+        "accuracy_by_depth": {"4", "8", "Mean at each depth", "Deepest in training"},
+        "loss": {"4", "8"},
+    }
+    with opened(browser, tiny_run) as page:
+        tooltips = tooltips_by_figure(page)
+        assert {name: set(legend(page, f"#{name}")) for name in keys} == keys
+        assert "The opener" in legend(page, "#attention")
+    publish(tmp_path, page_of(made_up(1, swept=True)))
+    with opened(browser, tmp_path) as page:
+        tooltips["factor_dropout"] = tooltips_by_figure(page)["factor_dropout"]
+        assert set(legend(page, "#factor_dropout")) == {"Mean", "One model, or one pair"}
+
+    for name, found in tooltips.items():
+        assert found, name
+        for tooltip in found:
+            said = " ".join(map(str, tooltip.values()))
+            assert re.search("Model|From", " ".join(tooltip)), (name, tooltip)
+            assert re.search(r"\d\.\d{3}", said) or "Deepest in training" in tooltip, (name, said)
+            assert not re.search("undefined|NaN|null", said), (name, said)
+    for name in ("similarity_by_width", "link", "leaderboard", "factor_dropout"):
+        assert re.search(r"\d\.\d{3} to -?\d\.\d{3}", str(tooltips[name])), name
 
 
 def test_a_users_names_stay_text(browser, tmp_path, unrendered):

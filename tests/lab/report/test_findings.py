@@ -1,61 +1,100 @@
 """The sentences follow the tables, whichever way those fall."""
 
-from itertools import combinations
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 import vl_convert
 
 import twinlens as tl
-from tests.lab.models.plans import dyck
-from twinlens.lab.analysis.study_tables import StudyTables
+from tests.lab.report.tables import made_up, with_tables
+from twinlens.lab.report.answer import answer
 from twinlens.lab.report.findings import findings
+from twinlens.lab.report.opening import opening
 from twinlens.lab.report.study_page import study_page
-from twinlens.lens.declarations import declarations
-from twinlens.lens.links import link_table
-from twinlens.lens.measures.choice import choose_all
+from twinlens.lab.report.words import component_in_words
+from twinlens.lab.tasks.outline import worked_example
 from twinlens.support.manifest import read_manifest
-from twinlens.support.tables import tidy
 
 
-def made_up(slope):
-    """Sixteen models whose CKA rises with width, and whose agreement follows it at this slope."""
-    rng, measures = np.random.default_rng(0), declarations(choose_all(["cka", "same_prediction"]))
-    models = pd.DataFrame({"model": [f"m{i}" for i in range(16)], "width": [16] * 8 + [32] * 8})
-    models = models.assign(architecture="decoder", family="decoder", steps=9)
-    oddness, rows = rng.random(16) / 10, []
-    for i, j in combinations(range(16), 2):
-        cka = 0.7 + 0.2 * (i >= 8) - oddness[i] - oddness[j]
-        same = 0.6 + slope * (cka - 0.7) + rng.normal(0, 0.005)
-        rows.append((f"m{i}", f"m{j}", "layer2.key", "cka", cka))
-        rows.append((f"m{i}", f"m{j}", "logits", "same_prediction", same))
-    scores = pd.DataFrame(rows, columns=["model_a", "model_b", "component_a", "measure", "value"])
-    scores = scores.assign(component_b=scores["component_a"], split="unseen_depth", options="")
-    scores = scores.assign(step_a=9, step_b=9, floor=0.0)
-    links = link_table(scores, measures, list(models["model"]), hold={"width": models["width"]})
-    accuracy = pd.concat(
-        models.assign(step=9, split=split, accuracy=top - (models["width"] == 16) / 5)
-        for split, top in (("unseen_structure", 0.99), ("unseen_depth", 0.7))
-    )
-    tables = {"models": models, "similarity": scores, "accuracy": accuracy}
-    return StudyTables(tables | {"link": tidy(links.assign(among="all"))}, measures, dyck().outline)
+@pytest.fixture(scope="module")
+def study():
+    return made_up(1)
 
 
 @pytest.mark.parametrize(
-    ("slope", "answer", "trend"),
+    ("slope", "verdict", "trend"),
     [
         (1, "In this run, models alike inside also behave alike.", "it rises. Friedman"),
         (-1, "In this run, models alike inside behave less alike.", "it falls"),
         (0, "This run does not show that", "it stays level"),
     ],
 )
-def test_the_answer_follows_the_data(slope, answer, trend):
-    first, learning, seeds, *_ = findings(made_up(slope))
-    assert first.startswith(answer)
+def test_the_answer_follows_the_data(slope, verdict, trend):
+    study = made_up(slope)
+    assert answer(study)[-1].startswith(verdict)
+    learning, seeds, *_ = findings(study)
     assert learning.startswith("8 of the 16 trained models learned the task")
-    assert "mean accuracy is 0.79 and 0.99 for widths 16 and 32" in learning
+    assert "mean accuracy is 79.0% and 99.0% for widths 16 and 32" in learning
     assert trend in seeds
+
+
+def test_a_link_whose_interval_holds_zero_is_not_claimed(study):
+    unsure = with_tables(study, link=study["link"].assign(low=-0.1))
+    assert answer(unsure)[-1].startswith("This run is too small to settle")
+
+
+def test_the_answers_numbers_are_those_of_seeds_that_learned(study):
+    scores = study["similarity"]
+    wide = scores[scores["model_a"].map(study.models["width"]) == 32]
+    cka, same = wide.groupby("measure")["value"].mean()
+    said = answer(study)[0]
+    assert "two models that learned the task" in said
+    assert f"score {cka:.2f} for likeness inside (CKA), and disagree on {1 - same:.1%} of" in said
+
+    guessing = with_tables(study, accuracy=study["accuracy"].assign(accuracy=0.5))
+    assert answer(guessing)[0].endswith("may just be guessing.")
+    assert "none learned the task" in opening(guessing)[1].text
+
+
+def test_the_opening_says_what_was_done(study):
+    task, trained, compared = opening(study)
+    assert task.example == "Given: [ ( ) ( )    Answer: ]"
+    assert trained.text.startswith("16 Transformers, for 9 steps: widths 16 and 32; 8 seeds of")
+    assert "8 learned the task" in trained.text
+    assert "the second layer's keys" in compared.text
+    assert "centred kernel alignment" in compared.text
+
+
+def test_a_run_with_nothing_finished_claims_nothing(study):
+    bare = replace(study, tables={"models": study["models"].assign(state="waiting")})
+    _, trained, compared = opening(bare)
+    assert "learned" not in trained.text
+    assert compared.text.startswith("No two")
+    assert [said[:20] for said in answer(bare)] == ["This run cannot test"]
+    assert not findings(bare)
+
+
+def test_the_answer_says_what_a_swept_setting_did():
+    swept = made_up(1, swept=True)
+    assert answer(swept)[0].startswith(
+        "With dropout at 0.5 in place of 0, on unseen depths: accuracy rises from 50.0% to 70.0%; "
+        "agreement between seeds rises from"
+    )
+    assert answer(swept)[0].endswith("This counts models that did not learn the task.")
+    assert "(95% interval of the change +20.0 to +20.0 points)" in findings(swept)[1]
+    for low, doubt in ((-0.1, "which may be chance"), (np.nan, "too few seeds")):
+        said = answer(with_tables(swept, effects=swept["effects"].assign(low=low)))[0]
+        assert said.count(doubt) == 3
+        assert "rises" not in said
+
+
+def test_names_and_examples_in_words():
+    assert component_in_words("encoder.layer7.query") == "encoder layer 7's queries"
+    assert component_in_words("layer1.mine") == "the activations named layer1.mine"
+    long = worked_example(["a"] * 500 + ["=>"], ["b"] * 500)
+    assert "a =>    Answer: b" in long
+    assert len(long) < 150
 
 
 def test_every_chart_is_valid(tiny_run):
@@ -84,16 +123,16 @@ def test_a_legend_names_only_the_floors_that_were_scored(tiny_run, shuffled):
 
 
 def test_a_test_that_could_not_pass_gives_no_verdict(tiny_run):
-    said = study_page(tl.load(tiny_run).tables, read_manifest(tiny_run)).findings
-    assert said[0].startswith("This run has too few seeds to test")
-    assert said[-2].startswith("There are too few seeds to rank the measures.")
+    page = study_page(tl.load(tiny_run).tables, read_manifest(tiny_run))
+    assert page.answer[-1].startswith("This run has too few seeds to test")
+    assert page.findings[-2].startswith("There are too few seeds to rank the measures")
 
 
 @pytest.mark.parametrize(
     ("dropped", "expected"),
     [
-        (["cka", "pwcca"], "the Procrustes of layer1.key is"),
-        (["cka", "pwcca", "procrustes"], "depths, the share of same"),
+        (["cka", "pwcca"], "the Procrustes of the first layer's keys is"),
+        (["cka", "pwcca", "procrustes"], "finished: the share of predictions that agree"),
     ],
 )
 def test_the_report_leads_with_the_measures_that_the_last_step_has(tiny_run, dropped, expected):

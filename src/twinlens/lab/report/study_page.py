@@ -64,7 +64,8 @@ def study_page(tables: Mapping[str, pd.DataFrame], manifest: Mapping[str, Any]) 
             "the comparisons are not complete. It shows what is done so far."
         ]
     models = study["models"][["model", *swept(study["models"]), "state"]]
-    models = models.join(study.final, on="model", rsuffix=" split")
+    clashing = {name: f"{name} split" for name in models.columns}
+    models = models.join(study.final.rename(columns=clashing), on="model")
     caption = (
         "Accuracy at the end of training. In a model's name, w gives its width and s its seed."
     )
