@@ -99,7 +99,7 @@ def factors(study: StudyTables) -> Iterator[Figure]:
         yield Figure(
             f"factor_{short_name(factor)}",
             f"What {short_name(factor)} does",
-            "At the end of training, with a row for each split. A dot is one model's accuracy, or "
+            "At the end of training, on each split. A dot is one model's accuracy, or "
             "the score of two models that differ only in seed. Lines join their means.",
             score_grid(study, table, partial(_panel, study, factor, others)),
             terms=split_terms(study) | terms,

@@ -47,8 +47,8 @@ def breakdowns(study: StudyTables) -> Iterator[Figure]:
         y = alt.Y("value:Q", title="Accuracy", scale=alt.Scale(domain=[0, 1]))
         x = alt.X("level:Q", title=column.capitalize(), scale=alt.Scale(zero=False, nice=False))
         base = alt.Chart(width=260, height=200).encode(x.axis(tickMinStep=1, format="d"))
-        names = {"level": column.capitalize(), "scored": "Predictions"}
-        chart = alt.layer(*by_level(study, table, base, y, names, {MEAN: SOLID})).facet(
+        titles = {"level": column.capitalize(), "scored": "Predictions"}
+        chart = alt.layer(*by_level(study, table, base, y, titles, {MEAN: SOLID})).facet(
             column=alt.Column("split:N", sort=study.splits),
             data=data(table[["model", "condition", "split", "level", "value", "scored"]]),
         )

@@ -80,6 +80,8 @@ def panel_terms(study: StudyTables, panels: Iterable[tuple[str, str]]) -> dict[s
             terms[component] = f"{component_in_words(component)}."
         if measure == "same_prediction":
             terms["Same prediction"] = "the share of predictions on which two models agree."
+        elif measure in _TERMS:
+            terms[measure] = _TERMS[measure]
         elif measure in study.measures:
             terms[NAMES.get(measure, measure)] = meaning(study.measures[measure])
     return terms
