@@ -75,6 +75,11 @@ def test_a_run_with_nothing_finished_claims_nothing(study):
     assert not findings(bare)
 
 
+def test_scores_from_before_the_last_step_give_no_answer(study):
+    early = with_tables(study, similarity=study["similarity"].assign(step_a=5, step_b=5))
+    assert [said[:20] for said in answer(early)] == ["This run cannot test"]
+
+
 def test_the_answer_says_what_a_swept_setting_did():
     swept = made_up(1, swept=True)
     assert answer(swept)[0].startswith(

@@ -156,7 +156,7 @@ class StudyTables:
 
         For a measure that is not symmetric, those are averaged over both orders as its value is.
         """
-        if self.scores.empty:
+        if self.scores.empty or not self.scores["last"].any():
             return pd.DataFrame()
         table = last_step(self["similarity"], self.models["steps"].to_dict())
         table = labelled(table.query("component_a == component_b"))
