@@ -173,7 +173,9 @@ def test_a_task_that_trains_on_its_answers_has_a_loss_on_those_alone():
     model, ours = shaken(blueprint), trainer(blueprint, replace(RECIPE, on_all_rows=False))
     tile = padded(Sentences.of(chosen), blueprint.max_length)
     expected = jax.jit(partial(padded_loss, closers_only=True, average="token"))(model, tile)
-    assert float(gradient_of(ours, flatten(model), chosen)[0]) == pytest.approx(expected, rel=1e-5)
+    assert float(gradient_of(ours, flatten(model), chosen)[0]) == pytest.approx(
+        float(expected), rel=1e-5
+    )
 
 
 def test_each_pass_sees_every_sentence_once_in_its_own_order():

@@ -77,7 +77,7 @@ def test_a_change_of_basis_moves_cka_and_no_measure_of_role(tiny_run):
             inputs="unseen_depth",
             components=["layer1.key", "layer1.query"],
         ).table.set_index(["measure", "component_a"])["value"]
-        for other in (replace(trained, model=model), trained)
+        for other in (replace(trained, module=model), trained)
     )
     assert changed.sort_index()["cka", "layer1.key"].item() < 0.5
     assert list(itself) == pytest.approx([1] * len(itself), abs=1e-6)
