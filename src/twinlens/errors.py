@@ -6,7 +6,14 @@ from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """Something the user gave is wrong. The message names the cause and the fix."""
+    """Something the user gave is wrong. The message names the cause and the fix.
+
+    Example:
+        >>> import twinlens as tl
+        >>> tl.score([[1], [2]], [[3], [5]], "procrustis")
+        Traceback (most recent call last):
+        twinlens.errors.InputError: Unknown measure 'procrustis'. Did you mean 'procrustes'?
+    """
 
 
 class Undefined(InputError):
@@ -18,7 +25,19 @@ class Failure(RuntimeError):
 
 
 class ScoreWarning(UserWarning):
-    """A score was computed, but there is a reason not to take it at face value."""
+    """A score was computed, but there is a reason not to take it at face value.
+
+    Example:
+        >>> import warnings
+        >>> import numpy as np
+        >>> import twinlens as tl
+        >>> x, y = np.random.default_rng(0).standard_normal((2, 20, 500))  # unrelated, but wide
+        >>> with warnings.catch_warnings(record=True, action="always") as caught:
+        ...     round(tl.score(x, y, "cka"), 2)
+        0.96
+        >>> caught[0].category is tl.ScoreWarning
+        True
+    """
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:

@@ -77,6 +77,13 @@ def subject(
         prefix: Put before each text, such as `"query: "`.
         kind: For arrays that are not activations, but tables of `"distances"` between the items,
             square or as SciPy's condensed vector; or of their inner products, `"gram"`.
+
+    Example:
+        >>> import numpy as np
+        >>> import twinlens as tl
+        >>> sequences = np.random.default_rng(0).standard_normal((100, 12, 8))
+        >>> tl.capture(tl.subject({"layer": sequences}, pool="mean"))["layer"].shape
+        (100, 8)
     """
     if pool not in (None, *get_args(Pool)):
         raise unknown("pool", pool, get_args(Pool))
@@ -123,6 +130,15 @@ def capture(
     and `reading` how it was read. Pooled rows have no `logits` if the model predicts at every
     position. A study's checkpoint also gives `layerN.attention`, as rows × heads × positions in the
     row's own sentence. `compare` explains the other arguments.
+
+    Example:
+        >>> import numpy as np
+        >>> import twinlens as tl
+        >>> x = np.random.default_rng(0).standard_normal((500, 8))
+        >>> def network(batch):
+        ...     return {"relu": batch.clip(0), "logits": batch[:, :3]}
+        >>> {name: rows.shape for name, rows in tl.capture(network, x).items()}
+        {'relu': (500, 8), 'logits': (500, 3)}
     """
     source = as_source(subject, Source(None))
     if source.kind:

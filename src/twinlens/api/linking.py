@@ -25,6 +25,16 @@ def link(representational: Any, behavioural: Any, *, hold: Any = None, seed: int
         hold: A covariate to hold fixed, such as width: a value for each model, in the first
             matrix's order or by name. Models are compared only with others of the same value.
         seed: For the permutations and the resampling.
+
+    Example:
+        >>> import numpy as np
+        >>> import twinlens as tl
+        >>> rng = np.random.default_rng(0)
+        >>> inside = rng.random((6, 6))  # such as result.matrix("cka", "hidden.3")
+        >>> outside = inside + rng.random((6, 6)) / 2  # such as result.matrix("same_prediction")
+        >>> found = tl.link(inside, outside)
+        >>> print(f"ρ = {found.correlation:.2f}, p = {found.p_value:.3f}")
+        ρ = 0.93, p = 0.001
     """
     given = {"representational": representational, "behavioural": behavioural}
     frames = [matrix for matrix in given.values() if isinstance(matrix, pd.DataFrame)]

@@ -13,6 +13,12 @@ def load(folder: str | PathLike[str]) -> Any:
     """Reopen a study's folder as a `Run`, or a saved comparison as a `Comparison`.
 
     No code in the folder, or named by it, is run.
+
+    Example:
+        >>> import twinlens as tl
+        >>> run = tl.load("runs/demo")
+        >>> run.config["data"]["task"]
+        'dyck'
     """
     path = Path(folder).expanduser().absolute()
     manifest = read_manifest(path)

@@ -18,7 +18,23 @@ if TYPE_CHECKING:
 
 
 class Run:
-    """A study's tables, sentences and checkpoints. The study need not have finished."""
+    """A study's tables, sentences and checkpoints. The study need not have finished.
+
+    Example:
+        >>> import twinlens as tl
+        >>> run = tl.load("runs/demo")
+        >>> last = run.subject(run.models[-1])
+        >>> "layer1.attention" in tl.capture(last, ["(a (b b) a) END"])
+        True
+
+        Does likeness on familiar inputs foretell agreement on deeper ones, width aside?
+
+        >>> inside = run.comparison("in_distribution").matrix("cka", "final")
+        >>> outside = run.comparison("unseen_depth").matrix("same_prediction")
+        >>> widths = run.tables["models"].set_index("model")["width"]
+        >>> tl.link(inside, outside, hold=widths).models == len(run.models)
+        True
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = RunFolder.open(folder)
@@ -30,6 +46,7 @@ class Run:
 
     @property
     def models(self) -> list[str]:
+        """Every model's name, such as `decoder-w32-s0`: its architecture, width and seed."""
         return list(self._folder.config.members)
 
     @cached_property
@@ -47,6 +64,8 @@ class Run:
         self, model: str, step: int | None = None, *, trust_code: bool = False
     ) -> "Network":
         """A checkpoint, by default the latest, for `capture` and `compare`.
+
+        It has a `name`, a `step`, and the Equinox `model`.
 
         A user's own network needs its code, as does reading new examples of a user's own task. The
         modules that the folder names are imported only with `trust_code=True`.

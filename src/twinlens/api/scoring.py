@@ -56,6 +56,15 @@ def score(
 
     With `differentiable=True` it takes PyTorch or JAX arrays, and gives one of the same kind, with
     a gradient. That is offered for `cka`, `cka_debiased`, `cka_rbf` and `procrustes`.
+
+    Example:
+        >>> import numpy as np
+        >>> import twinlens as tl
+        >>> x = np.random.default_rng(0).standard_normal((500, 8))
+        >>> round(tl.score(x, 3 * x[:, ::-1]), 2)  # CKA ignores the features' order and scale
+        1.0
+        >>> round(tl.score(x, x[:, :4], "mutual_knn", k=5), 2)
+        0.16
     """
     choice = choose(measure, **options)
     if "differentiable" in choice.measure.options and differentiable is not None:  # a user's own
@@ -148,6 +157,18 @@ def compare(
             and 2 GB, and more only if a single pair of layers needs it.
         seed: For the sample, the shuffle, the intervals' blocks and the link's permutations.
         progress: Whether to show how far slow work is, on standard error.
+
+    Example:
+        >>> import numpy as np
+        >>> import twinlens as tl
+        >>> x = np.random.default_rng(0).standard_normal((500, 8))
+        >>> a = {"hidden": x, "logits": x[:, :3]}
+        >>> b = {"hidden": np.tanh(x), "logits": x[:, :3] + x[:, 3:6] / 2}
+        >>> result = tl.compare({"a": a, "b": b}, ["cka", "same_prediction"])
+        >>> result.table[["measure", "value", "low", "high", "floor"]].round(2)
+                   measure  value   low  high  floor
+        0              cka   0.93  0.93  0.94   0.02
+        1  same_prediction   0.82  0.78  0.86   0.35
     """
     if not isinstance(subjects, Mapping) or not subjects:
         raise InputError("Give the subjects by name, as in compare({'a': x, 'b': y}).")

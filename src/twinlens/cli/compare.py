@@ -28,47 +28,62 @@ def compare(
             metavar="A B [C]...", help="A path, hf:NAME[@REVISION] or run:DIR/MODEL[@STEP]."
         ),
     ],
-    measure: Annotated[list[str] | None, _flag("NAME[:option=value]", "Repeat for more.")] = None,
+    measure: Annotated[
+        list[str] | None,
+        _flag("NAME[:option=value]", "One that `twinlens measures` lists. Repeat for more."),
+    ] = None,
     inputs: Annotated[str | None, _flag("PATH", "Texts, a folder of images, or a split.")] = None,
     input_set: Annotated[
-        Names, _flag("NAME=PATH", "In place of --inputs. Repeat for more.")
+        Names, _flag("NAME=PATH", "A named set, in place of --inputs. Repeat for more.")
     ] = None,
     fit_inputs: Annotated[
-        str | None, _flag("PATH", "Others, on which stitching is fitted.")
+        str | None, _flag("PATH", "Other inputs, on which stitching is fitted.")
     ] = None,
     column: Annotated[str | None, _flag("NAME", "The texts' column, in CSV or JSON Lines.")] = None,
     labels: Annotated[Names, _flag("[SET=]FILE", "Each example's class.")] = None,
     groups: Annotated[Names, _flag("[SET=]FILE", "Equal for examples of one group.")] = None,
-    layers: Annotated[list[str] | None, _flag("PATTERN", "Only these. Repeat for more.")] = None,
+    layers: Annotated[
+        list[str] | None, _flag("PATTERN", "Read only these layers. Repeat for more.")
+    ] = None,
     pool: Annotated[
-        str | None, _flag("HOW", "mean, first, last, flatten, positions or words.")
+        str | None, _flag("HOW", "What a row is: mean, first, last, flatten, positions or words.")
     ] = None,
     prefix: Annotated[str | None, _flag("TEXT", "Put before each text: 'query: '.")] = None,
-    outputs: Annotated[str | None, _flag("KIND", "scores, classes or values.")] = None,
+    outputs: Annotated[
+        str | None, _flag("KIND", "What the logits hold: scores, classes or values.")
+    ] = None,
     drop_first: Annotated[
-        bool, _flag("", "Leave out each first position.", "--drop-first")
+        bool, _flag("", "Leave out each example's first position.", "--drop-first")
     ] = False,
-    pairs: Annotated[str | None, _flag("WHICH", "all, consecutive or within.")] = None,
+    pairs: Annotated[
+        str | None, _flag("WHICH", "Which subjects to pair: all, consecutive or within.")
+    ] = None,
     against: Annotated[str | None, _flag("SUBJECT", "Compare the others with this one.")] = None,
-    components: Annotated[str | None, _flag("WHICH", "all, matching, or depth.")] = None,
+    components: Annotated[
+        str | None, _flag("WHICH", "Which layers to pair: all, matching, or depth.")
+    ] = None,
     intervals: Annotated[bool, typer.Option(help="Give 95% intervals.")] = True,
     all_intervals: Annotated[
-        bool, _flag("", "For measures on rows too.", "--all-intervals")
+        bool, _flag("", "Give intervals for measures on rows too.", "--all-intervals")
     ] = False,
     floors: Annotated[bool, typer.Option(help="Give each score with rows shuffled.")] = True,
-    permutations: Annotated[int, _flag("N", "Give p-values from so many, such as 199.")] = 0,
+    permutations: Annotated[int, _flag("N", "Give p-values from N permutations, such as 199.")] = 0,
     kind: Annotated[Names, _flag("[SUBJECT=]KIND", "distances or gram, for a table.")] = None,
     sample: Annotated[int | None, _flag("ROWS", "The most rows for a measure on rows.")] = None,
     memory: Annotated[str | None, _flag("SIZE", "A budget such as 4GB, weights included.")] = None,
-    seed: int = 0,
+    seed: Annotated[int, typer.Option(help="For samples, shuffles and permutations.")] = 0,
     delimiter: Annotated[str | None, _flag("MARK", "Of text files: , ; tab or space.")] = None,
     decimal: Annotated[str | None, _flag("MARK", "Of text files: . or ,")] = None,
-    header: Annotated[bool | None, _flag("", "Of text files.", "--header/--no-header")] = None,
+    header: Annotated[
+        bool | None, _flag("", "Whether text files have one.", "--header/--no-header")
+    ] = None,
     encoding: Annotated[str | None, _flag("NAME", "Of text files, if not UTF-8: cp1251.")] = None,
     id_column: Annotated[Names, _flag("NAME", "A table's column that identifies its rows.")] = None,
-    ignore_column: Annotated[Names, _flag("NAME", "One to leave out. Repeat for more.")] = None,
+    ignore_column: Annotated[
+        Names, _flag("NAME", "A column to leave out. Repeat for more.")
+    ] = None,
     feature_column: Annotated[
-        Names, _flag("NAME", "One to score, though it looks like ids.")
+        Names, _flag("NAME", "A column to score, though it looks like ids.")
     ] = None,
     trust_code: Annotated[
         bool, _flag("", "Import the network or task that a run folder names.", "--trust-code")
@@ -76,7 +91,12 @@ def compare(
     out: Annotated[Path | None, _flag("DIR", "Write the tables, figures and page here.")] = None,
     as_json: Annotated[bool, _flag("", "Print the table as JSON.", "--json")] = False,
 ) -> None:
-    """Compare saved activations or models: which layers match, and do they behave alike?"""
+    """Compare saved activations or models: which layers match, and do they behave alike?
+
+    \b
+    Example:
+      twinlens compare teacher.npz student.npz --measure procrustes --out report
+    """
     import twinlens
     from twinlens.api.comparison import check_folder
     from twinlens.lens.engine.passes import SAMPLE

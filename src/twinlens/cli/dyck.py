@@ -17,9 +17,14 @@ def sample(
     depth: Annotated[int, typer.Option(min=1, help="The deepest nesting allowed.")],
     count: Annotated[int, typer.Option(min=1, help="Sentences to print.")],
     max_length: Annotated[int, typer.Option(min=4, help="Tokens, with start and end.")] = 512,
-    seed: Annotated[int, typer.Option(min=0)] = 0,
+    seed: Annotated[int, typer.Option(min=0, help="For the draws.")] = 0,
 ) -> None:
-    """Print sentences drawn as a study's training set is."""
+    """Print sentences drawn as a study's training set is.
+
+    \b
+    Example:
+      twinlens dyck sample --types 8 --depth 5 --count 100 > sentences.txt
+    """
     from twinlens.lab.tasks.dyck import sampling, text
     from twinlens.lab.tasks.dyck.language import MAX_TYPES
     from twinlens.lab.tasks.outline import MAX_LENGTH
@@ -39,7 +44,12 @@ def check(
     as_json: Annotated[bool, typer.Option("--json", help="Print the counts as JSON.")] = False,
     encoding: Annotated[str | None, typer.Option(metavar="NAME", help="If not UTF-8.")] = None,
 ) -> None:
-    """Check that every line of a file is balanced, and count what it holds."""
+    """Check that every line of a file is balanced, and count what it holds.
+
+    \b
+    Example:
+      twinlens dyck check sentences.txt
+    """
     import numpy as np
 
     from twinlens.lab.tasks.dyck import text

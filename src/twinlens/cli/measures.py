@@ -15,7 +15,12 @@ def measures(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print each declaration whole.")] = False,
 ) -> None:
-    """List the measures of similarity."""
+    """List the measures of similarity.
+
+    \b
+    Example:
+      twinlens measures cka mutual_knn
+    """
     from twinlens.lens.measures.choice import choose_all
     from twinlens.lens.measures.registry import REGISTRY
 

@@ -11,7 +11,12 @@ from twinlens.support.terminal import print_paragraphs
 def report(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run or a saved comparison.")],
 ) -> None:
-    """Redraw the figures and the page from a folder's tables. A study need not have finished."""
+    """Redraw the figures and the page from a folder's tables. A study need not have finished.
+
+    \b
+    Example:
+      twinlens report runs/demo
+    """
     from twinlens.support.manifest import read_manifest
 
     if read_manifest(folder)["kind"] == "study":

@@ -9,7 +9,12 @@ from twinlens.support.terminal import duration, print_table
 
 
 def status(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]) -> None:
-    """Show how far each model of a study is. Safe while the study runs."""
+    """Show how far each model of a study is. Safe while the study runs.
+
+    \b
+    Example:
+      twinlens status runs/demo
+    """
     from twinlens.lab.runner.status import is_running, standings
     from twinlens.lab.study.folder import RunFolder
     from twinlens.support.manifest import read_manifest

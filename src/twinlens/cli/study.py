@@ -43,6 +43,10 @@ def study(
     """Train a population of small networks on a task, compare it, and write a report.
 
     Running the same command again carries on from wherever it stopped.
+
+    \b
+    Example:
+      twinlens study quick --out runs/mine --set training.steps=8000
     """
     try:
         import fcntl  # noqa: F401

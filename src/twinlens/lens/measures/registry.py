@@ -83,6 +83,17 @@ def measure(
         reads: For `"outputs"`, what it needs of them: `"scores"` for each class, a regressor's
             `"values"`, or only the predicted `"classes"`, which it is given as one-hot scores.
         shortcuts: For the built-in measures.
+
+    Example:
+        >>> import numpy as np
+        >>> import twinlens as tl
+        >>> @tl.measure(needs="rows", symmetric=True, direction="distance", range=(0, 1))
+        ... def sparsity_gap(x, y, *, above=0.0):
+        ...     "The gap between the shares of active units."
+        ...     return abs(np.mean(x > above) - np.mean(y > above))
+        >>> x = np.random.default_rng(0).standard_normal((500, 8))
+        >>> round(tl.score(x, x - 1, "sparsity_gap", above=0.5), 2)
+        0.24
     """
     if needs not in KINDS:
         raise unknown("needs", needs, KINDS)

@@ -34,20 +34,32 @@ ByDraw = Float[np.ndarray, "pair draw"]
 
 @dataclass(frozen=True)
 class Link:
-    """How well one models × models matrix predicts another."""
+    """How well one models × models matrix predicts another.
+
+    Attributes:
+        correlation: Spearman's ρ over the pairs of models.
+        p_value: Two-sided, from permuting the models.
+        low, high: A 95% interval, from resampling the models. NaN if there are too few of them.
+        models: How many there are.
+        p_least: The least p-value that so many models allow.
+        note: Anything that limits what this link can show.
+
+    Example:
+        >>> import numpy as np
+        >>> import twinlens as tl
+        >>> scores = np.random.default_rng(0).random((4, 4))
+        >>> found = tl.link(scores, scores)  # a perfect link, but among only four models
+        >>> round(found.correlation, 2), round(found.p_least, 3), found.note
+        (1.0, 0.042, 'interval may be too narrow: only 4 models')
+    """
 
     correlation: float
-    """Spearman's ρ over the pairs of models."""
     p_value: float
-    """Two-sided, from permuting the models."""
     low: float
     high: float
-    """A 95% interval, from resampling the models. NaN if there are too few of them."""
     models: int
     p_least: float
-    """The least p-value that so many models allow."""
     note: str = ""
-    """Anything that limits what this link can show."""
 
 
 class Design:
