@@ -1,19 +1,24 @@
 """The docs' examples run, and what they say of the code is so."""
 
+import doctest
 import re
+import shlex
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pytest
+import typer
 
 import twinlens as tl
-from tests import measures_table
+from tests import measures_table, reference
+from tests.lens.measures.cases import DECLARED
 from tests.lens.sources.samples import save_images, sentences
 from twinlens.lab.study.study_file import load_config
+from twinlens.lens.measures.registry import REGISTRY
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page, language):
@@ -28,13 +33,26 @@ def results(page):
         yield names.get("result")
 
 
-def test_the_readme(tmp_path, monkeypatch, tiny_run):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "runs").mkdir()
-    (tmp_path / "runs/demo").symlink_to(tiny_run)
-    first, _ = results("README.md")
-    assert first.table["low"].notna().all()
-    assert (tmp_path / "out/report.html").exists()
+def assert_says(found, expected, **tolerance):
+    """The same words, and nearly the same numbers: another processor rounds differently."""
+    texts = [re.split(r"(-?\d+\.\d+)", " ".join(text.split())) for text in (found, expected)]
+    assert texts[0][::2] == texts[1][::2]
+    np.testing.assert_allclose(*(np.array(text[1::2], float) for text in texts), **tolerance)
+
+
+@pytest.mark.slow
+def test_the_readme(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    (result,) = results("README.md")
+    assert_says(result.summary, blocks("README.md", "text")[0], rtol=0.02)
+
+
+@pytest.mark.slow
+def test_the_tutorial(tmp_path):
+    from tests import tutorial
+
+    found, stored = map(tutorial.printed, (tutorial.executed(tmp_path), tutorial.stored()))
+    assert_says(found, stored, atol=0.015, rtol=0.01)
 
 
 @pytest.mark.slow
@@ -42,12 +60,8 @@ def test_the_guide(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("texts.txt").write_text("\n".join(sentences(16)))
     save_images(Path("images"), 8)
-    opening, language, tuning, vision, *_ = results("docs/comparing.md")
-
-    printed = " ".join(blocks("docs/comparing.md", "text")[0].split())
-    texts = [re.split(r"(\d+\.\d+)", text) for text in (printed, " ".join(opening.summary.split()))]
-    assert texts[0][::2] == texts[1][::2]
-    np.testing.assert_allclose(*(np.array(text[1::2], float) for text in texts), rtol=0.15)
+    opening, language, tuning, vision = results("docs/comparing.md")
+    assert_says(opening.summary, blocks("docs/comparing.md", "text")[0], rtol=0.15)
 
     assert 0.2 < language.matrix("same_prediction").loc["small", "big"] < 0.9
     assert not any("first position" in warning for warning in language.warnings)
@@ -57,6 +71,11 @@ def test_the_guide(tmp_path, monkeypatch):
     assert "different classes" in tuning.table["note"].iloc[-1]
     assert len(vision.table) == 5 * 13
     assert set(vision.table["rows"]) == {8}
+
+
+@pytest.mark.slow
+def test_the_page_of_subjects():
+    assert len(list(results("docs/subjects.md"))) == 2
 
 
 @pytest.mark.slow
@@ -111,10 +130,62 @@ def test_links_lead_somewhere(page):
         assert path.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
-            assert anchor in [heading.replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
-def test_the_interface_page_lists_exactly_the_public_names():
-    listed = re.findall(r"^\| `(\w+)", (ROOT / "docs/interface.md").read_text(), re.MULTILINE)
-    assert sorted(listed) == sorted(tl.__all__)
-    assert all(getattr(tl, name).__doc__ for name in listed)
+def test_the_references_are_up_to_date():
+    for path, text in reference.pages().items():
+        assert path.read_text(encoding="utf-8") == text, "run `make docs`"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name in ("Run", "load")))
+        for name in tl.__all__
+        if name != "Comparison"
+    ],
+)
+def test_each_public_name_has_an_example_that_runs(name, request, tmp_path, monkeypatch):
+    text = getattr(tl, name).__doc__
+    monkeypatch.chdir(tmp_path)
+    if "runs/demo" in text:
+        Path("runs").mkdir()
+        Path("runs/demo").symlink_to(request.getfixturevalue("tiny_run"))
+    examples = doctest.DocTestParser().get_doctest(text, {"__name__": "example"}, name, None, 0)
+    declared = set(REGISTRY)
+    outcome = doctest.DocTestRunner(verbose=False).run(examples)
+    for measure in set(REGISTRY) - declared:
+        del REGISTRY[measure]
+    assert outcome.attempted
+    assert not outcome.failed
+
+
+def test_each_command_has_an_example_that_parses():
+    root = typer.main.get_command(reference.app)
+    for words in reference.command_names(root):
+        command = root
+        for word in words:
+            command = command.commands[word]
+        (arguments,) = re.findall(rf"Example:\s+twinlens {' '.join(words)} ([^>\n]+)", command.help)
+        command.make_context(words[-1], shlex.split(arguments))
+
+
+def citations(text):
+    """Such as `Lin 1991`, from "Lin (1991)"; also `Song et al. 2012` and `Yin and Shen 2018`."""
+    name = r"[A-Z][^\W\dA-Z]+(?:-[^\W\d]+)?"
+    pattern = rf"\b({name}(?: and {name}| et al\.)?) \(?((?:19|20)\d\d)\b"
+    return {" ".join(each) for each in re.findall(pattern, " ".join(text.split()))}
+
+
+def test_every_source_is_in_the_bibliography():
+    page = ROOT / "docs/bibliography.md"
+    entries = re.findall(r"^- \*\*(.+?)\.\*\*", page.read_text(), re.MULTILINE)
+    assert entries == sorted(entries)
+    files = {*PAGES, *ROOT.glob("docs/*.ipynb"), *ROOT.glob("src/**/*.py")} - {page}
+    texts = [path.read_text() for path in files] + [each.source for each in DECLARED.values()]
+    assert set().union(*map(citations, texts)) == set(entries)
+
+
+def test_the_citation_names_this_version():
+    assert f"\nversion: {tl.__version__}\n" in (ROOT / "CITATION.cff").read_text()
