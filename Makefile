@@ -35,9 +35,12 @@ BENCHMARKS ?= training batches comparison reading wide study scaling calibration
 bench: .venv-bench/.ready
 	for name in $(BENCHMARKS); do .venv-bench/bin/python -m benchmarks.$$name || exit; done
 
-# Rewrite the table of measures in docs/measures.md from their declarations.
-docs: .venv/.base
+# Rewrite the pages that come from the code, then build the site. A broken link fails it.
+docs: .venv/.docs
 	$(BIN)/python -m tests.measures_table
+	$(BIN)/python -m tests.reference
+	rm -rf build/site
+	$(BIN)/sphinx-build --quiet --fail-on-warning --nitpicky --conf-dir docs . build/site
 
 .venv/.base: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -46,6 +49,10 @@ docs: .venv/.base
 
 .venv/.dev: .venv/.base
 	$(BIN)/$(PIP) --editable '.[dev]'
+	touch $@
+
+.venv/.docs: .venv/.base
+	$(BIN)/$(PIP) --editable '.[docs]'
 	touch $@
 
 .venv-bench/.ready: pyproject.toml constraints.txt
