@@ -20,6 +20,8 @@ nb_execution_mode = "off"  # the tests run the tutorial
 html_theme = "furo"
 html_title = "twinlens"
 html_copy_source = False
+html_static_path = ["site.css"]
+html_css_files = ["site.css"]
 
 
 def unlink_folders(app, name, source):
