@@ -143,7 +143,6 @@ def test_the_references_are_up_to_date():
     [
         pytest.param(name, marks=[pytest.mark.slow] * (name in ("Run", "load")))
         for name in tl.__all__
-        if name != "Comparison"
     ],
 )
 def test_each_public_name_has_an_example_that_runs(name, request, tmp_path, monkeypatch):

@@ -50,6 +50,18 @@ class Comparison:
             that it turns.
         noise_ceiling: For each subject with several tables of distances, such as one for each
             person, the `lower` and `upper` bound on the mean `rsa` that the true model would have.
+
+    Example:
+        >>> import numpy as np
+        >>> import twinlens as tl
+        >>> x = np.random.default_rng(0).standard_normal((500, 8))
+        >>> result = tl.compare({"a": {"layer": x}, "b": {"layer": np.tanh(x)}}, "cka")
+        >>> result.matrix("cka").round(2)
+              a     b
+        a  1.00  0.93
+        b  0.93  1.00
+        >>> result.warnings
+        []
     """
 
     def __init__(self, tables: Mapping[str, pd.DataFrame], about: Mapping[str, Any]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from twinlens.lab.study.conditions import in_words, short_labels, varying
+from twinlens.lab.study.conditions import in_words, short_labels, swept, varying
 from twinlens.lab.study.study_file import stored_config
 from twinlens.lab.tasks.outline import Outline
 from twinlens.lens.declarations import Declarations
@@ -98,6 +98,11 @@ class StudyTables:
     def held(self) -> str:
         """What a link holds fixed."""
         return in_words(self["models"])
+
+    @property
+    def linked(self) -> str:
+        """What a link counts. In a sweep, a seed's models are taken together."""
+        return "seeds" if swept(self["models"]) else "models"
 
     def named(self, condition: str) -> str:
         """A condition in words that stand alone: `width 32`, and not `32`."""

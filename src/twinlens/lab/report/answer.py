@@ -122,8 +122,8 @@ def _link(study: StudyTables) -> str:
     links = headline_links(study)
     if links.empty:
         return (
-            f"This run cannot test {question}. That takes {FEWEST_MODELS} finished models, with "
-            "scores inside and in behaviour that differ from pair to pair."
+            f"This run cannot test {question}. That takes {FEWEST_MODELS} finished "
+            f"{study.linked}, with scores inside and in behaviour that differ from pair to pair."
         )
     # The fairest test that could be made: among models that learned, and with width held fixed.
     fairness = [
@@ -137,16 +137,16 @@ def _link(study: StudyTables) -> str:
             f"This run has too few seeds to test {question}: no result could be told from chance. "
             "Add seeds."
         )
-    given = f"Among all {best['models']} models"
+    given = f"Among all {best['models']} {study.linked}"
     if best["among"] == "learned":
-        given = f"Among the {best['models']} that learned"
+        given = f"Among the {best['models']} {study.linked} that learned"
     if best["held_fixed"]:
         given += f", and allowing for {best['held_fixed']}"
     strength = f"rank correlation {best['correlation']:z.2f}"
     if best["p_value"] >= SIGNIFICANT:
         return (
             f"This run does not show that models alike inside also behave alike. {given}, the link "
-            f"between likeness and agreement ({strength}) could be chance; with so few models, a "
+            f"between likeness and agreement ({strength}) could be chance; with so few, a "
             "real one could be missed."
         )
     rising = best["correlation"] > 0

@@ -120,14 +120,14 @@ def _links(study: StudyTables) -> Iterator[str]:
         "are unrelated."
     ]
     for among, links in headline.groupby("among", sort=False):
-        who = "all {} models" if among == "all" else "the {} models that learned the task"
+        who = "all {} {}" if among == "all" else "the {} {} that learned the task"
         numbers = [
             in_numbers(link)
             + (f" with {link['held_fixed']} held fixed" if link["held_fixed"] else "")
             for _, link in links.iterrows()
         ]
         count = links["models"].iloc[0]
-        sentences.append(f"Among {who.format(count)}, {', and '.join(numbers)}.")
+        sentences.append(f"Among {who.format(count, study.linked)}, {', and '.join(numbers)}.")
     yield " ".join(sentences)
 
 

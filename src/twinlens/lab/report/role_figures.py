@@ -42,9 +42,9 @@ def leaderboard(study: StudyTables) -> Iterator[Figure]:
         "leaderboard",
         "Which measure foretells disagreement?",
         f"Each measure is taken only on {study.outline.phrase(study.outline.familiar)}, for pairs "
-        f"of the {models} models {among}. The further right it lies, the better it foretells which "
-        "pairs agree. Each is shown at its best component, with a 95% interval that resamples "
-        f"models. The best of {len(table)} tries is flattered by luck: the run's "
+        f"of the {models} {study.linked} {among}. The further right it lies, the better it "
+        "foretells which pairs agree. Each is shown at its best component, with a 95% interval "
+        f"that resamples models. The best of {len(table)} tries is flattered by luck: the run's "
         "tables/leaderboard.csv has them all, with p-values that allow for that.",
         chart,
         terms={"ρ": GLOSSARY["ρ"]},
