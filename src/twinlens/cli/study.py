@@ -71,6 +71,7 @@ def study(
             earlier = earlier_results(path, "study", OURS)
             folder = RunFolder(path, load_config(source, assignments or (), earlier))
             with observer() as shown:
+                _name_splits(folder, shown)
                 if slurm:
                     _submit(folder, shown)
                 elif dry_run:
@@ -81,6 +82,16 @@ def study(
         command = printable(shlex.join(["twinlens", *sys.argv[1:]]))
         print(f"\nStopped. To carry on, run:\n  {command}", file=sys.stderr)
         raise typer.Exit(128 + stop.number) from None
+
+
+def _name_splits(folder: "RunFolder", observer: "Observer") -> None:
+    """Their order in the study file gave them these roles, so a slip should show at once."""
+    config, outline = folder.config, folder.config.outline
+    if config.data.task == "tokens" and len(outline.splits) > 1:
+        observer.say(
+            f"The familiar split is {outline.familiar}, and the unfamiliar one is "
+            f"{outline.shifted}."
+        )
 
 
 def _fitted(folder: "RunFolder", workers: int | None, observer: "Observer") -> tuple["Engine", int]:

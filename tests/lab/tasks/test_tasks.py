@@ -111,6 +111,7 @@ def test_without_a_marker_every_token_is_scored(tmp_path):
         ),
         ({"test": "1 + 1 2"}, [], "test.txt, line 1, lacks the marker '=>'"),
         ({"train": "1 => 2\n1 + 1=>2"}, [], "train.txt, line 2, lacks the marker"),
+        ({"test": "1 + 1=>2"}, [], "test.txt, line 1, lacks the marker"),
         ({"test": "1 + 1 =>"}, [], "line 1, has nothing after the marker"),
         (
             {"test": "1 => 1\n" + "1 " * 127 + "=> 2"},

@@ -9,7 +9,7 @@ import pandas as pd
 from twinlens.lab.analysis.effects import ACCURACY, ordered_levels
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.charts import NAMES
-from twinlens.lab.study.conditions import as_text, short_name
+from twinlens.lab.study.conditions import as_text, short_name, swept
 from twinlens.lens.report.summary import SIGNIFICANT
 from twinlens.lens.stats.mantel import FEWEST_MODELS
 from twinlens.lens.subjects import LOGITS
@@ -53,9 +53,14 @@ def _sweep(study: StudyTables) -> Iterator[str]:
     shifted = study.outline.shifted
     for factor, rows in table[table["split"] == shifted].groupby("factor", sort=False):
         last = rows[rows["level"] == rows["level"].iloc[-1]]
-        changes = "; ".join(change(row, with_interval=False) for _, row in last.iterrows())
+        last = last.sort_values("measure", key=lambda names: names != study.outside, kind="stable")
+        changes = "; ".join(
+            change(row, with_interval=row["measure"] == study.outside) for _, row in last.iterrows()
+        )
         more = len(ordered_levels(study.models, str(factor))) > 2
         others = " Its other values are given below." if more else ""
+        if ((last["low"] <= 0) & (last["high"] >= 0)).any():
+            others += " More seeds would tell small changes from chance."
         if not study.has_learned.all():
             others += " This counts models that did not learn the task."
         where = study.outline.phrase(shifted)
@@ -94,7 +99,8 @@ def _two_seeds(study: StudyTables) -> Iterator[str]:
         if len(study.has_learned):
             doubt = " In each pair one or both did not learn the task, and may just be guessing."
     where = study.outline.phrase(study.outline.shifted)
-    yield f"Take {who}. On {where}, they {', and '.join(found)}, on average.{doubt}"
+    average = "on average over the settings" if swept(study.models) else "on average"
+    yield f"Take {who}. On {where}, they {', and '.join(found)}, {average}.{doubt}"
 
 
 def _untrained(study: StudyTables, pairs: pd.DataFrame) -> float:
@@ -140,7 +146,9 @@ def _link(study: StudyTables) -> str:
     given = f"Among all {best['models']} {study.linked}"
     if best["among"] == "learned":
         given = f"Among the {best['models']} {study.linked} that learned"
-    if best["held_fixed"]:
+    if swept(study.models):
+        given += ", with each pair's scores averaged over the settings"
+    if best["held_fixed"] and (not swept(study.models) or "width" in study.varying):
         given += f", and allowing for {best['held_fixed']}"
     strength = f"rank correlation {best['correlation']:z.2f}"
     if best["p_value"] >= SIGNIFICANT:

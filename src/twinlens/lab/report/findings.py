@@ -11,6 +11,7 @@ from twinlens.lab.analysis.study_tables import LEARNED, StudyTables
 from twinlens.lab.models.blueprint import SEES_FUTURE
 from twinlens.lab.report.answer import change, headline_links, setting_changed
 from twinlens.lab.report.words import component_in_words, score_in_words, split_in_words
+from twinlens.lab.study.conditions import swept
 from twinlens.lens.report.summary import adjusted, in_numbers
 from twinlens.lens.roles.parting import blame
 from twinlens.lens.subjects import LOGITS
@@ -119,7 +120,13 @@ def _links(study: StudyTables) -> Iterator[str]:
         "models, ρ. It is 1 if the pairs that are more alike always agree more, and 0 if the two "
         "are unrelated."
     ]
+    if swept(study.models):
+        sentences.append(
+            "A seed's models under different settings are not independent, so each pair of seeds "
+            "counts once, with its scores averaged over the settings."
+        )
     for among, links in headline.groupby("among", sort=False):
+        links = links.drop_duplicates(["correlation", "p_value"], keep="last")
         who = "all {} {}" if among == "all" else "the {} {} that learned the task"
         numbers = [
             in_numbers(link)
@@ -128,6 +135,7 @@ def _links(study: StudyTables) -> Iterator[str]:
         ]
         count = links["models"].iloc[0]
         sentences.append(f"Among {who.format(count, study.linked)}, {', and '.join(numbers)}.")
+        sentences += [f"Note: {note}." for note in links["note"].unique() if note]
     yield " ".join(sentences)
 
 

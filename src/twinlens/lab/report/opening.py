@@ -80,7 +80,7 @@ def _compared(study: StudyTables) -> str:
         said = _CKA if study.inside == "cka" else f"{name}. {meaning(study.measures[study.inside])}"
         sentences.append(f"Inside: {component}, by {said}")
     if study.outside == "same_prediction":
-        sentences.append("In behaviour: how often the two give the same answer.")
+        sentences.append("In behaviour: how often the two predict the same token.")
     elif study.outside:
         said = meaning(study.measures[study.outside])
         sentences.append(f"In behaviour: their outputs, by {study.outside}. {said}")

@@ -8,6 +8,7 @@ import pandas as pd
 
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.charts import condition_colour, last_scores, name_of
+from twinlens.lab.study.conditions import swept
 from twinlens.lens.declarations import is_distance
 from twinlens.lens.links import square
 from twinlens.lens.report.marks import INTERVAL, keyed_point, tooltip
@@ -53,11 +54,13 @@ def link(study: StudyTables) -> Iterator[Figure]:
     chart = alt.layer(*layers).facet(
         column=alt.Column("split:N", sort=study.splits), data=data(table)
     )
+    averaged = " The link in the text first averages each pair of seeds over the settings."
     yield Figure(
         "link",
         "Does likeness inside predict likeness outside?",
         "Each point is a pair of models: coloured if they differ only in seed, and a grey ring "
-        "otherwise. If the answer were yes, the points of each colour would rise to the right.",
+        "otherwise. If the answer were yes, the points of each colour would rise to the right."
+        + (averaged if swept(study.models) else ""),
         styled(chart),
     )
 

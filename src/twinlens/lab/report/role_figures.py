@@ -23,6 +23,8 @@ def leaderboard(study: StudyTables) -> Iterator[Figure]:
     if table.empty:
         return
     titles = {"_held": f"{study.held.capitalize()} held fixed", "": "Overall"}
+    if table["correlation"].equals(table["correlation_held"]):  # there is only one condition
+        del titles[""]
     if (
         chart := leaderboard_chart(
             table,
@@ -44,8 +46,9 @@ def leaderboard(study: StudyTables) -> Iterator[Figure]:
         f"Each measure is taken only on {study.outline.phrase(study.outline.familiar)}, for pairs "
         f"of the {models} {study.linked} {among}. The further right it lies, the better it "
         "foretells which pairs agree. Each is shown at its best component, with a 95% interval "
-        f"that resamples models. The best of {len(table)} tries is flattered by luck: the run's "
-        "tables/leaderboard.csv has them all, with p-values that allow for that.",
+        f"that resamples models. The best of {table['correlation_held'].count()} tries is "
+        "flattered by luck: the run's tables/leaderboard.csv has them all, with p-values that "
+        "allow for that.",
         chart,
         terms={"ρ": GLOSSARY["ρ"]},
     )

@@ -108,18 +108,21 @@ class TokenTask(StudyTask):
         "which is nowhere in the training file. Add examples of it there, or remove the line."
     )
 
+    def _tokens(self, words: Sequence[str], limit: int) -> list[int]:
+        """A marker without its spaces also makes an unknown token, so it is looked for first."""
+        marker = self.data.answer_after
+        if marker is not None and marker not in words:
+            raise InputError(
+                f"lacks the marker {marker!r}. Put it before the answer, with a space on each side."
+            )
+        return super()._tokens(words, limit)
+
     def mark(self, words: Sequence[str]) -> Marked:
         """Where the marker occurs twice, the answer begins after the first."""
-        marker, first = self.data.answer_after, 0
-        if marker is not None:
-            if marker not in words:
-                raise InputError(
-                    f"lacks the marker {marker!r}. Put it before the answer, with a space on each "
-                    "side."
-                )
-            first = words.index(marker) + 1
-            if first == len(words):
-                raise InputError(f"has nothing after the marker {marker!r}. Add its answer.")
+        marker = self.data.answer_after
+        first = 0 if marker is None else words.index(marker) + 1
+        if first == len(words):
+            raise InputError(f"has nothing after the marker {marker!r}. Add its answer.")
         scored = [place >= first for place in range(len(words))]
         return Marked(scored, {"length": [len(words)] * len(words)})
 
