@@ -220,6 +220,7 @@ def _column(items: Names, flag: str, *, in_sets: bool) -> Any:
 
 
 def _summarise(result: "Comparison") -> None:
+    from twinlens.lens.report.doubts import about_intervals
     from twinlens.lens.report.matches import MOST_LISTED, best_matches
 
     print_paragraphs(result.summary.split("\n"))
@@ -229,3 +230,5 @@ def _summarise(result: "Comparison") -> None:
         print_table(list(matches.columns), matches.head(MOST_LISTED).itertuples(index=False))
         if len(matches) > MOST_LISTED:
             print(f"... and {len(matches) - MOST_LISTED:,} more: use --out or --json.")
+        for doubt in about_intervals(result.table):
+            print(f"Note: {doubt}", file=sys.stderr)

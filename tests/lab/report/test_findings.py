@@ -82,10 +82,10 @@ def test_scores_from_before_the_last_step_give_no_answer(study):
 
 def test_the_answer_says_what_a_swept_setting_did():
     swept = made_up(1, swept=True)
-    assert answer(swept)[0].startswith(
-        "With dropout at 0.5 in place of 0, on unseen depths: accuracy rises from 50.0% to 70.0%; "
-        "agreement between seeds rises from"
-    )
+    first = answer(swept)[0]
+    assert first.startswith("With dropout at 0.5 in place of 0, on unseen depths: agreement")
+    assert "between seeds rises from 50.0% to 69.8% (95% interval of the change" in first
+    assert "accuracy rises from 50.0% to 70.0%;" in first
     assert answer(swept)[0].endswith("This counts models that did not learn the task.")
     assert "(95% interval of the change +20.0 to +20.0 points)" in findings(swept)[1]
     for low, doubt in ((-0.1, "which may be chance"), (np.nan, "too few seeds")):

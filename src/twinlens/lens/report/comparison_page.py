@@ -10,6 +10,7 @@ import pandas as pd
 from twinlens.lens.declarations import Declarations, is_distance
 from twinlens.lens.links import labelled
 from twinlens.lens.report import figures, summary
+from twinlens.lens.report.doubts import about_intervals
 from twinlens.lens.report.explorer import explorer
 from twinlens.lens.report.leaderboard import leaderboard_chart
 from twinlens.lens.report.opening import answer, opening
@@ -48,7 +49,7 @@ def comparison_page(
         answer=answer(scores, links, measures),
         glossary=glossary(measures),
         findings=findings,
-        warnings=list(warnings),
+        warnings=[*warnings, *about_intervals(table)],
         readings=dict(readings),
         figures=list(_named_apart(drawn)),
         explorer=explorer(scores, tables, measures),

@@ -22,13 +22,17 @@ def opening(table: pd.DataFrame) -> list[Paragraph]:
         inputs = f"{counted(rows.iloc[0], 'row')} of the same inputs"
     compared = f"{counted(len(subjects), 'subject')} ({listing(subjects)}), on {inputs}."
 
-    outputs = table["component_a"] == LOGITS
+    scored = table.dropna(subset="value")
+    outputs = scored["component_a"] == LOGITS
     how = [
         f"{part} were scored by {_measures(cells)}."
-        for part, cells in (("Their layers", table[~outputs]), ("Their outputs", table[outputs]))
+        for part, cells in (("Their layers", scored[~outputs]), ("Their outputs", scored[outputs]))
         if len(cells)
     ]
-    return [Paragraph("What was compared", compared), Paragraph("How", " ".join(how))]
+    return [
+        Paragraph("What was compared", compared),
+        Paragraph("How", " ".join(how) or "No score is defined."),
+    ]
 
 
 def _measures(cells: pd.DataFrame) -> str:
@@ -76,8 +80,12 @@ def _inside(cells: pd.DataFrame, measures: Declarations) -> str:
     marks = [] if best is None else [f"identical layers would score {best:.3g}"]
     if cells["floor"].notna().any():
         marks.append(f"unrelated layers would score about {cells['floor'].median():z.2f}")
+    least = ""
+    if which == "layers of the same name":
+        means = cells.groupby("component_a", sort=False)["value"].mean()
+        least = f" They are least alike at {means.idxmax() if distance else means.idxmin()}."
     scale = f" For scale, {', and '.join(marks)}." if marks else ""
-    return f"Inside, by {measure}, {which} score {_on_each_set(cells)}.{scale}"
+    return f"Inside, by {measure}, {which} score {_on_each_set(cells)}.{least}{scale}"
 
 
 def _outside(cells: pd.DataFrame) -> str:
