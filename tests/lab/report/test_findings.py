@@ -27,7 +27,7 @@ def study():
     [
         (1, "In this run, models alike inside also behave alike.", "it rises. Friedman"),
         (-1, "In this run, models alike inside behave less alike.", "it falls"),
-        (0, "This run does not show that", "it stays level"),
+        (0, "This run leaves open whether", "it stays level"),
     ],
 )
 def test_the_answer_follows_the_data(slope, verdict, trend):

@@ -71,24 +71,30 @@ def _two_seeds(study: StudyTables) -> Iterator[str]:
     """Among the models that learned the task, if two of those differ only in seed."""
     if (pairs := study.seed_pairs).empty:
         return
-    pairs = pairs[pairs["split"] == study.outline.shifted]
     able = study.has_learned.index[study.has_learned]
     both_learned = pairs["model_a"].isin(able) & pairs["model_b"].isin(able)
     if both_learned.any():
         pairs = pairs[both_learned]
 
-    def values(component: str, measure: str) -> "pd.Series[float]":
-        return pairs["value"][(pairs["component"] == component) & (pairs["measure"] == measure)]
+    familiar, shifted = study.outline.familiar, study.outline.shifted
+
+    def values(component: str, measure: str, split: str = shifted) -> "pd.Series[float]":
+        cell = pairs[["component", "measure", "split"]] == [component, measure, split]
+        return pairs["value"][cell.all(axis=1)]
 
     found = []
     if study.focus and len(inside := values(study.focus[0], study.inside)):
         name = NAMES.get(study.inside, study.inside)
-        untrained = _untrained(study, pairs)
+        untrained = _untrained(study, pairs[pairs["split"] == shifted])
         floor = "" if pd.isna(untrained) else f"; {untrained:.2f} before training"
         found.append(f"score {inside.mean():.2f} for likeness inside ({name}{floor})")
     if len(outside := values(LOGITS, study.outside)):
         if study.outside == "same_prediction":
             found.append(f"disagree on {1 - outside.mean():.1%} of predictions")
+            if familiar != shifted and len(usual := values(LOGITS, study.outside, familiar)):
+                found[-1] += (
+                    f" (against {1 - usual.mean():.1%} on {study.outline.phrase(familiar)})"
+                )
         else:
             found.append(f"score {outside.mean():.2f} in behaviour ({study.outside})")
     if not found:
@@ -153,9 +159,8 @@ def _link(study: StudyTables) -> str:
     strength = f"rank correlation {best['correlation']:z.2f}"
     if best["p_value"] >= SIGNIFICANT:
         return (
-            f"This run does not show that models alike inside also behave alike. {given}, the link "
-            f"between likeness and agreement ({strength}) could be chance; with so few, a "
-            "real one could be missed."
+            f"This run leaves open {question}. {given}, the link between likeness and agreement "
+            f"({strength}) could be chance; with so few, a real one could be missed."
         )
     rising = best["correlation"] > 0
     found = (

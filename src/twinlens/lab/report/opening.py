@@ -62,7 +62,7 @@ def _learned(study: StudyTables) -> str:
         who = f"Of those trained, {able.sum() or 'none'}"
         if len(able) < (study.models["steps"] > 0).sum():
             who = f"Of the {len(able)} scored at their last step, {able.sum() or 'none'}"
-        text = f" {who} learned the task, which takes {LEARNED:.0%} accuracy on {where}."
+        text = f" {who} learned the task, meaning at least {LEARNED:.0%} accuracy on {where}."
     if diverged := int((study.models["state"] == "diverged").sum()):
         text += f" Training diverged for {diverged}."
     return text
