@@ -39,6 +39,7 @@ def choose(page, **labels):
 
 
 def saved(page, section, ending):
+    page.wait_for_timeout(150)  # Chromium drops any download past ten in one second
     with page.expect_download() as download:
         page.locator(section).get_by_role("button", name=ending.upper()).click()
     assert download.value.suggested_filename.endswith(f".{ending}")
