@@ -24,17 +24,14 @@ from twinlens.lab.study.conditions import swept
 from twinlens.lens.report.page import Listing, Page
 
 # Each draws its figure, if the tables allow.
-PAPER_FIGURES = [
+FIGURES = [
+    factor_figures.factors,
     training_figures.accuracy,
     similarity_figures.similarity_by_width,
     similarity_figures.similarity_over_training,
     similarity_figures.similarity_by_activation,
     paper_figures.projections,
     similarity_figures.measures,
-]
-FIGURES = [
-    factor_figures.factors,
-    *PAPER_FIGURES,
     population_figures.link,
     role_figures.leaderboard,
     similarity_figures.roles,
