@@ -31,7 +31,7 @@ test-gpu: .venv/.dev
 	$(BIN)/python -m benchmarks.gpu
 
 # The benchmarks have an environment of their own, with the packages that twinlens is timed against.
-BENCHMARKS ?= training batches comparison reading wide study scaling calibration faults
+BENCHMARKS ?= training batches comparison reading wide study scaling calibration faults page
 bench: .venv-bench/.ready
 	for name in $(BENCHMARKS); do .venv-bench/bin/python -m benchmarks.$$name || exit; done
 
@@ -57,7 +57,7 @@ docs: .venv/.docs
 
 .venv-bench/.ready: pyproject.toml constraints.txt
 	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
-	$(@D)/bin/$(PIP) --editable '.[torch]'
+	$(@D)/bin/$(PIP) --editable '.[torch]' playwright
 	-$(@D)/bin/$(PIP) ckatorch
 	-$(@D)/bin/$(PIP) rsatoolbox
 	touch $@
