@@ -140,6 +140,14 @@ def test_repeated_inputs_are_noticed():
         tl.score(x, y)
 
 
+def test_groups_are_not_offered_as_a_cure_for_copies():
+    x, y = np.random.default_rng(0).standard_normal((2, 200, 40))
+    copies = {"x": np.repeat(x, 4, axis=0), "y": np.repeat(y, 4, axis=0)}
+    result = tl.compare(copies, "cka_debiased", groups=np.repeat(range(200), 4))
+    assert result.table["value"][0] > 0.1  # though x and y are unrelated
+    assert "remove the copies: they raise cka_debiased" in result.warnings[0]
+
+
 def test_the_axis_is_never_guessed():
     with pytest.raises(tl.InputError, match=r"\(200, 8\).*\(8, 200\).*transpose"):
         tl.score(X, Y.T)

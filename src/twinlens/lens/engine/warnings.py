@@ -56,7 +56,8 @@ def _about_layer(
     if rows < ROWS_PER_FEATURE * width:
         text = (
             f"{side} has {width:,} features but only {rows:,} rows, so even unrelated layers "
-            "score high. Add rows, or use cka_debiased, and read each score against its floor."
+            "score high on most measures, though not on cka_debiased. Add rows, and read each "
+            "score against its floor."
         )
         yield "few rows", text
     elif groups < (GROUPS_PER_FEATURE if intervals else ROWS_PER_FEATURE) * width:
@@ -100,8 +101,8 @@ def _about_repeats(checks: RowChecks) -> str:
     if checks.first_rows in (0, rows) and 0 < checks.distinct_rows <= 0.75 * rows:
         return (
             f"Only about {checks.distinct_rows:,} of the {rows:,} rows of {side} are distinct. "
-            "If inputs were repeated, remove the copies or give them one group, or the "
-            "intervals will be too narrow."
+            "If inputs were repeated, remove the copies: they raise cka_debiased, and unless "
+            "they share a group they make the intervals too narrow."
         )
     return ""
 
