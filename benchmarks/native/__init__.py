@@ -1,0 +1,1 @@
+"""A faster way to train the published runs on a CPU. See docs/reproduction."""
