@@ -52,45 +52,50 @@ static float shares[ROWS];
 
 /* Matrix products */
 
-typedef float Vector __attribute__((vector_size(4 * LANES), may_alias));
+#ifdef __AVX512F__
+enum { FLOATS = 16, PATCH_ROWS = 8 }; /* 32 registers of 16 floats */
+#else
+enum { FLOATS = 8, PATCH_ROWS = 4 }; /* 16 registers of 8 floats */
+#endif
+typedef float Vector __attribute__((vector_size(4 * FLOATS), may_alias));
 typedef struct { const float *at; int down, across; } Left;
 typedef enum { SET, ADD } Mode;
 #define PLAIN(matrix, columns) ((Left){matrix, columns, 1})
 #define TURNED(matrix, columns) ((Left){matrix, 1, columns})
 #define INLINE static inline __attribute__((always_inline))
 
-/* 8 rows and `vectors` × LANES columns of a product, which fit in the registers. */
+/* PATCH_ROWS rows and `vectors` × FLOATS columns of a product, which fit in the registers. */
 INLINE void patch(Mode mode, float *c, int c_down, Left a, const float *b, int b_down, int depth,
                   int vectors) {
-    Vector sums[8][2];
-    for (int i = 0; i < 8; i++)
+    Vector sums[PATCH_ROWS][2];
+    for (int i = 0; i < PATCH_ROWS; i++)
         for (int j = 0; j < vectors; j++)
             sums[i][j] = mode == ADD ? ((Vector *)(c + i * c_down))[j] : (Vector){0};
     for (int k = 0; k < depth; k++)
-        for (int i = 0; i < 8; i++)
+        for (int i = 0; i < PATCH_ROWS; i++)
             for (int j = 0; j < vectors; j++)
                 sums[i][j] += a.at[i * a.down + k * a.across] * ((const Vector *)(b + k * b_down))[j];
-    for (int i = 0; i < 8; i++)
+    for (int i = 0; i < PATCH_ROWS; i++)
         for (int j = 0; j < vectors; j++) ((Vector *)(c + i * c_down))[j] = sums[i][j];
 }
 
 /* c = a·b or c += a·b, where c is height × breadth. */
 INLINE void multiply(Mode mode, float *c, int c_down, Left a, const float *b, int b_down,
                      int height, int depth, int breadth) {
-    static float panel[(HIDDEN + ROWS) * 2 * LANES] ALIGNED;
-    for (int j = 0; j < breadth; j += 2 * LANES) {
+    static float panel[(HIDDEN + ROWS) * 2 * FLOATS] ALIGNED;
+    for (int j = 0; j < breadth; j += 2 * FLOATS) {
         const float *right = b + j;
         int right_down = b_down;
-        if (b_down > 4 * LANES && breadth - j > LANES && height > LANES) {
+        if (b_down > 4 * LANES && breadth - j > FLOATS && height > LANES) {
             /* Rows so far apart would evict one another from the cache. */
             for (int k = 0; k < depth; k++)
-                memcpy(panel + k * 2 * LANES, right + k * b_down, 2 * sizeof(Vector));
-            right = panel, right_down = 2 * LANES;
+                memcpy(panel + k * 2 * FLOATS, right + k * b_down, 2 * sizeof(Vector));
+            right = panel, right_down = 2 * FLOATS;
         }
-        for (int i = 0; i < height; i += 8) {
+        for (int i = 0; i < height; i += PATCH_ROWS) {
             Left left = {a.at + i * a.down, a.down, a.across};
             float *corner = c + i * c_down + j;
-            if (breadth - j > LANES) patch(mode, corner, c_down, left, right, right_down, depth, 2);
+            if (breadth - j > FLOATS) patch(mode, corner, c_down, left, right, right_down, depth, 2);
             else patch(mode, corner, c_down, left, right, right_down, depth, 1);
         }
     }
