@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
+from statistics import median
 
 from benchmarks.native.step import NativeTrainer
 from twinlens.errors import Failure
@@ -33,11 +34,13 @@ def start_worker() -> None:
 
 
 def gradient_error(path: Path, name: str) -> float:
+    """The median of three batches: in about one of ten, rounding tips a ReLU that is at zero."""
     folder = RunFolder.open(path)
     member = folder.config.members[name]
     trainer = native_trainer(member.plan, member.recipe)
-    batch = folder.splits["train"][: member.recipe.batch_size]
-    return trainer.gradient_error(trainer.start(member.seed or 0).weights, batch)
+    weights, size = trainer.start(member.seed or 0).weights, member.recipe.batch_size
+    batches = [folder.splits["train"][at * size : (at + 1) * size] for at in range(3)]
+    return median(trainer.gradient_error(weights, batch) for batch in batches)
 
 
 def train_model(path: Path, name: str) -> str:
