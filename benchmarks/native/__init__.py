@@ -1,1 +1,0 @@
-"""A faster way to train the published runs on a CPU. See docs/reproduction."""
