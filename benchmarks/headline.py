@@ -13,7 +13,11 @@ from twinlens.lab.analysis.study_tables import learned
 from twinlens.lens.report.style import CATEGORIES, data, styled
 
 FOLDER = Path(__file__).parents[1] / "docs/reproduction"
-RUNS = {"laptop": "20 kinds of bracket, as in the paper", "long": "8 kinds of bracket"}
+RUNS = {
+    "laptop": "laptop: 20 kinds of bracket, 4 passes",
+    "long": "long: 8 kinds, 5 passes",
+    "repeated": "repeated: 8 kinds, 320 passes",
+}
 SCORES = {
     ("layer2.key", "cka"): "How alike two seeds are inside (CKA of the second layer's keys)",
     ("logits", "same_prediction"): "How often they predict the same",
@@ -35,7 +39,7 @@ def points(folder):
 def chart():
     table = pd.concat(points(FOLDER / name).assign(run=title) for name, title in RUNS.items())
     y = alt.Y("value:Q", title="On deeper sentences than in training").scale(domain=[0.5, 1])
-    base = alt.Chart(width=alt.Step(52), height=210).encode(
+    base = alt.Chart(width=alt.Step(58), height=210).encode(
         alt.X("width:O", title="Width of the network").axis(labelAngle=0),
         alt.Color("score:N", title=None)
         .scale(range=CATEGORIES)
