@@ -13,6 +13,7 @@ from twinlens.lens.subjects import LOGITS
 NAMES = {"cka": "CKA", "pwcca": "PWCCA", "procrustes": "Procrustes"}
 MEAN = "Mean"
 """A line's name in a legend."""
+LAST_POINT = "A line's last point can be on more examples than the rest, which alone can move it."
 
 
 def name_of(component: str, measure: str) -> str:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from twinlens.lab import paper
 from twinlens.lab.analysis.study_tables import StudyTables
-from twinlens.lab.charts import by_level, last_scores, name_of, over_training
+from twinlens.lab.charts import LAST_POINT, by_level, last_scores, name_of, over_training
 from twinlens.lab.paper.evidence import trained_depth
 from twinlens.lens.report.marks import DASHED, SOLID, colour, keyed_line, keyed_point, tooltip
 from twinlens.lens.report.style import ACCENT, GREY, Chart, Figure, data, score, styled
@@ -186,7 +186,7 @@ def algorithm(study: StudyTables) -> Iterator[Figure]:
         "One way to solve the task is to track depth, and attend to the latest bracket opened at "
         "that depth. On unseen depths: how often a probe names the depth from keys and from "
         "queries, and how much of the best head's attention falls on the opener. Above, each model "
-        "over training; below, by depth at the end of training.",
+        f"over training; below, by depth at the end of training. {LAST_POINT}",
         styled(alt.vconcat(*rows)),
     )
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.charts import (
+    LAST_POINT,
     MEAN,
     NAMES,
     condition_colour,
@@ -154,7 +155,8 @@ def similarity_over_training(study: StudyTables) -> Iterator[Figure]:
         yield Figure(
             "similarity_over_training",
             "The same, over training",
-            "Each line is one model's mean score against the other seeds of its kind.",
+            "Each line is one model's mean score against the other seeds of its kind. "
+            f"{LAST_POINT}",
             score_grid(study, table, lambda part: _lines(study, part, width=230, height=140)),
             terms=_terms(study, points),
         )
@@ -180,7 +182,7 @@ def similarity_by_activation(study: StudyTables) -> Iterator[Figure]:
         f"Every activation, on {study.outline.phrase(shifted)}",
         f"Each line is one model's mean {name} against the other seeds of its kind. The last panel "
         "shows behaviour instead: an activation that explains it should have curves of the same "
-        "shape.",
+        f"shape. {LAST_POINT}",
         styled(chart),
         terms=_terms(study, points),
     )

@@ -7,7 +7,7 @@ import pandas as pd
 
 from twinlens.lab import paper
 from twinlens.lab.analysis.study_tables import StudyTables
-from twinlens.lab.charts import MEAN, by_level, over_training
+from twinlens.lab.charts import LAST_POINT, MEAN, by_level, over_training
 from twinlens.lab.report.words import split_terms
 from twinlens.lens.report.marks import SOLID
 from twinlens.lens.report.style import Figure, data, styled
@@ -20,7 +20,13 @@ def accuracy(study: StudyTables) -> Iterator[Figure]:
     table = study["accuracy"]
     if table.empty or (table := table[table["step"] > 0].dropna(subset="accuracy")).empty:
         return
-    table = study.with_condition(table.rename(columns={"accuracy": "value"}))
+    column, caveat = "accuracy", LAST_POINT
+    if "accuracy_on_fewer" in table and table["accuracy_on_fewer"].notna().all():
+        column = "accuracy_on_fewer"
+        caveat = (
+            "A line is on the same examples throughout. Final accuracies elsewhere can be on more."
+        )
+    table = study.with_condition(table.assign(value=table[column]))
     y = alt.Y("value:Q", title="Accuracy", scale=alt.Scale(domain=[0, 1]))
     chart = over_training(study, table, y, "Accuracy", width=260, height=200).facet(
         column=alt.Column("split:N", sort=study.splits),
@@ -29,7 +35,7 @@ def accuracy(study: StudyTables) -> Iterator[Figure]:
     yield Figure(
         "accuracy",
         "Accuracy over training",
-        f"{study.outline.scoring} Each line is one model, and each panel is a split.",
+        f"{study.outline.scoring} Each line is one model, and each panel is a split. {caveat}",
         styled(chart),
         terms=split_terms(study),
     )
