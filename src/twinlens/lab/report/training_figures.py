@@ -87,6 +87,6 @@ def loss(study: StudyTables) -> Iterator[Figure]:
         "Loss in training, and on held-out examples",
         "Each line is one model, without the first hundredth of its training. Later points average "
         "more batches. A model that overfits has a training loss that falls while the other rises. "
-        "The last held-out point can be on more examples than the rest.",
+        f"{LAST_POINT}",
         styled(chart.facet(column=alt.Column("panel:N", sort="descending"), data=data(table))),
     )
