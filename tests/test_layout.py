@@ -60,7 +60,7 @@ def test_imports_point_down_the_list():
     ],
 )
 def test_an_import_that_points_up_is_caught(code):
-    assert upward("lens.engine.passes", code)
+    assert upward("lens.engine.collect", code)
 
 
 def test_no_folder_is_crowded():

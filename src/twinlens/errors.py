@@ -2,7 +2,8 @@
 
 import difflib
 import errno
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
@@ -51,6 +52,17 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     else:
         fix = "There are none to choose from: leave it out."
     return InputError(f"Unknown {kind} {name!r}. {fix}")
+
+
+@contextmanager
+def naming(split: str) -> Iterator[None]:
+    """Says which set of inputs a message is about, if the sets have names."""
+    try:
+        yield
+    except InputError as error:
+        if not split:
+            raise
+        raise InputError(f"In the set {split!r}: {error}") from error.__cause__
 
 
 def listing(items: Iterable[object], most: int = 5) -> str:

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
@@ -10,13 +9,13 @@ import psutil
 
 from twinlens.api.opening import kind_of, open_subjects
 from twinlens.errors import InputError, ScoreWarning, unknown
-from twinlens.lens.engine.budget import BATCH_ROWS
 from twinlens.lens.notes import condense, reading
 from twinlens.lens.sources.arrays import Captured
 from twinlens.lens.sources.features import ColumnChoice
 from twinlens.lens.sources.files.dialect import TextOptions
 from twinlens.lens.sources.pooling import Pool
 from twinlens.lens.sources.source import Shared, Source, as_source
+from twinlens.lens.stats.devices import explaining_lack_of_memory
 from twinlens.lens.subjects import LOGITS, Outputs, TableKind
 from twinlens.support.sizes import in_bytes
 
@@ -115,6 +114,7 @@ def subject(
     return as_source(own, source) if isinstance(source, Source) else own
 
 
+@explaining_lack_of_memory()
 def capture(
     subject: Any,
     inputs: Any = None,
@@ -147,22 +147,24 @@ def capture(
     opened = open_subjects({"the subject": source}, shared)
     model: Any
     (model,), rows = opened.subjects.values(), opened.inputs
-    same_rows = opened.outputs is None and not model.output_fault
+    same_rows = not (model.output_fault or getattr(model, "outputs_by_position", False))
     names = [name for name in model.widths if name != LOGITS or same_rows]
 
     batches, pieces, room = [], [], psutil.virtual_memory().available / 3
-    for batch in rows.batches(BATCH_ROWS // 8):
-        pieces.append(dict(model.read(batch, names)))
+    done = 0
+    for batch in rows.batches():
+        pieces.append({name: x[:] for name, x in model.read(batch, names).items()})
         if kind_of(source) == "checkpoint":
             pieces[-1] |= model.attention(batch.content, rows.longest)  # type: ignore[attr-defined]
-        batches.append(replace(batch, content=None))
+        batches.append(batch[:])
+        done += len(batch)
         room -= (size := sum(array.nbytes for array in pieces[-1].values()))
-        to_come = rows.rows - sum(len(each.ids) for each in batches) if rows.can_skip else 0
-        if size * to_come / len(batch.ids) > room:  # a stream's length is not known beforehand
+        to_come = max(0, rows.rows - done)
+        if size * to_come > room * len(batch):
             raise InputError(
                 f"Capturing all this needs more memory than is free ({in_bytes(size)} for "
                 f"{len(batch.ids):,} rows). Choose fewer layers or inputs, pool them, or pass "
-                "the model to compare, which keeps nothing."
+                "the model to compare, which uses the disk."
             )
 
     order = np.argsort(np.concatenate([batch.ids for batch in batches]))

@@ -9,7 +9,7 @@ import numpy as np
 
 from twinlens.errors import InputError, ScoreWarning, Undefined, listing
 from twinlens.lens.declarations import Choice
-from twinlens.lens.engine.rows import sampled
+from twinlens.lens.engine.activations import sampled
 from twinlens.lens.measures.differentiable import LOSSES
 
 _FEWEST_ROWS = {"cka_debiased": 4, "cka_rbf": 3}

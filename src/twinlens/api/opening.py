@@ -6,8 +6,7 @@ from itertools import chain
 from os import PathLike
 from typing import Any
 
-from twinlens.errors import InputError, listing, unknown
-from twinlens.lens.engine.steps import naming
+from twinlens.errors import InputError, listing, naming, unknown
 from twinlens.lens.sources.models.adapters import is_model, open_models
 from twinlens.lens.sources.models.setup import open_on_sets
 from twinlens.lens.sources.opening import open_arrays

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal
@@ -16,27 +15,28 @@ from twinlens.api.capturing import subject
 from twinlens.api.comparison import Comparison
 from twinlens.api.loss import loss
 from twinlens.api.opening import by_set, kind_of, open_sets, open_subjects
-from twinlens.errors import InputError, ScoreWarning, Undefined, unknown
+from twinlens.errors import InputError, ScoreWarning, Undefined, naming, unknown
 from twinlens.lens.ceiling import noise_ceilings
 from twinlens.lens.declarations import Choice, Measure, declarations
-from twinlens.lens.engine.passes import SAMPLE, Settings
+from twinlens.lens.engine.budget import SAMPLE, Settings
 from twinlens.lens.engine.scores import tables_of
-from twinlens.lens.engine.steps import naming
 from twinlens.lens.kind import Components
 from twinlens.lens.measures.behaviour import concordance, same_prediction
 from twinlens.lens.measures.choice import choose, choose_all
 from twinlens.lens.notes import condense, condense_sets, reading
 from twinlens.lens.requests import Pairs, Request, plan
-from twinlens.lens.run import run, run_sets, unwatched
+from twinlens.lens.run import Stages, no_stages, run
 from twinlens.lens.sources.pooling import Pool
 from twinlens.lens.sources.source import Shared, Source, as_source
+from twinlens.lens.stats.devices import explaining_lack_of_memory
 from twinlens.lens.stats.permutation import MOST_PERMUTATIONS
 from twinlens.lens.subjects import LOGITS, Opened, Side, Subject, layers_of
-from twinlens.support.progress import observer, when_slow
+from twinlens.support.progress import Observer, observer, when_slow
 from twinlens.support.sizes import memory_budget
 from twinlens.support.text import encodable
 
 
+@explaining_lack_of_memory()
 def score(
     x: Any,
     y: Any,
@@ -94,6 +94,7 @@ def score(
     return float(cell["value"])
 
 
+@explaining_lack_of_memory()
 def compare(
     subjects: Mapping[str, Any],
     measures: str | Measure | Iterable[str | Measure] | None = None,
@@ -119,7 +120,7 @@ def compare(
     seed: int = 0,
     progress: bool = False,
 ) -> Comparison:
-    """Score subjects against each other, in as few passes over their rows as memory allows.
+    """Score subjects against each other, running each model once over the inputs.
 
     Args:
         subjects: By name. Each is an array, a mapping of named arrays in forward order, a path, a
@@ -149,12 +150,13 @@ def compare(
             `"depth"`, or a list of names to match. By default all; matching for a series
             (consecutive pairs, or `against`); and by depth for `stitching`.
         intervals: Whether to give 95% intervals. Measures on rows get them only with `"all"`.
-        floors: Whether to give each score again with one side's rows shuffled.
+        floors: Whether to give what each score would be with one side's rows shuffled.
         permutations: How many times to permute whole groups, such as 199. This adds `p_value`;
             `p_adjusted`, which allows for every pair of layers that was tried; and `calibrated`.
         sample: The most rows that a measure on rows, or a permutation test, is given.
-        memory: A budget such as `"4GB"`, models' weights included. By default two models' weights
-            and 2 GB, and more only if a single pair of layers needs it.
+        memory: A budget such as `"4GB"`, models' weights included. By default the weights and
+            2 GB, and more only if a single pair of layers needs it. Activations that do not fit
+            go to a temporary file.
         seed: For the sample, the shuffle, the intervals' blocks and the link's permutations.
         progress: Whether to show how far slow work is, on standard error.
 
@@ -215,7 +217,7 @@ def compare(
     work = {}
     for split, own in opened.items():
         with naming(split):
-            _check_labels(choices, (own.outputs or own).inputs.labelled)
+            _check_labels(choices, own.inputs.labelled)
         work[split] = plan(
             own.subjects,
             choices,
@@ -226,10 +228,11 @@ def compare(
             floors=floors,
             sets=len(sets),
         )
+    outcomes = {}
     with observer() if progress else nullcontext() as shown:
-        outcomes = run_sets(
-            opened, work, settings, partial(when_slow, shown) if shown else unwatched
-        )
+        for split, own in opened.items():
+            with naming(split):
+                outcomes[split] = run(own, work[split], settings, _stages(shown, split))
     about = {
         "measures": declarations(choices),
         "seed": seed,
@@ -240,6 +243,12 @@ def compare(
     }
     ceilings = pd.DataFrame(noise_ceilings(opened, choices))
     return Comparison(tables_of(outcomes) | {"noise_ceiling": ceilings}, about)
+
+
+def _stages(shown: Observer | None, split: str) -> Stages:
+    if shown is None:
+        return no_stages
+    return lambda title: when_slow(shown, f"{title} on {split}" if split else title)
 
 
 def _check_fit_inputs(inputs: Any, fit_inputs: Any) -> None:

@@ -99,7 +99,7 @@ def compare(
     """
     import twinlens
     from twinlens.api.comparison import check_folder
-    from twinlens.lens.engine.passes import SAMPLE
+    from twinlens.lens.engine.budget import SAMPLE
     from twinlens.support.patterns import natural
 
     if out:

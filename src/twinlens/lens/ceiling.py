@@ -13,7 +13,7 @@ from twinlens.lens.engine.rows import prepared
 from twinlens.lens.measures.distances import standardised
 from twinlens.lens.measures.geometry import rsa
 from twinlens.lens.stats.ranks import ranks
-from twinlens.lens.subjects import Batch, Opened, Subject
+from twinlens.lens.subjects import Opened, Subject
 
 COLUMNS = ["model", "split", "measure", "options", "lower", "upper", "tables"]
 
@@ -35,7 +35,7 @@ def noise_ceilings(
 def _as_rsa_sees(subject: Subject, choice: Choice) -> Iterator[np.ndarray]:
     for name, table in subject.tables.items():
         ids = np.arange(len(table.values))
-        yield prepared(choice, subject.read(Batch(None, ids, ids), [name])[name], ids, ids, table)
+        yield prepared(choice, subject.take(name, ids), ids, ids, table)
 
 
 def _bounds(own: Sequence[np.ndarray], method: str) -> tuple[float, float]:

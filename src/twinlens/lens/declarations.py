@@ -102,11 +102,8 @@ class Value(float):
 class Shortcuts:
     """What the engine may know of a built-in measure besides its declaration."""
 
-    bears_float32: bool = False
-    """Products in float32 are exact enough for it."""
-    kernel: Callable[[Any], Any] | None = None
-    """From rows to a vector over their pairs and then themselves, whose dot product with another
-    layer's is the score."""
+    unbiased: bool = False
+    """Of a measure on kernels: it is given the unbiased HSIC."""
     reorder: Callable[[Any, Any], Any] | None = None
     """What `prepare` would give for the same rows in another order, from what it gave."""
     from_table: Callable[..., Any] | None = None

@@ -1,69 +1,130 @@
-"""The one way into the lens: subjects, inputs and requests go in; scores and warnings come out."""
+"""The one way into the lens: collect each subject's rows, look at them, and score them."""
 
 from collections.abc import Callable, Mapping, Sequence
 
-from twinlens.lens.engine.passes import Progress, Settings, score_in_passes
+from twinlens.lens.engine import warnings
+from twinlens.lens.engine.budget import Budget, Progress, Settings, part_of, unwatched
+from twinlens.lens.engine.collect import collect
+from twinlens.lens.engine.disagreements import disagreements
+from twinlens.lens.engine.kind import Collected, CollectedKind
+from twinlens.lens.engine.look import look
 from twinlens.lens.engine.permuting import add_p_values
-from twinlens.lens.engine.scores import Outcome
-from twinlens.lens.engine.steps import Steps, in_turn
-from twinlens.lens.requests import Request
+from twinlens.lens.engine.scores import Outcome, Score
+from twinlens.lens.requests import Request, by_kind, sides_of
 from twinlens.lens.roles.kind import score_by_running
-from twinlens.lens.subjects import Opened
+from twinlens.lens.stats.devices import HOST, Device, is_out_of_memory
+from twinlens.lens.subjects import LOGITS, Opened, Side, Subject
 from twinlens.lens.tables import doubt, obstacle, pair_tables
 
 Stages = Callable[[str], Progress]
 """It is given each stage's title, and returns who to tell how far that stage is."""
 
 
-def unwatched(title: str) -> Progress:
-    return lambda share: None
+def no_stages(title: str) -> Progress:
+    return unwatched
 
 
-def run(opened: Opened, requests: Sequence[Request], settings: Settings) -> Outcome:
-    return run_sets({"": opened}, {"": requests}, settings)[""]
-
-
-def run_sets(
-    sets: Mapping[str, Opened],
-    requests: Mapping[str, Sequence[Request]],
-    settings: Settings,
-    stages: Stages = unwatched,
-) -> dict[str, Outcome]:
-    """The same subjects on several sets of inputs. Each set is scored just as it would be alone."""
-    works = {
-        split: _steps(opened, requests[split], settings, stages, f" on {split}" if split else "")
-        for split, opened in sets.items()
-    }
-    return in_turn(works, next(iter(sets.values())).subjects)
-
-
-def _steps(
-    opened: Opened, requests: Sequence[Request], settings: Settings, stages: Stages, on: str
-) -> Steps:
-    by_role = [each for each in requests if each.kind.runs_models]
-    apart = [each for each in requests if each.kind.behavioural and opened.outputs]
-    elsewhere = {*by_role, *apart}
-    together = [each for each in requests if each not in elsewhere]
-
+def run(
+    opened: Opened, requests: Sequence[Request], settings: Settings, stages: Stages = no_stages
+) -> Outcome:
+    budget = Budget.of(opened.subjects, settings.memory, one_pass=opened.inputs.one_pass)
     outcome, tables = Outcome(), pair_tables(opened.subjects)
+    for request in requests:
+        if reason := request.obstacle(opened.subjects) or obstacle(request, tables):
+            outcome.leave_empty(request, reason)
+    possible = [request for request in requests if request not in outcome.records]
+    by_role = [request for request in possible if request.kind.runs_models]
+    others = [request for request in possible if not request.kind.runs_models]
+    _require_room(opened, others, settings, budget)
+
     # Roles come first, because their samples must be taken before a generator is used up.
-    for score, title, where, some in (
-        (score_by_running, "Running the models", opened, by_role),
-        (score_in_passes, "Comparing", opened, together),
-        (score_in_passes, "Comparing outputs", opened.outputs or opened, apart),
-    ):
-        for request in some:
-            if reason := request.obstacle(where.subjects) or obstacle(request, tables):
-                outcome.leave_empty(request, reason)
-        if possible := [request for request in some if request not in outcome.records]:
-            outcome.extend((yield from score(where, possible, settings, stages(title + on))))
-    for request in together if tables else ():
-        if not obstacle(request, tables):
-            outcome.add_note(request, doubt(request, tables))
-    for behavioural, where in ((False, opened), (True, opened.outputs or opened)):
-        some = [each for each in requests if each.kind.behavioural == behavioural]
-        if settings.permutations and some:
-            yield from add_p_values(where, some, outcome, settings, stages(f"Permuting{on}"))
-    outcome.records = {each: outcome.records[each] for each in (*together, *apart, *by_role)}
+    if by_role:
+        progress = stages("Measuring roles")
+        outcome.extend(score_by_running(opened, by_role, settings, budget, progress, run))
+    collected = None
+    for device in _devices(opened.subjects, sides_of(others)) if others else ():
+        try:
+            with device.in_float64():
+                collected = _collect_look_score(
+                    opened, others, settings, budget, stages, device, outcome
+                )
+            break
+        except Exception as error:
+            if device == HOST or not is_out_of_memory(error):
+                raise
+    for request in others if tables else ():
+        outcome.add_note(request, doubt(request, tables))
+    if settings.permutations:
+        add_p_values(outcome, collected, budget, stages("Permuting"))
+
+    in_order = sorted(requests, key=lambda request: request.kind.runs_models)
+    outcome.records = {request: outcome.records[request] for request in in_order}
     outcome.warnings += opened.noticed
     return outcome
+
+
+def _collect_look_score(
+    opened: Opened,
+    requests: Sequence[Request],
+    settings: Settings,
+    budget: Budget,
+    stages: Stages,
+    device: Device,
+    outcome: Outcome,
+) -> Collected:
+    """It adds the requests' records to the `outcome`."""
+    layers, outputs = collect(opened, requests, settings, budget, stages("Collecting"), device)
+    _require_room(opened, requests, settings, budget)  # a stream's length is known only now
+    layers, checks = look(layers, budget.half, closely=settings.inspect_rows)
+    collected = Collected(layers, outputs, settings, budget.half)
+
+    scores = {request: Score.of(request) for request in requests}
+    faults = {side: summary.fault for side, summary in layers.summaries.items()}
+    for request, own in scores.items():
+        if fault := faults.get(request.a) or faults.get(request.b):
+            for score in own:
+                score.fail(fault, rows=len(layers.rows))
+    sound = by_kind(
+        (request for request in requests if not scores[request][0].failed), CollectedKind
+    )
+    progress = stages("Scoring")
+    for number, (kind, some) in enumerate(sound.items()):
+        own_scores = {request: scores[request] for request in some}
+        kind.fill(own_scores, collected, part_of(progress, number, len(sound)))
+    progress(1)
+
+    for request, own in scores.items():
+        width = max(layers.widths.get(side, 1) for side in (request.a, request.b))
+        outcome.records[request] = [
+            score.record(all_rows=len(layers.rows), groups=layers.groups, width=width)
+            for score in own
+        ]
+    if settings.inspect_rows:
+        pairs = dict.fromkeys((each.a, each.b) for each in requests if each.kind.behavioural)
+        outcome.disagreements += disagreements(pairs, outputs, opened)
+        outcome.warnings += warnings.about(requests, collected, checks)
+    return collected
+
+
+def _require_room(
+    opened: Opened, requests: Sequence[Request], settings: Settings, budget: Budget
+) -> None:
+    """Refuse, before the work, a pair that cannot fit even alone."""
+    widths = {
+        side: opened.subjects[side.subject].widths[side.component] for side in sides_of(requests)
+    }
+    for kind, own in by_kind(requests, CollectedKind).items():
+        sizes = [
+            kind.least_bytes(each, widths, opened.inputs.rows, settings.sample) for each in own
+        ]
+        largest = own[sizes.index(max(sizes))]
+        fix = f"try {'a smaller sample' if kind.samples_rows else 'pooling'} or fewer measures"
+        budget.require(max(sizes), f"Comparing {largest.a} with {largest.b}", fix)
+
+
+def _devices(subjects: Mapping[str, Subject], sides: Sequence[Side]) -> list[Device]:
+    """Where to try the work: on the layers' device if they all share one, and then on the host."""
+    found = [subjects[name].device_of(layer) for name, layer in sides if layer != LOGITS]
+    # Only one library's devices can be compared with each other.
+    shared = found and all(isinstance(x, Device) and x.xp is found[0].xp for x in found)
+    return [found[0], HOST] if shared and all(x == found[0] for x in found) else [HOST]

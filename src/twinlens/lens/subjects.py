@@ -1,7 +1,8 @@
 """What the lens compares: named things that give activations for batches of shared inputs."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -20,8 +21,6 @@ UNNAMED = "activations"
 Outputs = Literal["scores", "classes", "values"]
 """What that component holds: scores, one column with the predicted class's number, or the values
 of a regressor."""
-
-Wanted = Callable[[Int[np.ndarray, " group"]], Bool[np.ndarray, " group"]]
 
 
 class Side(NamedTuple):
@@ -42,11 +41,10 @@ def by_subject(sides: Iterable[Side]) -> dict[str, list[str]]:
 
 
 @dataclass(frozen=True)
-class Batch:
-    """Some of the inputs. A row is one example or one token, and is the same for every subject."""
+class RowIndex:
+    """What is known of some rows. A row is one example or one token, and is the same for every
+    subject."""
 
-    content: Any
-    """What the subjects read: texts, say, or packed sentences. Arrays need only the ids."""
     ids: Int[np.ndarray, " row"]
     """Each row's number among all the rows."""
     groups: Int[np.ndarray, " row"]
@@ -55,15 +53,61 @@ class Batch:
     scored: Bool[np.ndarray, " row"] | None = None
     """The rows whose outputs count, if not all of them."""
     examples: Int[np.ndarray, " row"] | None = None
-    """Each row's example, if an example has several rows. None is split between batches."""
+    """Each row's example, if an example has several rows."""
     positions: Int[np.ndarray, " row"] | None = None
     """Then also each row's place in its example."""
+    blocks: Int[np.ndarray, " row"] = None  # type: ignore[assignment]
+    """Each row's block of the jackknife. It is known once all the rows have been collected."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, places: slice | np.ndarray) -> "RowIndex":
+        columns = (getattr(self, column.name) for column in fields(RowIndex))
+        return RowIndex(*(None if x is None else x[places] for x in columns))  # type: ignore[arg-type]
+
+    def chunks(self, most: int) -> Iterator["RowIndex"]:
+        """Runs of nearly equal length."""
+        count = -(-len(self) // most)
+        for number in range(count):
+            yield self[number * len(self) // count : (number + 1) * len(self) // count]
+
+    def in_one_block(self) -> "RowIndex":
+        return replace(self, blocks=np.zeros(len(self), np.uint8))
+
+    def counted(self) -> "RowIndex":
+        """Those whose outputs count."""
+        return self if self.scored is None else self[self.scored]
+
+    @staticmethod
+    def joined(parts: Sequence["RowIndex"]) -> "RowIndex":
+        """In the order of their ids."""
+        columns = ([getattr(part, column.name) for part in parts] for column in fields(RowIndex))
+        whole = [None if any(x is None for x in own) else np.concatenate(own) for own in columns]
+        rows = RowIndex(*whole)  # type: ignore[arg-type]
+        return rows[np.argsort(rows.ids)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch(RowIndex):
+    """Some of the inputs, and the rows that they give. No example is split between batches."""
+
+    content: Any = None
+    """What the subjects read: texts, say, or packed sentences. Arrays need only the ids."""
+    outputs: RowIndex | None = None
+    """The rows of the outputs, if the layers are pooled but each position has a prediction."""
+
+
+def runs(labels: np.ndarray) -> list[tuple[int, slice]]:
+    """Each of some sorted labels, and where it is."""
+    edges = [0, *(np.flatnonzero(labels[1:] != labels[:-1]) + 1).tolist(), len(labels)]
+    return [(int(labels[start]), slice(start, stop)) for start, stop in pairwise(edges)]
 
 
 class Inputs(Protocol):
     @property
     def rows(self) -> int:
-        """How many rows one pass gives. A stream may overestimate until it has been read."""
+        """How many rows one pass gives. Until a stream has been read, this is an estimate."""
 
     @property
     def groups(self) -> int:
@@ -74,13 +118,24 @@ class Inputs(Protocol):
         """Whether the batches have labels."""
 
     @property
-    def can_skip(self) -> bool:
-        """Whether a pass over a few of the groups costs only their share."""
+    def one_pass(self) -> bool:
+        """Whether a second pass might not bring the same batches."""
+        return False
 
-    def batches(self, rows: int, wanted: Wanted | None = None) -> Iterator[Batch]:
-        """One pass, in batches of about this many rows. It may leave out groups not `wanted`.
+    @property
+    def index(self) -> RowIndex | None:
+        """All the rows, if any of them can be had again at little cost."""
+        return None
 
-        Floors come from shuffling within a batch, so each should be a fair mix of the whole.
+    def holding(self, ids: np.ndarray) -> Iterator[Batch]:
+        """With an `index`: batches, in order, that hold these rows. They may hold others."""
+        return self.batches()
+
+    def batches(self, rows: int | None = None) -> Iterator[Batch]:
+        """One pass, in whatever batches are quickest to run.
+
+        Or in batches of about so many `rows`, each a fair mix of the whole, for the measures that
+        shuffle within a batch.
         """
 
     def describe(self, example: int) -> str:
@@ -113,6 +168,8 @@ class Subject:
     """Even names such as `1` and `2` are then the classes themselves, and not mere headings."""
     output_fault = ""
     """Why outputs that it has cannot be compared, if that is so."""
+    saved = False
+    """Its rows are there already, to `take`."""
 
     @property
     def widths(self) -> Mapping[str, int]:
@@ -120,7 +177,8 @@ class Subject:
         raise NotImplementedError
 
     def read(self, batch: Batch, components: Collection[str]) -> Mapping[str, np.ndarray]:
-        """These components for this batch, each rows × features."""
+        """These components for this batch, each rows × features. Large outputs may be worked out
+        only as they are indexed."""
         raise NotImplementedError
 
     @property
@@ -138,16 +196,16 @@ class Subject:
         """The components for which `read` gives only coordinates that fit a table."""
         return {}
 
-    def at_hand(self, component: str) -> np.ndarray | None:
-        """All of a component's rows in their shared order, if that takes no copy."""
-        return None
+    def take(self, component: str, ids: np.ndarray) -> np.ndarray:
+        """A copy of these rows of a subject that is `saved`."""
+        raise NotImplementedError
 
-    def device_of(self, component: str) -> object:
+    def device_of(self, component: str) -> Any:
         """The `Device` on which a layer can be read, if it lies on one; or else None."""
         return None
 
-    def read_on_device(self, ids: np.ndarray, component: str) -> Any:
-        """These rows of such a layer, as an array of its own library, rows × features."""
+    def take_on_device(self, component: str, ids: np.ndarray) -> Any:
+        """Likewise of such a layer, as an array of its own library."""
         raise NotImplementedError
 
     @property
@@ -262,8 +320,6 @@ class Opened:
     """For subjects that can be run."""
     warnings: Sequence[InputWarning] = ()
     """About the inputs. Each subject has its own in its `notes`."""
-    outputs: "Opened | None" = None
-    """The same subjects on other rows, if the layers are pooled but the predictions are not."""
 
     @property
     def noticed(self) -> list[InputWarning]:

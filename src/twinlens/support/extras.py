@@ -29,4 +29,4 @@ def require_torch(purpose: object) -> Any:
 
 def is_a(value: Any, module: str, name: str) -> bool:
     """Without importing its library: if that is not imported, the value cannot be from it."""
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import time
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -15,12 +16,8 @@ import pytest
 import twinlens as tl
 from benchmarks import faults
 from tests.command import COMMAND, TINY, UNRENDERED, contents, twinlens
-from twinlens.lab.analysis import compare, network
-from twinlens.lab.analysis.plan import Compare
 from twinlens.lab.runner import train
 from twinlens.lab.study.folder import RunFolder
-from twinlens.lab.study.study_file import load_config
-from twinlens.lens.engine import snapshots
 from twinlens.support.tensors import read_tensors, write_tensors
 
 pytestmark = pytest.mark.heavy
@@ -166,38 +163,16 @@ def test_resuming_between_checkpoints_is_exact(copy, tmp_path, monkeypatch):
     assert not list(copy.glob("models/*/resume-*"))
 
 
-def test_a_long_comparison_carries_on_from_where_it_was_killed(copy, monkeypatch):
-    measures = "analysis.measures=[cka,pwcca,mutual_knn,kappa]"
-    folder = RunFolder(
-        copy,
-        load_config(
-            TINY[0], [measures, "analysis.components=[final]", "analysis.role_measures=[]"]
-        ),
-    )
-    task = Compare(["decoder-w8-s0", "decoder-w8-s1"], "seeds", 150, "unseen_depth")
-    real, reads = network.Network.read, []
-
-    def attempt(die_at=None):
-        def read(*arguments):
-            reads.append(None)
-            if len(reads) == die_at:
-                raise KeyboardInterrupt
-            return real(*arguments)
-
-        reads.clear()
-        monkeypatch.setattr(network.Network, "read", read)
-        compare.compare(task, folder, folder.splits)
-        return task.result(folder).read_bytes(), len(reads)
-
-    monkeypatch.setattr(network, "BATCH_ROWS", 200)
-    monkeypatch.setattr(snapshots, "SECONDS", 0)
-    shutil.rmtree(copy / "analysis")
-    undisturbed, all_reads = attempt()
-    shutil.rmtree(copy / "analysis")
-    with pytest.raises(KeyboardInterrupt):
-        attempt(die_at=9)
-    assert attempt() == (undisturbed, all_reads - 8)
-    assert not list(copy.glob("analysis/*/*.unfinished"))
+def test_checkpoints_that_do_not_fit_are_run_again_and_give_the_same_scores(tiny_run):
+    run, measures = tl.load(tiny_run), ["cka", "cka_debiased", "pwcca", "mutual_knn", "kappa"]
+    models = {n: tl.subject(run.subject(f"decoder-w8-s{n}"), layers="layer2.*") for n in (0, 1)}
+    options = {"inputs": "unseen_depth", "components": "matching", "sample": 30}
+    roomy = tl.compare(models, measures, **options)
+    with patch("twinlens.lens.engine.collect._ACTIVATION_BYTES", 10**9):
+        tight = tl.compare(models, measures, **options)
+    columns = ["value", "low", "high"]
+    np.testing.assert_allclose(tight.table[columns], roomy.table[columns], atol=1e-5)
+    np.testing.assert_allclose(tight.table["floor"], roomy.table["floor"], atol=0.1)
 
 
 @pytest.mark.slow

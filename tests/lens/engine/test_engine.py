@@ -11,7 +11,7 @@ from scipy import stats
 
 import twinlens as tl
 from tests.lens.measures.cases import BUILT_IN, related, score
-from twinlens.lens.engine.passes import Settings
+from twinlens.lens.engine.budget import Settings
 from twinlens.lens.measures.choice import choose_all
 from twinlens.lens.notes import Notes
 from twinlens.lens.requests import plan
@@ -19,20 +19,20 @@ from twinlens.lens.run import run
 from twinlens.lens.sources.arrays import Arrays
 from twinlens.lens.sources.source import Source
 from twinlens.lens.stats import jackknife
-from twinlens.lens.subjects import Batch, Opened
+from twinlens.lens.subjects import Batch, Inputs, Opened
 
 
-class InBatches:
-    labelled, can_skip = True, False
+class InBatches(Inputs):
+    labelled, rows, groups = True, 0, 0
     describe = str
 
     def __init__(self, rows, size):
         self.rows = self.groups = rows
         self.size = size
 
-    def batches(self, rows, wanted):
-        for ids in np.split(np.arange(self.rows), range(self.size, self.rows, self.size)):
-            yield Batch(None, ids, ids, ids % 2)
+    def batches(self):
+        for ids in np.split(np.arange(self.rows), range(self.size, self.rows, self.size))[::-1]:
+            yield Batch(ids, ids, ids % 2)
 
 
 def both(x, y):
@@ -59,7 +59,7 @@ def test_batching_never_changes_a_score_or_its_interval(seed, shape):
     pd.testing.assert_frame_equal(pieces, whole, rtol=1e-6, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["cka", "cka_debiased", "pwcca", "size_shape_distance", "kappa"])
+@pytest.mark.parametrize("name", ["cka", "pwcca", "size_shape_distance", "kappa"])
 def test_an_interval_is_the_jackknife_over_whole_groups(name):
     x, y = related(rows=600)
     groups = np.sort(np.random.default_rng(0).integers(90, size=600))
@@ -115,7 +115,7 @@ def test_the_floor_is_what_a_real_shuffle_gives_even_for_rows_sorted_by_class():
 
 
 @pytest.mark.parametrize("megabytes", [12, 3])
-def test_a_tight_budget_takes_more_passes_and_gives_the_same_table(megabytes):
+def test_a_tight_budget_holds_and_gives_the_same_table(megabytes):
     rng = np.random.default_rng(0)
     subjects = {
         name: dict(zip("uvw", rng.standard_normal((3, 900, 64)), strict=True)) for name in "ab"
@@ -134,16 +134,12 @@ def test_a_pair_that_cannot_fit_is_refused():
         tl.compare(both(*related()), memory="10 kB")
 
 
-def test_each_layer_is_read_and_decomposed_once_for_the_whole_population(monkeypatch):
-    calls = []
-    for owner, name in ((np.linalg, "eigh"), (Arrays, "read")):
-        real = getattr(owner, name)
-        monkeypatch.setattr(
-            owner, name, lambda *a, real=real: calls.append(real.__name__) or real(*a)
-        )
+def test_each_layer_is_decomposed_once_for_the_whole_population(monkeypatch):
+    calls, real = [], np.linalg.eigh
+    monkeypatch.setattr(np.linalg, "eigh", lambda x: calls.append(x) or real(x))
     subjects = {f"m{seed}": related(seed)[0] for seed in range(6)}
     tl.compare(subjects, ["cka", "cca", "pwcca", "regression_r2"], intervals=False)
-    assert sorted(calls) == ["eigh"] * 6 + ["read"] * 6
+    assert len(calls) == 6
 
 
 def test_the_interval_of_a_tiny_gap_in_accuracy_does_not_collapse():

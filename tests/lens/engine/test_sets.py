@@ -44,8 +44,7 @@ def test_each_set_is_scored_as_it_would_be_alone():
     assert "familiar" in result.plot("cka").to_json()
 
 
-@pytest.mark.parametrize("memory", [None, "3MB"], ids=["one pass", "several"])
-def test_models_are_loaded_no_more_often_than_for_one_set(tmp_path, monkeypatch, memory):
+def test_models_are_loaded_no_more_often_than_for_one_set(tmp_path, monkeypatch):
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     settings = transformers.BertConfig(
         vocab_size=len(TOKENIZER), max_position_embeddings=14_000, intermediate_size=8, **sizes
@@ -57,12 +56,12 @@ def test_models_are_loaded_no_more_often_than_for_one_set(tmp_path, monkeypatch,
 
     def count(**inputs):
         loads.clear()
-        tl.compare(dict.fromkeys("abc", f"hf:{tmp_path}"), "cka", memory=memory, **inputs)
+        tl.compare(dict.fromkeys("abc", f"hf:{tmp_path}"), "cka", **inputs)
         return len(loads)
 
     texts = sentences(60)
     once = count(inputs=texts[:30])
-    assert once > 6 if memory else once == 6
+    assert once == 6
     assert count(input_sets={"first": texts[:30], "second": texts[30:]}) == once
 
 
@@ -80,7 +79,8 @@ def test_saved_activations_are_given_by_set(tmp_path):
     np.save(tmp_path / "groups.npy", GROUPS["shifted"])
     flags = ["--input-set", "familiar", "--input-set", "shifted", "--groups", "shifted=groups.npy"]
     rows = json.loads(twinlens("compare", "a", "b", *flags, "--json", cwd=tmp_path).stdout)
-    assert [row["value"] for row in rows] == expected
+    grouped = tl.compare(models, input_sets=SETS, groups=GROUPS).table["value"]
+    assert [row["value"] for row in rows] == pytest.approx(list(grouped))
     assert rows[-1]["split"] == "shifted"
 
 

@@ -33,3 +33,23 @@ def score(x, y, name, **options):
         options.setdefault("labels", np.arange(len(x)) % 2)
     with warnings.catch_warnings(action="ignore", category=tl.ScoreWarning):
         return tl.score(x, y, name, **options)
+
+
+def obvious_cka(x, y, groups=None):
+    x, y = (z - z.mean(axis=0, dtype=float) for z in (x, y))
+    return np.linalg.norm(x.T @ y) ** 2 / np.linalg.norm(x.T @ x) / np.linalg.norm(y.T @ y)
+
+
+def obvious_debiased(x, y, groups):
+    """Correlate the kernels over pairs from different groups, less each one's fit by aᵢ + aⱼ."""
+    apart = (groups[:, None] != groups).astype(float)
+    residuals = []
+    for z in (x, y):
+        z = z - np.median(z, axis=0).astype(float)
+        kernel = z @ z.T * apart
+        a = np.linalg.solve(np.diag(apart.sum(axis=1)) + apart, kernel.sum(axis=1))
+        residuals.append(kernel - (a[:, None] + a) * apart)
+    return np.vdot(*residuals) / np.prod([np.linalg.norm(each) for each in residuals])
+
+
+OBVIOUS = {"cka": obvious_cka, "cka_debiased": obvious_debiased}

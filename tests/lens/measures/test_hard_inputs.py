@@ -140,12 +140,11 @@ def test_repeated_inputs_are_noticed():
         tl.score(x, y)
 
 
-def test_groups_are_not_offered_as_a_cure_for_copies():
+def test_copies_in_one_group_do_not_raise_debiased_cka():
     x, y = np.random.default_rng(0).standard_normal((2, 200, 40))
     copies = {"x": np.repeat(x, 4, axis=0), "y": np.repeat(y, 4, axis=0)}
     result = tl.compare(copies, "cka_debiased", groups=np.repeat(range(200), 4))
-    assert result.table["value"][0] > 0.1  # though x and y are unrelated
-    assert "remove the copies: they raise cka_debiased" in result.warnings[0]
+    assert result.table["value"][0] == pytest.approx(score(x, y, "cka_debiased"))
 
 
 def test_the_axis_is_never_guessed():

@@ -171,20 +171,6 @@ def test_feature_maps_are_pooled_flattened_or_taken_by_position():
         tl.compare({"a": a, "b": b}, inputs=images, pool="positions")
 
 
-def test_a_second_pass_must_bring_the_same_batches():
-    def scores(inputs, memory="190kB"):
-        return tl.compare({"a": mlp(0), "b": mlp(1)}, "cka", inputs=inputs, memory=memory).table
-
-    data = TensorDataset(X, LABELS)
-    np.testing.assert_allclose(
-        scores(DataLoader(data, 50))["low"], scores(X, None)["low"], atol=1e-6
-    )
-    with pytest.raises(tl.InputError, match="may shuffle"):
-        scores(DataLoader(data, 50, shuffle=True))
-    with pytest.raises(tl.InputError, match="generator can be read only once"):
-        scores(iter(DataLoader(data, 50)))
-
-
 def test_a_series_is_compared_layer_by_layer_and_drawn_as_curves():
     series = {f"step {number}": mlp(number) for number in range(5)}
     for options, title in (

@@ -6,7 +6,7 @@ import torch
 from scipy import stats
 
 import twinlens as tl
-from tests.lens.measures.cases import BUILT_IN, related, score
+from tests.lens.measures.cases import BUILT_IN, OBVIOUS, related, score
 from twinlens.lens.stats import permutation
 
 
@@ -29,7 +29,7 @@ def test_every_measure_gives_what_scoring_each_order_afresh_gives(name):
 
 
 @pytest.mark.parametrize("name", ["cka", "cka_debiased"])
-@pytest.mark.parametrize("width", [3, 90], ids=["by moments", "by kernels"])
+@pytest.mark.parametrize("width", [3, 90], ids=["by features", "by kernels"])
 def test_the_adjustment_is_by_the_maximum_under_the_same_permutations(name, width):
     rng = np.random.default_rng(0)
     a, b = (dict(enumerate(rng.standard_normal((2, 24, width)))) for _ in "ab")
@@ -38,7 +38,7 @@ def test_the_adjustment_is_by_the_maximum_under_the_same_permutations(name, widt
     orders = list(permutation.design(groups, 4000, seed=0).orders(39, seed=0))
     assert all((groups[order][::2] == groups[order][1::2]).all() for order in orders)
     null = np.array(
-        [[score(x, y[o], name) for x in a.values() for y in b.values()] for o in orders]
+        [[OBVIOUS[name](x, y[o], groups) for x in a.values() for y in b.values()] for o in orders]
     )
     result = tl.compare({"a": a, "b": b}, name, groups=groups, permutations=39)
     maxima = null.max(axis=1)

@@ -1,6 +1,5 @@
 """Handing a study's checkpoints to the lens, and keeping what it returns."""
 
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
@@ -12,7 +11,7 @@ from twinlens.lab.analysis.plan import RANKED_PARTS, Compare, at_last_step, only
 from twinlens.lab.study.config import Config
 from twinlens.lab.study.folder import RunFolder
 from twinlens.lab.tasks.examples import Examples
-from twinlens.lens.engine.passes import Settings
+from twinlens.lens.engine.budget import Settings
 from twinlens.lens.measures.choice import choose_all
 from twinlens.lens.requests import Request, pair_work, wants_interval
 from twinlens.lens.roles.attention import PLACEHOLDER
@@ -65,12 +64,11 @@ def compare(job: Compare, folder: RunFolder, splits: Mapping[str, Examples]) -> 
         list(networks.values()), config.task.fewer(splits[job.split], job.sentences(config))
     )
     samples = sampler(inputs, replace(inputs, sentences=splits["train"]), seed=0)
-    opened, scratch = Opened(networks, inputs, samples), path.with_suffix(".unfinished")
+    opened = Opened(networks, inputs, samples)
     settings = Settings(
         memory_budget(config.analysis.memory),
         sample=config.analysis.sample,
         inspect_rows=job.has_statistics(config),
-        scratch=scratch,
     )
 
     def key(request: Request) -> str:
@@ -96,7 +94,6 @@ def compare(job: Compare, folder: RunFolder, splits: Mapping[str, Examples]) -> 
     parting = run(opened, _stitches(job, config, networks), settings).parting.values()
     result = {"cells": {name: cells[name] for name in requests}, "cautions": warnings}
     write_json(path, result | {"parting": [record | {"split": job.split} for record in parting]})
-    shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _reusable(

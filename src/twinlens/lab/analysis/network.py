@@ -24,7 +24,7 @@ from twinlens.lab.tasks.examples import Examples, spans
 from twinlens.lab.training.batches import trained_rows
 from twinlens.lab.training.checkpoints import load_model
 from twinlens.lab.training.packing import Packed, pack
-from twinlens.lens.subjects import LOGITS, Batch, Inputs, Rows, Runnable, Sampler, Wanted, draws
+from twinlens.lens.subjects import LOGITS, Batch, Inputs, RowIndex, Rows, Runnable, Sampler, draws
 from twinlens.support.randomness import stream
 
 BATCH_ROWS = 4096
@@ -37,14 +37,16 @@ def layer_widths(plan: Blueprint) -> dict[str, int]:
 
 
 @dataclass(frozen=True)
-class SentenceInputs:
+class SentenceInputs(Inputs):
     sentences: Examples
     task: StudyTask
     row_length: int
     share_rows: bool = True
     """Otherwise each tile is one row, and holds one sentence."""
-    labelled: bool = True
-    can_skip: bool = False
+
+    @property
+    def labelled(self) -> bool:
+        return True
 
     @property
     def rows(self) -> int:
@@ -71,18 +73,30 @@ class SentenceInputs:
             piece = self.sentences[first:last]
             yield first, piece, pack(piece, [shape], share_rows=self.share_rows)
 
-    def batches(self, rows: int = BATCH_ROWS, wanted: Wanted | None = None) -> Iterator[Batch]:
+    def batches(self, rows: int | None = None) -> Iterator[Batch]:
         for first, piece, packed in self.pieces():
-            numbers = first + np.repeat(np.arange(len(piece)), piece.row_counts)
-            yield Batch(
-                packed,
-                ids=self.sentences.starts[first] + np.arange(len(packed.slots)),
-                groups=numbers,
-                examples=numbers,
-                positions=spans(np.zeros_like(piece.starts), piece.row_counts),
-                labels=self.task.labels(piece),
-                scored=piece.scored,
-            )
+            yield Batch(**vars(self._rows_of(piece, first)), content=packed)
+
+    @cached_property
+    def index(self) -> RowIndex:
+        return self._rows_of(self.sentences, 0)
+
+    def holding(self, ids: np.ndarray) -> Iterator[Batch]:
+        numbers = np.unique(self.index.groups[ids])
+        own = spans(self.sentences.starts[numbers], self.sentences.row_counts[numbers])
+        for batch in replace(self, sentences=self.sentences[numbers]).batches():
+            yield Batch(**vars(self.index[own[batch.ids]]), content=batch.content)
+
+    def _rows_of(self, piece: Examples, first: int) -> RowIndex:
+        numbers = first + np.repeat(np.arange(len(piece)), piece.row_counts)
+        return RowIndex(
+            ids=self.sentences.starts[first] + np.arange(len(numbers)),
+            groups=numbers,
+            examples=numbers,
+            positions=spans(np.zeros_like(piece.starts), piece.row_counts),
+            labels=self.task.labels(piece),
+            scored=piece.scored,
+        )
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Scoring in passes over the rows, within a budget of memory."""
+"""Collect each subject's rows, look at them, and score them. `lens/run.py` calls the stages."""

@@ -1,12 +1,13 @@
 """The examples on which two subjects' predictions differ most."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from twinlens.lens.engine.reading import Chunk
-from twinlens.lens.subjects import Inputs, Side, Subject, predicted
+from twinlens.lens.engine.activations import CHUNK_ROWS, Predictions
+from twinlens.lens.engine.scores import Record
+from twinlens.lens.subjects import Opened, RowIndex, Side
 
 KEPT = 10
 COLUMNS = [
@@ -15,7 +16,7 @@ COLUMNS = [
 ]
 
 
-class Found(NamedTuple):
+class Disagreement(NamedTuple):
     gap: float
     """The mean, over the example's rows, of how much each subject prefers its own prediction to
     the other's, in log-odds, added up over the two. It is 0 where they agree."""
@@ -26,55 +27,54 @@ class Found(NamedTuple):
     predictions: tuple[int, int]
 
 
-class Disagreements:
-    def __init__(self, pairs: Sequence[tuple[Side, Side]]) -> None:
-        self._found: dict[tuple[Side, Side], list[Found]] = {pair: [] for pair in pairs}
+def disagreements(
+    pairs: Iterable[tuple[Side, Side]], outputs: Predictions, opened: Opened
+) -> Iterator[Record]:
+    for a, b in pairs:
+        subjects = opened.subjects[a.subject], opened.subjects[b.subject]
+        if any(subject.outputs == "values" for subject in subjects):
+            continue
+        names = subjects[0].classes or subjects[1].classes
+        found: list[Disagreement] = []
+        for rows in _whole_examples(outputs.rows):
+            found += _widest(a, b, rows, outputs)
+            found = sorted(found, key=lambda each: (-each.gap, each.example))[:KEPT]
+        for each in found:
+            yield {
+                "model_a": a.subject,
+                "model_b": b.subject,
+                "example": each.example,
+                "input": opened.inputs.describe(each.example),
+                "differing": each.differing,
+                "gap": each.gap if (a, b) in outputs.readers else np.nan,
+                "position": each.position,
+                "prediction_a": names[each.predictions[0]] if names else str(each.predictions[0]),
+                "prediction_b": names[each.predictions[1]] if names else str(each.predictions[1]),
+                "split": "",
+            }
 
-    def add(self, chunk: Chunk) -> None:
-        if not self._found:
-            return
-        batch = chunk.batch
-        rows = np.arange(len(batch.ids)) if batch.scored is None else np.flatnonzero(batch.scored)
-        examples = (batch.ids if batch.examples is None else batch.examples)[rows]
-        numbers, which, sizes = np.unique(examples, return_inverse=True, return_counts=True)
-        sides = {side for pair in self._found for side in pair}
-        best = {side: predicted(chunk.values[side])[rows] for side in sides}
 
-        def preference(own: Side, other: Side) -> np.ndarray:
-            if (scores := chunk.values[own]).shape[1] == 1:
-                return np.zeros(len(rows))
-            return np.asarray(scores[rows, best[own]].astype(float) - scores[rows, best[other]])
+def _whole_examples(rows: RowIndex) -> Iterator[RowIndex]:
+    examples, start = rows.ids if rows.examples is None else rows.examples, 0
+    while start < len(rows):
+        last = examples[min(start + CHUNK_ROWS, len(rows)) - 1]
+        yield rows[start : (start := int(np.searchsorted(examples, last, side="right")))]
 
-        for (a, b), found in self._found.items():
-            gaps = preference(a, b) + preference(b, a)
-            differing = np.bincount(which, best[a] != best[b]) / sizes
-            means = np.where(differing > 0, np.bincount(which, gaps) / sizes, -1)
-            for index in np.argsort(-means, kind="stable")[:KEPT]:
-                if differing[index]:
-                    worst = np.where((which == index) & (best[a] != best[b]), gaps, -1).argmax()
-                    position = 0 if batch.positions is None else batch.positions[rows[worst]]
-                    predictions = (best[a][worst], best[b][worst])
-                    found.append(
-                        Found(means[index], numbers[index], differing[index], position, predictions)
-                    )
-            found[:] = sorted(found, key=lambda each: (-each.gap, each.example))[:KEPT]
 
-    def records(self, subjects: Mapping[str, Subject], inputs: Inputs) -> Iterator[dict[str, Any]]:
-        for (a, b), found in self._found.items():
-            pair = subjects[a.subject], subjects[b.subject]
-            names, scored = (
-                pair[0].classes or pair[1].classes,
-                all(s.outputs == "scores" for s in pair),
+def _widest(a: Side, b: Side, rows: RowIndex, outputs: Predictions) -> Iterator[Disagreement]:
+    first, second = (outputs.readers[side](rows.ids)[:, 0] for side in (a, b))
+    gaps = np.zeros(len(rows))
+    if (a, b) in outputs.readers:
+        gaps = outputs.readers[a, b](rows.ids)[:, 0]
+    examples = rows.ids if rows.examples is None else rows.examples
+    numbers, which, sizes = np.unique(examples, return_inverse=True, return_counts=True)
+    differing = np.bincount(which, first != second) / sizes
+    means = np.where(differing > 0, np.bincount(which, gaps) / sizes, -1)
+    for index in np.argsort(-means, kind="stable")[:KEPT]:
+        if differing[index]:
+            worst = np.where((which == index) & (first != second), gaps, -1).argmax()
+            position = 0 if rows.positions is None else int(rows.positions[worst])
+            predictions = (int(first[worst]), int(second[worst]))
+            yield Disagreement(
+                means[index], int(numbers[index]), differing[index], position, predictions
             )
-            for each in found:
-                first, second = (names[p] if names else str(p) for p in each.predictions)
-                values = (a.subject, b.subject, each.example, inputs.describe(each.example))
-                numbers = (
-                    each.differing,
-                    each.gap if scored else np.nan,
-                    each.position,
-                    first,
-                    second,
-                    "",
-                )
-                yield dict(zip(COLUMNS, (*values, *numbers), strict=True))

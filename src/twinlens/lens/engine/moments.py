@@ -1,267 +1,200 @@
 """Scoring from moments. Each layer's own are summed once, however many pairs it is in."""
 
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import nullcontext
-from functools import cached_property, reduce
-from itertools import pairwise
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int
 
-from twinlens.lens.engine.kind import (
-    FLOAT_BYTES,
-    Cell,
-    Held,
-    InAnyOrder,
-    Pass,
-    Scorer,
-    Sizes,
-    StreamedKind,
-    Variant,
-)
-from twinlens.lens.engine.reading import Chunk
-from twinlens.lens.engine.reordering import by_moments
-from twinlens.lens.engine.snapshots import State, nest, part
-from twinlens.lens.kind import Kind
-from twinlens.lens.requests import Request, by_kind, sides_of
-from twinlens.lens.stats import device_views, views
+from twinlens.lens.engine.activations import FEWEST_CHUNK_ROWS, FLOAT_BYTES, Activations, chunk_rows
+from twinlens.lens.engine.budget import Progress, part_of
+from twinlens.lens.engine.kind import Cell, Collected, CollectedKind, InAnyOrder, Scores, or_nan
+from twinlens.lens.engine.scores import Variant
+from twinlens.lens.engine.store import Reader
+from twinlens.lens.requests import Request
+from twinlens.lens.stats import jackknife, views
 from twinlens.lens.stats.devices import Array, to_host
 from twinlens.lens.stats.moments import Frame, Layer, Pair, View, rounding_in
 from twinlens.lens.subjects import Side
 
-_FLOAT32_FROM_WIDTH = 384
 
-
-class Seen(NamedTuple):
-    """A side in one view."""
-
+class LayerView(NamedTuple):
     side: Side
     view: View
 
 
-class Product(NamedTuple):
-    """One running sum: xᵀy, or the same with y's rows shuffled."""
-
-    x: Seen
-    y: Seen
-    shuffled: bool = False
+Product = tuple[LayerView, LayerView]
+Sums = dict[Product, np.ndarray]
 
 
-def product(request: Request, view: View, sizes: Sizes) -> Product:
-    x, y = (
-        Seen(side, views.resolve(view, sizes.widths[side], sizes.rows))
-        for side in (request.a, request.b)
-    )
-    return Product(x, y)
+def products_of(request: Request, widths: Mapping[Side, int], rows: int) -> dict[View, Product]:
+    def seen(side: Side, view: View) -> LayerView:
+        return LayerView(side, views.resolve(view, widths[side], rows))
+
+    return {v: (seen(request.a, v), seen(request.b, v)) for v in request.choice.measure.views}
 
 
-def products(request: Request, sizes: Sizes) -> dict[Product, bool]:
-    """The sums that a request needs, and whether it needs each by block."""
-    needed: dict[Product, bool] = {}
-    for view in request.choice.measure.views:
-        x, y, _ = product(request, view, sizes)
-        needed |= dict.fromkeys([Product(x, x), Product(y, y), Product(x, y)], request.interval)
-        if request.floor:
-            needed[Product(x, y, shuffled=True)] = False
-    return needed
+def _costs(request: Request, widths: Mapping[Side, int], rows: int) -> dict[object, int]:
+    """Bytes for each thing that a request holds, under a key that is equal where they share it."""
+    costs: dict[object, int] = {}
+    for pair in products_of(request, widths, rows).values():
+        x, y = (views.coordinates(view, widths[side], rows) for side, view in pair)
+        costs[pair], costs["workspace"] = 2 * x * y, 8 * x * y
+        for own, size in zip(pair, (x, y), strict=True):
+            width = widths[own.side]
+            in_hand = rows if views.is_wide(width, rows) else min(rows, FEWEST_CHUNK_ROWS)
+            costs[own] = 6 * size**2 + 3 * in_hand * width  # its sums have three decompositions
+    return {key: FLOAT_BYTES * size for key, size in costs.items()}
 
 
-def runs(blocks: Int[np.ndarray, " row"], kept: range) -> Iterator[tuple[int, slice]]:
-    """Split sorted rows into each kept block's and the rest, each with its place in a tally."""
-    edges = np.searchsorted(blocks, range(kept.start, kept.stop + 1)).tolist() if kept else [0]
-    places = [len(kept), *range(len(kept)), len(kept)]
-    for place, (start, stop) in zip(places, pairwise([0, *edges, len(blocks)]), strict=True):
-        if start < stop:
-            yield place, slice(start, stop)
+def _within(room: int, requests: Iterable[Request], layers: Activations) -> list[list[Request]]:
+    """Runs of requests whose sums fit in memory together."""
+    runs: list[list[Request]] = [[]]
+    held: dict[object, int] = {}
+    used = 0
+    for _, own in groupby(requests, key=lambda request: (request.a, request.b)):
+        pair = list(own)
+        costs: dict[object, int] = {}
+        for request in pair:
+            costs |= _costs(request, layers.widths, len(layers.rows))
+        used += sum(size for key, size in costs.items() if key not in held)
+        if runs[-1] and used > room:
+            runs.append([])
+            held, used = {}, sum(costs.values())
+        runs[-1] += pair
+        held |= costs
+    return runs
 
 
-class Tally:
-    """A sum over rows, with the share of each kept block set apart so that it can be taken out.
-
-    Amounts from a device are added up there, and each part is fetched when it is first read.
-    """
-
-    def __init__(self, kept: range) -> None:
-        self.kept = kept
-        self._parts: dict[int, Array] = {}
-
-    def add(self, place: int, amount: Array) -> None:
-        if place in self._parts:
-            self._parts[place] += amount
-        elif isinstance(amount, np.ndarray):
-            self._parts[place] = amount.astype(np.float64, copy=False)
-        else:
-            self._parts[place] = amount
-
-    def _part(self, place: int) -> np.ndarray:
-        self._parts[place] = fetched = to_host(self._parts[place])
-        if fetched.dtype != np.float64:
-            raise RuntimeError(f"The device gave sums in {fetched.dtype}, and not in float64.")
-        return fetched
-
-    @cached_property
-    def whole(self) -> np.ndarray:
-        """The total. Read it only once every row has been added."""
-        return reduce(np.add, map(self._part, sorted(self._parts)))
-
-    def state(self) -> State:
-        return {str(place): amount for place, amount in self._parts.items()}
-
-    def restore(self, state: State) -> None:
-        self._parts = {int(place): amount.copy() for place, amount in state.items()}
-
-    def restart(self, kept: range) -> None:
-        """Keep the total, and make room for the shares of other blocks."""
-        total = self.whole
-        self.kept, self._parts = kept, {}
-        self.whole = total
-
-    def on(self, variant: Variant) -> np.ndarray:
-        if isinstance(variant, int):
-            place = self.kept.index(variant)
-            return np.asarray(self.whole - (self._part(place) if place in self._parts else 0))
-        return self.whole
-
-
-class MomentKind(StreamedKind):
+class MomentKind(CollectedKind):
     name = "moments"
 
-    def scorer(self, work: Pass, sizes: Sizes, blocks: range, seed: int) -> Scorer:
-        return MomentScorer(work, sizes, blocks)
+    def fill(self, scores: Scores, collected: Collected, progress: Progress) -> None:
+        runs = _within(collected.room * 3 // 4, scores, collected.layers)
+        for number, requests in enumerate(runs):
+            own = {request: scores[request] for request in requests}
+            _fill(own, collected, part_of(progress, number, len(runs)))
 
-    def costs(self, request: Request, sizes: Sizes, blocks: int) -> Iterator[tuple[Hashable, int]]:
-        for needed, by_block in products(request, sizes).items():
-            x, y = (views.coordinates(v, sizes.widths[side], sizes.rows) for side, v in needed[:2])
-            copies = 4 if needed.x == needed.y else 1  # a layer's own has three decompositions
-            if by_block and blocks > 1:
-                copies += blocks + 1
-            elif by_block and not request.floor:  # or it takes the place of the shuffled sum
-                copies += 1
-            yield needed, copies * x * y * FLOAT_BYTES
-            yield "workspace", 8 * x * y * FLOAT_BYTES
+    def least_bytes(
+        self, request: Request, widths: Mapping[Side, int], rows: int, sample: int
+    ) -> int:
+        return sum(_costs(request, widths, rows).values())
 
-    def needs_all_rows(self, requests: Sequence[Request], sizes: Sizes) -> bool:
-        return any(views.is_wide(sizes.widths[side], sizes.rows) for side in sides_of(requests))
+    def in_any_order(self, cells: Sequence[Cell], tested: Activations, room: int) -> InAnyOrder:
+        choice, rows = cells[0][0].choice, len(tested.rows)
 
-    def in_any_order(self, cells: Sequence[Cell], held: Held) -> InAnyOrder:
-        return by_moments(cells, held)
+        @cache
+        def unmoved(own: LayerView) -> tuple[np.ndarray, Layer]:
+            read, frame = _coordinates(tested, own)
+            z = read(tested.rows.ids)
+            return z, Layer(str(own.side), sums := z.T @ z, frame, rounding_in(sums))
 
-    def keeps_to_geometry(self, request: Request) -> bool:
-        return set(request.choice.measure.views) <= {"geometry", "directions"}
+        def scores(order: np.ndarray) -> list[float]:
+            moved = cache(lambda own: unmoved(own)[0][order])
 
-    def bears_float32(self, passes: Sequence[Pass], sizes: Sizes) -> set[Side]:
-        """Large layers whose measures all invert nothing. Float32 products, added up in float64,
-        move those by a few millionths at most and take half the time. Subtracting one pass's sums
-        from another's could lose more."""
-        large, delicate = set(), set()
-        for work in passes:
-            for request in by_kind(work.requests, Kind).get(self, ()):
-                sides = {request.a, request.b}
-                large |= {side for side in sides if sizes.widths[side] >= _FLOAT32_FROM_WIDTH}
-                subtracted = request.interval and work.blocks < sizes.blocks
-                if not request.choice.measure.shortcuts.bears_float32 or subtracted:
-                    delicate |= sides
-        return large - delicate
+            def score(request: Request, swapped: int) -> float:
+                moments = {}
+                for view, (x, y) in products_of(request, tested.widths, rows).items():
+                    pair = Pair(unmoved(x)[1], unmoved(y)[1], unmoved(x)[0].T @ moved(y))
+                    moments[view] = pair.swapped() if swapped else pair
+                return float(choice.measure(moments, **choice.values))
+
+            return [or_nan(score, *cell) for cell in cells]
+
+        return scores
 
 
 MOMENTS = MomentKind()
 
 
-class MomentScorer(Scorer):
-    def __init__(self, work: Pass, sizes: Sizes, kept: range) -> None:
-        self._sizes = sizes
-        if work.blocks < len(kept):
-            self.postponed, kept = [each for each in work.requests if each.interval], range(0)
-        needs = [item for request in work.requests for item in products(request, sizes).items()]
-        self._by_block = {needed for needed, by_block in needs if by_block}
-        self._tallies = {
-            key: Tally(kept if key in self._by_block else range(0)) for key, _ in needs
-        }
-        self._totals_known = False
-        self._frames: dict[Seen, Frame] = {}
-        self._layers: dict[Seen, Layer] = {}
-        self._pairs: dict[Product, Pair] = {}
-        self._at: tuple[Variant, Side, Side] | None = None
+def _fill(scores: Scores, collected: Collected, progress: Progress) -> None:
+    """One pass makes the totals. Then each block is read alone, and subtracted from them."""
+    layers, rows = collected.layers, collected.layers.rows
+    wanted = {request: products_of(request, layers.widths, len(rows)) for request in scores}
+    coordinates = cache(partial(_coordinates, layers))
 
-    def add(self, chunk: Chunk) -> None:
-        with chunk.device.in_float64() if chunk.device else nullcontext():
-            self._add(chunk)
+    def products(requests: Iterable[Request], *, with_own: bool = True) -> set[Product]:
+        pairs = {pair for request in requests for pair in wanted[request].values()}
+        return pairs | {(own, own) for pair in pairs for own in pair if with_own}
 
-    def _project(self, seen: Seen, chunk: Chunk) -> tuple[Array, Frame]:
-        z, shift = chunk.shifted[seen.side], chunk.shifts[seen.side]
-        if chunk.device:
-            return device_views.project(seen.view, z, shift, chunk.device)
-        return views.project(seen.view, z, shift, wide=views.is_wide(len(shift), self._sizes.rows))
+    in_use = {own for pair in products(scores) for own in pair}
+    width = sum(views.coordinates(view, layers.widths[side], len(rows)) for side, view in in_use)
+    size = chunk_rows(collected.room / 4, 2 * FLOAT_BYTES * width)
+    summed = partial(_summed, lambda own: coordinates(own)[0])
+    totals = summed(products(scores), ((chunk.ids, chunk.ids) for chunk in rows.chunks(size)))
+    progress(0.3)
 
-    def _add(self, chunk: Chunk) -> None:
-        z = {}
-        for seen in dict.fromkeys(needed.x for needed in self._tallies):
-            z[seen], self._frames[seen] = self._project(seen, chunk)
-        split = {
-            kept: list(runs(chunk.blocks, kept))
-            for kept in {t.kept for t in self._tallies.values()}
-        }
-        for (x, y, shuffled), tally in self._tallies.items():
-            left, right = z[x], z[y]
-            if shuffled and chunk.device:
-                right = chunk.device.take(right, chunk.shuffle)
-            elif shuffled:
-                right = right[chunk.shuffle]
-            for place, run in split[tally.kept]:
-                if place < len(tally.kept) or not self._totals_known:
-                    tally.add(place, left[run, :].T @ right[run, :])
+    def layers_in(sums: Sums) -> Callable[[LayerView], Layer]:
+        @cache
+        def layer(own: LayerView) -> Layer:
+            noise = rounding_in(totals[own, own])
+            return Layer(str(own.side), sums[own, own], coordinates(own)[1], noise)
 
-    def state(self) -> State:
-        return nest(dict(enumerate(tally.state() for tally in self._tallies.values())))
+        return layer
 
-    def restore(self, state: State) -> None:
-        for number, tally in enumerate(self._tallies.values()):
-            tally.restore(part(state, number))
+    def fill(
+        requests: Iterable[Request], variant: Variant, sums: Sums, layer: Callable[..., Layer]
+    ) -> None:
+        for _, of_one_pair in groupby(requests, key=lambda request: (request.a, request.b)):
+            pair = cache(lambda x, y: Pair(layer(x), layer(y), sums[x, y]))
+            for request in of_one_pair:
+                moments = {view: pair(*product) for view, product in wanted[request].items()}
+                for score in scores[request]:
+                    count = next(iter(moments.values())).n
+                    score.fill(variant, count, partial(_score, request, moments, score.swapped))
 
-    def restart(self, kept: range) -> None:
-        """Get ready for another pass, for these blocks' shares of the sums that intervals need."""
-        self._totals_known = True
-        self._tallies = {
-            key: tally for key, tally in self._tallies.items() if key in self._by_block
-        }
-        for tally in self._tallies.values():
-            tally.restart(kept)
-        self._layers.clear()
-        self._pairs.clear()
+    whole = layers_in(totals)
+    fill(scores, "whole", totals, whole)
+    if floored := [request for request in scores if request.floor]:
+        partners = layers.shuffled(size, collected.settings.seed)
+        fill(floored, "shuffled", summed(products(floored, with_own=False), partners), whole)
+    del whole
 
-    def rows(self, request: Request, variant: Variant) -> int:
-        x = product(request, request.choice.measure.views[0], self._sizes).x
-        self._move_to(request, variant)
-        return self._layer(x, variant).n
+    with_interval = [request for request in scores if request.interval]
+    blocks = jackknife.blocks_left_out(layers.groups) if with_interval else 0
+    for block in range(blocks):
+        chunks = rows[np.flatnonzero(rows.blocks == block)].chunks(size)
+        sums = summed(products(with_interval), ((chunk.ids, chunk.ids) for chunk in chunks))
+        for product in products(with_interval):
+            sums[product] = totals[product] - sums.get(product, 0)
+        fill(with_interval, block, sums, layers_in(sums))
+        progress(0.5 + 0.5 * (block + 1) / blocks)
 
-    def score(self, request: Request, variant: Variant, swapped: bool) -> float:
-        self._move_to(request, variant)
-        measure = request.choice.measure
-        moments = {view: self._pair(request, view, variant) for view in measure.views}
-        if swapped:
-            moments = {view: pair.swapped() for view, pair in moments.items()}
-        return float(measure(moments, **request.choice.values))
 
-    def _move_to(self, request: Request, variant: Variant) -> None:
-        """Forget the decompositions that the work ahead cannot use."""
-        if self._at != (variant, request.a, request.b):
-            self._pairs.clear()
-        if isinstance(variant, int) and self._at and self._at[0] != variant:
-            self._layers.clear()
-        self._at = (variant, request.a, request.b)
+def _score(request: Request, moments: Mapping[View, Pair], swapped: bool) -> float:
+    if swapped:
+        moments = {view: pair.swapped() for view, pair in moments.items()}
+    return float(request.choice.measure(moments, **request.choice.values))
 
-    def _pair(self, request: Request, view: View, variant: Variant) -> Pair:
-        x, y, _ = product(request, view, self._sizes)
-        needed = Product(x, y, shuffled=variant == "shuffled")
-        if needed not in self._pairs:
-            sums = self._tallies[needed].on(variant)
-            self._pairs[needed] = Pair(self._layer(x, variant), self._layer(y, variant), sums)
-        return self._pairs[needed]
 
-    def _layer(self, seen: Seen, variant: Variant) -> Layer:
-        if seen not in self._layers:
-            tally = self._tallies[Product(seen, seen)]
-            noise = rounding_in(tally.whole)
-            self._layers[seen] = Layer(str(seen.side), tally.on(variant), self._frames[seen], noise)
-        return self._layers[seen]
+def _summed(
+    reader: Callable[[LayerView], Reader],
+    products: Collection[Product],
+    chunks: Iterator[tuple[np.ndarray, np.ndarray]],
+) -> Sums:
+    """xᵀy over chunks of rows. Each chunk has the ids for x, and those for y."""
+    sums: dict[Product, Array] = {}
+    for ours, theirs in chunks:
+        left = cache(lambda own, ids=ours: reader(own)(ids))
+        right = left if theirs is ours else cache(lambda own, ids=theirs: reader(own)(ids))
+        for x, y in products:
+            if (x, y) in sums:
+                sums[x, y] += left(x).T @ right(y)
+            else:
+                sums[x, y] = left(x).T @ right(y)
+    return {product: to_host(total) for product, total in sums.items()}
+
+
+def _coordinates(layers: Activations, own: LayerView) -> tuple[Reader, Frame]:
+    """How to read a layer in a view. One that is wider than it is long is first reduced whole."""
+    (side, view), ids, device = own, layers.rows.ids, layers.device
+    shift, read = layers.summaries[side].typical, layers.readers[side]
+    if view == "columns":
+        there = device.put(shift)
+        return lambda some: views.augment(read(some), there), Frame(shift)
+    if not views.is_wide(layers.widths[side], len(ids)):
+        return lambda some: views.directions(read(some)), Frame(np.zeros(len(shift)))
+    z, frame = views.reduced(view, layers.on_host(side, ids), shift)
+    order = np.argsort(ids)
+    return lambda some: device.put(z[order[np.searchsorted(ids, some, sorter=order)]]), frame

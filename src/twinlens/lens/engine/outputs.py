@@ -1,54 +1,40 @@
 """Scoring behaviour: the mean of a measure's terms, over the rows whose outputs count."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
-from typing import Any
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from twinlens.errors import InputError, Undefined
+from twinlens.errors import Undefined
 from twinlens.lens.declarations import Measure, Value
-from twinlens.lens.engine.kind import (
-    Cell,
-    Held,
-    InAnyOrder,
-    Pass,
-    Scorer,
-    Sizes,
-    StreamedKind,
-    Variant,
-    or_nan,
-)
-from twinlens.lens.engine.reading import Chunk
-from twinlens.lens.engine.snapshots import State, nest, part
+from twinlens.lens.engine.activations import CHUNK_ROWS, Activations, Predictions
+from twinlens.lens.engine.budget import Progress
+from twinlens.lens.engine.kind import Cell, Collected, CollectedKind, InAnyOrder, Scores, or_nan
+from twinlens.lens.engine.reducing import VALUES_AT_ONCE, needs_scores, terms_of
+from twinlens.lens.engine.scores import Variant
 from twinlens.lens.kind import Components
 from twinlens.lens.requests import Request
-from twinlens.lens.subjects import LOGITS, Outputs, Side, Subject, class_fault, predicted
+from twinlens.lens.stats import jackknife
+from twinlens.lens.subjects import LOGITS, Outputs, Side, Subject, class_fault
+from twinlens.support.randomness import stream
 
 
 class RowMeans:
-    def __init__(self, measure: Measure, blocks: int) -> None:
+    """A measure's terms, added up by block."""
+
+    def __init__(self, measure: Measure) -> None:
         self._measure = measure
-        self._counts = np.zeros(blocks, np.int64)
-        self._sums: np.ndarray = np.empty(0)
+        self._counts = np.zeros(jackknife.BLOCKS, np.int64)
+        self._sums: dict[int, np.ndarray] = {}
         self._is_share = False
 
-    def add(self, terms: Any, blocks: np.ndarray) -> None:
-        terms = np.asarray(terms)
-        if terms.shape[:1] != blocks.shape or (terms.ndim > 1 and not self._measure.finish):
-            raise InputError(
-                f"{self._measure.name} returned shape {terms.shape} for {len(blocks)} rows. "
-                "Return one number for each row."
-            )
+    def add(self, terms: np.ndarray, blocks: np.ndarray) -> None:
         self._is_share = terms.dtype == bool and not self._measure.finish
-        if not self._sums.size:
-            self._sums = np.zeros((len(self._counts), *(terms.shape[1:] or [1])))
-        if terms.ndim == 2 and (more := terms.shape[1] - self._sums.shape[1]):  # further classes
-            self._sums = np.pad(self._sums, [(0, 0), (0, max(0, more))])
-            terms = np.pad(terms, [(0, 0), (0, max(0, -more))])
         counts = np.bincount(blocks, minlength=len(self._counts))
-        for block in np.flatnonzero(counts):
-            self._sums[block] += terms[blocks == block].sum(axis=0, dtype=np.float64)
+        for block in np.flatnonzero(counts).tolist():
+            own = np.atleast_1d(terms[blocks == block].sum(axis=0, dtype=np.float64))
+            self._sums[block] = self._sums.get(block, 0) + own
         self._counts += counts
 
     def rows(self, variant: Variant) -> int:
@@ -57,26 +43,58 @@ class RowMeans:
     def score(self, variant: Variant) -> float:
         if not (rows := self.rows(variant)):
             raise Undefined("no row has a prediction that counts")
-        total = self._sums.sum(axis=0) - (self._sums[variant] if isinstance(variant, int) else 0)
+        means = np.sum([x for block, x in sorted(self._sums.items()) if block != variant], 0) / rows
         finish = self._measure.finish
-        return Value(finish(total / rows) if finish else total[0] / rows, is_share=self._is_share)
-
-    def state(self) -> State:
-        return {"counts": self._counts, "sums": self._sums}
-
-    def restore(self, state: State) -> None:
-        self._counts, self._sums = state["counts"].copy(), state["sums"].copy()
+        return Value(finish(means) if finish else means[0], is_share=self._is_share)
 
 
-_VALUES_AT_ONCE = 2**19  # a language model has tens of thousands of classes
-
-
-class OutputKind(StreamedKind):
+class OutputKind(CollectedKind):
     name = "outputs"
     behavioural = True
 
-    def scorer(self, work: Pass, sizes: Sizes, blocks: range, seed: int) -> Scorer:
-        return OutputScorer(work.requests, sizes.blocks)
+    def fill(self, scores: Scores, collected: Collected, progress: Progress) -> None:
+        outputs = collected.outputs
+        blocks = range(jackknife.blocks_left_out(outputs.groups))
+        for number, (request, own) in enumerate(scores.items()):
+            for score in own:
+                cell = (request, int(score.swapped))
+                real = _real_means(cell, outputs)
+                variants: list[Variant] = ["whole", *(blocks if request.interval else ())]
+                for variant in variants:
+                    score.fill(variant, real.rows(variant), partial(real.score, variant))
+                if request.floor and not score.failed:
+                    on = self.testable(request, outputs)
+                    order = stream("shuffled rows", collected.settings.seed).permutation(
+                        len(on.rows)
+                    )
+                    shuffled = _reordered_means(cell, on, order)
+                    score.fill("shuffled", len(order), partial(shuffled.score, "shuffled"))
+            progress((number + 1) / len(scores))
+
+    def testable(self, request: Request, outputs: Predictions) -> Activations:
+        """What can be scored in another order: all the predictions, or the sample of the scores."""
+        if needs_scores(request):
+            return outputs.sample
+        # A built-in measure needs a column only for the classes that occur.
+        sides, classes, rows = (request.a, request.b), outputs.classes, outputs.rows
+        if not request.choice.measure.built_in:
+            given = (outputs.sample.widths[side] for side in sides)
+            classes = np.arange(max(2, *given, classes.max(initial=0) + 1))
+        elif request.choice.measure.needs_labels and rows.labels is not None:
+            rows = replace(rows, labels=np.searchsorted(classes, rows.labels))
+
+        def one_hot(side: Side, ids: np.ndarray) -> np.ndarray:
+            return np.asarray(outputs.readers[side](ids) == classes)
+
+        readers = {side: partial(one_hot, side) for side in sides}
+        return Activations(
+            rows, outputs.groups, readers, dict.fromkeys(sides, max(1, len(classes)))
+        )
+
+    def in_any_order(self, cells: Sequence[Cell], tested: Activations, room: int) -> InAnyOrder:
+        return lambda order: [
+            or_nan(_reordered_means(cell, tested, order).score, "whole") for cell in cells
+        ]
 
     def pair_up(
         self, a: Subject, b: Subject, wanted: Components, *, itself: bool
@@ -97,23 +115,6 @@ class OutputKind(StreamedKind):
                 )
         return class_fault(subjects[a.subject], subjects[b.subject])
 
-    def in_any_order(self, cells: Sequence[Cell], held: Held) -> InAnyOrder:
-        request = cells[0][0]
-        measure, a, b = request.choice.measure, held.values[request.a], held.values[request.b]
-        if measure.reads == "classes":  # only those that are predicted need a column
-            both = np.concatenate([predicted(a), predicted(b)])
-            classes, numbers = np.unique(both, return_inverse=True)
-            a, b = np.split((numbers[:, None] == np.arange(len(classes))).astype(float), 2)
-
-        def score(x: np.ndarray, y: np.ndarray) -> float:
-            means = RowMeans(measure, 1)
-            means.add(measure(x, y, **request.choice.values), np.zeros(len(x), np.int64))
-            return means.score("whole")
-
-        return lambda order: [
-            or_nan(score, *((b[order], a) if swapped else (a, b[order]))) for _, swapped in cells
-        ]
-
     def corrects_bias(self, *, distance: bool) -> bool:
         """The corner of an absolute difference, as between two accuracies, is not bias."""
         return not distance
@@ -122,73 +123,22 @@ class OutputKind(StreamedKind):
 OUTPUTS = OutputKind()
 
 
-class OutputScorer(Scorer):
-    def __init__(self, requests: Sequence[Request], blocks: int) -> None:
-        self._means = {
-            (request, bool(swapped), shuffled): RowMeans(request.choice.measure, blocks)
-            for request in requests
-            for swapped in range(len(request.orders))
-            for shuffled in ([False, True] if request.floor else [False])
-        }
-
-    def add(self, chunk: Chunk) -> None:
-        scored = chunk.batch.scored
-        counted = slice(None) if scored is None else scored[chunk.order]
-        rows, blocks = chunk.order[counted], chunk.blocks[counted]
-        others = rows[np.argsort(chunk.shuffle[counted])]
-        classes = max(_classes_in(chunk, request) for request, _, _ in self._means)
-        size = max(1, _VALUES_AT_ONCE // classes)
-        for start in range(0, len(rows), size):
-            self._add(chunk, *(each[start : start + size] for each in (rows, others, blocks)))
-
-    def _add(self, chunk: Chunk, rows: np.ndarray, others: np.ndarray, blocks: np.ndarray) -> None:
-        @cache
-        def scores(side: Side, shuffled: bool, classes: int) -> np.ndarray:
-            array = chunk.values[side][others if shuffled else rows]
-            if array.shape[1] != classes:  # the numbers of the predicted classes
-                array = array == np.arange(classes)
-            array = array.astype(np.float64)
-            array.flags.writeable = False
-            return np.asarray(array)
-
-        for (request, swapped, shuffled), means in self._means.items():
-            measure, options = request.choice.measure, dict(request.choice.values)
-            classes = _classes_in(chunk, request)
-            a, b = scores(request.a, False, classes), scores(request.b, shuffled, classes)
-            if measure.needs_labels:
-                options["labels"] = _labels(chunk, rows, classes)
-            means.add(measure(b, a, **options) if swapped else measure(a, b, **options), blocks)
-        scores.cache_clear()
-
-    def state(self) -> State:
-        return nest(dict(enumerate(means.state() for means in self._means.values())))
-
-    def restore(self, state: State) -> None:
-        for number, means in enumerate(self._means.values()):
-            means.restore(part(state, number))
-
-    def rows(self, request: Request, variant: Variant) -> int:
-        return self._means[request, False, False].rows(variant)
-
-    def score(self, request: Request, variant: Variant, swapped: bool) -> float:
-        return self._means[request, swapped, variant == "shuffled"].score(variant)
+def _real_means(cell: Cell, outputs: Predictions) -> RowMeans:
+    request = cell[0]
+    if not needs_scores(request):
+        return _reordered_means(cell, OUTPUTS.testable(request, outputs), None)
+    means = RowMeans(request.choice.measure)
+    for chunk in outputs.rows.chunks(CHUNK_ROWS):
+        means.add(outputs.readers[cell](chunk.ids), chunk.blocks)
+    return means
 
 
-def _classes_in(chunk: Chunk, request: Request) -> int:
-    """Where both sides give only their predictions, as many as have been met."""
-    a, b = chunk.values[request.a], chunk.values[request.b]
-    if (columns := max(a.shape[1], b.shape[1])) > 1 or request.choice.measure.reads == "values":
-        return int(columns)
-    labels = 0 if chunk.batch.labels is None else chunk.batch.labels.max()
-    return int(max(a.max(), b.max(), labels, 1)) + 1
-
-
-def _labels(chunk: Chunk, rows: np.ndarray, classes: int) -> np.ndarray:
-    if chunk.batch.labels is None:
-        raise InputError("Some batches have no labels. Give every example one.")
-    labels = chunk.batch.labels[rows]
-    if (wrong := (labels < 0) | (labels >= classes)).any():
-        raise InputError(
-            f"A label is {labels[wrong][0]}, but the outputs' classes run from 0 to {classes - 1}."
-        )
-    return np.asarray(labels)
+def _reordered_means(cell: Cell, outputs: Activations, order: np.ndarray | None) -> RowMeans:
+    request, swapped = cell
+    means, classes, done = RowMeans(request.choice.measure), outputs.widths[request.a], 0
+    for chunk in outputs.rows.chunks(max(1, VALUES_AT_ONCE // classes)):
+        partners = chunk.ids if order is None else outputs.rows.ids[order[done : done + len(chunk)]]
+        a, b = outputs.readers[request.a](chunk.ids), outputs.readers[request.b](partners)
+        means.add(terms_of(request, swapped, a, b, chunk.labels), chunk.blocks)
+        done += len(chunk)
+    return means

@@ -1,130 +1,101 @@
-"""Permutation tests. The rows are read again, held in memory, and scored in many orders."""
+"""Permutation tests. Some of the rows are held in memory, and scored in many orders."""
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Generator, Sequence
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 
 import numpy as np
-import psutil
 
-from twinlens.errors import InputError, Undefined
+from twinlens.errors import Undefined
 from twinlens.lens.declarations import Choice
-from twinlens.lens.engine.budget import BATCH_ROWS, WORKING_BYTES
-from twinlens.lens.engine.kind import Cell, Held, StreamedKind
-from twinlens.lens.engine.passes import Progress, Settings
+from twinlens.lens.engine.activations import FLOAT_BYTES, Activations
+from twinlens.lens.engine.budget import Budget, Progress, part_of
+from twinlens.lens.engine.kind import Cell, Collected, CollectedKind
+from twinlens.lens.engine.look import look
+from twinlens.lens.engine.outputs import OUTPUTS
 from twinlens.lens.engine.scores import TEST_COLUMNS, Outcome
+from twinlens.lens.engine.store import Reader
 from twinlens.lens.requests import Request, sides_of
 from twinlens.lens.stats import jackknife, permutation
-from twinlens.lens.subjects import LOGITS, Batch, Opened, Side, by_subject
-from twinlens.lens.tables import pair_tables
-from twinlens.support.sizes import in_bytes
-
-_OUTPUT_VALUES, _FEWEST_OUTPUT_ROWS = 2**22, 200
+from twinlens.lens.stats.devices import HOST
+from twinlens.lens.subjects import Side
 
 
 def add_p_values(
-    opened: Opened,
-    requests: Sequence[Request],
-    outcome: Outcome,
-    settings: Settings,
-    progress: Progress,
-) -> Generator[Collection[str], None, None]:
-    """The requests are all of layers, or all of outputs. Steps are as in `steps.py`."""
-    for request in requests:
-        for record in outcome.records[request]:
-            record |= dict.fromkeys(TEST_COLUMNS, math.nan)
-    defined = [r for r in requests if not all(math.isnan(x["value"]) for x in outcome.records[r])]
+    outcome: Outcome, collected: Collected | None, budget: Budget, progress: Progress
+) -> None:
+    """A family is one pair of subjects and one measure. Its layers get the same permutations."""
     families: dict[tuple[str, str, Choice], list[Request]] = defaultdict(list)
-    for request in defined:
-        if not isinstance(request.kind, StreamedKind) or request.choice.measure.needs_labels:
+    for request, records in outcome.records.items():
+        for record in records:
+            record |= dict.fromkeys(TEST_COLUMNS, math.nan)
+        if all(math.isnan(record["value"]) for record in records):
+            continue
+        if not isinstance(request.kind, CollectedKind) or request.choice.measure.needs_labels:
             outcome.add_note(request, "no p-value: its rows cannot be permuted alone")
         else:
             families[request.a.subject, request.b.subject, request.choice].append(request)
-    if not (tested := [request for family in families.values() for request in family]):
-        return
-    try:
-        held, design, all_rows = yield from _hold(opened, sides_of(tested), settings)
-    except Undefined as reason:
-        for request in tested:
-            outcome.add_note(request, f"no p-value: {reason}")
-        return
+
     for number, family in enumerate(families.values()):
-
-        def report(share: float, number: int = number) -> None:
-            progress((number + share) / len(families))
-
-        observed = _test(family, held, design, outcome, settings, report)
+        assert collected is not None
+        whole, all_rows = collected.layers, len(collected.layers.rows)
+        if family[0].kind.behavioural:
+            whole = OUTPUTS.testable(family[0], collected.outputs)
+            all_rows = len(collected.outputs.rows)
+        settings = collected.settings
+        try:
+            design = permutation.design(whole.rows.groups, settings.sample, settings.seed)
+        except Undefined as reason:
+            for request in family:
+                outcome.add_note(request, f"no p-value: {reason}")
+            continue
+        tested = _in_memory(whole, sides_of(family), design, settings.seed, budget)
+        report = part_of(progress, number, len(families))
+        observed = _test(family, tested, design, outcome, collected, report)
         for (request, swapped), value in observed.items() if len(design.rows) < all_rows else ():
             rows = f"{len(design.rows):,} of the {all_rows:,} rows"
             outcome.add_note(request, f"tested on {rows}, where it is {value:.3g}", swapped)
 
 
-def _hold(
-    opened: Opened, sides: Sequence[Side], settings: Settings
-) -> Generator[Collection[str], None, tuple[Held, permutation.Design, int]]:
-    inputs, subjects = opened.inputs, opened.subjects
-    widths = {side: subjects[side.subject].widths[side.component] for side in sides}
-    outputs, most = sides[0].component == LOGITS, settings.sample
-    if outputs:  # a language model has tens of thousands of classes
-        most = min(most, max(_FEWEST_OUTPUT_ROWS, _OUTPUT_VALUES // max(widths.values())))
-
-    def counted(batch: Batch) -> Any:
-        return batch.scored if outputs and batch.scored is not None else slice(None)
-
-    places = [(b.ids[counted(b)], b.groups[counted(b)]) for b in inputs.batches(BATCH_ROWS)]
-    ids, groups = map(np.concatenate, zip(*places, strict=True))
-    ids, groups = np.sort(ids), groups[np.argsort(ids)]
-    design = permutation.design(groups, most, settings.seed)
-    chosen, wanted = ids[design.rows], groups[design.rows]
-    size = 16 * len(chosen) * sum(widths.values())
-    if size > (room := settings.memory or psutil.virtual_memory().available):
-        raise InputError(
-            f"The permutations need about {in_bytes(size)}, and the budget is {in_bytes(room)}. "
-            "Lower sample, choose fewer layers, or raise memory."
-        )
-
-    values, order = (
-        {side: np.empty((len(chosen), widths[side])) for side in sides},
-        chosen.argsort(),
+def _in_memory(
+    whole: Activations, sides: Sequence[Side], design: permutation.Design, seed: int, budget: Budget
+) -> Activations:
+    groups = int(design.groups[-1]) + 1
+    rows = jackknife.with_blocks(
+        replace(whole.rows[design.rows], groups=design.groups), groups, seed
     )
-    for name, components in by_subject(sides).items():
-        yield subjects if len(subjects) <= 2 else [name]
-        for batch in inputs.batches(BATCH_ROWS // 32, lambda own: np.isin(own, wanted)):
-            if (kept := np.isin(batch.ids, chosen)).any():
-                rows = order[np.searchsorted(chosen, batch.ids[kept], sorter=order)]
-                for component, x in subjects[name].read(batch, components).items():
-                    values[Side(name, component)][rows] = x[kept]
-    for x in values.values():
-        x.flags.writeable = False
-    blocks = jackknife.block_count(int(design.groups[-1]) + 1)
-    own_blocks = jackknife.assign(design.groups, blocks, settings.seed)
-    spare = min(room - size, settings.memory or WORKING_BYTES)
-    return Held(values, chosen, own_blocks, pair_tables(subjects), spare), design, len(ids)
+    ids, widths = np.sort(rows.ids), {side: whole.widths[side] for side in sides}
+    if whole.summaries:  # outputs are small, or sampled already
+        size = 2 * FLOAT_BYTES * len(ids) * sum(widths.values())
+        budget.require(size, "Permuting", "lower sample, or choose fewer layers")
+
+    def reader(x: np.ndarray) -> Reader:
+        return lambda some: x[np.searchsorted(ids, some)]
+
+    readers = {side: reader(whole.on_host(side, ids)) for side in sides}
+    tested = Activations(rows, groups, readers, widths, HOST, tables=whole.tables)
+    return look(tested, budget.half, closely=False)[0] if whole.summaries else tested
 
 
 def _test(
     family: Sequence[Request],
-    held: Held,
+    tested: Activations,
     design: permutation.Design,
     outcome: Outcome,
-    settings: Settings,
+    collected: Collected,
     progress: Progress,
 ) -> dict[Cell, float]:
-    """One pair of subjects and one measure: every pair of layers gets the same permutations.
-
-    It gives the scores that were tested.
-    """
-    kind, measure = family[0].kind, family[0].choice.measure
-    assert isinstance(kind, StreamedKind)
+    """It gives the scores that were tested."""
+    kind, measure, settings = family[0].kind, family[0].choice.measure, collected.settings
+    assert isinstance(kind, CollectedKind)
     cells = [
         (request, swapped)
         for request in family
         for swapped, record in enumerate(outcome.records[request])
         if not math.isnan(record["value"])
     ]
-    score = kind.in_any_order(cells, held)
+    score = kind.in_any_order(cells, tested, collected.room)
     scores = np.empty((settings.permutations + 1, len(cells)))
     for number, order in enumerate(design.orders(settings.permutations, settings.seed)):
         scores[number] = score(order)

@@ -2,45 +2,32 @@
 
 import inspect
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from twinlens.errors import BadRow, Undefined
 from twinlens.lens.declarations import Choice
-from twinlens.lens.engine.kind import (
-    FLOAT_BYTES,
-    Cell,
-    Held,
-    InAnyOrder,
-    Pass,
-    Scorer,
-    Sizes,
-    StreamedKind,
-    Variant,
-    or_nan,
-)
-from twinlens.lens.engine.reading import Chunk
-from twinlens.lens.engine.snapshots import State, nest
-from twinlens.lens.requests import Request, sides_of
+from twinlens.lens.engine.activations import FLOAT_BYTES, Activations, sampled
+from twinlens.lens.engine.budget import Progress
+from twinlens.lens.engine.kind import Cell, Collected, CollectedKind, InAnyOrder, Scores, or_nan
+from twinlens.lens.engine.scores import Variant
+from twinlens.lens.requests import Request
+from twinlens.lens.stats import jackknife
 from twinlens.lens.subjects import PairTable, Side
-from twinlens.support.randomness import scramble, stream
+from twinlens.support.randomness import stream
 
 FEWEST_ROWS = 3
-
-
-def sampled(ids: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """The places of the rows whose random keys are lowest, so that batching does not matter."""
-    chosen = np.argsort(scramble(ids, "sample", seed))[:count]
-    return np.asarray(chosen[np.argsort(ids[chosen])])
 
 
 def prepared(
     choice: Choice, rows: np.ndarray, ids: np.ndarray, blocks: np.ndarray, table: PairTable | None
 ) -> Any:
     """What a measure is given for one side. A `prepare` that asks is told each row's block."""
+    rows = rows.astype(np.float64)
+    rows.flags.writeable = False
     prepare, from_table = choice.measure.prepare, choice.measure.shortcuts.from_table
     if prepare is None:
         return rows
@@ -48,33 +35,41 @@ def prepared(
     if table and from_table and (own := from_table(table, ids, **options)) is not None:
         return own
     if "blocks" in inspect.signature(prepare).parameters and "blocks" not in options:
-        options["blocks"] = blocks
+        options["blocks"] = blocks.astype(np.int64)
     return prepare(rows, **options)
 
 
-class RowKind(StreamedKind):
+class RowKind(CollectedKind):
     name = "rows"
     samples_rows = True
 
-    def scorer(self, work: Pass, sizes: Sizes, blocks: range, seed: int) -> Scorer:
-        return RowScorer(work.requests, sizes, seed, work.spare_bytes)
+    def fill(self, scores: Scores, collected: Collected, progress: Progress) -> None:
+        sample = Sample(collected)
+        blocks = range(jackknife.blocks_left_out(collected.layers.groups))
+        work: list[tuple[Variant, Request]] = [("whole", request) for request in scores]
+        work += [("shuffled", request) for request in scores if request.floor]
+        work += [(block, request) for block in blocks for request in scores if request.interval]
+        for number, (variant, request) in enumerate(work):
+            for score in scores[request]:
+                compute = partial(sample.score, request, variant, score.swapped)
+                score.fill(variant, len(sample.places(variant)), compute)
+            progress((number + 1) / len(work))
 
-    def costs(self, request: Request, sizes: Sizes, blocks: int) -> Iterator[tuple[Hashable, int]]:
-        sample = min(sizes.sample, sizes.rows)
-        yield "distances", 5 * sample**2 * FLOAT_BYTES
-        for side in (request.a, request.b):
-            yield ("sample", side), 2 * sample * sizes.widths[side] * FLOAT_BYTES
+    def least_bytes(
+        self, request: Request, widths: Mapping[Side, int], rows: int, sample: int
+    ) -> int:
+        rows = min(rows, sample)
+        return (5 * rows + 2 * (widths[request.a] + widths[request.b])) * rows * FLOAT_BYTES
 
-    def in_any_order(self, cells: Sequence[Cell], held: Held) -> InAnyOrder:
-        choice = cells[0][0].choice
-        options, reorder = (
-            choice.values_for(choice.measure.function),
-            choice.measure.shortcuts.reorder,
-        )
+    def in_any_order(self, cells: Sequence[Cell], tested: Activations, room: int) -> InAnyOrder:
+        choice, rows = cells[0][0].choice, tested.rows
+        options = choice.values_for(choice.measure.function)
+        reorder = choice.measure.shortcuts.reorder
 
         def prepare(side: Side, order: Any = slice(None)) -> Any:
-            rows = held.values[side][order]
-            return prepared(choice, rows, held.ids[order], held.blocks, held.tables.get(side))
+            ids = rows.ids[order]
+            x = tested.on_host(side, ids)
+            return prepared(choice, x, ids, rows.blocks, tested.tables.get(side))
 
         unmoved = cache(prepare)
 
@@ -99,44 +94,27 @@ class RowKind(StreamedKind):
 ROWS = RowKind()
 
 
-class RowScorer(Scorer):
-    def __init__(
-        self, requests: Sequence[Request], sizes: Sizes, seed: int, cache_bytes: int
-    ) -> None:
-        self._sample, self._seed, self._cache_bytes = sizes.sample, seed, cache_bytes
-        self._tables = sizes.tables
-        self._ids = self._blocks = np.empty(0, np.int64)
-        self._values: dict[Side, np.ndarray] = {}
-        self._sides = sides_of(requests)
+class Sample:
+    """The sampled rows, and the latest of what was prepared from them, as memory allows."""
+
+    def __init__(self, collected: Collected) -> None:
+        self._layers, self._seed = collected.layers, collected.settings.seed
+        rows = self._layers.rows
+        self._rows = rows[sampled(rows.ids, collected.settings.sample, self._seed)]
+        self._room = collected.room - 5 * len(self._rows) ** 2 * FLOAT_BYTES
         self._prepared: OrderedDict[tuple[Any, ...], Any] = OrderedDict()
 
-    def add(self, chunk: Chunk) -> None:
-        ids = np.concatenate([self._ids, chunk.batch.ids[chunk.order]])
-        chosen = sampled(ids, self._sample, self._seed)
-        old = chosen < len(self._ids)
-        for side in self._sides:
-            values = np.empty((len(chosen), chunk.values[side].shape[1]))
-            values[~old] = chunk.values[side][chunk.order[chosen[~old] - len(self._ids)]]
-            if side in self._values:
-                values[old] = self._values[side][chosen[old]]
-            self._values[side] = values
-        self._blocks = np.concatenate([self._blocks, chunk.blocks])[chosen]
-        self._ids = ids[chosen]
-
-    def state(self) -> State:
-        values = {str(side): rows for side, rows in self._values.items()}
-        return {"ids": self._ids, "blocks": self._blocks} | nest({"values": values})
-
-    def restore(self, state: State) -> None:
-        self._ids, self._blocks = state["ids"], state["blocks"]
-        self._values = {side: state[f"values/{side}"] for side in self._sides}
-
-    def rows(self, request: Request, variant: Variant) -> int:
-        return len(self._which(variant))
+    def places(self, variant: Variant) -> np.ndarray:
+        if variant == "shuffled":
+            return stream("shuffled sample", self._seed).permutation(len(self._rows))
+        if variant == "whole":
+            return np.arange(len(self._rows))
+        return np.flatnonzero(self._rows.blocks != variant)
 
     def score(self, request: Request, variant: Variant, swapped: bool) -> float:
-        if (rows := self.rows(request, variant)) < FEWEST_ROWS:
-            raise Undefined(f"it needs at least {FEWEST_ROWS} rows, and there are {rows}")
+        ids = self._rows.ids[self.places(variant)]
+        if len(ids) < FEWEST_ROWS:
+            raise Undefined(f"it needs at least {FEWEST_ROWS} rows, and there are {len(ids)}")
         unshuffled = "whole" if variant == "shuffled" else variant
         x, y = self._layer(request, request.a, unshuffled), self._layer(request, request.b, variant)
         measure = request.choice.measure
@@ -145,42 +123,22 @@ class RowScorer(Scorer):
             value: float = measure(*((y, x) if swapped else (x, y)), **options)
             return value
         except BadRow as bad:
-            raise Undefined(
-                f"row {self._ids[self._which(variant)[bad.row]]} {bad.problem}"
-            ) from None
-
-    def _which(self, variant: Variant) -> np.ndarray:
-        if variant == "shuffled":
-            return stream("shuffled sample", self._seed).permutation(len(self._ids))
-        return np.flatnonzero(self._blocks != (-1 if variant == "whole" else variant))
+            raise Undefined(f"row {ids[bad.row]} {bad.problem}") from None
 
     def _layer(self, request: Request, side: Side, variant: Variant) -> Any:
-        """What the measure is given for one side. The latest are kept, as memory allows."""
-        prepare = request.choice.measure.prepare
-        options = request.choice.values_for(prepare) if prepare else {}
-        key = (side, variant, prepare, repr(options))
+        """What the measure is given for one side."""
+        choice, prepare = request.choice, request.choice.measure.prepare
+        key = (side, variant, prepare, repr(choice.values_for(prepare) if prepare else {}))
         if key not in self._prepared:
-            which = self._which(variant)
-            rows = self._values[side][which]
-            rows.flags.writeable = False
+            rows, table = self._rows[self.places(variant)], self._layers.tables.get(side)
             try:
-                self._prepared[key] = prepared(
-                    request.choice,
-                    rows,
-                    self._ids[which],
-                    self._blocks[which],
-                    self._tables.get(side),
-                )
+                x = self._layers.on_host(side, rows.ids)
+                self._prepared[key] = prepared(choice, x, rows.ids, rows.blocks, table)
             except BadRow as bad:
-                raise Undefined(
-                    f"row {self._ids[which[bad.row]]} of {side} {bad.problem}"
-                ) from None
+                raise Undefined(f"row {rows.ids[bad.row]} of {side} {bad.problem}") from None
             except Undefined as reason:
                 raise Undefined(f"in {side}, {reason}") from None
-            while (
-                len(self._prepared) > 1
-                and _size(tuple(self._prepared.values())) > self._cache_bytes
-            ):
+            while len(self._prepared) > 2 and _size(tuple(self._prepared.values())) > self._room:
                 self._prepared.popitem(last=False)
         self._prepared.move_to_end(key)
         return self._prepared[key]

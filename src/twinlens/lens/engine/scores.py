@@ -3,14 +3,13 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from twinlens.errors import Undefined
 from twinlens.lens.declarations import Value
-from twinlens.lens.engine.kind import Variant
 from twinlens.lens.notes import InputWarning
 from twinlens.lens.requests import Request
 from twinlens.lens.stats import jackknife
@@ -27,6 +26,8 @@ TRUSTED_GROUPS_PER_FEATURE = 40
 
 
 Record = dict[str, Any]
+Variant = Literal["whole", "shuffled"] | int
+"""Which rows a score is taken on: all, all with one side shuffled, or all but this block."""
 
 
 @dataclass
@@ -98,8 +99,8 @@ class Score:
     def failed(self) -> bool:
         return "whole" in self.reasons
 
-    def fail(self, reason: object) -> None:
-        self.reasons["whole"] = str(reason)
+    def fail(self, reason: object, rows: int = 0) -> None:
+        self.reasons["whole"], self.rows = str(reason), rows or self.rows
 
     def fill(self, variant: Variant, rows: int, compute: Callable[[], float]) -> None:
         """The whole comes first. A value that grows with the rows is scaled to the whole's."""
@@ -166,9 +167,14 @@ class Score:
     def _doubt(self, value: float, found: jackknife.Interval, groups: int, width: int) -> str:
         if jackknife.is_lopsided(self.rows_left_out):
             return "interval may be too narrow: a few large groups hold most of the rows"
+        unbiased = self.request.choice.measure.shortcuts.unbiased
+        if (
+            unbiased or not self.request.kind.on_activations
+        ) and groups < TRUSTED_GROUPS_PER_FEATURE:
+            return f"interval may be too narrow: only {groups} groups"
+        if unbiased:
+            return ""
         if not self.request.kind.on_activations:
-            if groups < TRUSTED_GROUPS_PER_FEATURE:
-                return f"interval may be too narrow: only {groups} groups"
             room = min(abs(end - value) for end in self.request.choice.measure.range)
             if not self.is_share and room < 2 * found.half_width:
                 return "interval may be wrong: the score is near the end of its range"

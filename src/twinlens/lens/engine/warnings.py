@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from twinlens.errors import listing
-from twinlens.lens.engine.reading import Reader
-from twinlens.lens.engine.row_checks import RowChecks
+from twinlens.lens.engine.kind import Collected
+from twinlens.lens.engine.look import RowChecks
 from twinlens.lens.notes import Cause, InputWarning
 from twinlens.lens.requests import Request
 from twinlens.lens.subjects import Side
@@ -16,28 +16,31 @@ ROWS_PER_FEATURE = 5
 GROUPS_PER_FEATURE = 10
 
 
-def about(requests: Sequence[Request], reader: Reader, sample: int) -> Iterator[InputWarning]:
-    inputs, intervals = reader.inputs, any(request.interval for request in requests)
-    for side, checks in reader.checks_of.items():
-        own = reader.subjects[side.subject]
-        width = 0 if side.component in own.tables else own.widths[side.component]
-        for cause, text in _about_layer(checks, width, inputs.groups, intervals=intervals):
+def about(
+    requests: Sequence[Request], collected: Collected, checks: Mapping[Side, RowChecks]
+) -> Iterator[InputWarning]:
+    layers, sample = collected.layers, collected.settings.sample
+    intervals = any(request.interval for request in requests)
+    for side, own in checks.items():
+        width = 0 if side in layers.tables else layers.widths[side]
+        for cause, text in _about_layer(own, width, layers.groups, intervals=intervals):
             yield InputWarning(cause, str(side), text)
-    for twins in _twins(requests, reader.contents()):
+    contents = {side: own.content for side, own in checks.items() if not own.fault}
+    for twins in _twins(requests, contents):
         text = f"{twins} are identical. Check that you did not load one model twice."
         yield InputWarning("identical", twins, text)
     for request in requests:
         name = request.choice.measure.name
-        for subject, _ in reader.probabilities & {request.a, request.b}:
+        for subject, _ in collected.outputs.probabilities & {request.a, request.b}:
             if "scaling" not in request.choice.measure.invariant_to:
                 text = (
                     f"The outputs of {subject} look like probabilities, but {name} expects scores "
                     "before the softmax. Give their logarithms."
                 )
                 yield InputWarning("probabilities", subject, text)
-        if request.kind.samples_rows and inputs.rows > sample:
+        if request.kind.samples_rows and len(layers.rows) > sample:
             text = (
-                f"{name} was computed on a random sample of {sample:,} of the {inputs.rows:,} "
+                f"{name} was computed on a random sample of {sample:,} of the {len(layers.rows):,} "
                 "rows, because its cost grows with their square. Raise sample to use more."
             )
             yield InputWarning("sample", name, text)

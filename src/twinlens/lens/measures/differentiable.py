@@ -4,11 +4,14 @@ Nothing here branches on a value, so it can be compiled. Where a score is undefi
 """
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
+import numpy as np
 from array_api_compat import array_namespace, device
 
-Array = Any
+from twinlens.lens.measures import cka
+from twinlens.lens.stats import hsic
+from twinlens.lens.stats.devices import Array
 
 
 def _centred(x: Array) -> Array:
@@ -19,30 +22,18 @@ def _centred(x: Array) -> Array:
     return x / xp.max(xp.abs(x))
 
 
-def _products(x: Array, y: Array) -> tuple[Array, Array, Array]:
-    """‖XᵀY‖², ‖XᵀX‖² and ‖YᵀY‖², through the rows' products if there are fewer of those."""
-    xp = array_namespace(x, y)
-    if x.shape[0] < max(x.shape[1], y.shape[1]):
-        a, b = x @ x.T, y @ y.T
-        return xp.sum(a * b), xp.sum(a * a), xp.sum(b * b)
-    return xp.sum((x.T @ y) ** 2), xp.sum((x.T @ x) ** 2), xp.sum((y.T @ y) ** 2)
-
-
-def _cka(x: Array, y: Array) -> Array:
-    both, first, second = _products(_centred(x), _centred(y))
-    return both / (first**0.5 * second**0.5)
-
-
-def _cka_debiased(x: Array, y: Array) -> Array:
-    xp, n = array_namespace(x, y), x.shape[0]
-    x, y = _centred(x), _centred(y)
-    a, b = xp.sum(x**2, axis=1), xp.sum(y**2, axis=1)
-
-    def hsic(product: Array, a: Array, b: Array) -> Array:
-        return product - n / (n - 2) * xp.sum(a * b) + xp.sum(a) * xp.sum(b) / ((n - 1.0) * (n - 2))
-
-    both, first, second = _products(x, y)
-    return hsic(both, a, b) / (hsic(first, a, a) ** 0.5 * hsic(second, b, b) ** 0.5)
+def _cka(x: Array, y: Array, *, unbiased: bool = False) -> Array:
+    xp, layers = array_namespace(x, y), [_centred(x), _centred(y)]
+    table = hsic.kernel_products([z[None, ...] for z in layers])
+    if unbiased:  # each row is a group, and its sum over all the centred rows is 0
+        rows = x.shape[0]
+        own = xp.stack([xp.sum(z**2, axis=1) for z in layers])
+        sums = hsic.RowSums(np.array([rows]), own.dtype)
+        sums.add(
+            [(xp.zeros_like(own)[None, :, :, None], own[:, :, None])], np.ones((1, rows), bool), 1
+        )
+        table = sums.unbiased(table - hsic.gram(own))
+    return cka.cka(hsic.Hsic(table[0, 0, 1], table[0, 0, 0], table[0, 1, 1]))
 
 
 def _rbf_kernel(x: Array, bandwidth: float) -> Array:
@@ -71,7 +62,7 @@ def _procrustes(x: Array, y: Array) -> Array:
 
 LOSSES: dict[str, Callable[..., Array]] = {
     "cka": _cka,
-    "cka_debiased": _cka_debiased,
+    "cka_debiased": partial(_cka, unbiased=True),
     "cka_rbf": _cka_rbf,
     "procrustes": _procrustes,
 }

@@ -10,6 +10,7 @@ from typing import Any, get_args
 
 from twinlens.errors import InputError, unknown
 from twinlens.lens.declarations import Declarations, Direction, Invariance, Measure, Shortcuts
+from twinlens.lens.engine.kernels import KERNELS
 from twinlens.lens.engine.moments import MOMENTS
 from twinlens.lens.engine.outputs import OUTPUTS
 from twinlens.lens.engine.rows import ROWS
@@ -21,10 +22,9 @@ from twinlens.lens.roles.stress import STRESS
 from twinlens.lens.stats.moments import View
 from twinlens.lens.subjects import Outputs
 
-KINDS: dict[str, Kind] = {
-    kind.name: kind
-    for kind in (MOMENTS, ROWS, OUTPUTS, ATTENTION, GRADIENTS, STITCHING, SHARED_BASIS, STRESS)
-}
+_COLLECTED = (KERNELS, MOMENTS, ROWS, OUTPUTS)
+_OF_ROLE = (ATTENTION, GRADIENTS, STITCHING, SHARED_BASIS, STRESS)
+KINDS: dict[str, Kind] = {kind.name: kind for kind in (*_COLLECTED, *_OF_ROLE)}
 
 SHAPE: tuple[Invariance, ...] = ("permutation", "rotation", "scaling", "translation")
 SPAN: tuple[Invariance, ...] = (*SHAPE, "linear")

@@ -14,7 +14,8 @@ from twinlens.errors import Undefined
 from twinlens.lens.declarations import Only, Shortcuts
 from twinlens.lens.measures.cka import cka
 from twinlens.lens.measures.registry import measure
-from twinlens.lens.stats.moments import Moments
+from twinlens.lens.stats.devices import Array
+from twinlens.lens.stats.hsic import Hsic
 
 Weights = Float[np.ndarray, "row head position"]
 Predictions = Int[np.ndarray, " row"]
@@ -56,12 +57,12 @@ def attention_similarity(a: Weights, b: Weights) -> Float[np.ndarray, "row head 
     source="twinlens, after Amari 1998",
     shortcuts=Shortcuts(interval_doubt="interval is too narrow: it treats F as known"),
 )
-def fisher_cka(moments: Moments) -> float:
+def fisher_cka(hsic: Hsic) -> Array:
     """CKA of X·F^½, where F is the Fisher information of the network's outputs about the layer.
 
     Directions that the network ignores do not count. Undefined if it ignores them all.
     """
-    return float(cka(moments))
+    return cka(hsic)
 
 
 @measure(needs="patching", range=(0, 1), source="Lenc and Vedaldi 2015; Bansal et al. 2021")

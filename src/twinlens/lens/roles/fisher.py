@@ -12,15 +12,14 @@ import numpy as np
 
 from twinlens.errors import Undefined
 from twinlens.lens.declarations import Choice
-from twinlens.lens.engine.budget import BATCH_ROWS
-from twinlens.lens.engine.moments import MOMENTS
-from twinlens.lens.engine.passes import Settings, score_in_passes
+from twinlens.lens.engine.budget import Settings
+from twinlens.lens.engine.kernels import KERNELS
 from twinlens.lens.engine.scores import Outcome
-from twinlens.lens.engine.steps import in_turn
 from twinlens.lens.requests import sides_of
 from twinlens.lens.roles.kind import RoleKind, Work, lack_of_predictions
 from twinlens.lens.subjects import Batch, Inputs, Opened, Runnable, Side, Subject, by_subject
 
+_BATCH_ROWS = 2048
 MOST_FEATURES = 8192
 """F is a features × features matrix, and is decomposed."""
 
@@ -35,7 +34,7 @@ class Weighted(Subject):
         self._roots: dict[str, np.ndarray] = {}
         self.faults: dict[str, str] = {}
         sums = {layer: np.zeros((subject.widths[layer],) * 2) for layer in layers}
-        for batch in inputs.batches(BATCH_ROWS // 4):
+        for batch in inputs.batches(_BATCH_ROWS):
             for layer, slopes in subject.gradients(batch, list(sums), seed).items():
                 if isinstance(slopes, Undefined):
                     self.faults[layer] = str(slopes)
@@ -85,14 +84,13 @@ class FisherKind(RoleKind):
         """F is not estimated again for an interval."""
         wanted, weighted = by_subject(sides_of(work.requests)), {}
         for name, layers in wanted.items():
+            work.budget.keep_only(work.subjects, [name])
             subject = work.subjects[name]
             weighted[name] = Weighted(name, subject, layers, work.inputs, work.settings.seed)
-            if len(wanted) > 2:
-                subject.release()
             work.progress(0.6 * len(weighted) / len(wanted))
 
         choice = work.requests[0].choice
-        measure = replace(choice.measure, kind=MOMENTS)
+        measure = replace(choice.measure, kind=KERNELS)
         plain = Choice(measure, choice.values_for(measure.function))
         outcome, sound = Outcome(), {}
         for request in work.requests:
@@ -101,13 +99,9 @@ class FisherKind(RoleKind):
                 outcome.leave_empty(request, next(filter(None, faults)))
             else:
                 sound[request] = replace(request, choice=plain)
-        steps = score_in_passes(
-            Opened(weighted, work.inputs),
-            list(sound.values()),
-            Settings(work.settings.memory, work.settings.seed, inspect_rows=False),
-            lambda share: work.progress(0.6 + 0.4 * share),
-        )
-        scored = in_turn({"": steps}, weighted)[""]
+        settings = Settings(work.settings.memory, work.settings.seed, inspect_rows=False)
+        scored = work.compare(Opened(weighted, work.inputs), list(sound.values()), settings)
+        work.progress(1)
         for request, stand_in in sound.items():
             records = scored.records[stand_in]
             outcome.records[request] = [each | {"options": choice.options} for each in records]

@@ -10,11 +10,9 @@ import numpy as np
 
 from twinlens.errors import Undefined
 from twinlens.lens.declarations import Choice, Only, Option
-from twinlens.lens.engine.kind import Variant
+from twinlens.lens.engine.budget import Budget, Progress, Settings, part_of
 from twinlens.lens.engine.outputs import RowMeans
-from twinlens.lens.engine.passes import Progress, Settings
-from twinlens.lens.engine.scores import Outcome, Score
-from twinlens.lens.engine.steps import Steps
+from twinlens.lens.engine.scores import Outcome, Score, Variant
 from twinlens.lens.kind import Kind
 from twinlens.lens.requests import Request, by_kind
 from twinlens.lens.stats import jackknife
@@ -34,6 +32,10 @@ from twinlens.lens.subjects import (
 _EXAMPLES = Option("examples", 200, Only("from 2 to 1,000,000", lambda count: 2 <= count <= 10**6))
 
 
+Compare = Callable[[Opened, Sequence[Request], Settings], Outcome]
+"""The lens itself, for a measure that makes new layers and compares those."""
+
+
 @dataclass(frozen=True)
 class Work:
     """Requests that share one choice of measure, and its sample of the examples."""
@@ -43,7 +45,9 @@ class Work:
     inputs: Inputs
     fit_inputs: Inputs | None
     settings: Settings
+    budget: Budget
     progress: Progress
+    compare: Compare
 
     def batches(self, inputs: Inputs, positions: int = 2048) -> Iterator[Batch]:
         """One pass, in batches of about this many positions, however they are pooled into rows."""
@@ -98,8 +102,13 @@ def lack_of_predictions(side: Side, subject: Subject) -> str:
 
 
 def score_by_running(
-    opened: Opened, requests: Sequence[Request], settings: Settings, progress: Progress
-) -> Steps:
+    opened: Opened,
+    requests: Sequence[Request],
+    settings: Settings,
+    budget: Budget,
+    progress: Progress,
+    compare: Compare,
+) -> Outcome:
     assert opened.sampler is not None
     subjects = {name: each for name, each in opened.subjects.items() if isinstance(each, Runnable)}
     groups: dict[tuple[RoleKind, Choice, tuple[str, ...]], list[Request]] = defaultdict(list)
@@ -111,18 +120,16 @@ def score_by_running(
 
     outcome = Outcome()
     for number, ((kind, choice, in_use), some) in enumerate(groups.items()):
-        yield in_use
-
-        def report(share: float, number: int = number) -> None:
-            progress((number + share) / len(groups))
-
+        budget.keep_only(subjects, in_use)
+        report = part_of(progress, number, len(groups))
         try:
             inputs, fit_inputs = opened.sampler(choice.values["examples"], kind.fits_a_map)
         except Undefined as reason:
             for request in some:
                 outcome.leave_empty(request, reason)
         else:
-            outcome.extend(kind.score(Work(subjects, some, inputs, fit_inputs, settings, report)))
+            work = Work(subjects, some, inputs, fit_inputs, settings, budget, report, compare)
+            outcome.extend(kind.score(work))
     return outcome
 
 
@@ -139,13 +146,13 @@ class RunningScore(Score):
     def __init__(self, request: Request, swapped: bool, inputs: Inputs) -> None:
         super().__init__(request, swapped)
         self._blocks = jackknife.block_count(inputs.groups)
-        self._real = RowMeans(request.choice.measure, self._blocks)
-        self._shuffled = RowMeans(request.choice.measure, self._blocks)
+        self._real = RowMeans(request.choice.measure)
+        self._shuffled = RowMeans(request.choice.measure)
 
     def add(self, x: np.ndarray, y: np.ndarray, blocks: np.ndarray, *, shuffled: bool) -> None:
         measure = self.request.choice.measure
         terms = measure(x, y, **self.request.choice.values_for(measure.function))
-        (self._shuffled if shuffled else self._real).add(terms, blocks)
+        (self._shuffled if shuffled else self._real).add(np.asarray(terms), blocks)
 
     def finish(self) -> None:
         self._fill("whole", self._real)

@@ -17,15 +17,15 @@ from twinlens.lens.sources.files.columns import read_column
 from twinlens.lens.sources.ids import counts_up
 from twinlens.lens.sources.numbers import to_numpy
 from twinlens.lens.sources.source import Shared
-from twinlens.lens.subjects import Side
+from twinlens.lens.subjects import RowIndex, Side
 
 
 def align(subjects: Mapping[str, Arrays], shared: Shared) -> tuple[ArrayInputs, list[InputWarning]]:
     """The shared rows, and a warning if tables had to be put in one order to share them."""
     rows, order = _row_count(subjects), Order()
     for name, subject in subjects.items():
-        for key, index in subject.indexes.items():
-            if (places := order.places(index, str(Side(name, key)))) is not None:
+        for key, own in subject.indexes.items():
+            if (places := order.places(own, str(Side(name, key)))) is not None:
                 subject.orders[key] = places
 
     known = _captured_rows(subjects)
@@ -36,9 +36,10 @@ def align(subjects: Mapping[str, Arrays], shared: Shared) -> tuple[ArrayInputs, 
     groups = known.groups if shared.groups is None else shared.groups
     columns = Columns(rows, order, shared.encoding)
     labels, numbers = columns.labels(labels, classes), columns.groups(groups)
-    count = rows if numbers is None else int(numbers.max()) + 1
+    ids = np.arange(rows, dtype=np.int32 if rows < 2**30 else np.int64)
+    index = RowIndex(ids, ids if numbers is None else numbers, labels, known.scored)
     plain = any(subject.arrays.keys() - subject.indexes.keys() for subject in subjects.values())
-    inputs = ArrayInputs(rows, count, numbers, labels, known.scored, order.ids)
+    inputs = ArrayInputs(index, order.ids)
     strangers = [each for name in subjects for each in classes.warnings(name)]
     return inputs, [*order.warnings_beside(unidentified=plain), *strangers]
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -21,17 +21,18 @@ from twinlens.lens.stats.devices import Array, Device, DeviceArray
 from twinlens.lens.subjects import (
     LOGITS,
     Batch,
+    Inputs,
     Outputs,
     PairTable,
+    RowIndex,
     Side,
     Subject,
     TableKind,
-    Wanted,
 )
 from twinlens.support.patterns import from_the_end
 from twinlens.support.text import encodable
 
-_RUNS_PER_BATCH = 64
+_BATCH_ROWS = 4096
 
 
 class Captured(dict[str, np.ndarray]):
@@ -54,6 +55,8 @@ class Captured(dict[str, np.ndarray]):
 
 class Arrays(Subject):
     """A subject made of named arrays. Axes after the first are flattened into features."""
+
+    saved = True
 
     def __init__(
         self, name: str, named: Mapping[Any, Any], source: Source, notes: Notes, mask: Any = None
@@ -165,16 +168,6 @@ class Arrays(Subject):
             for key, order in orders.items()
         }
 
-    def at_hand(self, component: str) -> np.ndarray | None:
-        array = self.arrays[component]
-        changed = component in self.orders or component in self.columns or self._mask is not None
-        if component in self._on_device:
-            plain = not changed and (array.ndim == 2 or self._pool == "flatten")
-            return cast(np.ndarray, self._on_device[component].flattened()) if plain else None
-        flat = array.ndim == 2 or (self._pool == "flatten" and array.flags.c_contiguous)
-        plain = flat and not changed and array.dtype.kind != "V"
-        return array.reshape(len(array), -1) if plain else None
-
     def device_of(self, component: str) -> Device | None:
         if component not in self._on_device:
             return None
@@ -182,7 +175,7 @@ class Arrays(Subject):
             return None  # only the host moves padding to the end
         return self._on_device[component].device
 
-    def read_on_device(self, ids: np.ndarray, component: str) -> Array:
+    def take_on_device(self, component: str, ids: np.ndarray) -> Array:
         rows = self.orders[component][ids] if component in self.orders else ids
         return pooled_rows(self._on_device[component], rows, self._pool, self._mask_of(component))
 
@@ -230,11 +223,18 @@ class Arrays(Subject):
         return {key: self._take(key, np.arange(1)).shape[1] for key in self.arrays}
 
     def read(self, batch: Batch, components: Collection[str]) -> dict[str, np.ndarray]:
-        places = {key: self.orders[key][batch.ids] for key in components if key in self.orders}
-        return {key: self._take(key, places.get(key, batch.ids)) for key in components}
+        return {key: self.take(key, batch.ids) for key in components}
+
+    def take(self, component: str, ids: np.ndarray) -> np.ndarray:
+        return self._take(
+            component, self.orders[component][ids] if component in self.orders else ids
+        )
 
     def _take(self, key: str, rows: np.ndarray) -> np.ndarray:
-        array = self.arrays[key][rows]
+        whole = self.arrays[key]
+        # `take` is much the quicker, but it would first copy an array that is laid out otherwise.
+        plain = isinstance(whole, np.ndarray) and whole.flags.c_contiguous and whole.flags.aligned
+        array = np.asarray(whole.take(rows, axis=0) if plain else whole[rows])
         if key in self.columns:
             array = array.take(self.columns[key], axis=1)
         if array.dtype.kind == "V":  # bfloat16 and the like
@@ -269,36 +269,30 @@ def _check_stack(value: Any, side: Side, notes: Notes) -> None:
     notes.warn("layout", side, f"{what}, and each was taken for one example. {fix}")
 
 
-@dataclass(frozen=True)
-class ArrayInputs:
+class ArrayInputs(Inputs):
     """The rows that several subjects' arrays share."""
 
-    rows: int
-    groups: int
-    group_of_row: np.ndarray | None
-    labels: np.ndarray | None
-    scored: np.ndarray | None
-    names: "pd.Index[Any] | None"
-    can_skip: bool = True
+    def __init__(self, index: RowIndex, names: "pd.Index[Any] | None") -> None:
+        self._index, self._names = index, names
+
+    @property
+    def index(self) -> RowIndex:
+        return self._index
+
+    @property
+    def rows(self) -> int:
+        return len(self._index)
+
+    @cached_property
+    def groups(self) -> int:
+        return int(self._index.groups.max()) + 1
 
     @property
     def labelled(self) -> bool:
-        return self.labels is not None
+        return self._index.labels is not None
 
     def describe(self, example: int) -> str:
-        return f"row {example}" if self.names is None else str(self.names[example])
+        return f"row {example}" if self._names is None else str(self._names[example])
 
-    def batches(self, rows: int, wanted: Wanted | None = None) -> Iterator[Batch]:
-        """Each batch is runs of rows from all over, since saved rows are often sorted by class."""
-        rows *= 16 if wanted else 1  # few of them will be
-        run = max(1, rows // _RUNS_PER_BATCH)
-        count = math.ceil(self.rows / (run * _RUNS_PER_BATCH))
-        for number in range(count):
-            ids = np.add.outer(np.arange(number * run, self.rows, count * run), np.arange(run))
-            ids = ids[ids < self.rows]
-            groups = ids if self.group_of_row is None else self.group_of_row[ids]
-            if wanted:
-                ids, groups = ids[wanted(groups)], groups[wanted(groups)]
-            labels, scored = (None if x is None else x[ids] for x in (self.labels, self.scored))
-            if len(ids):
-                yield Batch(None, ids, groups, labels, scored)
+    def batches(self, rows: int | None = None) -> Iterator[Batch]:
+        return (Batch(**vars(chunk)) for chunk in self._index.chunks(_BATCH_ROWS))

@@ -10,6 +10,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
+from twinlens.errors import Failure
 from twinlens.support.extras import is_a
 
 Array = Any
@@ -60,6 +61,9 @@ class Device:
             return self.xp.take(x, self.put(rows.astype(np.int64, copy=False)), axis=0)
 
 
+HOST = Device(np, "cpu")
+
+
 def device_of(value: Any) -> Device | None:
     """None for whatever is better copied to the host, or must be."""
     if compat.is_torch_array(value):
@@ -100,6 +104,8 @@ def _is_beyond_numpy(value: Any) -> bool:
 
 def to_host(value: Any) -> np.ndarray:
     """Everything that leaves a device passes through here. It copies only if it must."""
+    if isinstance(value, np.ndarray):
+        return np.asarray(value)
     if compat.is_torch_array(value):
         value = value.detach().cpu()
         exotic = value.is_floating_point() and value.element_size() < 4
@@ -108,9 +114,23 @@ def to_host(value: Any) -> np.ndarray:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """On a device. JAX has no class of error for it."""
-    exhausted = is_a(error, "jax.errors", "JaxRuntimeError") and "RESOURCE_EXHAUSTED" in str(error)
-    return exhausted or is_a(error, "torch", "OutOfMemoryError")
+    """JAX has no class of error for it, and nor has PyTorch on the host."""
+    said = "RESOURCE_EXHAUSTED" in str(error) or "DefaultCPUAllocator" in str(error)
+    own_class = isinstance(error, MemoryError) or is_a(error, "torch", "OutOfMemoryError")
+    return own_class or (isinstance(error, RuntimeError) and said)
+
+
+@contextmanager
+def explaining_lack_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        raise Failure(
+            "The memory ran out. Set a budget that the machine can give, as with --memory 2GB "
+            "(memory=); or choose fewer layers, smaller batches or shorter inputs."
+        ) from error
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,8 +170,3 @@ class DeviceArray:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(to_host(self.values), dtype, copy=copy)
-
-    def flattened(self) -> "DeviceArray":
-        """As rows × features."""
-        with self.device.in_float64():
-            return DeviceArray(self.device.xp.reshape(self.values, (len(self), -1)), self.device)

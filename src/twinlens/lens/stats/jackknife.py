@@ -1,17 +1,19 @@
 """Intervals from leaving out one block of whole groups at a time.
 
 Tokens of one sentence are not independent, so a sentence stays in one block. Unlike a bootstrap,
-this needs only each block's moments, and so works in one pass over any number of rows.
+this needs only each block's sums, and so costs little more than the score itself.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 import scipy
 from jaxtyping import Int
 
+from twinlens.lens.subjects import RowIndex
 from twinlens.support.randomness import scramble
 
 BLOCKS = 20
@@ -22,6 +24,17 @@ _ENOUGH_EXCEPTIONS = 10
 
 def block_count(groups: int) -> int:
     return min(BLOCKS, groups)
+
+
+def blocks_left_out(groups: int) -> int:
+    """None, if there are too few groups for an interval."""
+    return block_count(groups) if groups >= FEWEST_GROUPS else 0
+
+
+def with_blocks(rows: RowIndex, groups: int, seed: int) -> RowIndex:
+    parts = (assign(chunk.groups, block_count(groups), seed) for chunk in rows.chunks(2**16))
+    blocks = [np.empty(0, np.uint8), *(part.astype(np.uint8) for part in parts)]
+    return replace(rows, blocks=np.concatenate(blocks))
 
 
 def assign(groups: Int[np.ndarray, " row"], blocks: int, seed: int) -> Int[np.ndarray, " row"]:
@@ -41,11 +54,15 @@ class Interval:
 
 def interval(value: float, left_out: Sequence[float], *, correct_bias: bool = True) -> Interval:
     """Student's interval around the bias-corrected estimate, so `value` itself may lie outside."""
-    blocks = len(left_out)
-    error = math.sqrt((blocks - 1) * np.var(left_out))
-    bias = (blocks - 1) * (float(np.mean(left_out)) - value) if correct_bias else 0
-    quantile = scipy.special.stdtrit(blocks - 1, (1 + CONFIDENCE) / 2)
-    return Interval(value - bias, float(quantile * error))
+    blocks, mean = len(left_out), math.fsum(left_out) / len(left_out)
+    error = math.sqrt((blocks - 1) / blocks * math.fsum((x - mean) ** 2 for x in left_out))
+    bias = (blocks - 1) * (mean - value) if correct_bias else 0
+    return Interval(value - bias, _student(blocks - 1) * error)
+
+
+@cache
+def _student(freedom: int) -> float:
+    return float(scipy.special.stdtrit(freedom, (1 + CONFIDENCE) / 2))
 
 
 def near_the_ends(

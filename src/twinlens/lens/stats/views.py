@@ -2,19 +2,13 @@
 
 import numpy as np
 import scipy
+from array_api_compat import array_namespace
 from jaxtyping import Float
 
-from twinlens.lens.stats import device_views
-from twinlens.lens.stats.devices import DeviceArray
-from twinlens.lens.stats.moments import EXTRA, ONE, Frame, View, principal_axes
+from twinlens.lens.stats.devices import Array
+from twinlens.lens.stats.moments import EXTRA, Frame, View, principal_axes
 
-Augmented = Float[np.ndarray, "row column"]
-"""Rows in some view, followed by a column of ones and one more column."""
-
-
-def typical_stride(rows: int) -> int:
-    """Which rows `typical_row` looks at. Given only those, it looks at them all."""
-    return max(1, rows // 64)
+_COLUMNS_AT_ONCE = 4096
 
 
 def typical_row(x: np.ndarray) -> Float[np.ndarray, " feature"]:
@@ -23,17 +17,30 @@ def typical_row(x: np.ndarray) -> Float[np.ndarray, " feature"]:
     Unlike the mean it ignores a huge row, and it is one of the column's own values, so a
     constant column shifts to exactly zero.
     """
-    some = x[:: typical_stride(len(x))].astype(np.float64)
-    return np.array(np.sort(some, axis=0)[len(some) // 2])
+    some = x[:: max(1, len(x) // 64)]
+    return np.array(np.sort(some, axis=0)[len(some) // 2], np.float64)
 
 
-def augment(x: np.ndarray, shift: np.ndarray | float = 0.0, kind: type = np.float64) -> Augmented:
-    """(x − shift, 1, ‖x − shift‖²) for each row."""
-    z: np.ndarray = np.empty((len(x), x.shape[1] + 2), kind)
-    features = z[:, :ONE]
-    np.subtract(x, shift, out=features, dtype=kind)
-    z[:, ONE], z[:, EXTRA] = 1, np.einsum("ij,ij->i", features, features)
-    return z
+def augment(x: Array, shift: Array = 0.0) -> Array:
+    """(x − shift, 1, ‖x − shift‖²) for each row, in float64."""
+    xp = array_namespace(x)
+    features = xp.astype(x, xp.float64)
+    features -= shift
+    return _followed_by(features, xp.vecdot(features, features))
+
+
+def directions(x: Array) -> Array:
+    """Unit rows. The last column marks the rows of zeros, which have no direction."""
+    xp = array_namespace(x)
+    x = xp.astype(x, xp.float64, copy=False)
+    lengths = xp.linalg.vector_norm(x, axis=1)
+    zeros = xp.astype(lengths == 0, xp.float64)
+    return _followed_by(x / (lengths + zeros)[:, None], zeros)
+
+
+def _followed_by(features: Array, extra: Array) -> Array:
+    xp = array_namespace(features)
+    return xp.concat([features, xp.ones_like(extra)[:, None], extra[:, None]], axis=1)
 
 
 def is_wide(width: int, rows: int) -> bool:
@@ -50,20 +57,19 @@ def coordinates(view: View, width: int, rows: int) -> int:
     return 2 + (width if view == "columns" else min(width, rows + 1))
 
 
-def project(view: View, z: Augmented, shift: np.ndarray, *, wide: bool) -> tuple[Augmented, Frame]:
-    """Rows in a view, given their columns. For a wide layer these must be all the rows."""
-    if view == "columns":
-        return z, Frame(shift)
+def reduced(view: View, x: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, Frame]:
+    """All the rows of a wide layer, in about as many coordinates as there are rows."""
     if view == "span":
-        return _span(z[:, :ONE], shift)
-    if wide:
-        # R is a square root of the rows' Gram matrix, found without squaring anything.
-        root = np.transpose(np.linalg.qr(np.vstack([z[:, :ONE], shift]).T, mode="r"))
-        z, shift = augment(root[:-1]), root[-1]
-    return (z, Frame(shift)) if view == "geometry" else _directions(z[:, :ONE] + shift)
+        return _span(x - shift, shift)
+    root = _root(_gram(x, shift))
+    if view == "geometry":
+        return augment(root[:-1]), Frame(root[-1])
+    z = directions(root[:-1] + root[-1])
+    z[:, EXTRA] = ~x.any(axis=1)
+    return z, Frame(np.zeros(len(root)))
 
 
-def _span(shifted: np.ndarray, shift: np.ndarray) -> tuple[Augmented, Frame]:
+def _span(shifted: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, Frame]:
     """The Gram matrix of the standardised columns has the correlation matrix's eigenvalues."""
     offset = shifted.mean(axis=0)
     centred = shifted - offset
@@ -73,44 +79,12 @@ def _span(shifted: np.ndarray, shift: np.ndarray) -> tuple[Augmented, Frame]:
     return augment(basis), Frame(shift + offset, basis.T @ centred)
 
 
-def _directions(x: np.ndarray) -> tuple[Augmented, Frame]:
-    """Unit rows. The last column marks the rows of zeros, which have no direction."""
-    lengths = np.linalg.norm(x, axis=1)
-    z = augment(x / np.where(lengths > 0, lengths, 1)[:, None])
-    z[:, EXTRA] = lengths == 0
-    return z, Frame(np.zeros(x.shape[1]))
-
-
-def narrowed(x: np.ndarray | DeviceArray, *, single: bool) -> np.ndarray | None:
-    """Rows with the same lengths and angles, and one more column than there are rows.
-
-    It costs one Gram product, taken a few columns at a time, in float32 if `single` and on the
-    host. None if that is out of range, so that the rows themselves can be checked.
-    """
-    n, some = len(x), x[:: max(1, len(x) // 5)].astype(np.float64)
-    single = single and isinstance(x, np.ndarray) and x.dtype == np.float32
-    kind = np.float32 if single else np.float64
-    with np.errstate(over="ignore", invalid="ignore"):
-        shift = some[np.argsort(np.abs(some).max(axis=1))[len(some) // 2]]
-        gram = _gram(x, shift, kind) if isinstance(x, np.ndarray) else device_views.gram(x, shift)
-    if not 1e-20 < gram.diagonal()[:n].max() < 1e20 or not np.isfinite(gram).all():
-        return None
-    root = _root(gram)
-    squares = gram.diagonal()[:n]
-    sizes = squares[:, None] + squares
-    equal = sizes - 2 * gram[:n, :n] <= 4 * np.finfo(kind).eps * sizes
-    return np.asarray(root[equal.argmax(axis=1)] + root[n])
-
-
-def _gram(x: np.ndarray, shift: np.ndarray, kind: type) -> np.ndarray:
+def _gram(x: np.ndarray, shift: np.ndarray) -> np.ndarray:
     """The products of the shifted rows, with the shift itself as one more row."""
-    n, gram = len(x), np.zeros((len(x) + 1, len(x) + 1))
-    block: np.ndarray = np.empty((n + 1, min(4096, x.shape[1])), kind)
-    for start in range(0, x.shape[1], block.shape[1]):
-        columns = slice(start, start + block.shape[1])
-        part = block[:, : len(shift[columns])]
-        part[n] = shift[columns]
-        np.subtract(x[:, columns], part[n], out=part[:n], dtype=kind)
+    gram = np.zeros((len(x) + 1, len(x) + 1))
+    for start in range(0, x.shape[1], _COLUMNS_AT_ONCE):
+        columns = slice(start, start + _COLUMNS_AT_ONCE)
+        part = np.vstack([x[:, columns] - shift[columns], shift[columns]])
         gram += part @ part.T
     return gram
 

@@ -19,7 +19,7 @@ from twinlens.lab.training.batches import Order
 from twinlens.lab.training.dropout import key_at
 from twinlens.lab.training.step import trainer
 from twinlens.lens.declarations import Choice
-from twinlens.lens.engine.passes import Settings
+from twinlens.lens.engine.budget import Settings
 from twinlens.lens.measures.choice import choose_all
 from twinlens.lens.requests import Request, pair_work
 from twinlens.lens.run import run

@@ -142,6 +142,37 @@ def unpadded(batch: Any, mask: np.ndarray) -> Any:
     return cropped
 
 
+def shortened(batch: Any, most: int = 32) -> Any:
+    """Texts cut to so many words, or tokens to so many. Long examples still differ in length, so
+    that padding can be tried."""
+    if is_raw(batch):
+        texts = isinstance(batch[0], str)
+        return (
+            [_first_words(text, most >> n % 3) for n, text in enumerate(batch)] if texts else batch
+        )
+    inputs = _split(batch)[0]
+    ids: Any = inputs.get("input_ids") if isinstance(inputs, Mapping) else inputs
+    if getattr(ids, "ndim", 0) != 2 or "int" not in str(ids.dtype) or ids.shape[1] <= 4 * most:
+        return batch
+    mask = field_of(batch, "attention_mask")
+    real = np.ones(ids.shape, bool) if mask is None else to_numpy(mask, "The mask") != 0
+    start = int(real.argmax(axis=1).max())  # past any padding on the left
+
+    def crop(column: Any) -> Any:
+        fits = tuple(getattr(column, "shape", ())[:2]) == real.shape
+        return column[:, start : start + most] if fits else column
+
+    short = changed(batch, crop)
+    if mask is not None and isinstance(short, dict) and len(real) > 1:
+        short["attention_mask"] = short["attention_mask"] * 1  # a copy
+        short["attention_mask"][-1, most // 2 :] = 0
+    return short
+
+
+def _first_words(text: str, count: int) -> str:
+    return " ".join(text.split(" ")[:count])[: 8 * count] if text[: 8 * count].strip() else text
+
+
 def halved(batch: Any) -> list[Any]:
     """The batch with half its positions, once for each place that its channels could be in."""
     first = max(columns_of(batch), key=lambda column: getattr(column, "ndim", 0))

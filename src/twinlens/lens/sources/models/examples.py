@@ -18,7 +18,7 @@ from twinlens.lens.sources.source import Shared
 from twinlens.support.text import encodable
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Part:
     content: Any
     numbers: np.ndarray
@@ -42,6 +42,10 @@ class Listed:
     def take(self, numbers: np.ndarray) -> Part:
         return Part(rows_of(self.items, numbers), numbers)
 
+    def parts(self) -> Iterator[Part]:
+        for start in range(0, self.count, self.part_size):
+            yield self.take(np.arange(start, min(start + self.part_size, self.count)))
+
     def subset(self, numbers: np.ndarray) -> "Listed":
         chosen = Listed(self.take(numbers).content, self._folder)
         chosen.part_size = self.part_size
@@ -55,13 +59,15 @@ class Listed:
 
 
 class Streamed:
-    """A loader or generator of batches. Any later pass must bring the same ones as the first."""
+    """A loader or generator of batches. Only a list of them is ever read twice."""
 
-    def __init__(self, batches: Iterable[Any]) -> None:
-        self.batches = batches
+    def __init__(self, batches: Iterable[Any], listed: Listed | None = None) -> None:
+        """`listed` is the same examples, if the batches were cut from a list."""
+        self.batches, self._listed = batches, listed
         self._first_pass: Iterator[Part] | None = self._numbered()
         self._ahead: list[Part] = []
         self.prints: list[int] = []
+        """Of each batch, if the loader may shuffle."""
 
     def peek(self) -> Iterator[Part]:
         """Look at the first parts without using them up."""
@@ -71,19 +77,12 @@ class Streamed:
             yield part
 
     def parts(self) -> Iterator[Part]:
-        if self._first_pass is not None:
-            first, self._first_pass, self._ahead = chain(self._ahead, self._first_pass), None, []
-            for part in first:
+        parts = chain(self._ahead, self._first_pass) if self._first_pass else self._numbered()
+        self._first_pass, self._ahead = None, []
+        for part in parts:
+            if self.may_shuffle:
                 self.prints.append(fingerprint(part.content))
-                yield part
-            return
-        expected = iter(self.prints)
-        for part in self._numbered():
-            if fingerprint(part.content) != next(expected, None):
-                raise _not_repeatable("gave different batches: it may shuffle or augment them")
             yield part
-        if next(expected, None) is not None:
-            raise _not_repeatable("ran out: a generator can be read only once")
 
     def _numbered(self) -> Iterator[Part]:
         start = 0
@@ -102,20 +101,15 @@ class Streamed:
     @property
     def count(self) -> int | None:
         """How many examples there are, if that can be known without using them up."""
+        if self._listed:
+            return self._listed.count
         if isinstance(self.batches, Sequence):
             return sum(map(size_of, self.batches))
         dataset = getattr(self.batches, "dataset", None)
         return len(dataset) if isinstance(dataset, Sized) else None
 
     def describe(self, example: int) -> str:
-        return f"example {example}"
-
-
-def _not_repeatable(what: str) -> InputError:
-    return InputError(
-        f"This comparison needs a second pass over the inputs, but the loader {what}. "
-        "Pass list(loader); or, without permutations, raise memory so that one pass is enough."
-    )
+        return self._listed.describe(example) if self._listed else f"example {example}"
 
 
 def open_examples(inputs: Any, shared: Shared, notes: Notes) -> Listed | Streamed:

@@ -1,7 +1,7 @@
-"""Examples as batches of rows, for models that are run as the comparison goes."""
+"""Examples as batches of rows, for models that must be run on them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,80 +10,95 @@ from twinlens.lens.sources.classes import ClassNumbers
 from twinlens.lens.sources.models.batches import labels_of
 from twinlens.lens.sources.models.examples import Listed, Part, Streamed
 from twinlens.lens.sources.models.subject import Piece
-from twinlens.lens.stats.jackknife import BLOCKS
-from twinlens.lens.subjects import Batch, Wanted
+from twinlens.lens.subjects import Batch, Inputs, RowIndex
 from twinlens.support.randomness import stream
 
 FORWARD_TOKENS = 384
 """Texts are run this many tokens at a time, padding included."""
-_UNKNOWN = 10**9
 
 
-class _Rows:
-    """What listed and streamed examples share: turning pieces into a batch."""
+@dataclass(frozen=True)
+class Annotations:
+    """What is known of each example besides its content."""
 
-    def __init__(
-        self,
-        labels: np.ndarray | None,
-        groups: np.ndarray | None,
-        per_example: bool,
-        classes: ClassNumbers,
-    ) -> None:
-        self._labels, self._groups, self._classes = labels, groups, classes
-        self._per_example = per_example
-        """Whether the outputs are one prediction for each example, not for each position."""
+    classes: ClassNumbers
+    labels: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    per_example: bool = False
+    """Whether the outputs are one prediction for each example, not for each position."""
 
-    def _batch(self, pieces: Sequence[Piece], first_rows: np.ndarray) -> Batch:
+    def batch(self, pieces: Sequence[Piece], first_rows: np.ndarray) -> Batch:
+        """`first_rows` is 2 × examples: the id of each one's first row, and first output."""
+        examples = np.concatenate([piece.part.numbers for piece in pieces])
         counts = np.concatenate([piece.counts for piece in pieces])
-        examples = np.repeat(np.concatenate([piece.part.numbers for piece in pieces]), counts)
-        positions = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
-        labels = [self._labels_of(piece) for piece in pieces]
+        rows, outputs = self._rows(examples, counts, first_rows[0]), None
+        if pieces[0].output_counts is not None:
+            of_outputs = np.concatenate([piece.counts_of_outputs for piece in pieces])
+            outputs = self._rows(examples, of_outputs, first_rows[1])
+        labels = [self.labels_of(piece) for piece in pieces]
         known = [each for each in labels if each is not None]
-        return Batch(
-            pieces,
+        own = {"labels": np.concatenate(known)} if len(known) == len(labels) else {}
+        return Batch(**vars(rows) | own, content=pieces, outputs=outputs)
+
+    def _rows(self, examples: np.ndarray, counts: np.ndarray, first_rows: np.ndarray) -> RowIndex:
+        examples = np.repeat(examples, counts)
+        positions = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+        return RowIndex(
             ids=np.repeat(first_rows, counts) + positions,
-            groups=examples if self._groups is None else self._groups[examples],
-            labels=np.concatenate(known) if len(known) == len(labels) else None,
-            scored=positions == 0 if self._per_example else None,
+            groups=examples if self.groups is None else self.groups[examples],
+            scored=positions == 0 if self.per_example else None,
             examples=examples,
             positions=positions,
         )
 
-    def _labels_of(self, piece: Piece) -> np.ndarray | None:
+    def labels_of(self, piece: Piece) -> np.ndarray | None:
         """A label is an example's, so it says nothing of predictions made at every position."""
         part = piece.part
         own = labels_of(part.content, len(part.numbers))
-        own = None if own is None or self._labels is not None else self._classes.of_a_batch(own)
-        given = own if self._labels is None else self._labels[part.numbers]
-        return np.repeat(given, piece.counts) if given is not None and self._per_example else None
+        own = None if own is None or self.labels is not None else self.classes.of_a_batch(own)
+        given = own if self.labels is None else self.labels[part.numbers]
+        return np.repeat(given, piece.counts) if given is not None and self.per_example else None
+
+    def group_count(self, examples: int) -> int:
+        return examples if self.groups is None else int(self.groups.max()) + 1
 
 
-class ListedInputs(_Rows):
-    can_skip = True
+class ListedInputs(Inputs):
+    rows = groups = 0
+    labelled = False
 
     def __init__(
-        self, examples: Listed, counts: np.ndarray, sizes: np.ndarray | None, seed: int, **rest: Any
+        self,
+        examples: Listed,
+        whole: Piece,
+        sizes: np.ndarray | None,
+        seed: int,
+        known: Annotations,
     ) -> None:
-        """`counts` are each example's rows, and `sizes` its tokens if it is a text."""
-        super().__init__(**rest)
-        self._examples, self._counts, self._sizes = examples, counts, sizes
+        """`whole` counts every example's rows, and `sizes` its tokens if it has any."""
+        self._examples, self._whole, self._sizes, self._known = examples, whole, sizes, known
         self._order = stream("examples", seed).permutation(examples.count)
-        self.describe = examples.describe
-        self.rows = int(counts.sum())
-        self.groups = examples.count if self._groups is None else int(self._groups.max()) + 1
-        first = np.arange(1)
-        self.labelled = self._labels_of(Piece(examples.take(first), counts[first])) is not None
+        self.rows, self.groups = int(whole.counts.sum()), known.group_count(examples.count)
+        self.labelled = known.labels_of(self._piece(np.arange(1))) is not None
 
-    def batches(self, rows: int, wanted: Wanted | None = None) -> Iterator[Batch]:
-        order = self._order[self._counts[self._order] > 0]
-        if wanted:
-            order = order[wanted(order if self._groups is None else self._groups[order])]
-        first_rows = self._counts.cumsum() - self._counts
-        edges = np.flatnonzero(np.diff((self._counts[order].cumsum() - 1) // rows)) + 1
-        for chosen in np.split(order, edges) if len(order) else ():
-            parts = list(self._parts(chosen))
-            pieces = [Piece(self._examples.take(part), self._counts[part]) for part in parts]
-            yield self._batch(pieces, first_rows[np.concatenate(parts)])
+    def describe(self, example: int) -> str:
+        return self._examples.describe(example)
+
+    def batches(self, rows: int | None = None) -> Iterator[Batch]:
+        counts = np.stack([self._whole.counts, self._whole.counts_of_outputs])
+        first_rows = counts.cumsum(axis=1) - counts
+        if rows is None:
+            batches = [[part] for part in self._parts(np.flatnonzero(counts.any(axis=0)))]
+        else:
+            order = self._order[counts[0, self._order] > 0]
+            edges = np.flatnonzero(np.diff((counts[0, order].cumsum() - 1) // rows)) + 1
+            batches = [list(self._parts(some)) for some in np.split(order, edges) if len(some)]
+        for parts in batches:
+            pieces = [self._piece(part) for part in parts]
+            yield self._known.batch(pieces, first_rows[:, np.concatenate(parts)])
+
+    def _piece(self, numbers: np.ndarray) -> Piece:
+        return self._whole.some(numbers, self._examples.take(numbers).content)
 
     def _parts(self, chosen: np.ndarray) -> Iterator[np.ndarray]:
         """Texts of like length go together, so that little is padding."""
@@ -97,46 +112,49 @@ class ListedInputs(_Rows):
             chosen = chosen[size:]
 
 
-class StreamedInputs(_Rows):
-    can_skip = False
+class StreamedInputs(Inputs):
+    """Examples whose rows are counted only as they come."""
+
+    rows = groups = 0
+    labelled = False
+    one_pass = True
 
     def __init__(
-        self, examples: Streamed, count: Callable[[Part], np.ndarray], widest: int, **rest: Any
+        self, examples: Streamed, count: Callable[[Part], Piece], known: Annotations
     ) -> None:
-        """Looks ahead only until it knows that rows outnumber features, and groups blocks."""
-        super().__init__(**rest)
-        self._examples, self._count = examples, count
-        self.describe = examples.describe
-        self.rows = seen = 0
-        self.labelled = True
-        for part in examples.peek():
-            piece = Piece(part, count(part))
-            self.labelled = self.labelled and self._labels_of(piece) is not None
-            self.rows, seen = self.rows + int(piece.counts.sum()), seen + len(part.numbers)
-            if self.rows > widest and seen >= BLOCKS:
-                self.rows = seen = _UNKNOWN
-                break
-        self.groups = seen if self._groups is None else int(self._groups.max()) + 1
+        self._examples, self._count, self._known = examples, count, known
+        first = count(next(examples.peek()))
+        expected = examples.count or len(first.counts)
+        self.rows = max(1, round(first.counts.mean() * expected))
+        self.groups = known.group_count(expected)
+        self.labelled = known.labels_of(first) is not None
 
-    def batches(self, rows: int, wanted: Wanted | None = None) -> Iterator[Batch]:
+    def describe(self, example: int) -> str:
+        return self._examples.describe(example)
+
+    def batches(self, rows: int | None = None) -> Iterator[Batch]:
         pieces: list[Piece] = []
-        done = held = seen = 0
+        done, held, seen = np.zeros((2, 1), np.int64), 0, 0
 
         def gathered() -> Batch:
-            counts = np.concatenate([piece.counts for piece in pieces])
-            return self._batch(pieces, done + counts.cumsum() - counts)
+            counts = np.hstack([[piece.counts, piece.counts_of_outputs] for piece in pieces])
+            first_rows = done + counts.cumsum(axis=1) - counts
+            done[:, 0] += counts.sum(axis=1)
+            return self._known.batch(pieces, first_rows)
 
         for part in self._examples.parts():
             seen += len(part.numbers)
             self._check_length(seen, ended=False)
-            pieces.append(Piece(part, self._count(part)))
-            if (held := held + int(pieces[-1].counts.sum())) >= rows:
+            pieces.append(self._count(part))
+            if (held := held + int(pieces[-1].counts.sum())) >= (rows or 1):
                 yield gathered()
-                pieces, done, held = [], done + held, 0
+                pieces, held = [], 0
         self._check_length(seen, ended=True)
         if held:
             yield gathered()
-        self.rows, self.groups = done + held, seen if self._groups is None else self.groups
+        self.rows, self.groups = int(done[0, 0]), self._known.group_count(seen)
+        if not self.rows:
+            raise no_rows()
 
     @property
     def shuffle(self) -> list[int] | None:
@@ -144,6 +162,10 @@ class StreamedInputs(_Rows):
         return self._examples.prints if self._examples.may_shuffle else None
 
     def _check_length(self, seen: int, *, ended: bool) -> None:
-        for name, given in (("labels", self._labels), ("groups", self._groups)):
+        for name, given in (("labels", self._known.labels), ("groups", self._known.groups)):
             if given is not None and (seen != len(given) if ended else seen > len(given)):
                 raise InputError(f"There are {len(given):,} {name}, but not that many examples.")
+
+
+def no_rows() -> InputError:
+    return InputError("The inputs give no rows. Check the mask, and drop_first.")

@@ -80,6 +80,10 @@ class Model:
             )
         return mask.astype(bool)
 
+    def head(self, states: np.ndarray, batch: Any) -> np.ndarray:
+        """The outputs for some rows of `HEAD_INPUT`, if it gives that. `batch` is any short one."""
+        raise NotImplementedError
+
     def release(self) -> None:
         """Give back the weights' memory, if they can be had again."""
 

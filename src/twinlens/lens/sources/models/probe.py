@@ -8,6 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
@@ -16,18 +17,22 @@ import numpy as np
 from twinlens.errors import InputError, first_line, listing
 from twinlens.lens.sources import pooling
 from twinlens.lens.sources.classes import one_class_each
+from twinlens.lens.sources.models import deferred
 from twinlens.lens.sources.models.batches import (
     columns_of,
     halved,
     is_raw,
     rows_of,
+    shortened,
     sign_of_padding,
     size_of,
     unpadded,
 )
+from twinlens.lens.sources.models.deferred import HEAD_INPUT
 from twinlens.lens.sources.models.examples import Listed, Streamed
 from twinlens.lens.sources.models.layout import Layout, Shape, Tried, find_layout
 from twinlens.lens.sources.models.model import Model
+from twinlens.lens.stats.devices import is_out_of_memory
 from twinlens.lens.subjects import LOGITS
 
 _EXAMPLES = 3
@@ -55,12 +60,14 @@ class Trial(NamedTuple):
 class Probe:
     """A model, and what its first few examples showed of it."""
 
-    def __init__(self, model: Model, examples: Listed | Streamed) -> None:
+    def __init__(self, model: Model, examples: Listed | Streamed, *, shorten: bool = False) -> None:
+        """With `shorten`, long texts and tokens are tried on their first few only."""
         self.model, self.notes = model, model.notes
         self.by_length = False
         """Whether examples must be run without padding."""
         self._columns: np.ndarray | None = None
         content = _first_examples(examples)
+        content = shortened(content) if shorten else content
         self.on_texts = is_raw(content) and isinstance(content[0], str)
         whole = model.encode(content)
         usual = self._first_trial(whole)
@@ -95,6 +102,18 @@ class Probe:
     def follows_mask(self, name: str) -> bool:
         mask = self.model.mask(self.batch, name)
         return mask is not None and mask.shape[1:] == self.positions(name)
+
+    def positions_in(self, batch: Any, name: str) -> int | None:
+        """How many a component has in a batch, if that is known without running it."""
+
+        def sizes(own: Any) -> list[Shape]:
+            return [tuple(getattr(column, "shape", ())[1:]) for column in columns_of(own)]
+
+        if any(map(is_raw, columns_of(batch))):
+            return None
+        if sizes(batch) == sizes(self.batch):
+            return math.prod(self.positions(name))
+        return self._length(batch) if name in self._follow_length else None
 
     @property
     def layers(self) -> list[str]:
@@ -133,7 +152,28 @@ class Probe:
             raise InputError(
                 f"{self.model.name} gives {absent[0]} only for some batches. Leave it out."
             )
-        return {name: self.arrange(name, found[name], count) for name in components}
+        return {
+            name: found[name] if name == HEAD_INPUT else self.arrange(name, found[name], count)
+            for name in components
+        }
+
+    def defers(self, rows: int) -> bool:
+        """Whether the outputs of so many positions are better worked out a slice at a time."""
+        large = self.positions(LOGITS) and rows * self.class_count > deferred.MOST_SCORES
+        return bool(large and self._head_works_alone)
+
+    def head(self, states: np.ndarray) -> np.ndarray:
+        scores = self.model.head(states, self.batch)
+        return scores if self._columns is None else scores[:, self._columns]
+
+    @cached_property
+    def _head_works_alone(self) -> bool:
+        with suppress(*_FAILURES, NotImplementedError):
+            states = self.run(self.batch, [HEAD_INPUT])[HEAD_INPUT]
+            scores = self.run(self.batch, [LOGITS])[LOGITS]
+            alone = self.head(states.reshape(-1, states.shape[2]))
+            return _gap(alone.reshape(scores.shape), scores) <= self.model.tolerance
+        return False
 
     def arrange(self, name: str, x: np.ndarray, examples: int) -> np.ndarray:
         """One of the model's own arrays, in one of the layouts that `pooling` expects."""
@@ -169,6 +209,8 @@ class Probe:
         except InputError:
             raise
         except _FAILURES as error:
+            if is_out_of_memory(error):
+                raise
             given = listing(getattr(column, "shape", "texts") for column in columns_of(whole))
             raise InputError(
                 f"{self.model.name} failed on a batch of {given}: {first_line(error)}. "
@@ -207,6 +249,8 @@ class Probe:
         shorter = self._length(smaller) if shapes else None
 
         self._layouts: dict[str, Layout] = {}
+        self._follow_length: set[str] = set()
+        """The components that have a position for each token."""
         peculiar = defaultdict(list)
         for name, x in usual.items():
             layout = find_layout(
@@ -220,6 +264,10 @@ class Probe:
             if layout:
                 self._layouts[name] = layout
                 peculiar[layout.peculiarity].append(name)
+                if len(layout.positions) == 1 and not layout.folded and name in shapes:
+                    tried = (x.shape[layout.positions[0]], shapes[name][layout.positions[0]])
+                    if length != shorter and tried == (length, shorter):
+                        self._follow_length.add(name)
             elif name in (model.source.layers or ()):
                 raise InputError(
                     f"{model.name}/{name} has shape {x.shape} for {self.examples} examples, and no "

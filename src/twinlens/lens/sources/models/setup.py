@@ -1,26 +1,26 @@
 """Getting models and their examples ready to be compared."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from twinlens.errors import InputError, counted
-from twinlens.lens.engine.steps import naming
+from twinlens.errors import InputError, counted, naming
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources.alignment import Columns, Order
 from twinlens.lens.sources.classes import ClassNumbers, match_classes
-from twinlens.lens.sources.models.examples import Listed, Streamed, open_examples
-from twinlens.lens.sources.models.inputs import ListedInputs, StreamedInputs
+from twinlens.lens.sources.models.batches import field_of
+from twinlens.lens.sources.models.examples import Listed, Part, Streamed, open_examples
+from twinlens.lens.sources.models.inputs import Annotations, ListedInputs, StreamedInputs, no_rows
 from twinlens.lens.sources.models.interventions import RunnableModel
 from twinlens.lens.sources.models.layout import Shape
 from twinlens.lens.sources.models.model import Model
 from twinlens.lens.sources.models.probe import Probe
 from twinlens.lens.sources.models.rows import Tokenised, choose_pools, tokenise
 from twinlens.lens.sources.models.samples import draw
+from twinlens.lens.sources.models.subject import Piece
 from twinlens.lens.sources.models.words import Words
 from twinlens.lens.sources.source import Shared
 from twinlens.lens.subjects import LOGITS, Inputs, Opened
@@ -34,12 +34,14 @@ def open_on_sets(models: Sequence[Model], sets: Mapping[str, Shared]) -> dict[st
     for split, shared in sets.items():
         with naming(split):
             examples[split] = open_examples(shared.inputs, shared, notes[split])
+    # A flattened layer's width depends on the length, and only these models are known to take any.
+    shorten = all(model.reads_text and model.source.pool != "flatten" for model in models)
     for model in models:
         for split, shared in sets.items():
             with naming(split):
-                probes[split].append(Probe(model, examples[split]))
+                probes[split].append(Probe(model, examples[split], shorten=shorten))
             if fit is None and shared.fit_inputs is not None:
-                fit = _to_fit_on(model, shared, notes[split])
+                fit = _to_fit_on(model, shared, notes[split], shorten=shorten)
         if len(models) > 2:
             model.release()
     opened = {}
@@ -49,10 +51,10 @@ def open_on_sets(models: Sequence[Model], sets: Mapping[str, Shared]) -> dict[st
     return opened
 
 
-def _to_fit_on(model: Model, shared: Shared, notes: Notes) -> Listed | Streamed:
+def _to_fit_on(model: Model, shared: Shared, notes: Notes, *, shorten: bool) -> Listed | Streamed:
     try:
         examples = open_examples(shared.fit_inputs, shared, notes)
-        Probe(model, examples)
+        Probe(model, examples, shorten=shorten)
     except InputError as error:
         raise InputError(f"Cannot use fit_inputs. {error}") from None
     return examples
@@ -88,12 +90,17 @@ class Setup:
 
         levels = {probe.positions(LOGITS) for probe in self._probes if LOGITS in probe.shapes}
         by_position, fault = bool(levels - {()}), self._output_fault(levels)
-        self._subjects, inputs = self._rows(pools, fault, per_example=not by_position)
-        outputs = None
-        if by_position and not fault and pools[0] != "positions":
-            by_token = ["positions"] * len(pools)
-            outputs = Opened(*self._rows(by_token, "", per_example=False, of_outputs=True))
-        self.opened = Opened(self._subjects, inputs, self._sample, self._notes.warnings, outputs)
+        apart = by_position and not fault and pools[0] != "positions"
+        cut = "" if self._same else "the models do not cut the inputs into the same tokens"
+        self._subjects = {
+            probe.model.name: RunnableModel(
+                probe, pool, shared.drop_first, self._classes, self._words, fault, cut, apart
+            )
+            for probe, pool in zip(probes, pools, strict=True)
+        }
+        known = Annotations(self._classes, self._labels, self._groups, not by_position)
+        inputs = self._inputs(examples, self._tokens, known, once=True)
+        self.opened = Opened(self._subjects, inputs, self._sample, self._notes.warnings)
 
     def _match_classes(self) -> None:
         """A vocabulary may be padded with rows that no token has, which are left out if need be."""
@@ -149,52 +156,48 @@ class Setup:
         self._notes.warnings += order.warnings_beside(unidentified=not files)
         return found
 
-    def _rows(
-        self, pools: Sequence[str], fault: str, *, per_example: bool, of_outputs: bool = False
-    ) -> tuple[Mapping[str, RunnableModel], Inputs]:
-        cut = "" if self._same else "the models do not cut the inputs into the same tokens"
-        subjects = {
-            probe.model.name: RunnableModel(
-                probe, pool, self._shared.drop_first, self._classes, self._words, fault, cut
-            )
-            for probe, pool in zip(self._probes, pools, strict=True)
-        }
-        shared = {"labels": self._labels, "groups": self._groups, "per_example": per_example}
-        return subjects, self._inputs(
-            subjects, self._examples, self._tokens, shared, of_outputs=of_outputs
-        )
-
     def _inputs(
         self,
-        subjects: Mapping[str, RunnableModel],
         examples: Listed | Streamed,
         tokens: Tokenised | None,
-        shared: Mapping[str, Any],
+        known: Annotations,
         *,
-        of_outputs: bool = False,
+        once: bool,
     ) -> Inputs:
-        first = next(each for each in subjects.values() if LOGITS in each.widths or not of_outputs)
-        name = LOGITS if of_outputs else (first.probe.layers or [LOGITS])[0]
-        shared = {**shared, "classes": self._classes}
-        count = partial(first.row_counts, name=name)
-        inputs: ListedInputs | StreamedInputs
+        """If they are to be run only `once`, rows that take a run to count are counted then."""
+        first = next(iter(self._subjects.values()))
+        rows = [(first, (first.probe.layers or [LOGITS])[0], first.pool)]
+        if first.outputs_by_position:
+            predictor = next(each for each in self._subjects.values() if LOGITS in each.widths)
+            rows.append((predictor, LOGITS, "positions"))
+
+        def count(part: Part) -> Piece:
+            return Piece(part, *(subject.counted(part, name, pool) for subject, name, pool in rows))
+
+        probes = [(subject.probe, name) for subject, name, pool in rows if pool == "positions"]
+        must_run = any(
+            not probe.follows_mask(name) and probe.positions_in(probe.batch, name) is None
+            for probe, name in probes
+        )
+        if once and must_run and isinstance(examples, Listed):
+            examples = Streamed((part.content for part in examples.parts()), examples)
         if isinstance(examples, Streamed):
-            widths = [w for s in subjects.values() for n, w in s.widths.items() if n != LOGITS]
-            inputs = StreamedInputs(examples, count, max(widths, default=0), **shared)
-        else:
-            sizes = tokens.lengths if tokens else None
-            if first.pool not in ("positions", "words"):
-                counts = np.ones(examples.count, np.int64)
-            elif first.pool == "positions" and sizes is not None and first.probe.follows_mask(name):
-                counts = sizes - self._shared.drop_first
-            else:
-                numbers = np.arange(examples.count)
-                parts = np.split(numbers, numbers[:: examples.part_size][1:])
-                counts = np.concatenate([count(examples.take(part)) for part in parts])
-            inputs = ListedInputs(examples, counts, sizes, self._shared.seed, **shared)
-        if not inputs.rows:
-            raise InputError("The inputs give no rows. Check the mask, and drop_first.")
-        return inputs
+            return StreamedInputs(examples, count, known)
+
+        def of_all(subject: RunnableModel, name: str, pool: str) -> np.ndarray:
+            if pool not in ("positions", "words"):
+                return np.ones(examples.count, np.int64)
+            if pool == "positions" and tokens and subject.probe.follows_mask(name):
+                return np.asarray(tokens.lengths - self._shared.drop_first)
+            return np.concatenate([subject.counted(part, name, pool) for part in examples.parts()])
+
+        whole = Piece(Part(None, np.arange(examples.count)), *(of_all(*each) for each in rows))
+        if not whole.counts.any():
+            raise no_rows()
+        sizes = tokens.lengths if tokens else None
+        if sizes is None and once and (ids := field_of(examples.items, "input_ids")) is not None:
+            sizes = np.full(examples.count, ids.shape[-1])
+        return ListedInputs(examples, whole, sizes, self._shared.seed, known)
 
     def _sample(self, count: int, fitting: bool) -> tuple[Inputs, Inputs | None]:
         """A `Sampler`. Take samples before the main pass, which may use up a generator."""
@@ -202,8 +205,8 @@ class Setup:
         def opened(some: Listed | Streamed, groups: np.ndarray | None) -> Inputs:
             if isinstance(some, Listed) and isinstance(self._examples, Listed):
                 some.part_size = min(some.part_size, self._examples.part_size)
-            shared = {"labels": None, "groups": groups, "per_example": False}
-            return self._inputs(self._subjects, some, self._tokenised(some), shared)
+            known = Annotations(self._classes, groups=groups)
+            return self._inputs(some, self._tokenised(some), known, once=False)
 
         scored, *rest = draw(
             self._examples, self._groups, count, self._shared.seed, fitting and not self._fit

@@ -1,10 +1,10 @@
-"""A model as a subject. It is run as the comparison goes, so its activations are never all kept."""
+"""A model as a subject. It turns a batch of examples into rows."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,9 +12,10 @@ from twinlens.errors import InputError
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources import pooling
 from twinlens.lens.sources.classes import ClassNumbers
-from twinlens.lens.sources.models.batches import columns_of, is_raw, size_of
+from twinlens.lens.sources.models.batches import size_of
+from twinlens.lens.sources.models.deferred import HEAD_INPUT, DeferredScores
 from twinlens.lens.sources.models.examples import Part
-from twinlens.lens.sources.models.probe import Probe
+from twinlens.lens.sources.models.probe import Found, Probe
 from twinlens.lens.sources.models.words import Words
 from twinlens.lens.subjects import LOGITS, Batch, Outputs, Side, Subject
 
@@ -32,6 +33,16 @@ class Piece:
 
     part: Part
     counts: np.ndarray
+    output_counts: np.ndarray | None = None
+    """If the outputs have other rows than the layers."""
+
+    @property
+    def counts_of_outputs(self) -> np.ndarray:
+        return self.counts if self.output_counts is None else self.output_counts
+
+    def some(self, places: np.ndarray | slice, content: Any) -> "Piece":
+        of_outputs = None if self.output_counts is None else self.output_counts[places]
+        return Piece(Part(content, self.part.numbers[places]), self.counts[places], of_outputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +54,13 @@ class ModelSubject(Subject):
     words: Words
     output_fault: str = ""
     position_fault: str = ""
+    outputs_by_position: bool = False
+    """The layers are pooled, but each position's prediction is a row."""
     _firsts: dict[str, pooling.FirstPosition] = field(
         default_factory=lambda: defaultdict(pooling.FirstPosition)
     )
-    _positions: dict[tuple[Any, ...], int] = field(default_factory=dict)
+    _counted: dict[Part, list[Found]] = field(default_factory=dict)
+    """What the latest part gave, if it had to be run for its rows to be counted."""
 
     @cached_property
     def widths(self) -> dict[str, int]:
@@ -100,9 +114,8 @@ class ModelSubject(Subject):
         """Each with what the model is given for it."""
         for piece in batch.content:
             for some, given in self.probe.batches(piece.part.content):
-                content = piece.part.content
-                texts = content[some] if self.probe.on_texts else None
-                yield Piece(Part(texts, piece.part.numbers[some]), piece.counts[some]), given
+                texts = piece.part.content[some] if self.probe.on_texts else None
+                yield piece.some(some, texts), given
 
     def real(self, name: str, given: Any, positions: int) -> np.ndarray | None:
         """The positions that count. A mask applies only to a layer of its own length."""
@@ -115,29 +128,43 @@ class ModelSubject(Subject):
         return mask
 
     def read(self, batch: Batch, components: Collection[str]) -> dict[str, np.ndarray]:
-        widths, start = self.widths, 0
-        rows: dict[str, np.ndarray] = {}
-        for piece, given in self.pieces(batch):
-            found, count = self.probe.run(given, components), int(piece.counts.sum())
-            for name in components:
-                x = self._rows(name, found[name], given, piece, check=name != LOGITS)
-                if name == LOGITS and self.outputs == "classes":
-                    x = self.numbers.of(x[:, 0], self.probe.model.name)[:, None]
-                if x.shape != (count, widths[name]):
-                    raise InputError(
-                        f"{self.probe.model.name}/{name} gave {x.shape} rows × features where "
-                        f"{(count, widths[name])} were due: it changes from batch to batch, or "
-                        "the subjects' masks differ. Leave that layer out, or pool it."
-                    )
-                if name not in rows:
-                    rows[name] = np.empty((len(batch.ids), widths[name]), x.dtype)
-                rows[name][start : start + count] = x
-            start += count
+        pieces = list(self.pieces(batch))
+        deferred = LOGITS in components and self.probe.defers(len(batch.outputs or batch))
+        asked = [HEAD_INPUT if name == LOGITS and deferred else name for name in components]
+        counted = self._counted.pop(batch.content[0].part, []) if len(batch.content) == 1 else []
+        parts: dict[str, list[np.ndarray]] = {name: [] for name in asked}
+        for number, (piece, given) in enumerate(pieces):
+            found = counted[number] if counted and not deferred else self.probe.run(given, asked)
+            for name in asked:
+                parts[name].append(self._checked_rows(name, found[name], given, piece))
+        rows = {
+            name: np.concatenate(own) if len(own) > 1 else own[0] for name, own in parts.items()
+        }
+        if deferred:
+            scores = DeferredScores(rows.pop(HEAD_INPUT), self.probe.head, self.widths[LOGITS])
+            rows[LOGITS] = cast(np.ndarray, scores)
         return rows
+
+    def _checked_rows(self, name: str, x: np.ndarray, given: Any, piece: Piece) -> np.ndarray:
+        is_output = name in (LOGITS, HEAD_INPUT)
+        x = self._rows(name, x, given, piece, check=not is_output)
+        if is_output and self.outputs == "classes":
+            x = self.numbers.of(x[:, 0], self.probe.model.name)[:, None]
+        count = int((piece.counts_of_outputs if is_output else piece.counts).sum())
+        if x.shape != (due := (count, self.widths.get(name, x.shape[1]))):
+            raise InputError(
+                f"{self.probe.model.name}/{name} gave {x.shape} rows × features where {due} were "
+                "due: it changes from batch to batch, or the subjects' masks differ. Leave that "
+                "layer out, or pool it."
+            )
+        return x
 
     def _rows(
         self, name: str, x: np.ndarray, given: Any, piece: Piece, *, check: bool = False
     ) -> np.ndarray:
+        name = LOGITS if name == HEAD_INPUT else name
+        if name == LOGITS and self.outputs_by_position:
+            return pooling.to_rows(x, "positions", self.real(name, given, x.shape[1]))
         if x.ndim == 2:  # one prediction for a whole example, of which only one row will count
             return np.repeat(x, piece.counts, axis=0) if self.pool in _SEVERAL_ROWS else x
         if self.pool == "words":
@@ -163,24 +190,28 @@ class ModelSubject(Subject):
         """For each text, which of its tokens make up each of its words."""
         return [self.words.members(self.probe.model, text) for text in piece.part.content]
 
-    def row_counts(self, part: Part, name: str) -> np.ndarray:
+    def counted(self, part: Part, name: str, pool: str) -> np.ndarray:
         """How many rows each example gives in a component. It runs the model only if it must."""
-        if self.pool == "words":
+        if pool == "words":
             return np.array([self.words.count(text) for text in part.content])
-        if self.pool != "positions":
+        if pool != "positions":
             return np.ones(len(part.numbers), np.int64)
         counts = []
-        for _, given in self.probe.batches(part.content):
+        for number, (_, given) in enumerate(self.probe.batches(part.content)):
             mask = self.probe.model.mask(given, name)
             if mask is not None and self.probe.follows_mask(name):
                 positions = mask.shape[1]
+            elif (known := self.probe.positions_in(given, name)) is not None:
+                positions = known
             else:
-                key = (name, *(getattr(array, "shape", ())[1:] for array in columns_of(given)))
-                if key not in self._positions or is_raw(given):
-                    self._positions[key] = pooling.by_position(
-                        self.probe.run(given, [name])[name]
-                    ).shape[1]
-                positions = self._positions[key]
+                positions = pooling.by_position(self._run_early(part)[number][name]).shape[1]
             real = self.real(name, given, positions)
             counts.append(np.full(size_of(given), positions) if real is None else real.sum(axis=1))
         return np.concatenate(counts)
+
+    def _run_early(self, part: Part) -> list[Found]:
+        if part not in self._counted:
+            self._counted.clear()
+            batches = self.probe.batches(part.content)
+            self._counted[part] = [self.probe.run(given, self.widths) for _, given in batches]
+        return self._counted[part]

@@ -80,11 +80,13 @@ class Place:
             named = getattr(transformers, str((config.architectures or [""])[0]), None)
             own = isinstance(named, type) and issubclass(named, transformers.PreTrainedModel)
             kind: Any = named if own else transformers.AutoModel
-            # Attention is named here because a config can name a kernel to be downloaded.
+            # None is the library's own choice of attention, in place of any that the config names,
+            # which could be a kernel to be downloaded. Its fused attention cannot cap the scores.
+            capped = getattr(config, "attn_logit_softcapping", None)
             model, report = kind.from_pretrained(
                 self.name,
                 dtype=torch.float32,
-                attn_implementation="eager",
+                attn_implementation="eager" if capped else None,
                 output_loading_info=True,
                 **self._options,
             )

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,8 @@ import transformers
 
 from twinlens.errors import InputError
 from twinlens.lens.sources.files.images import open_image
-from twinlens.lens.sources.models.batches import field_of, inputs_of, is_raw
+from twinlens.lens.sources.models.batches import changed, field_of, inputs_of, is_raw, rows_of
+from twinlens.lens.sources.models.deferred import HEAD_INPUT
 from twinlens.lens.sources.models.pytorch import hooks
 from twinlens.lens.sources.models.pytorch.hooks import Site, sources_of
 from twinlens.lens.sources.models.pytorch.hub import Place
@@ -241,6 +242,32 @@ class HubModel(TorchModel):
         if axes == 3 and (name == LOGITS or _names_states(name)):
             return False
         return super().channels_first(name, axes)
+
+    def __call__(
+        self, batch: Any, components: Collection[str] | None = None
+    ) -> dict[str, np.ndarray]:
+        if HEAD_INPUT not in (components or ()):
+            return super().__call__(batch, components)
+        given: list[np.ndarray] = []
+
+        def keep(states: torch.Tensor) -> torch.Tensor:
+            given.append(hooks.to_array(states, copy=True))
+            return states[:, :1]
+
+        with self._before_head(keep):
+            found = super().__call__(batch, {*(components or ()), LOGITS})
+        return found | {HEAD_INPUT: given[-1]}
+
+    def head(self, states: np.ndarray, batch: Any) -> np.ndarray:
+        """The whole model is run on one token, and its head is handed the states. So whatever the
+        model does to its scores afterwards, such as capping them, is done."""
+        token = changed(rows_of(batch, [0]), lambda column: column[:, :1])
+        with self._before_head(lambda own: torch.as_tensor(states).to(own)[None]):
+            return np.asarray(super().__call__(token, [LOGITS])[LOGITS][0])
+
+    def _before_head(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+        head = self._core.get_output_embeddings()
+        return head.register_forward_pre_hook(lambda _, inputs: (change(inputs[0]), *inputs[1:]))
 
     def _site(self, layer: str, batch: Any) -> Site | None:
         return self._sites(batch)[layer] if _names_states(layer) else super()._site(layer, batch)

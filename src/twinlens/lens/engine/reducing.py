@@ -1,0 +1,181 @@
+"""Outputs can be too large to keep, so they are reduced as they come, a slice of rows at a time."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from twinlens.errors import InputError
+from twinlens.lens.engine.activations import Activations, Predictions, chunk_rows, sampled
+from twinlens.lens.engine.budget import Progress, Settings
+from twinlens.lens.engine.look import refuse_row
+from twinlens.lens.engine.store import Reader, Store
+from twinlens.lens.requests import Request, sides_of
+from twinlens.lens.subjects import RowIndex, Side, Subject, look_like_probabilities, predicted
+
+_VALUES_IN_HAND = 2**24
+"""Of one subject's scores. A language model has tens of thousands for each row."""
+VALUES_AT_ONCE = 2**19
+"""Of those that a measure is given, in float64."""
+_SAMPLED_VALUES, _FEWEST_SAMPLED = 2**22, 200
+
+
+def terms_of(
+    request: Request, swapped: int, a: np.ndarray, b: np.ndarray, labels: np.ndarray | None
+) -> np.ndarray:
+    """A measure's terms for some rows of the request's two sides, as rows × terms."""
+    measure, options = request.choice.measure, dict(request.choice.values)
+    if measure.needs_labels:
+        options["labels"] = labels
+    a, b = (_read_only(x) for x in ((b, a) if swapped else (a, b)))
+    terms = np.asarray(measure(a, b, **options))
+    if terms.shape[:1] != (len(a),) or (terms.ndim > 1 and not measure.finish):
+        raise InputError(
+            f"{measure.name} returned shape {terms.shape} for {len(a)} rows. "
+            "Return one number for each row."
+        )
+    return terms.reshape(len(a), -1)
+
+
+def _read_only(x: np.ndarray) -> np.ndarray:
+    x = x.astype(np.float64, copy=False).view()
+    x.flags.writeable = False
+    return x
+
+
+def needs_scores(request: Request) -> bool:
+    return request.choice.measure.reads != "classes"
+
+
+class OutputReducer:
+    """Fills a store with what `Predictions` holds."""
+
+    def __init__(
+        self,
+        requests: Sequence[Request],
+        subjects: Mapping[str, Subject],
+        settings: Settings,
+        store: Store,
+        room: int,
+    ) -> None:
+        self._requests, self._seed, self._store = requests, settings.seed, store
+        self._widths = {s: subjects[s.subject].widths[s.component] for s in sides_of(requests)}
+        self._kinds = {side: subjects[side.subject].outputs for side in self._widths}
+        self._classes = np.empty(0, np.int64)
+        pairs = dict.fromkeys((each.a, each.b) for each in requests if settings.inspect_rows)
+        self._pairs = [(a, b) for a, b in pairs if self._kinds[a] == self._kinds[b] == "scores"]
+        self._labelled = [request for request in requests if request.choice.measure.needs_labels]
+        self._on_scores = [request for request in requests if needs_scores(request)]
+        self._sampled = sides_of(r for r in self._on_scores if r.floor or settings.permutations)
+        self._probabilities = {side for side, kind in self._kinds.items() if kind == "scores"}
+        self._sample_ids: list[np.ndarray] = []
+        self._sample: dict[Side, list[np.ndarray]] = {side: [] for side in self._sampled}
+
+        widest = max(self._widths.values(), default=1)
+        row_bytes = 16 * max(1, sum(self._widths.values()))
+        self._rows_in_hand = chunk_rows(min(room / row_bytes, _VALUES_IN_HAND / widest), 1)
+        self._rows_at_once = max(1, VALUES_AT_ONCE // widest)
+        self._sample_size = max(_FEWEST_SAMPLED, min(_SAMPLED_VALUES // widest, 100_000))
+
+    def moved_to(self, store: Store) -> Store:
+        self._store = store
+        return store
+
+    def add_all(self, rows: RowIndex, readers: Mapping[Side, Reader], progress: Progress) -> None:
+        """From outputs that can be read by id."""
+
+        def by_place(side: Side) -> Reader:
+            return lambda places: readers[side](rows.ids[places])
+
+        self.add(rows, {side: by_place(side) for side in self._widths}, progress)
+
+    def add(
+        self, rows: RowIndex, readers: Mapping[Side, Reader], progress: Progress | None = None
+    ) -> None:
+        """The readers take places among these rows."""
+        for start in range(0, len(rows) if self._requests else 0, self._rows_in_hand):
+            places = np.arange(start, min(start + self._rows_in_hand, len(rows)))
+            if len(places := places if rows.scored is None else places[rows.scored[places]]):
+                self._add(rows[places], {side: readers[side](places) for side in self._widths})
+            if progress:
+                progress(min(1, (start + self._rows_in_hand) / len(rows)))
+
+    def _add(self, rows: RowIndex, scores: Mapping[Side, np.ndarray]) -> None:
+        every, best = np.arange(len(rows)), {}
+        for side, x in scores.items():
+            # −∞ is allowed, since it is how a class is ruled out, unless every class is.
+            refuse_row(side, rows.ids, ~np.isfinite(x[every, x.argmax(axis=1)]), "NaN or infinity")
+            if side in self._probabilities and not look_like_probabilities(x[:9]):
+                self._probabilities.remove(side)
+            if self._kinds[side] != "values":
+                best[side] = predicted(x)
+        self._check_labels(rows.labels)
+        labels = [rows.labels] if self._labelled and rows.labels is not None else []
+        self._classes = np.unique(np.concatenate([self._classes, *best.values(), *labels]))
+
+        def preference(own: Side, other: Side) -> np.ndarray:
+            x = scores[own]
+            return np.asarray(x[every, best[own]].astype(float) - x[every, best[other]])
+
+        reduced: dict[Hashable, np.ndarray] = {side: x[:, None] for side, x in best.items()}
+        for a, b in self._pairs:
+            if self._widths[a] > 1:
+                reduced[a, b] = (preference(a, b) + preference(b, a))[:, None]
+        reduced |= self._terms(rows, scores)
+        self._store.add(OutputReducer, rows.ids, reduced)
+        if self._sampled:
+            self._add_to_sample(rows.ids, scores)
+
+    def _terms(self, rows: RowIndex, scores: Mapping[Side, np.ndarray]) -> dict[Any, np.ndarray]:
+        parts: dict[tuple[Request, int], list[np.ndarray]] = defaultdict(list)
+        for start in range(0, len(rows) if self._on_scores else 0, self._rows_at_once):
+            some = slice(start, start + self._rows_at_once)
+            exact = {
+                side: scores[side][some].astype(np.float64) for side in sides_of(self._on_scores)
+            }
+            labels = None if rows.labels is None else rows.labels[some]
+            for request in self._on_scores:
+                for swapped in range(len(request.orders)):
+                    terms = terms_of(request, swapped, exact[request.a], exact[request.b], labels)
+                    parts[request, swapped].append(terms)
+        return {cell: np.concatenate(terms) for cell, terms in parts.items()}
+
+    def _check_labels(self, labels: np.ndarray | None) -> None:
+        for request in self._labelled:
+            if labels is None:
+                raise InputError("Some batches have no labels. Give every example one.")
+            classes = max(self._widths[request.a], self._widths[request.b])
+            if (wrong := (labels < 0) | ((labels >= classes) & (classes > 1))).any():
+                raise InputError(
+                    f"A label is {labels[wrong][0]}, but the outputs' classes run from 0 to "
+                    f"{max(classes, 2) - 1}."
+                )
+
+    def _add_to_sample(self, ids: np.ndarray, scores: Mapping[Side, np.ndarray]) -> None:
+        self._sample_ids.append(ids)
+        for side, parts in self._sample.items():
+            parts.append(scores[side])
+        if sum(map(len, self._sample_ids)) > 1.25 * self._sample_size:
+            self._thin_sample()
+
+    def _thin_sample(self) -> None:
+        ids = np.concatenate(self._sample_ids)
+        chosen = sampled(ids, self._sample_size, self._seed)
+        self._sample_ids = [ids[chosen]]
+        for parts in self._sample.values():
+            parts[:] = [np.concatenate(parts)]
+            parts[0] = parts[0][chosen]
+
+    def predictions(self, rows: RowIndex, groups: int, kept: Mapping[Any, Reader]) -> Predictions:
+        """`rows` are those whose outputs count, and `kept` is what the store now holds."""
+        if self._sample_ids:
+            self._thin_sample()
+        ids = self._sample_ids[0] if self._sample_ids else rows.ids[:0]
+
+        def reader(side: Side) -> Reader:
+            return lambda some: self._sample[side][0][np.searchsorted(ids, some)]
+
+        readers = {side: reader(side) for side in self._sampled}
+        sample = Activations(rows[np.searchsorted(rows.ids, ids)], groups, readers, self._widths)
+        return Predictions(rows, groups, kept, self._classes, self._probabilities, sample)
