@@ -31,7 +31,7 @@ test-gpu: .venv/.dev
 	$(BIN)/python -m benchmarks.gpu
 
 # The benchmarks have an environment of their own, with the packages that twinlens is timed against.
-BENCHMARKS ?= training batches comparison reading wide study scaling calibration faults page
+BENCHMARKS ?= training batches grid models comparison reading study scaling calibration faults page
 bench: .venv-bench/.ready
 	for name in $(BENCHMARKS); do .venv-bench/bin/python -m benchmarks.$$name || exit; done
 
@@ -59,5 +59,6 @@ docs: .venv/.docs
 	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/$(PIP) --editable '.[torch]' playwright
 	-$(@D)/bin/$(PIP) ckatorch
+	-$(@D)/bin/$(PIP) pytorch-cka
 	-$(@D)/bin/$(PIP) rsatoolbox
 	touch $@

@@ -69,7 +69,7 @@ def show(title, columns):
     print(pd.DataFrame(columns).to_string(), flush=True)
 
 
-def activations(kinds=("moments", "outputs"), trials=TRIALS, **options):
+def activations(kinds=("kernels", "moments", "outputs"), trials=TRIALS, **options):
     rng, columns = np.random.default_rng(0), {}
     names = [name for name, each in REGISTRY.items() if each.needs in kinds]
     for case, (sizes, likeness) in CASES.items():

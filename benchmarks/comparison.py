@@ -18,7 +18,6 @@ from tests.lens.sources.samples import sentences
 
 warnings.simplefilter("ignore")
 ROUNDS = 3
-MODELS = ("distilbert/distilgpt2", "openai-community/gpt2")
 
 
 def layers(rows, widths):
@@ -99,44 +98,11 @@ def pair(side, rows, measure="cka"):
     return lambda: formulas[side](x, y) if side in formulas else score(x, y, measure)
 
 
-def language_models(side):
-    """Both sides are given loaded models."""
-    import torch
-    from transformers import AutoModelForCausalLM, AutoTokenizer, logging
-
-    from twinlens import compare, subject
-
-    logging.disable_progress_bar()
-    texts, models = sentences(1000), list(map(AutoModelForCausalLM.from_pretrained, MODELS))
-    tokenizer = AutoTokenizer.from_pretrained(MODELS[1], pad_token="<|endoftext|>")
-    if side == "twinlens":
-        named = dict(enumerate(subject(model, tokenizer=tokenizer) for model in models))
-        plain = {"intervals": False, "floors": False}
-        return lambda: list(compare(named, "cka", inputs=texts, **plain).table["value"])
-
-    @torch.no_grad()
-    def states(model):
-        """Without the output layer, which nothing here needs."""
-        parts = []
-        for start in range(0, len(texts), 32):
-            batch = tokenizer(texts[start : start + 32], padding=True, return_tensors="pt")
-            hidden = model.base_model(**batch, output_hidden_states=True).hidden_states
-            parts.append([each[batch["attention_mask"].bool()] for each in hidden])
-        return [torch.cat(layer).numpy() for layer in zip(*parts, strict=True)]
-
-    def textbook():
-        small, large = map(states, models)
-        return [feature_cka(x, y) for x in small for y in large]
-
-    return textbook
-
-
 CASES = {
     "population": ("3 measures, 15 models, 50,000 rows", population, (), ["textbook"]),
     "long": ("CKA, 100,000 × 768", pair, (100_000,), ["feature space"]),
     "short": ("CKA, 10,000 × 768", pair, (10_000,), ["n × n", "ckatorch"]),
     "rsa": ("RSA, 3,000 × 768", pair, (3000, "rsa"), ["rsatoolbox"]),
-    "models": ("distilgpt2 and gpt2, 1,000 sentences", language_models, (), ["textbook"]),
 }
 
 

@@ -68,7 +68,7 @@ def test_range_symmetry_and_direction(name, seed, rows, p, q):
 
 
 @pytest.mark.parametrize(
-    "name", [n for n, m in BUILT_IN.items() if m.needs == "moments" or m.grows]
+    "name", [n for n, m in BUILT_IN.items() if m.needs in ("kernels", "moments") or m.grows]
 )
 def test_a_score_grows_with_the_rows_as_declared(name):
     x, y = related(rows=400)

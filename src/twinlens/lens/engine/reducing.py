@@ -95,9 +95,11 @@ class OutputReducer:
     ) -> None:
         """The readers take places among these rows."""
         for start in range(0, len(rows) if self._requests else 0, self._rows_in_hand):
-            places = np.arange(start, min(start + self._rows_in_hand, len(rows)))
-            if len(places := places if rows.scored is None else places[rows.scored[places]]):
-                self._add(rows[places], {side: readers[side](places) for side in self._widths})
+            places: Any = slice(start, start + self._rows_in_hand)
+            if rows.scored is not None:
+                places = start + np.flatnonzero(rows.scored[places])
+            if len(some := rows[places]):
+                self._add(some, {side: readers[side](places) for side in self._widths})
             if progress:
                 progress(min(1, (start + self._rows_in_hand) / len(rows)))
 
@@ -105,11 +107,12 @@ class OutputReducer:
         every, best = np.arange(len(rows)), {}
         for side, x in scores.items():
             # −∞ is allowed, since it is how a class is ruled out, unless every class is.
-            refuse_row(side, rows.ids, ~np.isfinite(x[every, x.argmax(axis=1)]), "NaN or infinity")
+            highest = x.argmax(axis=1)
+            refuse_row(side, rows.ids, ~np.isfinite(x[every, highest]), "NaN or infinity")
             if side in self._probabilities and not look_like_probabilities(x[:9]):
                 self._probabilities.remove(side)
             if self._kinds[side] != "values":
-                best[side] = predicted(x)
+                best[side] = highest if x.shape[1] > 1 else predicted(x)
         self._check_labels(rows.labels)
         labels = [rows.labels] if self._labelled and rows.labels is not None else []
         self._classes = np.unique(np.concatenate([self._classes, *best.values(), *labels]))
@@ -155,7 +158,7 @@ class OutputReducer:
     def _add_to_sample(self, ids: np.ndarray, scores: Mapping[Side, np.ndarray]) -> None:
         self._sample_ids.append(ids)
         for side, parts in self._sample.items():
-            parts.append(scores[side])
+            parts.append(scores[side].copy())
         if sum(map(len, self._sample_ids)) > 1.25 * self._sample_size:
             self._thin_sample()
 

@@ -208,10 +208,11 @@ class HubModel(TorchModel):
             return None if re.fullmatch(r"LABEL_\d+", names[0]) else names
         if not self.vocabulary:
             return None
-        names = self.tokenizer.convert_ids_to_tokens(range(self.vocabulary))
-        size = getattr(self._text_config, "vocab_size", self.vocabulary)
-        spare = [f"token {number}" for number in range(len(names), size)]
-        return [*(str(name).replace("Ġ", "␣").replace("▁", "␣") for name in names), *spare][:size]
+        tokens = {number: name for name, number in self.tokenizer.get_vocab().items()}
+        return [
+            tokens[number].replace("Ġ", "␣").replace("▁", "␣") if number in tokens else f"token {number}"
+            for number in range(getattr(self._text_config, "vocab_size", self.vocabulary))
+        ]
 
     @cached_property
     def predicts(self) -> str | None:  # type: ignore[override]
