@@ -14,7 +14,6 @@ from itertools import combinations
 import numpy as np
 
 from benchmarks.harness import Side, spread
-from tests.lens.sources.samples import sentences
 
 warnings.simplefilter("ignore")
 ROUNDS = 3

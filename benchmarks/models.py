@@ -1,6 +1,6 @@
 """The default call on real language models: its time, its memory, and pytorch-cka beside it.
 
-    python -m benchmarks.models [pairs|rival|vocabulary]...
+python -m benchmarks.models [pairs|rival|vocabulary]...
 """
 
 import resource
@@ -97,7 +97,9 @@ def rival():
             for _ in range(ROUNDS):
                 side.run()
         error = np.abs(np.subtract(side.results[0], exact.results[0])).max()
-        print(*arguments, f"{spread(side.seconds)} s, {side.extra / 1e6:.0f} MB, off by {error:.0e}")
+        print(
+            *arguments, f"{spread(side.seconds)} s, {side.extra / 1e6:.0f} MB, off by {error:.0e}"
+        )
 
 
 def vocabulary(folder=None):
@@ -114,7 +116,10 @@ def vocabulary(folder=None):
     tokenizer, text = transformers.AutoTokenizer.from_pretrained(GPT2[0]), " ".join(sentences(600))
     tokenizer.model_max_length = 2000
     models = {name: tl.subject(f"hf:{folder}/{name}", tokenizer=tokenizer) for name in "ab"}
-    texts, measures = [text[start:] for start in range(2)], ["cka", "same_prediction", "kl_divergence"]
+    texts, measures = (
+        [text[start:] for start in range(2)],
+        ["cka", "same_prediction", "kl_divergence"],
+    )
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     tl.compare(models, measures, inputs=texts, memory="1GB")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

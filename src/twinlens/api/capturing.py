@@ -15,8 +15,8 @@ from twinlens.lens.sources.features import ColumnChoice
 from twinlens.lens.sources.files.dialect import TextOptions
 from twinlens.lens.sources.pooling import Pool
 from twinlens.lens.sources.source import Shared, Source, as_source
-from twinlens.lens.stats.devices import explaining_lack_of_memory
 from twinlens.lens.subjects import LOGITS, Outputs, TableKind
+from twinlens.support.memory import explaining_lack_of_memory
 from twinlens.support.sizes import in_bytes
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}

@@ -28,9 +28,9 @@ from twinlens.lens.requests import Pairs, Request, plan
 from twinlens.lens.run import Stages, no_stages, run
 from twinlens.lens.sources.pooling import Pool
 from twinlens.lens.sources.source import Shared, Source, as_source
-from twinlens.lens.stats.devices import explaining_lack_of_memory
 from twinlens.lens.stats.permutation import MOST_PERMUTATIONS
 from twinlens.lens.subjects import LOGITS, Opened, Side, Subject, layers_of
+from twinlens.support.memory import explaining_lack_of_memory
 from twinlens.support.progress import Observer, observer, when_slow
 from twinlens.support.sizes import memory_budget
 from twinlens.support.text import encodable

@@ -12,9 +12,10 @@ from twinlens.lens.engine.permuting import add_p_values
 from twinlens.lens.engine.scores import Outcome, Score
 from twinlens.lens.requests import Request, by_kind, sides_of
 from twinlens.lens.roles.kind import score_by_running
-from twinlens.lens.stats.devices import HOST, Device, is_out_of_memory
+from twinlens.lens.stats.devices import HOST, Device
 from twinlens.lens.subjects import LOGITS, Opened, Side, Subject
 from twinlens.lens.tables import doubt, obstacle, pair_tables
+from twinlens.support.memory import is_out_of_memory
 
 Stages = Callable[[str], Progress]
 """It is given each stage's title, and returns who to tell how far that stage is."""

@@ -250,7 +250,9 @@ def class_fault(a: Subject, b: Subject) -> str:
         what = "widths" if "values" in (a.outputs, b.outputs) else "classes"
         return f"the outputs have different {what}: {a.widths[LOGITS]:,} and {b.widths[LOGITS]:,}"
     declared = a.declares_classes and b.declares_classes
-    if a.classes != b.classes and (declared or not (only_numbered(a.classes) or only_numbered(b.classes))):
+    if a.classes != b.classes and (
+        declared or not (only_numbered(a.classes) or only_numbered(b.classes))
+    ):
         for ours, theirs in zip(a.classes or (), b.classes or (), strict=False):
             if ours.lower() != theirs.lower():
                 return f"the outputs have different classes, such as {ours!r} and {theirs!r}"

@@ -14,8 +14,8 @@ import twinlens as tl
 from tests.lens.measures.cases import related, score
 from twinlens.api import scoring
 from twinlens.lens.engine import activations
+from twinlens.lens.sources import device_arrays
 from twinlens.lens.sources.arrays import Arrays
-from twinlens.lens.stats import devices
 
 X, Y = related(rows=400, widths=(5, 4))
 MEASURES = ["cka", "cka_debiased", "pwcca", "aligned_cosine"]
@@ -30,7 +30,7 @@ there = on("device1")
 
 @pytest.fixture(autouse=True)
 def _cpu_as_a_card(monkeypatch):
-    monkeypatch.setattr(devices, "PLATFORMS", (*devices.PLATFORMS, "cpu"))
+    monkeypatch.setattr(device_arrays, "PLATFORMS", (*device_arrays.PLATFORMS, "cpu"))
 
 
 @pytest.fixture(autouse=True)

@@ -13,11 +13,16 @@ from twinlens.errors import InputError
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources import pair_tables, pooling
 from twinlens.lens.sources.classes import ClassNumbers, one_class_each
-from twinlens.lens.sources.device_arrays import left_on_device, pooled_rows, with_features_at
+from twinlens.lens.sources.device_arrays import (
+    DeviceArray,
+    left_on_device,
+    pooled_rows,
+    with_features_at,
+)
 from twinlens.lens.sources.features import ColumnChoice, Table, choose_features, table_of
 from twinlens.lens.sources.numbers import to_numpy, to_real
 from twinlens.lens.sources.source import Source
-from twinlens.lens.stats.devices import Array, Device, DeviceArray
+from twinlens.lens.stats.devices import Array, Device
 from twinlens.lens.subjects import (
     LOGITS,
     Batch,

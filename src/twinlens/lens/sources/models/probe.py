@@ -32,8 +32,8 @@ from twinlens.lens.sources.models.deferred import HEAD_INPUT
 from twinlens.lens.sources.models.examples import Listed, Streamed
 from twinlens.lens.sources.models.layout import Layout, Shape, Tried, find_layout
 from twinlens.lens.sources.models.model import Model
-from twinlens.lens.stats.devices import is_out_of_memory
 from twinlens.lens.subjects import LOGITS
+from twinlens.support.memory import is_out_of_memory
 
 _EXAMPLES = 3
 _FAILURES = (

@@ -210,7 +210,9 @@ class HubModel(TorchModel):
             return None
         tokens = {number: name for name, number in self.tokenizer.get_vocab().items()}
         return [
-            tokens[number].replace("Ġ", "␣").replace("▁", "␣") if number in tokens else f"token {number}"
+            tokens[number].replace("Ġ", "␣").replace("▁", "␣")
+            if number in tokens
+            else f"token {number}"
             for number in range(getattr(self._text_config, "vocab_size", self.vocabulary))
         ]
 
