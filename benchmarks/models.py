@@ -98,7 +98,7 @@ def rival():
                 side.run()
         error = np.abs(np.subtract(side.results[0], exact.results[0])).max()
         print(
-            *arguments, f"{spread(side.seconds)} s, {side.extra / 1e6:.0f} MB, off by {error:.0e}"
+            *arguments, f"{spread(side.seconds)} s, {side.extra / 1e6:.0f} MB, error {error:.0e}"
         )
 
 
@@ -118,7 +118,7 @@ def vocabulary(folder=None):
     models = {name: tl.subject(f"hf:{folder}/{name}", tokenizer=tokenizer) for name in "ab"}
     texts, measures = (
         [text[start:] for start in range(2)],
-        ["cka", "same_prediction", "kl_divergence"],
+        ["cka", "same_prediction"],
     )
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     tl.compare(models, measures, inputs=texts, memory="1GB")

@@ -1,5 +1,6 @@
 """The one way into the lens: collect each subject's rows, look at them, and score them."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from twinlens.lens.engine import warnings
@@ -56,7 +57,7 @@ def run(
     for request in others if tables else ():
         outcome.add_note(request, doubt(request, tables))
     if settings.permutations:
-        add_p_values(outcome, collected, budget, stages("Permuting"))
+        add_p_values(outcome, collected, stages("Permuting"))
 
     in_order = sorted(requests, key=lambda request: request.kind.runs_models)
     outcome.records = {request: outcome.records[request] for request in in_order}
@@ -96,9 +97,9 @@ def _collect_look_score(
 
     for request, own in scores.items():
         width = max(layers.widths.get(side, 1) for side in (request.a, request.b))
+        rows = outputs.rows if request.kind.behavioural else layers.rows
         outcome.records[request] = [
-            score.record(all_rows=len(layers.rows), groups=layers.groups, width=width)
-            for score in own
+            score.record(all_rows=len(rows), groups=rows.group_count, width=width) for score in own
         ]
     if settings.inspect_rows:
         pairs = dict.fromkeys((each.a, each.b) for each in requests if each.kind.behavioural)
@@ -121,6 +122,13 @@ def _require_room(
         largest = own[sizes.index(max(sizes))]
         fix = f"try {'a smaller sample' if kind.samples_rows else 'pooling'} or fewer measures"
         budget.require(max(sizes), f"Comparing {largest.a} with {largest.b}", fix)
+    if settings.permutations:  # a pair of subjects at a time, in float64 and in two orders
+        features: Counter[str] = Counter()
+        for side, width in widths.items():
+            features[side.subject] += width * (side.component != LOGITS)
+        rows, most = min(opened.inputs.rows, settings.sample), features.most_common(2)
+        size = 12 * rows * sum(width for _, width in most)
+        budget.require(size, "Permuting", "lower sample, or choose fewer layers")
 
 
 def _devices(subjects: Mapping[str, Subject], sides: Sequence[Side]) -> list[Device]:

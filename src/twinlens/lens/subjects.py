@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -66,6 +67,12 @@ class RowIndex:
         columns = (getattr(self, column.name) for column in fields(RowIndex))
         return RowIndex(*(None if x is None else x[places] for x in columns))  # type: ignore[arg-type]
 
+    @cached_property
+    def group_count(self) -> int:
+        has_rows = np.zeros(self.groups.max(initial=-1) + 1, bool)
+        has_rows[self.groups] = True
+        return int(has_rows.sum())
+
     def chunks(self, most: int) -> Iterator["RowIndex"]:
         """Runs of nearly equal length."""
         count = -(-len(self) // most)
@@ -97,6 +104,10 @@ class Batch(RowIndex):
     outputs: RowIndex | None = None
     """The rows of the outputs, if the layers are pooled but each position has a prediction."""
 
+    @property
+    def of_outputs(self) -> RowIndex:
+        return self if self.outputs is None else self.outputs
+
 
 def runs(labels: np.ndarray) -> list[tuple[int, slice]]:
     """Each of some sorted labels, and where it is."""
@@ -108,6 +119,10 @@ class Inputs(Protocol):
     @property
     def rows(self) -> int:
         """How many rows one pass gives. Until a stream has been read, this is an estimate."""
+
+    @property
+    def output_rows(self) -> int:
+        return self.rows
 
     @property
     def groups(self) -> int:
@@ -217,8 +232,13 @@ class Subject:
         """The memory that it holds while it is in use."""
         return 0
 
+    @property
+    def releasable(self) -> bool:
+        """Whether it can be loaded again when it is needed."""
+        return False
+
     def release(self) -> None:
-        """Give that memory back, if it can be had again when needed."""
+        """If so, give that memory back."""
 
 
 def layers_of(subject: Subject) -> list[str]:

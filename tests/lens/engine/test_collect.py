@@ -130,6 +130,23 @@ def test_rows_that_take_a_run_to_count_take_no_second_run():
     assert max(seen.values()) <= 50 + PROBE
 
 
+def test_empty_batches_and_examples_with_no_rows_count_for_nothing():
+    batches = [X[:0], X[:100], X[:0], X[100:200]]
+    pd.testing.assert_frame_equal(*(tl.compare(networks(), inputs=x).table for x in (batches, X[:200])))
+    mask = np.arange(4) < np.array([4, 4, 4, 1, 1, 1, 1, 1])[:, None]
+    models = dict.fromkeys("ab", lambda batch: np.tanh(batch["x"]))
+    inputs = {"x": X[:32].reshape(8, 4, 8), "attention_mask": mask}
+    table = tl.compare(models, "cka_debiased", inputs=inputs, drop_first=True).table
+    assert "there are 3" in table["note"][0]
+
+
+def test_regressors_have_no_disagreements_and_too_few_labels_are_named():
+    pair = {name: tl.subject(X[:, [n]], outputs="scores") for n, name in enumerate("ab")}
+    assert tl.compare(pair, "concordance").disagreements.empty
+    with pytest.raises(tl.InputError, match="10 labels, but at least 100 examples"):
+        tl.compare(networks(), "accuracy_gap", inputs=iter(np.split(X, 30)), labels=[0] * 10)
+
+
 def language_models(count=2):
     """Gemma 2 caps its scores after its last layer."""
     sizes = {"hidden_size": 16, "intermediate_size": 16, "head_dim": 8, "num_hidden_layers": 1}
@@ -181,7 +198,8 @@ def test_long_texts_are_probed_briefly_and_their_scores_made_in_slices(monkeypat
     assert max(scores) < 150
 
 
-def test_models_that_do_not_fit_together_take_turns():
+def test_models_that_do_not_fit_together_take_turns(monkeypatch):
+    monkeypatch.setattr("twinlens.lens.sources.models.subject.ModelSubject.releasable", True)
     models, texts = language_models(3), sentences(40)
     together = compared(models, texts)
     for model in models.values():

@@ -52,7 +52,6 @@ class Activations:
     """The layers of several subjects, on the rows that they share."""
 
     rows: RowIndex
-    groups: int
     readers: Mapping[Side, Reader]
     widths: Mapping[Side, int]
     device: Device = HOST
@@ -86,7 +85,6 @@ class Predictions:
     """Outputs, reduced to a few numbers for each of the rows whose outputs count."""
 
     rows: RowIndex
-    groups: int
     readers: Mapping[Hashable, Reader]
     """Under a side, its predicted class. Under a pair of sides, how firmly they disagree. Under a
     request and its order, the terms of a measure that needs more than the predictions."""

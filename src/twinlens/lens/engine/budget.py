@@ -50,8 +50,10 @@ class Budget:
         """Inputs that allow only `one_pass` leave no choice but to run the models together."""
         sizes = sorted(subject.weight_bytes for subject in subjects.values())
         most = 0.75 * limit if limit else psutil.virtual_memory().available / 2
-        together = one_pass or len(sizes) <= 2 or sum(sizes) <= most
-        return Budget(together, sum(sizes if together else sizes[-2:]), limit)
+        if one_pass or len(sizes) <= 2 or sum(sizes) <= most:
+            return Budget(True, sum(sizes), limit)
+        # Modules that the user holds are in memory whatever is done, and count a pair at a time.
+        return Budget(not any(each.releasable for each in subjects.values()), sum(sizes[-2:]), limit)
 
     @property
     def half(self) -> int:

@@ -32,40 +32,37 @@ def collect(
     subjects, inputs = opened.subjects, opened.inputs
     widths = {side: subjects[side.subject].widths[side.component] for side in sides_of(requests)}
     layers = {side: width for side, width in widths.items() if side.component != LOGITS}
-    size = _ACTIVATION_BYTES * inputs.rows * sum((layers if budget.together else widths).values())
+    size = _ACTIVATION_BYTES * inputs.rows * sum(layers.values())
+    if not budget.together:  # the outputs are stored too
+        size += _ACTIVATION_BYTES * inputs.output_rows * (sum(widths.values()) - sum(layers.values()))
     saved = all(subject.saved for subject in subjects.values())
     index = inputs.index if saved or size > budget.half else None
+    outputs = [request for request in requests if request.kind.behavioural]
 
-    with closing(Store(budget.half, size if index is None else 0)) as store:
-        outputs = [request for request in requests if request.kind.behavioural]
-        reducer = OutputReducer(outputs, subjects, settings, store, budget.half)
+    with Store(budget.half, size if index is None else 0) as store, Store(budget.half // 4) as few:
+        reducer = OutputReducer(outputs, subjects, settings, few, budget.half)
         if index is not None:
             rows = output_rows = index
             readers = _readers_in_place(opened, list(widths), device)
             reducer.add_all(rows, readers, progress)
-            kept = store.readers()
         elif budget.together:
             rows, output_rows = _run(opened, list(widths), store, reducer, progress)
-            readers = kept = store.readers()
+            readers = store.readers()
         else:
             rows, output_rows = _run_in_turn(opened, list(widths), store, budget, progress)
             readers = store.readers()
-            with closing(reducer.moved_to(Store(budget.half // 2))) as reduced:
-                reducer.add_all(output_rows, readers, unwatched)
-                kept = reduced.readers()
+            reducer.add_all(output_rows, readers, unwatched)
+        predictions = reducer.predictions(output_rows)
 
-    with_blocks = partial(jackknife.with_blocks, groups=inputs.groups, seed=settings.seed)
     activations = Activations(
-        with_blocks(rows),
-        inputs.groups,
+        jackknife.with_blocks(rows, settings.seed),
         {side: readers[side] for side in layers},
         layers,
         device,
         rerun=index is not None and not saved,
         tables=pair_tables(subjects),
     )
-    counted = with_blocks(output_rows.counted()) if outputs else rows[:0]
-    return activations, reducer.predictions(counted, inputs.groups, kept)
+    return activations, predictions
 
 
 def _run(
@@ -80,9 +77,10 @@ def _run(
     With no `reducer`, outputs are stored whole.
     """
     wanted, seen = by_subject(sides), 0
-    indexes: list[tuple[RowIndex, RowIndex]] = []
+    rows: list[RowIndex] = []
+    output_rows: list[RowIndex] = []
     for batch in opened.inputs.batches():
-        of_outputs, outputs = batch.outputs or batch, {}
+        of_outputs, outputs = batch.of_outputs, {}
         for name, components in wanted.items():
             found = dict(opened.subjects[name].read(batch, components))
             if LOGITS in found:
@@ -96,13 +94,13 @@ def _run(
                 for start in range(0, len(of_outputs), size):
                     some = slice(start, start + size)
                     store.add(side, of_outputs.ids[some], {side: scores[some]})
-        own = batch[:]  # without its content
-        indexes.append((own, batch.outputs or own))
+        rows.append(batch[:])  # without its content
+        output_rows += [] if batch.outputs is None else [batch.outputs]
         seen += len(batch)
         progress(min(0.99, seen / max(1, opened.inputs.rows)))
     progress(1)
-    rows, output_rows = zip(*indexes, strict=True)
-    return RowIndex.joined(rows), RowIndex.joined(output_rows)
+    whole = RowIndex.joined(rows)
+    return whole, RowIndex.joined(output_rows) if output_rows else whole
 
 
 def _run_in_turn(

@@ -32,7 +32,7 @@ def disagreements(
 ) -> Iterator[Record]:
     for a, b in pairs:
         subjects = opened.subjects[a.subject], opened.subjects[b.subject]
-        if any(subject.outputs == "values" for subject in subjects):
+        if not {a, b} <= outputs.readers.keys():  # a regressor predicts no class
             continue
         names = subjects[0].classes or subjects[1].classes
         found: list[Disagreement] = []

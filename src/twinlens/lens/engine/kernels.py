@@ -52,10 +52,10 @@ class KernelKind(CollectedKind):
     name = "kernels"
 
     def fill(self, scores: Scores, collected: Collected, progress: Progress) -> None:
-        layers, families = collected.layers, _families(scores)
+        layers, families = collected.layers, _families(scores, collected)
         for number, (sides, requests) in enumerate(families):
             intervals = any(request.interval for request in requests)
-            blocks = jackknife.blocks_left_out(layers.groups) if intervals else 0
+            blocks = jackknife.blocks_left_out(layers.rows.group_count) if intervals else 0
             rows = layers.rows if blocks else layers.rows.in_one_block()
             unbiased, report = (
                 any(map(_is_unbiased, requests)),
@@ -71,8 +71,7 @@ class KernelKind(CollectedKind):
     def least_bytes(
         self, request: Request, widths: Mapping[Side, int], rows: int, sample: int
     ) -> int:
-        features = widths[request.a] + widths[request.b]
-        return (2 * min(rows, FEWEST_CHUNK_ROWS) + 2 * jackknife.BLOCKS) * features * FLOAT_BYTES
+        return _least_bytes(widths[request.a] + widths[request.b], rows)
 
     def in_any_order(self, cells: Sequence[Cell], tested: Activations, room: int) -> InAnyOrder:
         """Through the kernels themselves, if they fit and that is less work."""
@@ -130,18 +129,25 @@ def hsic_tables(
     return Tables(found[0][1], found[1][1] if unbiased else None, np.max(ratios))
 
 
+def _least_bytes(features: int, rows: int = FEWEST_CHUNK_ROWS) -> int:
+    return (min(rows, FEWEST_CHUNK_ROWS) + 2 * jackknife.BLOCKS) * features * FLOAT_BYTES
+
+
 def _own(table: np.ndarray) -> np.ndarray:
     """Variants × layers."""
     return table.diagonal(axis1=1, axis2=2)
 
 
-def _families(requests: Iterable[Request]) -> list[tuple[list[Side], list[Request]]]:
+def _families(requests: Iterable[Request], collected: Collected) -> list[tuple[list[Side], list[Request]]]:
     """Each with its layers, of which those that are paired lie side by side."""
     requests = list(requests)
     sides = sides_of(requests)
     by_name = all(request.a.component == request.b.component for request in requests)
     sides.sort(key=lambda side: side.component if by_name else side.subject)
-    part = {side: number // _LAYERS_A_SIDE for number, side in enumerate(sides)}
+    # Each takes a share of a part: by count, or by what it needs in hand if that is more.
+    needs = np.array([_least_bytes(collected.layers.widths[side]) for side in sides])
+    shares = np.maximum(1 / _LAYERS_A_SIDE, 2 * needs / max(1, collected.room))
+    part = dict(zip(sides, (shares.cumsum() - shares).astype(int).tolist(), strict=True))
     families: dict[frozenset[int], list[Request]] = defaultdict(list)
     for request in requests:
         families[frozenset([part[request.a], part[request.b]])].append(request)
@@ -226,9 +232,9 @@ def _fill(
         ):
             score = scores[request]
             score.rows = rows
-            if unbiased and layers.groups < hsic.FEWEST_GROUPS:
-                units = "rows" if layers.groups == rows else "independent groups of rows"
-                score.fail(f"it needs at least 4 {units}, and there are {layers.groups}")
+            if unbiased and layers.rows.group_count < hsic.FEWEST_GROUPS:
+                units = "rows" if layers.rows.group_count == rows else "independent groups of rows"
+                score.fail(f"it needs at least 4 {units}, and there are {layers.rows.group_count}")
             elif np.isnan(value):
                 score.fail(_why_undefined(request, own[:1, place[request.a]]))
             else:
@@ -261,15 +267,18 @@ class _ReorderedKernels:
         count, self._firsts, self._rows, self._unbiased = len(rows), firsts, rows, unbiased
         self._scale = np.sqrt(np.abs(own))
         dropped = (rows.groups[:, None] == rows.groups) & unbiased
-        triangles = np.empty((count * (count + 1) // 2, len(own)), np.float32)
+        self._ours, self._theirs = (
+            np.empty((count * (count + 1) // 2, layers), np.float32)
+            for layers in (firsts, len(own) - firsts)
+        )
+        columns = [*self._ours.T, *self._theirs.T]
         self._in_group = np.empty((len(own), count))
         for number, layer in enumerate(family.layers):
             kernel = hsic.gram(layer(rows.ids))
             self._in_group[number] = kernel.sum(axis=1, where=dropped)
             kernel = np.where(dropped, 0, kernel / self._scale[number])
             pairs = np.sqrt(2) * kernel[~np.tri(count, dtype=bool)]
-            triangles[:, number] = np.concatenate([pairs, kernel.diagonal()])
-        self._ours, self._theirs = (each.copy() for each in np.hsplit(triangles, [firsts]))
+            columns[number][:] = np.concatenate([pairs, kernel.diagonal()])
 
     def __call__(self, order: np.ndarray) -> np.ndarray:
         """HSIC as layers × layers, of which only the first against the others is filled in."""

@@ -152,7 +152,7 @@ def _fill(scores: Scores, collected: Collected, progress: Progress) -> None:
     del whole
 
     with_interval = [request for request in scores if request.interval]
-    blocks = jackknife.blocks_left_out(layers.groups) if with_interval else 0
+    blocks = jackknife.blocks_left_out(layers.rows.group_count) if with_interval else 0
     for block in range(blocks):
         chunks = rows[np.flatnonzero(rows.blocks == block)].chunks(size)
         sums = summed(products(with_interval), ((chunk.ids, chunk.ids) for chunk in chunks))

@@ -54,7 +54,7 @@ class OutputKind(CollectedKind):
 
     def fill(self, scores: Scores, collected: Collected, progress: Progress) -> None:
         outputs = collected.outputs
-        blocks = range(jackknife.blocks_left_out(outputs.groups))
+        blocks = range(jackknife.blocks_left_out(outputs.rows.group_count))
         for number, (request, own) in enumerate(scores.items()):
             for score in own:
                 cell = (request, int(score.swapped))
@@ -88,7 +88,7 @@ class OutputKind(CollectedKind):
 
         readers = {side: partial(one_hot, side) for side in sides}
         return Activations(
-            rows, outputs.groups, readers, dict.fromkeys(sides, max(1, len(classes)))
+            rows, readers, dict.fromkeys(sides, max(1, len(classes)))
         )
 
     def in_any_order(self, cells: Sequence[Cell], tested: Activations, room: int) -> InAnyOrder:

@@ -22,9 +22,7 @@ from twinlens.lens.stats.devices import HOST
 from twinlens.lens.subjects import Side
 
 
-def add_p_values(
-    outcome: Outcome, collected: Collected | None, budget: Budget, progress: Progress
-) -> None:
+def add_p_values(outcome: Outcome, collected: Collected | None, progress: Progress) -> None:
     """A family is one pair of subjects and one measure. Its layers get the same permutations."""
     families: dict[tuple[str, str, Choice], list[Request]] = defaultdict(list)
     for request, records in outcome.records.items():
@@ -50,7 +48,7 @@ def add_p_values(
             for request in family:
                 outcome.add_note(request, f"no p-value: {reason}")
             continue
-        tested = _in_memory(whole, sides_of(family), design, settings.seed, budget)
+        tested = _in_memory(whole, sides_of(family), design, settings.seed, collected.room)
         report = part_of(progress, number, len(families))
         observed = _test(family, tested, design, outcome, collected, report)
         for (request, swapped), value in observed.items() if len(design.rows) < all_rows else ():
@@ -59,23 +57,17 @@ def add_p_values(
 
 
 def _in_memory(
-    whole: Activations, sides: Sequence[Side], design: permutation.Design, seed: int, budget: Budget
+    whole: Activations, sides: Sequence[Side], design: permutation.Design, seed: int, room: int
 ) -> Activations:
-    groups = int(design.groups[-1]) + 1
-    rows = jackknife.with_blocks(
-        replace(whole.rows[design.rows], groups=design.groups), groups, seed
-    )
+    rows = jackknife.with_blocks(replace(whole.rows[design.rows], groups=design.groups), seed)
     ids, widths = np.sort(rows.ids), {side: whole.widths[side] for side in sides}
-    if whole.summaries:  # outputs are small, or sampled already
-        size = 2 * FLOAT_BYTES * len(ids) * sum(widths.values())
-        budget.require(size, "Permuting", "lower sample, or choose fewer layers")
 
     def reader(x: np.ndarray) -> Reader:
         return lambda some: x[np.searchsorted(ids, some)]
 
     readers = {side: reader(whole.on_host(side, ids)) for side in sides}
-    tested = Activations(rows, groups, readers, widths, HOST, tables=whole.tables)
-    return look(tested, budget.half, closely=False)[0] if whole.summaries else tested
+    tested = Activations(rows, readers, widths, HOST, tables=whole.tables)
+    return look(tested, room, closely=False)[0] if whole.summaries else tested
 
 
 def _test(

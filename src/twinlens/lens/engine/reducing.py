@@ -12,6 +12,7 @@ from twinlens.lens.engine.budget import Progress, Settings
 from twinlens.lens.engine.look import refuse_row
 from twinlens.lens.engine.store import Reader, Store
 from twinlens.lens.requests import Request, sides_of
+from twinlens.lens.stats import jackknife
 from twinlens.lens.subjects import RowIndex, Side, Subject, look_like_probabilities, predicted
 
 _VALUES_IN_HAND = 2**24
@@ -78,10 +79,6 @@ class OutputReducer:
         self._rows_at_once = max(1, VALUES_AT_ONCE // widest)
         self._sample_size = max(_FEWEST_SAMPLED, min(_SAMPLED_VALUES // widest, 100_000))
 
-    def moved_to(self, store: Store) -> Store:
-        self._store = store
-        return store
-
     def add_all(self, rows: RowIndex, readers: Mapping[Side, Reader], progress: Progress) -> None:
         """From outputs that can be read by id."""
 
@@ -111,8 +108,10 @@ class OutputReducer:
             refuse_row(side, rows.ids, ~np.isfinite(x[every, highest]), "NaN or infinity")
             if side in self._probabilities and not look_like_probabilities(x[:9]):
                 self._probabilities.remove(side)
-            if self._kinds[side] != "values":
-                best[side] = highest if x.shape[1] > 1 else predicted(x)
+            if self._kinds[side] == "classes":
+                best[side] = predicted(x)
+            elif self._kinds[side] == "scores" and x.shape[1] > 1:
+                best[side] = highest
         self._check_labels(rows.labels)
         labels = [rows.labels] if self._labelled and rows.labels is not None else []
         self._classes = np.unique(np.concatenate([self._classes, *best.values(), *labels]))
@@ -123,7 +122,7 @@ class OutputReducer:
 
         reduced: dict[Hashable, np.ndarray] = {side: x[:, None] for side, x in best.items()}
         for a, b in self._pairs:
-            if self._widths[a] > 1:
+            if a in best:
                 reduced[a, b] = (preference(a, b) + preference(b, a))[:, None]
         reduced |= self._terms(rows, scores)
         self._store.add(OutputReducer, rows.ids, reduced)
@@ -170,8 +169,9 @@ class OutputReducer:
             parts[:] = [np.concatenate(parts)]
             parts[0] = parts[0][chosen]
 
-    def predictions(self, rows: RowIndex, groups: int, kept: Mapping[Any, Reader]) -> Predictions:
-        """`rows` are those whose outputs count, and `kept` is what the store now holds."""
+    def predictions(self, rows: RowIndex) -> Predictions:
+        """Once all these rows have been added."""
+        rows = jackknife.with_blocks(rows if self._requests else rows[:0], self._seed).counted()
         if self._sample_ids:
             self._thin_sample()
         ids = self._sample_ids[0] if self._sample_ids else rows.ids[:0]
@@ -180,5 +180,5 @@ class OutputReducer:
             return lambda some: self._sample[side][0][np.searchsorted(ids, some)]
 
         readers = {side: reader(side) for side in self._sampled}
-        sample = Activations(rows[np.searchsorted(rows.ids, ids)], groups, readers, self._widths)
-        return Predictions(rows, groups, kept, self._classes, self._probabilities, sample)
+        sample = Activations(rows[np.searchsorted(rows.ids, ids)], readers, self._widths)
+        return Predictions(rows, self._store.readers(), self._classes, self._probabilities, sample)

@@ -45,7 +45,7 @@ class RowKind(CollectedKind):
 
     def fill(self, scores: Scores, collected: Collected, progress: Progress) -> None:
         sample = Sample(collected)
-        blocks = range(jackknife.blocks_left_out(collected.layers.groups))
+        blocks = range(jackknife.blocks_left_out(collected.layers.rows.group_count))
         work: list[tuple[Variant, Request]] = [("whole", request) for request in scores]
         work += [("shuffled", request) for request in scores if request.floor]
         work += [(block, request) for block in blocks for request in scores if request.interval]

@@ -74,7 +74,10 @@ class Store:
             for name, (series, dtype, width) in self._rows.items()
         }
 
-    def close(self) -> None:
+    def __enter__(self) -> "Store":
+        return self
+
+    def __exit__(self, *_: object) -> None:
         if not isinstance(self._file, io.BytesIO):
             self._file.close()
 

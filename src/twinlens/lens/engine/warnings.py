@@ -23,7 +23,7 @@ def about(
     intervals = any(request.interval for request in requests)
     for side, own in checks.items():
         width = 0 if side in layers.tables else layers.widths[side]
-        for cause, text in _about_layer(own, width, layers.groups, intervals=intervals):
+        for cause, text in _about_layer(own, width, layers.rows.group_count, intervals=intervals):
             yield InputWarning(cause, str(side), text)
     contents = {side: own.content for side, own in checks.items() if not own.fault}
     for twins in _twins(requests, contents):

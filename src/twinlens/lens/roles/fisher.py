@@ -65,6 +65,10 @@ class Weighted(Subject):
     def weight_bytes(self) -> int:
         return self._subject.weight_bytes
 
+    @property
+    def releasable(self) -> bool:
+        return self._subject.releasable
+
     def release(self) -> None:
         self._subject.release()
 

@@ -31,10 +31,14 @@ def blocks_left_out(groups: int) -> int:
     return block_count(groups) if groups >= FEWEST_GROUPS else 0
 
 
-def with_blocks(rows: RowIndex, groups: int, seed: int) -> RowIndex:
-    parts = (assign(chunk.groups, block_count(groups), seed) for chunk in rows.chunks(2**16))
-    blocks = [np.empty(0, np.uint8), *(part.astype(np.uint8) for part in parts)]
-    return replace(rows, blocks=np.concatenate(blocks))
+def with_blocks(rows: RowIndex, seed: int) -> RowIndex:
+    """The groups are first numbered afresh, if some have no rows."""
+    if len(rows) and rows.group_count <= rows.groups.max():
+        rows = replace(rows, groups=np.unique(rows.groups, return_inverse=True)[1])
+    count, blocks = block_count(rows.group_count), np.empty(len(rows), np.uint8)
+    for start in range(0, len(rows), 2**16):
+        blocks[start : start + 2**16] = assign(rows.groups[start : start + 2**16], count, seed)
+    return replace(rows, blocks=blocks)
 
 
 def assign(groups: Int[np.ndarray, " row"], blocks: int, seed: int) -> Int[np.ndarray, " row"]:

@@ -87,7 +87,8 @@ class Streamed:
     def _numbered(self) -> Iterator[Part]:
         start = 0
         for batch in self.batches:
-            yield Part(batch, start + np.arange(size := size_of(batch)))
+            if size := size_of(batch):
+                yield Part(batch, start + np.arange(size))
             start += size
 
     @property

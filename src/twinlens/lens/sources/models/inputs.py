@@ -81,6 +81,10 @@ class ListedInputs(Inputs):
         self.rows, self.groups = int(whole.counts.sum()), known.group_count(examples.count)
         self.labelled = known.labels_of(self._piece(np.arange(1))) is not None
 
+    @property
+    def output_rows(self) -> int:
+        return int(self._whole.counts_of_outputs.sum())
+
     def describe(self, example: int) -> str:
         return self._examples.describe(example)
 
@@ -124,6 +128,7 @@ class StreamedInputs(Inputs):
     ) -> None:
         self._examples, self._count, self._known = examples, count, known
         first = count(next(examples.peek()))
+        self._check_length(len(first.counts), ended=False)
         expected = examples.count or len(first.counts)
         self.rows = max(1, round(first.counts.mean() * expected))
         self.groups = known.group_count(expected)
@@ -164,7 +169,10 @@ class StreamedInputs(Inputs):
     def _check_length(self, seen: int, *, ended: bool) -> None:
         for name, given in (("labels", self._known.labels), ("groups", self._known.groups)):
             if given is not None and (seen != len(given) if ended else seen > len(given)):
-                raise InputError(f"There are {len(given):,} {name}, but not that many examples.")
+                raise InputError(
+                    f"There are {len(given):,} {name}, but {'only' if ended else 'at least'} "
+                    f"{seen:,} examples. Give one for each."
+                )
 
 
 def no_rows() -> InputError:

@@ -107,6 +107,10 @@ class ModelSubject(Subject):
                 notes.warn("first", Side(name, layer), text)
         return notes
 
+    @property
+    def releasable(self) -> bool:
+        return isinstance(self.probe.model.source.value, str)
+
     def release(self) -> None:
         self.probe.model.release()
 
@@ -129,7 +133,7 @@ class ModelSubject(Subject):
 
     def read(self, batch: Batch, components: Collection[str]) -> dict[str, np.ndarray]:
         pieces = list(self.pieces(batch))
-        deferred = LOGITS in components and self.probe.defers(len(batch.outputs or batch))
+        deferred = LOGITS in components and self.probe.defers(len(batch.of_outputs))
         asked = [HEAD_INPUT if name == LOGITS and deferred else name for name in components]
         counted = self._counted.pop(batch.content[0].part, []) if len(batch.content) == 1 else []
         parts: dict[str, list[np.ndarray]] = {name: [] for name in asked}

@@ -208,13 +208,10 @@ class HubModel(TorchModel):
             return None if re.fullmatch(r"LABEL_\d+", names[0]) else names
         if not self.vocabulary:
             return None
-        tokens = {number: name for name, number in self.tokenizer.get_vocab().items()}
-        return [
-            tokens[number].replace("Ġ", "␣").replace("▁", "␣")
-            if number in tokens
-            else f"token {number}"
-            for number in range(getattr(self._text_config, "vocab_size", self.vocabulary))
-        ]
+        vocabulary = self.tokenizer.get_vocab().items()
+        tokens = {number: name.replace("Ġ", "␣").replace("▁", "␣") for name, number in vocabulary}
+        size = getattr(self._text_config, "vocab_size", self.vocabulary)
+        return [tokens.get(number) or f"token {number}" for number in range(size)]
 
     @cached_property
     def predicts(self) -> str | None:  # type: ignore[override]
