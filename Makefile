@@ -20,6 +20,7 @@ test-slow: .venv/.dev
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy --num-workers 2
 
 test-slurm: .venv/.dev
@@ -37,8 +38,8 @@ bench: .venv-bench/.ready
 
 # Rewrite the pages that come from the code, then build the site. A broken link fails it.
 docs: .venv/.docs
-	$(BIN)/python -m tests.measures_table
-	$(BIN)/python -m tests.reference
+	$(BIN)/python -m scripts.measures_table
+	$(BIN)/python -m scripts.reference
 	rm -rf build/site
 	$(BIN)/sphinx-build --quiet --fail-on-warning --nitpicky --conf-dir docs . build/site
 

@@ -97,9 +97,7 @@ def rival():
             for _ in range(ROUNDS):
                 side.run()
         error = np.abs(np.subtract(side.results[0], exact.results[0])).max()
-        print(
-            *arguments, f"{spread(side.seconds)} s, {side.extra / 1e6:.0f} MB, error {error:.0e}"
-        )
+        print(*arguments, f"{spread(side.seconds)} s, {side.extra / 1e6:.0f} MB, error {error:.0e}")
 
 
 def vocabulary(folder=None):

@@ -12,7 +12,7 @@ html_show_copyright = False
 
 extensions = ["myst_nb"]
 root_doc = "README"
-include_patterns = ["README.md", "CONTRIBUTING.md", "docs/**"]
+include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/**"]
 exclude_patterns = [".*", "**/.*", "build", "runs"]
 myst_heading_anchors = 3
 nb_execution_mode = "off"  # the tests run the tutorial

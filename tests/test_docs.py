@@ -11,7 +11,7 @@ import pytest
 import typer
 
 import twinlens as tl
-from tests import measures_table, reference
+from scripts import measures_table, reference
 from tests.lens.measures.cases import DECLARED
 from tests.lens.sources.samples import save_images, sentences
 from twinlens.lab.study.study_file import load_config
@@ -49,7 +49,7 @@ def test_the_readme(monkeypatch):
 
 @pytest.mark.slow
 def test_the_tutorial(tmp_path):
-    from tests import tutorial
+    from scripts import tutorial
 
     found, stored = map(tutorial.printed, (tutorial.executed(tmp_path), tutorial.stored()))
     assert_says(found, stored, atol=0.015, rtol=0.01)

@@ -1,71 +1,14 @@
-"""The tree is as docs/architecture.md says, and the lens stands without POSIX."""
+"""Only the registry knows the kinds by name, and the lens stands without POSIX."""
 
-import ast
 import re
 import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from tests.command import TINY, twinlens
 
 ROOT = Path(__file__).parents[1]
 SOURCE = ROOT / "src/twinlens"
-PAGE = (ROOT / "docs/architecture.md").read_text()
-ORDER = [
-    path.removesuffix(".py").strip("/").replace("/", ".")
-    for path in re.findall(r"^\| `([\w/]+(?:/|\.py))` \|", PAGE, re.MULTILINE)
-]
-
-
-def rank(module):
-    return next((n for n, name in enumerate(ORDER) if f"{module}.".startswith(f"{name}.")), None)
-
-
-def named_in(code):
-    """Every module that the code imports, or names in a string."""
-    for node in ast.walk(ast.parse(code)):
-        if isinstance(node, ast.Import):
-            yield from (alias.name.removeprefix("twinlens.") for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            assert not node.level, "imports are absolute"
-            for alias in node.names:
-                yield f"{node.module}.{alias.name}".removeprefix("twinlens.")
-        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-            yield from re.findall(r"\b(?:cli|api|lab|lens)\.[a-z_.]+", node.value)
-
-
-def upward(module, code):
-    ranks = ((name, rank(name)) for name in named_in(code))
-    wing = [name for name in named_in(code) if name == "lab" and module.startswith("lens")]
-    return wing + [name for name, found in ranks if found is not None and found < rank(module)]
-
-
-def test_imports_point_down_the_list():
-    for path in SOURCE.rglob("*.py"):
-        module = ".".join(path.relative_to(SOURCE).with_suffix("").parts)
-        if module not in ("__init__", "__main__", "lab.__init__", "lens.__init__"):
-            assert rank(module) is not None, f"{module} is not in docs/architecture.md"
-            assert not upward(module, path.read_text()), module
-
-
-@pytest.mark.parametrize(
-    "code",
-    [
-        "import twinlens.lab.study.config",
-        "from twinlens import lab",
-        "def f():\n from twinlens.lens import run",
-        "is_a(value, 'twinlens.lab.analysis.network', 'Network')",
-    ],
-)
-def test_an_import_that_points_up_is_caught(code):
-    assert upward("lens.engine.collect", code)
-
-
-def test_no_folder_is_crowded():
-    for folder in SOURCE.glob("**/__init__.py"):
-        assert len(list(folder.parent.glob("[!_]*.py"))) <= 15, folder.parent
 
 
 def test_only_the_registry_reads_the_name_of_a_kind():

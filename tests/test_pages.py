@@ -12,7 +12,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import twinlens as tl
-from benchmarks.publish import published
+from scripts.publish import published
 from tests.browser import (
     broken_links,
     choose,

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from twinlens.api.comparison import Comparison
     from twinlens.api.linking import link
     from twinlens.api.loading import load
-    from twinlens.api.run import Run
     from twinlens.api.scoring import compare, score
+    from twinlens.api.stored_run import Run
     from twinlens.lab.tasks.interface import Task
     from twinlens.lens.measures.registry import measure
     from twinlens.lens.stats.mantel import Link
@@ -40,7 +40,7 @@ __all__ = [
 _HOMES = {
     "Comparison": "api.comparison",
     "Link": "lens.stats.mantel",
-    "Run": "api.run",
+    "Run": "api.stored_run",
     "Task": "lab.tasks.interface",
     "capture": "api.capturing",
     "compare": "api.scoring",

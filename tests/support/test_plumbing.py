@@ -8,7 +8,7 @@ from rich.console import Console
 import twinlens as tl
 from twinlens.support.progress import Bar
 from twinlens.support.sizes import memory_budget
-from twinlens.support.text import read_text
+from twinlens.support.text import TextFile
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
@@ -16,16 +16,16 @@ from twinlens.support.text import read_text
 def test_the_first_accent_may_come_anywhere(tmp_path, encoding, plain_lines):
     text = "a\n" * plain_lines + "Déjà vu\n"  # the second count splits é at a piece's end
     (path := tmp_path / "x.txt").write_bytes(text.replace("\n", "\r").encode(encoding))
-    assert read_text(path) == text
+    assert TextFile(path).read() == text
 
 
 def test_any_other_encoding_is_named(tmp_path, caplog):
     (path := tmp_path / "x.txt").write_bytes("こんにちは、世界".encode("shift_jis"))
-    assert read_text(path, "shift_jis") == "こんにちは、世界"
+    assert TextFile(path, "shift_jis").read() == "こんにちは、世界"
     with pytest.raises(tl.InputError, match="--encoding"):
-        read_text(path)
+        TextFile(path).read()
     with pytest.raises(tl.InputError, match="Unknown encoding 'klingon'"):
-        read_text(path, "klingon")
+        TextFile(path, "klingon").read()
 
 
 def test_sizes():

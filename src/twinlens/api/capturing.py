@@ -7,7 +7,7 @@ from typing import Any, get_args
 import numpy as np
 import psutil
 
-from twinlens.api.opening import kind_of, open_subjects
+from twinlens.api.open_subjects import kind_of, open_subjects
 from twinlens.errors import InputError, ScoreWarning, unknown
 from twinlens.lens.notes import condense, reading
 from twinlens.lens.sources.arrays import Captured
@@ -93,7 +93,7 @@ def subject(
     delimiter = _DELIMITER_NAMES.get(delimiter or "", delimiter)
     if len(delimiter or " ") != 1 or decimal not in (None, ".", ","):
         raise InputError("A delimiter is one character, 'tab' or 'space'; decimal is '.' or ','.")
-    saved = TextOptions(delimiter, decimal, header, encoding)
+    saved = TextOptions(delimiter, decimal, header)
     columns = ColumnChoice(*map(_names, (id_column, ignore_column, feature_column)))
     if twice := [name for name in columns.names if columns.names.count(name) > 1]:
         raise InputError(f"The column {twice[0]!r} is given two roles. Give it one.")
@@ -106,6 +106,7 @@ def subject(
         feature_axis=feature_axis,
         tokenizer=tokenizer,
         saved=None if saved == TextOptions() else saved,
+        encoding=encoding,
         columns=columns if columns.names else None,
         outputs=outputs,
         prefix=prefix,
@@ -140,10 +141,10 @@ def capture(
         >>> {name: rows.shape for name, rows in tl.capture(network, x).items()}
         {'relu': (500, 8), 'logits': (500, 3)}
     """
-    source = as_source(subject, Source(None))
+    source = as_source(subject, Source(None, encoding=encoding))
     if source.kind:
         raise InputError("A table has no activations to capture. Pass it to compare as it is.")
-    shared = Shared(inputs, column, drop_first=drop_first, encoding=encoding)
+    shared = Shared(inputs, column, drop_first=drop_first).with_files(encoding)
     opened = open_subjects({"the subject": source}, shared)
     model: Any
     (model,), rows = opened.subjects.values(), opened.inputs

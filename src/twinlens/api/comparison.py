@@ -20,6 +20,7 @@ from twinlens.lens.report.summary import findings
 from twinlens.lens.roles import parting
 from twinlens.support.manifest import earlier_results, environment, write_manifest
 from twinlens.support.patterns import from_the_end
+from twinlens.support.saving import replacing, require_writable
 from twinlens.support.tables import tidy, write_table
 from twinlens.support.terminal import printable
 
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 def check_folder(folder: Path) -> dict[str, Any]:
     """Refuse a folder that a comparison cannot be saved in. Gives any earlier one's manifest."""
+    require_writable(folder)
     return earlier_results(folder, "comparison", ("tables", "figures", "report.html")) or {}
 
 
@@ -69,16 +71,13 @@ class Comparison:
         self.table = tidy(tables["similarity"])
         self.disagreements = _table(tables, "disagreements", disagreements.COLUMNS)
         self.parting = _table(tables, "parting", parting.COLUMNS)
-        # Results saved before there was `patching` do not name their measure.
-        self.parting["measure"] = self.parting["measure"].replace("", "stitching")
         self.noise_ceiling = _table(tables, "noise_ceiling", ceiling.COLUMNS)
         self.warnings = list(about["warnings"])
-        self.readings: dict[str, str] = dict(about.get("readings", {}))
-        named = self.table[["model_a", "model_b"]].to_numpy().ravel()
-        self._subjects = list(about.get("subjects") or pd.unique(named))
+        self.readings: dict[str, str] = dict(about["readings"])
+        self._subjects: list[str] = list(about["subjects"])
         self._measures: Declarations = about["measures"]
-        self._layers: dict[str, list[str]] = dict(about.get("layers", {}))
-        self._seed = int(about.get("seed", 0))
+        self._layers: dict[str, list[str]] = dict(about["layers"])
+        self._seed = int(about["seed"])
 
     @cached_property
     def links(self) -> pd.DataFrame:
@@ -151,26 +150,37 @@ class Comparison:
     def save(self, folder: str | PathLike[str]) -> None:
         """Write the tables, the figures and `report.html`. `twinlens.load` reads them back.
 
-        An earlier comparison in the folder is replaced. Anything else there is left alone.
+        An earlier comparison in the folder is replaced, whole or not at all. Anything else there is
+        left alone.
         """
-        from twinlens.lens.report.page import publish
+        from twinlens.lens.report.page import files_of, publish
 
-        folder = Path(folder)
-        earlier = check_folder(folder)
-        about: dict[str, Any] = {
+        folder, failure = Path(folder).expanduser(), None
+        earlier = check_folder(folder) or {"tables": [], "figures": []}
+        outdated = [f"tables/{name}.csv" for name in earlier["tables"]] + files_of(
+            earlier["figures"]
+        )
+        about = {
             "measures": self._measures,
             "seed": self._seed,
             "subjects": self._subjects,
             "layers": self._layers,
+            "warnings": self.warnings,
+            "readings": self.readings,
+            "tables": list(self._tables),
+            "environments": [environment()],
         }
-        about |= {"warnings": self.warnings, "readings": self.readings}
-        about |= {"figures": earlier.get("figures", []), "environments": [environment()]}
-        write_manifest(folder, "comparison", about)
-        for name, table in self._tables.items():
-            write_table(folder / "tables" / f"{name}.csv", table)
-        page = self._page()  # only now, so that nothing in the drawing can lose the scores
-        publish(folder, page, replacing=about["figures"])
-        write_manifest(folder, "comparison", about | {"figures": [f.name for f in page.figures]})
+        with replacing(folder, outdated) as staged:
+            for name, table in self._tables.items():
+                write_table(staged / "tables" / f"{name}.csv", table)
+            try:
+                publish(staged, self._page())
+            except Exception as error:  # a fault in the drawing must not lose the scores
+                failure = error
+            figures = sorted({path.stem for path in staged.glob("figures/*")})
+            write_manifest(staged, "comparison", about | {"figures": figures})
+        if failure:
+            raise failure
 
     @cached_property
     def _leaderboard(self) -> pd.DataFrame:

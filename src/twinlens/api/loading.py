@@ -24,7 +24,7 @@ def load(folder: str | PathLike[str]) -> Any:
     manifest = read_manifest(path)
     if manifest["kind"] == "comparison":
         tables = {"similarity": read_table(path / "tables" / "similarity.csv")}
-        return Comparison(read_tables(path / "tables") | tables, manifest)
-    from twinlens.api.run import Run
+        return Comparison(read_tables(path / "tables", manifest["tables"]) | tables, manifest)
+    from twinlens.api.stored_run import Run
 
     return Run(path)

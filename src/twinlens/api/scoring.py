@@ -14,18 +14,19 @@ import pandas as pd
 from twinlens.api.capturing import subject
 from twinlens.api.comparison import Comparison
 from twinlens.api.loss import loss
-from twinlens.api.opening import by_set, kind_of, open_sets, open_subjects
+from twinlens.api.open_subjects import by_set, kind_of, open_sets, open_subjects
 from twinlens.errors import InputError, ScoreWarning, Undefined, naming, unknown
 from twinlens.lens.ceiling import noise_ceilings
+from twinlens.lens.cell_notes import worded
 from twinlens.lens.declarations import Choice, Measure, declarations
 from twinlens.lens.engine.budget import SAMPLE, Settings
 from twinlens.lens.engine.scores import tables_of
-from twinlens.lens.kind import Components
+from twinlens.lens.measure_kind import Components
 from twinlens.lens.measures.behaviour import concordance, same_prediction
 from twinlens.lens.measures.choice import choose, choose_all
 from twinlens.lens.notes import condense, condense_sets, reading
+from twinlens.lens.pipeline import Stages, no_stages, run
 from twinlens.lens.requests import Pairs, Request, plan
-from twinlens.lens.run import Stages, no_stages, run
 from twinlens.lens.sources.pooling import Pool
 from twinlens.lens.sources.source import Shared, Source, as_source
 from twinlens.lens.stats.permutation import MOST_PERMUTATIONS
@@ -45,7 +46,7 @@ def score(
     labels: Any = None,
     sample: int = SAMPLE,
     seed: int = 0,
-    differentiable: Any = None,
+    differentiable: bool = False,
     **options: Any,
 ) -> Any:
     """One measure between two arrays whose rows are the same examples, in the same order.
@@ -67,8 +68,6 @@ def score(
         0.16
     """
     choice = choose(measure, **options)
-    if "differentiable" in choice.measure.options and differentiable is not None:  # a user's own
-        choice, differentiable = choose(measure, differentiable=differentiable, **options), None
     _check_settings(sample, seed)
     _check_labels([choice], labels is not None)
     if differentiable:
@@ -80,16 +79,16 @@ def score(
         raise InputError("score takes two arrays. For several named layers, use compare.")
     component = LOGITS if choice.kind.behavioural else ""
     sources = {name: replace(each, value={component: each.value}) for name, each in given.items()}
-    opened = open_subjects(sources, Shared(labels=labels))
+    opened = open_subjects(sources, Shared(labels=labels).with_files(None))
     request = Request(Side("x", component), Side("y", component), choice, one_way=True)
     outcome = run(opened, [request], Settings(seed=seed, sample=sample))
 
     (cell,) = outcome.records[request]
     if math.isnan(cell["value"]):
-        raise Undefined(f"{choice.label} is undefined here: {cell['note']}.")
+        raise Undefined(f"{choice.label} is undefined here: {worded(cell['note'])}.")
     relevant = (each for each in outcome.warnings if each.cause != "identical")
-    own = [] if cell["note"].startswith("on a sample") else [cell["note"]]
-    for text in [*condense(relevant), *(f"{choice.label}: {note}." for note in own if note)]:
+    own = [note for note in cell["note"] if note.code != "sampled"]  # that has a warning already
+    for text in [*condense(relevant), *(f"{choice.label}: {note}." for note in own)]:
         warnings.warn(text, ScoreWarning, stacklevel=2)
     return float(cell["value"])
 
@@ -170,7 +169,7 @@ def compare(
         >>> result.table[["measure", "value", "low", "high", "floor"]].round(2)
                    measure  value   low  high  floor
         0              cka   0.93  0.93  0.94   0.02
-        1  same_prediction   0.82  0.78  0.86   0.35
+        1  same_prediction   0.82  0.78  0.86   0.30
     """
     if not isinstance(subjects, Mapping) or not subjects:
         raise InputError("Give the subjects by name, as in compare({'a': x, 'b': y}).")
@@ -187,7 +186,7 @@ def compare(
         None if memory is None else memory_budget(memory), seed, sample, permutations
     )
     choices = [] if measures is None else _choices(measures)
-    defaults = subject(None, layers=layers, pool=pool)
+    defaults = subject(None, layers=layers, pool=pool, encoding=encoding)
     sources = {encodable(str(name)): as_source(each, defaults) for name, each in subjects.items()}
     if choices and all(choice.kind.behavioural for choice in choices):
         sources = {
@@ -203,11 +202,11 @@ def compare(
         drop_first=drop_first,
         seed=seed,
         fit_inputs=fit_inputs,
-        encoding=encoding,
     )
     sets = by_set(shared, input_sets, sources)
     for each in sets.values():
         _check_fit_inputs(each.inputs, fit_inputs)
+    sets = {split: each.with_files(encoding) for split, each in sets.items()}
 
     opened = open_sets(sources, sets)
     first = next(iter(opened.values()))

@@ -103,7 +103,7 @@ def compare(
     from twinlens.support.patterns import natural
 
     if out:
-        check_folder(out)
+        check_folder(out := out.expanduser())
     names = _names(subjects)
     saved: dict[str, Any] = {"delimiter": delimiter, "decimal": decimal, "header": header}
     saved |= {
@@ -196,7 +196,7 @@ def _by_set(items: list[str], flag: str, *, bare: bool = False) -> dict[str, str
 def _trusted(spec: str) -> Any:
     if not spec.startswith("run:"):
         return spec
-    from twinlens.lab.analysis.opening import named_checkpoint
+    from twinlens.lab.analysis.open_checkpoints import named_checkpoint
 
     return named_checkpoint(spec, trust_code=True)
 
@@ -220,7 +220,7 @@ def _column(items: Names, flag: str, *, in_sets: bool) -> Any:
 
 
 def _summarise(result: "Comparison") -> None:
-    from twinlens.lens.report.doubts import about_intervals
+    from twinlens.lens.report.interval_caveats import about_intervals
     from twinlens.lens.report.matches import MOST_LISTED, best_matches
 
     print_paragraphs(result.summary.split("\n"))
@@ -230,5 +230,5 @@ def _summarise(result: "Comparison") -> None:
         print_table(list(matches.columns), matches.head(MOST_LISTED).itertuples(index=False))
         if len(matches) > MOST_LISTED:
             print(f"... and {len(matches) - MOST_LISTED:,} more: use --out or --json.")
-        for doubt in about_intervals(result.table):
-            print(f"Note: {doubt}", file=sys.stderr)
+        for caveat in about_intervals(result.table):
+            print(f"Note: {caveat}", file=sys.stderr)

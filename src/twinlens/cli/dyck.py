@@ -55,8 +55,9 @@ def check(
     from twinlens.lab.tasks.dyck import text
     from twinlens.lab.tasks.dyck.accuracy import MIN_DISTANCE
     from twinlens.lab.tasks.dyck.language import partners
+    from twinlens.support.text import TextFile
 
-    sentences = text.read(file, encoding)
+    sentences = text.read(TextFile(file, encoding))
     reach = np.arange(len(sentences.brackets)) - partners(sentences.opens)
     counts = {
         "sentences": len(sentences),

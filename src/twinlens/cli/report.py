@@ -18,8 +18,11 @@ def report(
       twinlens report runs/demo
     """
     from twinlens.support.manifest import read_manifest
+    from twinlens.support.saving import replacing, require_writable
 
-    if read_manifest(folder)["kind"] == "study":
+    kind = read_manifest(folder := folder.expanduser())["kind"]
+    require_writable(folder)
+    if kind == "study":
         from twinlens.lab.report.results import draw
         from twinlens.lab.study.folder import RunFolder
 
@@ -28,6 +31,8 @@ def report(
         from twinlens.api.loading import load
         from twinlens.lens.report.page import publish
 
-        publish(folder, page := load(folder)._page())
+        page = load(folder)._page()
+        with replacing(folder, []) as staged:
+            publish(staged, page)
         findings = page.findings
     print_paragraphs([*findings, f"Report: {folder / 'report.html'}"])

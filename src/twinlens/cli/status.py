@@ -19,6 +19,7 @@ def status(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run fol
     from twinlens.lab.study.folder import RunFolder
     from twinlens.support.manifest import read_manifest
 
+    folder = folder.expanduser()
     run = RunFolder.open(folder)
     running = is_running(run)
     print_table(

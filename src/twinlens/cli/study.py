@@ -22,7 +22,7 @@ def study(
         str,
         typer.Argument(
             metavar="PRESET|FILE",
-            help="quick, flipflop, families, population, laptop, long, repeated, paper, or a file.",
+            help="A preset, such as quick, laptop or paper; or a study file.",
         ),
     ],
     out: Annotated[
@@ -65,9 +65,12 @@ def study(
             from twinlens.lab.study.study_file import load_config
             from twinlens.support.manifest import earlier_results
             from twinlens.support.progress import observer
+            from twinlens.support.saving import require_writable
 
             leave_cards_to_workers()  # before any of a user's code is imported
-            path = out or Path("runs") / Path(source).stem
+            path = out.expanduser() if out else Path("runs") / Path(source).stem
+            if not dry_run:
+                require_writable(path)
             earlier = earlier_results(path, "study", OURS)
             folder = RunFolder(path, load_config(source, assignments or (), earlier))
             with observer() as shown:
@@ -107,13 +110,14 @@ def _fitted(folder: "RunFolder", workers: int | None, observer: "Observer") -> t
 
 
 def _run(folder: "RunFolder", engine: "Engine", workers: int, observer: "Observer") -> None:
-    from twinlens.lab.runner.run import run_study
+    from twinlens.lab.runner.run_study import run_study
 
     findings = run_study(folder, engine, workers, observer)
     print_paragraphs([*findings, f"Report: {folder.path / 'report.html'}"])
 
 
 def _preview(folder: "RunFolder", engine: "Engine", workers: int, observer: "Observer") -> None:
+    from twinlens.lab.models.size import parameters
     from twinlens.lab.runner.checks import check
     from twinlens.lab.runner.estimates.forecast import forecast
 
@@ -126,7 +130,7 @@ def _preview(folder: "RunFolder", engine: "Engine", workers: int, observer: "Obs
         (
             [
                 member.name,
-                f"{member.plan.parameters:,}",
+                f"{parameters(member.plan):,}",
                 f"{member.steps:,}",
                 len(member.checkpoints),
                 f"{1000 * expected.seconds_per_step[member.condition]:,.1f} ms",

@@ -9,7 +9,7 @@ from numbers import Integral, Real
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from twinlens.errors import InputError, Undefined
-from twinlens.lens.kind import Kind
+from twinlens.lens.measure_kind import Kind
 from twinlens.lens.stats.moments import View
 from twinlens.lens.subjects import Outputs
 
@@ -108,7 +108,7 @@ class Shortcuts:
     """What `prepare` would give for the same rows in another order, from what it gave."""
     from_table: Callable[..., Any] | None = None
     """In place of `prepare`, for a table of distances or inner products. None if it will not do."""
-    interval_doubt: str = ""
+    interval_caveat: str = ""
     """Why its interval covers too seldom in simulation, if it does."""
     needs_features: Callable[[Mapping[str, Any]], bool] = lambda options: False
     """With these options, no table will do, whatever its invariances suggest."""

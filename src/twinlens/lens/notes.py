@@ -22,7 +22,8 @@ class InputWarning(NamedTuple):
     cause: Cause
     about: str
     text: str
-    """It names the cause, and ends with the fix."""
+    fix: str = ""
+    """Kept apart where a study may have to give another."""
 
 
 @dataclass
@@ -53,8 +54,8 @@ def reading(rows: int, widths: Mapping[str, int], notes: Notes) -> str:
 def condense(warnings: Iterable[InputWarning]) -> list[str]:
     """One warning for each cause, the gravest first: one case in full, and the others by name."""
     by_cause: dict[Cause, dict[str, str]] = {cause: {} for cause in get_args(Cause)}
-    for cause, about, text in warnings:
-        by_cause[cause].setdefault(about, text)
+    for cause, about, text, fix in warnings:
+        by_cause[cause].setdefault(about, f"{text} {fix}".strip())
     condensed = []
     for texts in filter(None, by_cause.values()):
         first, *others = texts
@@ -68,8 +69,8 @@ def condense_sets(by_set: Mapping[str, Collection[InputWarning]]) -> list[str]:
     return condense(
         each
         if each in everywhere
-        else InputWarning(
-            each.cause, f"{each.about} on {split}".strip(), f"On {split}: {each.text}"
+        else each._replace(
+            about=f"{each.about} on {split}".strip(), text=f"On {split}: {each.text}"
         )
         for split, warnings in by_set.items()
         for each in warnings

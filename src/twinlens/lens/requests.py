@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 
 from twinlens.errors import InputError, listing, unknown
 from twinlens.lens.declarations import Choice
-from twinlens.lens.kind import Components, Kind
+from twinlens.lens.measure_kind import Components, Kind
 from twinlens.lens.subjects import Side, Subject, layers_of
 from twinlens.support.patterns import from_the_end
 

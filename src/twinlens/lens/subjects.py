@@ -166,7 +166,7 @@ class PairTable:
 
     kind: TableKind
     values: np.ndarray
-    doubt: str = ""
+    caveat: str = ""
     """Why the coordinates that stand in for it do so only roughly, if that is so."""
 
     def dissimilarities(self, rows: np.ndarray) -> np.ndarray:

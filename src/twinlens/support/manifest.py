@@ -10,13 +10,17 @@ from typing import Any
 
 from twinlens.errors import InputError, listing
 from twinlens.support.files import write_whole
+from twinlens.support.saving import finish_replacing
+from twinlens.support.upgrade import upgraded_manifest
 
-FORMAT = 1
+FORMAT = 2
 NAME = "run.json"
 _LIBRARIES = ("twinlens", "numpy", "scipy", "jax", "jaxlib", "equinox", "optax")
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
+    """In today's format, whichever it was written in."""
+    finish_replacing(folder)
     path = folder / NAME
     if not path.is_file():
         raise InputError(f"{folder} has no {NAME}. Give the folder that twinlens wrote results to.")
@@ -33,7 +37,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
             f"{folder} is in format {manifest['format']}, and this twinlens reads up to format "
             f"{FORMAT}. Upgrade twinlens. Nothing was changed."
         )
-    return manifest
+    return upgraded_manifest(manifest, folder)
 
 
 def write_manifest(folder: Path, kind: str, content: dict[str, Any]) -> None:
@@ -48,6 +52,7 @@ def earlier_results(folder: Path, kind: str, names: Iterable[str]) -> dict[str, 
     """
     if any(path.exists() and not path.is_dir() for path in (folder, *folder.parents)):
         raise InputError(f"{folder} is a file, or is inside one. Give a folder for the results.")
+    finish_replacing(folder)
     if (folder / NAME).exists():
         manifest = read_manifest(folder)
         if manifest["kind"] != kind:

@@ -1,6 +1,7 @@
 """Tables as CSV files that read back exactly, and that no spreadsheet takes for formulas."""
 
 import io
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import pandas as pd
 
 from twinlens.errors import InputError
 from twinlens.support.files import write_whole
+from twinlens.support.upgrade import upgraded_table
 
 TEXT_COLUMNS = {
     *("model", "model_a", "model_b", "split"),
@@ -67,5 +69,11 @@ def _typed(name: str, texts: "pd.Series[str]") -> Any:
     return texts.str.removeprefix("'")
 
 
-def read_tables(folder: Path) -> dict[str, pd.DataFrame]:
-    return {path.stem: read_table(path) for path in sorted(folder.glob("*.csv"))}
+def read_tables(folder: Path, names: Iterable[str]) -> dict[str, pd.DataFrame]:
+    """Those of these tables that are there, in today's format. Any other file is the user's own."""
+    paths = {name: folder / f"{Path(name).name}.csv" for name in names}
+    return {
+        name: tidy(upgraded_table(name, read_table(path)))
+        for name, path in paths.items()
+        if path.exists()
+    }

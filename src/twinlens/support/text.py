@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -60,8 +61,22 @@ def as_text(file: BinaryIO, path: Path, encoding: str | None) -> Iterator[io.Tex
             ) from None
 
 
-def read_text(path: Path, encoding: str | None = None) -> str:
-    return decoded(path, encoding)[0]
+@dataclass(frozen=True)
+class TextFile:
+    """A file as the user named it, with its encoding if they gave one."""
+
+    name: str | os.PathLike[str]
+    encoding: str | None = None
+
+    @property
+    def path(self) -> Path:
+        return Path(self.name).expanduser()
+
+    def read(self) -> str:
+        return decoded(self.path, self.encoding)[0]
+
+    def __str__(self) -> str:
+        return os.fspath(self.name)
 
 
 def decoded(path: Path, encoding: str | None) -> tuple[str, str]:

@@ -5,6 +5,7 @@ import pytest
 from tests.command import twinlens
 from twinlens import InputError
 from twinlens.lab.tasks.dyck import text
+from twinlens.support.text import TextFile
 
 CLEAN = "(a (b b) a) END\n(aa aa) (z z) END\n"
 
@@ -25,7 +26,7 @@ CLEAN = "(a (b b) a) END\n(aa aa) (z z) END\n"
 )
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
     (path := tmp_path / "sentences.txt").write_bytes(saved)
-    sentences = text.read(path)
+    sentences = text.read(TextFile(path))
     assert sentences.brackets.tolist() == [1, 3, 4, 2, 53, 54, 51, 52]
     assert list(text.to_lines(sentences)) == CLEAN.splitlines()
 
@@ -52,7 +53,7 @@ def test_bad_text_is_placed_by_line_and_token(line, message):
 def test_a_file_without_sentences_is_refused(tmp_path, saved, message):
     (path := tmp_path / "file").write_bytes(saved)
     with pytest.raises(InputError, match=message):
-        text.read(path)
+        text.read(TextFile(path))
 
 
 def test_sample_and_check_commands(tmp_path):

@@ -11,6 +11,7 @@ from twinlens.lab.analysis.network import Network, layer_widths
 from twinlens.lab.models.blueprint import SEES_FUTURE, Blueprint
 from twinlens.lab.models.families import build
 from twinlens.lab.models.positions import linear_bias, rotate, sinusoids
+from twinlens.lab.models.size import parameters
 from twinlens.lab.models.tap import Recorder
 from twinlens.lab.tasks.dyck import text
 from twinlens.lab.tasks.dyck.splits import EVALUATION, Language
@@ -82,7 +83,7 @@ def test_weights_start_as_in_the_paper():
 @pytest.mark.parametrize("name", PLANS)
 def test_the_blueprint_counts_the_weights(name):
     real = sum(leaf.size for leaf in jax.tree.leaves(build(PLANS[name], seed=0)))
-    assert PLANS[name].parameters == real
+    assert parameters(PLANS[name]) == real
 
 
 def test_fixed_positions_follow_their_formulas():

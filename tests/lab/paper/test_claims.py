@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import twinlens as tl
-from benchmarks.publish import published
+from scripts.publish import published
 from tests.lab.models.plans import dyck
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.paper.claims import CLAIMS
@@ -68,7 +68,7 @@ def made_up(truth, noise, widths=(32, 64, 128), seeds=3):
     scores = pd.DataFrame(scores, columns=columns).assign(options="", floor=0.0)
     accuracy = pd.DataFrame(accuracy, columns=["model", "step", "split", "accuracy"])
     return {
-        "models": models,
+        "models": models.assign(condition="decoder-w" + models["width"].astype(str)),
         "accuracy": accuracy.assign(accuracy_on_fewer=accuracy["accuracy"]),
         "similarity": scores.assign(step_b=scores["step_a"], component_b=scores["component_a"]),
         "algorithm": pd.DataFrame(
@@ -151,6 +151,7 @@ def test_a_peak_is_judged_on_the_same_sentences_throughout(tiny_run):
 def test_other_architectures_do_not_disturb_the_verdicts():
     tables = made_up(truth=1, noise=0.002)
     others = tables["models"][:2].assign(model=["a", "b"], architecture="lstm", family="lstm")
+    others["condition"] = "lstm-w16"
     scores = tables["similarity"].query("component_a == 'final'")[:1]
     scores = scores.assign(model_a="a", model_b="b", component_a="hidden", component_b="hidden")
     tables["models"] = pd.concat([tables["models"], others])

@@ -10,9 +10,9 @@ import twinlens as tl
 from tests.lab.report.tables import made_up, with_tables
 from twinlens.lab.report.answer import answer
 from twinlens.lab.report.findings import findings
-from twinlens.lab.report.opening import opening
+from twinlens.lab.report.study_introduction import opening
 from twinlens.lab.report.study_page import study_page
-from twinlens.lab.report.words import component_in_words
+from twinlens.lab.report.wording import component_in_words
 from twinlens.lab.tasks.outline import worked_example
 from twinlens.support.manifest import read_manifest
 

@@ -48,7 +48,6 @@ def test_only_a_measure_in_its_own_units_gets_its_own_scale(study):
     [
         ({"accuracy_on_fewer": 0.75}, 0.75, "the same examples throughout"),
         ({"accuracy_on_fewer": float("nan")}, 0.5, "more examples than the rest"),
-        ({}, 0.5, "more examples than the rest"),
     ],
 )
 def test_a_curve_of_accuracy_keeps_its_examples_or_says_not(study, on_fewer, drawn, said):

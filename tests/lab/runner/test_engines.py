@@ -48,28 +48,10 @@ def used(folder):
     return json.loads((folder / "run.json").read_text())["engines"]
 
 
-def test_only_the_paper_preset_in_a_new_folder_looks_for_a_gpu(tmp_path):
+def test_a_study_takes_the_engine_of_the_preset_that_it_extends(tmp_path):
     (mine := tmp_path / "mine.toml").write_text("extends = 'paper'\n[models]\nseeds = [4]")
     sources = ("paper", "laptop", str(mine))
-    assert [load_config(each).training.engine for each in sources] == ["auto", "jax", "jax"]
-
-
-@pytest.mark.parametrize(
-    ("setting", "last", "told", "engine"),
-    [
-        (None, None, [], "jax"),
-        ("auto", "fused", [], "auto"),
-        ("auto", "jax", [], "jax"),
-        ("fused", "fused", [], "fused"),
-        ("fused", "fused", ["training.engine=jax"], "jax"),
-        ("jax", "jax", ["training.engine=auto"], "auto"),
-    ],
-)
-def test_a_folder_keeps_its_engine_unless_told_otherwise(setting, last, told, engine):
-    earlier = {"config": {"training": {"engine": setting} if setting else {}}}
-    earlier |= {"engines": [{"engine": last}]} if last else {}
-    for source in ("paper", "quick"):
-        assert load_config(source, told, earlier).training.engine == engine
+    assert [load_config(each).training.engine for each in sources] == ["auto", "jax", "auto"]
 
 
 @pytest.mark.parametrize(

@@ -165,7 +165,7 @@ def test_resuming_between_checkpoints_is_exact(copy, tmp_path, monkeypatch):
 
 def test_checkpoints_that_do_not_fit_are_run_again_and_give_the_same_scores(tiny_run):
     run, measures = tl.load(tiny_run), ["cka", "cka_debiased", "pwcca", "mutual_knn", "kappa"]
-    models = {n: tl.subject(run.subject(f"decoder-w8-s{n}"), layers="layer2.*") for n in (0, 1)}
+    models = {n: tl.subject(run.subject(f"decoder-w8-s{n}"), layers="layer1.*") for n in (0, 1)}
     options = {"inputs": "unseen_depth", "components": "matching", "sample": 30}
     roomy = tl.compare(models, measures, **options)
     with patch("twinlens.lens.engine.collect._ACTIVATION_BYTES", 10**9):
@@ -245,6 +245,6 @@ def test_lost_and_diverged_models_are_named_and_the_others_finish(copy, start):
 
 @pytest.mark.parametrize("command", [["study", *TINY, "--out"], ["status"], ["report"]])
 def test_a_folder_from_a_newer_version_is_refused_untouched(tmp_path, command):
-    (tmp_path / "run.json").write_text('{"format": 2}')
+    (tmp_path / "run.json").write_text('{"format": 3}')
     assert "Upgrade twinlens" in twinlens(*command, tmp_path, status=2).stderr
     assert list(contents(tmp_path)) == ["run.json"]

@@ -10,10 +10,9 @@ import pytest
 
 import twinlens as tl
 from tests.command import DATA, TINY, UNRENDERED, contents, twinlens
-from tests.lens.measures.cases import LIVE
+from tests.lens.measures.cases import DECLARED, LIVE
 from twinlens.lab.runner.checks import check
 from twinlens.lab.study.folder import RunFolder
-from twinlens.lens.measures.registry import FIRST_RELEASE
 from twinlens.support.tensors import read_tensors
 
 pytestmark = pytest.mark.heavy
@@ -62,7 +61,7 @@ def test_a_study_compares_what_it_says(tiny_run):
 def test_the_leaderboard_ranks_every_measure_on_in_distribution_inputs(tiny_run):
     run = tl.load(tiny_run)
     board = run.tables["leaderboard"]
-    assert set(board["measure"]) == {*FIRST_RELEASE, "width"}
+    assert set(board["measure"]) == {*DECLARED, "width"}
     assert board["correlation_held"].dropna().is_monotonic_decreasing
     inside = run.comparison("in_distribution").matrix("rsm_distance", "final")
     outside = run.comparison("unseen_depth").matrix("same_prediction")
@@ -187,22 +186,33 @@ def test_a_run_stored_in_format_1_opens_reports_and_grows(tmp_path):
 
 
 @pytest.mark.slow
-def test_what_the_first_release_stored_opens_and_resumes(tmp_path):
-    shutil.unpack_archive(DATA / "release-17ccb84.zip", tmp_path)
+@pytest.mark.parametrize("release", ["17ccb84", "15a42d7"])
+def test_what_a_release_stored_opens_resumes_and_reports(tmp_path, release):
+    shutil.unpack_archive(DATA / f"release-{release}.zip", tmp_path)
+    (tmp_path / "finished/tables/accuracy_by_me.csv").write_text("a,b\n1,2\n")
+    for name in ("comparison", "finished", "interrupted"):
+        twinlens("report", tmp_path / name, command=UNRENDERED)
+        assert (tmp_path / name / "report.html").exists()
     saved = tl.load(tmp_path / "comparison")
     assert [len(t) for t in (saved.table, saved.parting, saved.disagreements)] == [60, 48, 60]
     assert saved.links["correlation"].notna().any()
     finished = tl.load(tmp_path / "finished").tables
+    assert {name for name in finished if "_by_" in name} == {
+        "accuracy_by_depth",
+        "accuracy_by_distance",
+    }
+    assert set(saved.parting["measure"]) == set(finished["parting"]["measure"]) == {"stitching"}
     assert list(finished["models"]["condition"]) == ["decoder-w4"] * 2
 
     folder = tmp_path / "interrupted"
-    assert "1,147 of 2,000" in twinlens("status", folder).stdout
     before = contents(folder, "models/*/step-*")
-    losses = read_tensors(next(folder.glob("models/*/resume-*")))["losses"]
+    point = max(folder.glob("models/*/resume-*"))
+    losses = read_tensors(point)["losses"]
+    assert f"{len(losses):,} of 2,000" in twinlens("status", folder).stdout
     twinlens("study", tmp_path / "study.toml", "--out", folder, command=UNRENDERED)
     assert before.items() < contents(folder, "models/*/step-*").items()
-    resumed = read_tensors(folder / "models/decoder-w4-s1/step-000002000.safetensors")["losses"]
-    assert np.array_equal(resumed[:1147], losses)
+    resumed = read_tensors(point.with_name("step-000002000.safetensors"))["losses"]
+    assert np.array_equal(resumed[: len(losses)], losses)
     # Another processor rounds otherwise, so only the scores before the stop must be the same.
     ours, theirs = (t["similarity"] for t in (tl.load(folder).tables, finished))
     assert len(ours) == len(theirs)

@@ -9,7 +9,7 @@ import scipy
 
 from twinlens import InputError
 from twinlens.lab.analysis.effects import effects_table
-from twinlens.lab.analysis.linking import link_tables
+from twinlens.lab.analysis.link_tables import link_tables
 from twinlens.lab.analysis.plan import comparisons
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.study.folder import RunFolder

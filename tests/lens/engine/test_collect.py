@@ -132,7 +132,9 @@ def test_rows_that_take_a_run_to_count_take_no_second_run():
 
 def test_empty_batches_and_examples_with_no_rows_count_for_nothing():
     batches = [X[:0], X[:100], X[:0], X[100:200]]
-    pd.testing.assert_frame_equal(*(tl.compare(networks(), inputs=x).table for x in (batches, X[:200])))
+    pd.testing.assert_frame_equal(
+        *(tl.compare(networks(), inputs=x).table for x in (batches, X[:200]))
+    )
     mask = np.arange(4) < np.array([4, 4, 4, 1, 1, 1, 1, 1])[:, None]
     models = dict.fromkeys("ab", lambda batch: np.tanh(batch["x"]))
     inputs = {"x": X[:32].reshape(8, 4, 8), "attention_mask": mask}

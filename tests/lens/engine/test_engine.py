@@ -14,8 +14,8 @@ from tests.lens.measures.cases import BUILT_IN, related, score
 from twinlens.lens.engine.budget import Settings
 from twinlens.lens.measures.choice import choose_all
 from twinlens.lens.notes import Notes
+from twinlens.lens.pipeline import run
 from twinlens.lens.requests import plan
-from twinlens.lens.run import run
 from twinlens.lens.sources.arrays import Arrays
 from twinlens.lens.sources.source import Source
 from twinlens.lens.stats import jackknife
@@ -130,8 +130,8 @@ def test_a_tight_budget_holds_and_gives_the_same_table(megabytes):
 
 
 def test_a_pair_that_cannot_fit_is_refused():
-    with pytest.raises(tl.InputError, match=r"needs about .* the budget is 10 kB"):
-        tl.compare(both(*related()), memory="10 kB")
+    with pytest.raises(tl.InputError, match=r"needs about .* the budget is 5 kB"):
+        tl.compare(both(*related()), memory="5 kB")
 
 
 def test_each_layer_is_decomposed_once_for_the_whole_population(monkeypatch):

@@ -15,7 +15,7 @@ from tests.command import twinlens
 from tests.lens.measures.cases import BUILT_IN, DECLARED, related, rotation, score
 from twinlens.lens import measures
 from twinlens.lens.declarations import Measure
-from twinlens.lens.measures.registry import FIRST_RELEASE, REGISTRY
+from twinlens.lens.measures.registry import REGISTRY
 
 seeds = st.integers(0, 2**16)
 every_measure = pytest.mark.parametrize("name", BUILT_IN)
@@ -152,22 +152,21 @@ def test_a_users_own_measures():
     table = tl.compare(subjects, [first_column_gap, both_choose_zero]).table
     assert list(table["value"]) == pytest.approx([gap, -gap, both_choose_zero(x, y).mean()])
     assert table["low"].notna().tolist() == [False, False, True]
-    with pytest.raises(tl.InputError, match="built-in"):
-        tl.measure(needs="rows", name="cka")(lambda x, y: 1)
+    with pytest.raises(tl.InputError, match="cannot have an option 'differentiable'"):
+        tl.measure(needs="rows", name="mine")(lambda x, y, differentiable=True: 1)
 
 
-def test_a_users_own_name_wins_over_one_that_was_built_in_later(monkeypatch):
-    monkeypatch.setitem(REGISTRY, "patching", REGISTRY["patching"])  # so that it is put back
+def test_a_users_own_measure_takes_the_name_of_a_built_in_one(monkeypatch):
+    monkeypatch.setitem(REGISTRY, "cca", REGISTRY["cca"])  # so that it is put back
 
     @tl.measure(needs="rows")
-    def patching(x, y, *, differentiable=False):
-        return 7 + differentiable
+    def cca(x, y, *, more=False):
+        return 7 + more
 
-    assert tl.score(*related(), "patching", differentiable=True) == 8
-    result = tl.compare(dict(zip("ab", related(), strict=True)), "patching:differentiable=true")
+    assert tl.score(*related(), "cca", more=True) == 8
+    result = tl.compare(dict(zip("ab", related(), strict=True)), "cca:more=true")
     monkeypatch.undo()
-    assert result.matrix("patching:differentiable=True").loc["a", "b"] == 8
-    assert len(FIRST_RELEASE & DECLARED.keys()) == 37
+    assert result.matrix("cca:more=True").loc["a", "b"] == 8
 
 
 def test_a_measure_of_outputs_that_is_not_symmetric_is_scored_in_both_orders():

@@ -8,7 +8,7 @@ import pytest
 import vl_convert
 
 import twinlens as tl
-from twinlens.lens.report.parting import parting_of_pairs
+from twinlens.lens.report.parting_chart import parting_of_pairs
 from twinlens.lens.report.style import CATEGORIES
 
 X, Y = np.random.default_rng(0).standard_normal((2, 200, 4))

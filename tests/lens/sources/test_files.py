@@ -21,6 +21,7 @@ from tests.lens.measures.cases import related
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources.files import memmap
 from twinlens.lens.sources.files.columns import read_column
+from twinlens.support.text import TextFile
 
 X, Y = (np.round(each * 32) / 32 for each in related(rows=240, widths=(3, 4)))  # exact in bfloat16
 IDS = [f"item {number}" for number in range(240)]
@@ -271,9 +272,9 @@ def test_a_padded_title_is_not_a_header_and_a_total_is_not_an_example(tmp_path):
 )
 def test_a_file_of_labels_however_it_was_saved(tmp_path, text):
     (path := tmp_path / "labels.csv").write_text(text)
-    assert list(read_column(path, 3, None, Notes())) == [2, 0, 1]
+    assert list(read_column(TextFile(path), 3, Notes())) == [2, 0, 1]
     with pytest.raises(tl.InputError, match="Give one for each of 9 rows"):
-        read_column(path, 9, None, Notes())
+        read_column(TextFile(path), 9, Notes())
 
 
 def test_ids_that_disagree_are_never_passed_over(tmp_path):

@@ -15,6 +15,7 @@ import twinlens as tl
 from tests.lens.sources.samples import TOKENIZER, VOCABULARY, sentences
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources.files.texts import read_texts
+from twinlens.support.text import TextFile
 
 TEXTS = sentences(40)
 SMALL = {
@@ -161,10 +162,11 @@ def test_texts_come_from_lines_csv_or_json_lines(tmp_path):
     frame.to_json(tmp_path / "e.jsonl", orient="records", lines=True)
     for path in tmp_path.iterdir():
         assert (
-            read_texts(path, None if path.suffix == ".txt" else "review", None, Notes()) == texts
+            read_texts(TextFile(path), None if path.suffix == ".txt" else "review", Notes())
+            == texts
         ), path
     with pytest.raises(tl.InputError, match="Pass --column: id, review"):
-        read_texts(tmp_path / "b.csv", None, None, Notes())
+        read_texts(TextFile(tmp_path / "b.csv"), None, Notes())
 
 
 def test_models_with_habits_of_their_own(saved):
@@ -252,7 +254,7 @@ def test_sixteen_bit_pictures_keep_their_range(tmp_path):
 def test_texts_are_read_as_written_or_there_is_a_message(tmp_path):
     def read(name, content, encoding=None):
         (path := tmp_path / name).write_bytes(content)
-        return read_texts(path, None, encoding, notes := Notes()), notes.warnings
+        return read_texts(TextFile(path, encoding), None, notes := Notes()), notes.warnings
 
     assert read("a.json", b'[\n "one",\n {"text": "two"}\n]') == (["one", "two"], [])
     assert read("b.tsv", b'text\ty\n"Hi," he said\t1\nno\t0\n')[0] == ['"Hi," he said', "no"]

@@ -7,17 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from twinlens.lab.analysis.network import Network, as_inputs, sampler
-from twinlens.lab.analysis.plan import RANKED_PARTS, Compare, at_last_step, only_ranked
+from twinlens.lab.analysis.plan import RANKED_PARTS, Compare, at_last_step, only_ranked, read_result
 from twinlens.lab.study.config import Config
 from twinlens.lab.study.folder import RunFolder
 from twinlens.lab.tasks.examples import Examples
 from twinlens.lens.engine.budget import Settings
+from twinlens.lens.engine.scores import in_words
 from twinlens.lens.measures.choice import choose_all
+from twinlens.lens.pipeline import run
 from twinlens.lens.requests import Request, pair_work, wants_interval
 from twinlens.lens.roles.attention import PLACEHOLDER
-from twinlens.lens.run import run
 from twinlens.lens.subjects import LOGITS, Opened
-from twinlens.support.files import read_json, write_json
+from twinlens.support.files import write_json
 from twinlens.support.sizes import memory_budget
 
 PARTING_SEEDS = 3
@@ -76,7 +77,8 @@ def compare(job: Compare, folder: RunFolder, splits: Mapping[str, Examples]) -> 
         asked = (request.choice.label, request.interval, request.floor, sample)
         steps = [networks[side.subject].step for side in (request.a, request.b)]
         ended = [step for step in steps if 0 < step < job.step]  # in a sweep of training.steps
-        return repr((*request.a, *request.b, *asked, *ended))
+        by_group = ["by group"] * request.choice.measure.shortcuts.unbiased
+        return repr((*request.a, *request.b, *asked, *ended, *by_group))
 
     requests = {key(request): request for request in _requests(job, config, networks)}
     cells, warnings = _reusable(path.parent, requests)
@@ -87,12 +89,12 @@ def compare(job: Compare, folder: RunFolder, splits: Mapping[str, Examples]) -> 
         for record in records:
             steps = {f"step_{side}": networks[record[f"model_{side}"]].step for side in "ab"}
             record |= steps | {"split": job.split}
-        cells[key(request)] = records
+        cells[key(request)] = list(map(in_words, records))
     if settings.inspect_rows:  # every sentence starts alike, so repeated rows are only natural
         warnings += [each for each in outcome.warnings if each.cause != "repeats"]
 
     parting = run(opened, _stitches(job, config, networks), settings).parting.values()
-    result = {"cells": {name: cells[name] for name in requests}, "cautions": warnings}
+    result = {"cells": {name: cells[name] for name in requests}, "warnings": warnings}
     write_json(path, result | {"parting": [record | {"split": job.split} for record in parting]})
 
 
@@ -102,11 +104,11 @@ def _reusable(
     """The cells that earlier results on the same rows hold, and the warnings that go with them."""
     cells: dict[str, Any] = {}
     warnings: list[Sequence[str]] = []
-    for earlier in filter(None, map(read_json, sorted(folder.glob("*.json")))):
+    for earlier in filter(None, map(read_result, sorted(folder.glob("*.json")))):
         if reusable := requests.keys() & earlier["cells"].keys():
             cells |= {name: earlier["cells"][name] for name in reusable}
             sides = {
                 str(side) for name in reusable for side in (requests[name].a, requests[name].b)
             }
-            warnings += [each for each in earlier["cautions"] if each[1] in sides]
+            warnings += [each for each in earlier["warnings"] if each[1] in sides]
     return cells, warnings

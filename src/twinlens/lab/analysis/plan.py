@@ -6,16 +6,18 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from itertools import combinations
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from twinlens.lab.models.size import token_cost
 from twinlens.lab.study.config import Config, Member, by_condition
 from twinlens.lab.study.folder import RunFolder
 from twinlens.lab.study.sections import Analysis
 from twinlens.lens.declarations import Choice
 from twinlens.lens.measures.choice import choose_all
-from twinlens.lens.measures.registry import FIRST_RELEASE, REGISTRY
+from twinlens.lens.measures.registry import REGISTRY
 from twinlens.lens.stats.mantel import FEWEST_MODELS
 from twinlens.support.files import read_json
+from twinlens.support.upgrade import upgraded_result
 
 RANKED_PARTS = 7
 
@@ -26,7 +28,7 @@ def at_last_step(analysis: Analysis) -> list[Choice]:
 
 def only_ranked(analysis: Analysis) -> list[Choice]:
     """Those taken for the leaderboard alone: in distribution, with no interval and no floor."""
-    built_in = [name for name in REGISTRY if name in FIRST_RELEASE]
+    built_in = [name for name, measure in REGISTRY.items() if measure.built_in]
     wanted = built_in if analysis.ranked_measures == "all" else analysis.ranked_measures
     taken = {choice.label for choice in at_last_step(analysis)}
     return [choice for choice in choose_all(wanted) if choice.label not in taken]
@@ -78,7 +80,7 @@ class Compare:
 
     def cost(self, config: Config) -> float:
         sentences = min(self.sentences(config) or 2**62, config.data.eval_sentences)
-        size = sum(config.members[name].plan.cost for name in self.models)
+        size = sum(token_cost(config.members[name].plan) for name in self.models)
         length = config.outline.splits[self.split].mean_rows
         return sentences * size * length * (2 if self.is_last(config) else 1)
 
@@ -97,8 +99,16 @@ class Compare:
             name: n for name, n in steps.items() if 0 < n <= self.step and n < max(steps.values())
         }
         asked += [each for each in (ended, getattr(config.data, "shifted", None)) if each]
+        if self.pairs == "all":  # what "all" the measures are depends on the release
+            asked.append([choice.label for choice in only_ranked(config.analysis)])
         name = hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:16]
         return folder.path / "analysis" / f"{self.split}-{self.step}-{rows}" / f"{name}.json"
+
+
+def read_result(path: Path) -> dict[str, Any] | None:
+    """A job's `cells`, `warnings` and `parting`, or None if it is still to be done."""
+    stored = read_json(path)
+    return stored and upgraded_result(stored)
 
 
 def comparisons(config: Config, members: Sequence[Member]) -> list[Compare]:

@@ -47,7 +47,7 @@ class StudyTables:
     tables: Mapping[str, pd.DataFrame]
     measures: Declarations
     outline: Outline
-    facts: Mapping[str, Any] = field(default_factory=dict)
+    facts: Mapping[str, Any] = field(default_factory=lambda: {"only_ranked": []})
     """The run's manifest, which holds whatever its task recorded about the splits."""
 
     @staticmethod
@@ -57,7 +57,7 @@ class StudyTables:
     @property
     def only_ranked(self) -> Collection[str]:
         """Measures that were taken for the leaderboard alone."""
-        return list(self.facts.get("only_ranked", ()))
+        return list(self.facts["only_ranked"])
 
     @property
     def splits(self) -> list[str]:

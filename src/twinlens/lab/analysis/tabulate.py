@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from twinlens.lab.analysis.linking import link_tables
-from twinlens.lab.analysis.plan import comparable, comparisons
+from twinlens.lab.analysis.link_tables import link_tables
+from twinlens.lab.analysis.plan import comparable, comparisons, read_result
 from twinlens.lab.study.config import Config, Member, by_condition
 from twinlens.lab.study.folder import RunFolder
 from twinlens.lens.engine import scores
@@ -25,12 +25,10 @@ def tabulate(folder: RunFolder, manifest: Mapping[str, Any]) -> Tables:
     tables = _own_tables(folder, members)
     tables["models"] = _frame([_describe(folder, member) for member in members])
     tables["similarity"], tables["parting"], found = _similarity(folder)
-    tables |= link_tables(
-        tables, folder.config, manifest["measures"], manifest.get("only_ranked", [])
-    )
+    tables |= link_tables(tables, folder.config, manifest["measures"], manifest["only_ranked"])
     tables = {name: t for name, t in tables.items() if len(t) or name in ("similarity", "link")}
     warnings = [*manifest["warnings"], *population_warnings(folder), *condense(found)]
-    if len({each["engine"] for each in manifest.get("engines", ())}) > 1:
+    if len({each["engine"] for each in manifest["engines"]}) > 1:
         warnings.append(
             "Part of this study was trained by JAX and part by the fused step, which rounds more. "
             "A small difference between its models may come from that."
@@ -105,30 +103,22 @@ def _evaluation(folder: RunFolder, member: Member, step: int) -> dict[str, Any]:
 def _similarity(folder: RunFolder) -> tuple[pd.DataFrame, pd.DataFrame, list[InputWarning]]:
     records, parting, found = [], [], []
     for job in comparisons(folder.config, comparable(folder)):
-        if result := read_json(job.result(folder)):
+        if result := read_result(job.result(folder)):
             records += [record for rows in result["cells"].values() for record in rows]
-            parting += result.get("parting", [])
+            parting += result["parting"]
             found += [
                 _for_a_study(InputWarning(*each), job.split, folder.config)
-                for each in result["cautions"]
+                for each in result["warnings"]
             ]
     table = pd.DataFrame(records, columns=scores.COLUMNS)
     # Activations are float32, so further digits would only record the order of additions.
     for column in ("value", "low", "high", "floor"):
         table[column] = [float(f"{number:.9g}") for number in table[column]]
-    # Results stored before there was `patching` do not name their measure.
-    return (
-        table,
-        pd.DataFrame([{**each, "measure": each.get("measure", "stitching")} for each in parting]),
-        found,
-    )
+    return table, pd.DataFrame(parting), found
 
 
 def _for_a_study(warning: InputWarning, split: str, config: Config) -> InputWarning:
-    """The lens ends each with a remedy for someone who chose the inputs. A study has its own."""
-    cause = warning.text.removesuffix(".").rsplit(". ", 1)[0]
-    more = (
-        " Add lines to its file." if split in config.data.files else " Raise data.eval_sentences."
-    )
-    remedy = more if warning.cause in ("few rows", "few groups") else ""
-    return warning._replace(text=f"On {split}, {cause}.{remedy}")
+    """The lens's fix is for someone who chose the inputs. A study has its own."""
+    more = "Add lines to its file." if split in config.data.files else "Raise data.eval_sentences."
+    fix = more if warning.cause in ("few rows", "few groups") else ""
+    return warning._replace(text=f"On {split}, {warning.text}", fix=fix)

@@ -5,8 +5,8 @@ from functools import cache
 
 import jax
 
-from twinlens.lab.models.blueprint import Blueprint, Family
-from twinlens.lab.models.custom import Adapted
+from twinlens.lab.models.blueprint import Blueprint, Family, UserNetwork
+from twinlens.lab.models.custom import Adapted, adapted
 from twinlens.lab.models.layers import Initialiser
 from twinlens.lab.models.recurrent import Recurrent
 from twinlens.lab.models.transformers import Decoder, Encoder, EncoderDecoder
@@ -24,6 +24,8 @@ _BUILDERS: dict[Family, Callable[[Blueprint, Initialiser], Model]] = {
 
 
 def build(plan: Blueprint, seed: int) -> Model:
+    if isinstance(plan.maker, UserNetwork):
+        return adapted(plan.maker, plan, seed)
     if plan.maker:
         made: Model = plan.maker(plan, seed)
         return made

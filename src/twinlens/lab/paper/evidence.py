@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float
 
 from twinlens.errors import Undefined
 from twinlens.lab.analysis.study_tables import StudyTables
-from twinlens.lab.study.conditions import condition_of, with_conditions
+from twinlens.lab.study.conditions import condition_of
 from twinlens.lens.stats.jackknife import CONFIDENCE
 
 FEWEST_SEEDS = 3
@@ -31,7 +31,7 @@ class Evidence:
     def __init__(self, study: StudyTables) -> None:
         self.study = study
         usual = [condition_of("decoder", width) for width in study.models["width"]]
-        decoders = study.models[with_conditions(study["models"])["condition"].to_numpy() == usual]
+        decoders = study.models[study["models"]["condition"].to_numpy() == usual]
         models = decoders.query("state == 'finished'")
         self.unfinished = list(decoders.index.difference(models.index, sort=False))
         self.names, self.widths = models.index, models["width"].to_numpy()

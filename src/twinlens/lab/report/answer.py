@@ -99,14 +99,14 @@ def _two_seeds(study: StudyTables) -> Iterator[str]:
             found.append(f"score {outside.mean():.2f} in behaviour ({study.outside})")
     if not found:
         return
-    who, doubt = "two models that learned the task and differ only in their seed", ""
+    who, caveat = "two models that learned the task and differ only in their seed", ""
     if not both_learned.any():
         who = "two models that differ only in their seed"
         if len(study.has_learned):
-            doubt = " In each pair one or both did not learn the task, and may just be guessing."
+            caveat = " In each pair one or both did not learn the task, and may just be guessing."
     where = study.outline.phrase(study.outline.shifted)
     average = "on average over the settings" if swept(study.models) else "on average"
-    yield f"Take {who}. On {where}, they {', and '.join(found)}, {average}.{doubt}"
+    yield f"Take {who}. On {where}, they {', and '.join(found)}, {average}.{caveat}"
 
 
 def _untrained(study: StudyTables, pairs: pd.DataFrame) -> float:

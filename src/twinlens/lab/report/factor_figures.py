@@ -10,7 +10,7 @@ from twinlens.errors import joined
 from twinlens.lab.analysis.effects import ACCURACY, ordered_levels, outcomes
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.charts import MEAN, mean_tooltip, name_of, score_axis, score_grid
-from twinlens.lab.report.words import panel_terms, split_terms
+from twinlens.lab.report.wording import panel_terms, split_terms
 from twinlens.lab.study.conditions import as_text, levels, short_labels, short_name, swept
 from twinlens.lens.report.marks import (
     INTERVAL,

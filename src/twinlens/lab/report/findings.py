@@ -10,7 +10,7 @@ from twinlens.lab import paper
 from twinlens.lab.analysis.study_tables import LEARNED, StudyTables
 from twinlens.lab.models.blueprint import SEES_FUTURE
 from twinlens.lab.report.answer import change, headline_links, setting_changed
-from twinlens.lab.report.words import component_in_words, score_in_words, split_in_words
+from twinlens.lab.report.wording import component_in_words, score_in_words, split_in_words
 from twinlens.lab.study.conditions import swept
 from twinlens.lens.report.summary import adjusted, in_numbers
 from twinlens.lens.roles.parting import blame

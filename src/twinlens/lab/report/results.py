@@ -11,10 +11,10 @@ from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.analysis.tabulate import Tables, tabulate
 from twinlens.lab.paper.verdicts import claims_table
 from twinlens.lab.report.study_page import study_page
-from twinlens.lab.study.conditions import with_conditions
 from twinlens.lab.study.folder import RunFolder
-from twinlens.lens.report.page import figures_in, publish
+from twinlens.lens.report.page import figures_in, files_of, publish
 from twinlens.support.manifest import read_manifest, write_manifest
+from twinlens.support.saving import replacing
 from twinlens.support.tables import read_tables, tidy, write_table
 
 
@@ -37,9 +37,7 @@ def _all_tables(folder: RunFolder, manifest: Mapping[str, Any]) -> Tables:
 def current_tables(folder: RunFolder) -> Tables:
     """A finished study's saved tables; otherwise tables of what is done so far."""
     manifest = read_manifest(folder.path)
-    saved = read_tables(folder.path / "tables") if manifest["finished"] else {}
-    if "models" in saved:
-        saved["models"] = tidy(with_conditions(saved["models"]))
+    saved = read_tables(folder.path / "tables", manifest["tables"] if manifest["finished"] else [])
     if {"models", "accuracy", "similarity", "link"} <= saved.keys():
         return saved
     if manifest["finished"] and not is_complete(folder):
@@ -54,7 +52,8 @@ def current_tables(folder: RunFolder) -> Tables:
 def draw(folder: RunFolder) -> list[str]:
     """Write the figures and the page. Gives the answer, and then the findings."""
     page = study_page(current_tables(folder), read_manifest(folder.path))
-    publish(folder.path, page, replacing=figures_in(folder.path))
+    with replacing(folder.path, files_of(figures_in(folder.path))) as staged:
+        publish(staged, page)
     return [*page.answer, *page.findings]
 
 
@@ -62,9 +61,12 @@ def finish(folder: RunFolder) -> list[str]:
     """Save the tables if the work is complete, and draw the report either way."""
     if is_complete(folder):
         manifest = read_manifest(folder.path)
-        for name, table in _all_tables(folder, manifest).items():
-            write_table(folder.path / "tables" / f"{name}.csv", table)
-        write_manifest(
-            folder.path, "study", manifest | {"finished": True, "last_finished": manifest["config"]}
-        )
+        tables = _all_tables(folder, manifest)
+        done = {"finished": True, "last_finished": manifest["config"], "tables": list(tables)}
+        with replacing(
+            folder.path, [f"tables/{name}.csv" for name in manifest["tables"]]
+        ) as staged:
+            for name, table in tables.items():
+                write_table(staged / "tables" / f"{name}.csv", table)
+            write_manifest(staged, "study", manifest | done)
     return draw(folder)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from twinlens.lab.analysis.study_tables import StudyTables
-from twinlens.lens.report.leaderboard import leaderboard_chart
-from twinlens.lens.report.parting import parting_figure
+from twinlens.lens.report.leaderboard_chart import leaderboard_chart
+from twinlens.lens.report.parting_chart import parting_figure
 from twinlens.lens.report.style import Figure
 from twinlens.lens.report.terms import GLOSSARY
 

@@ -18,7 +18,7 @@ from twinlens.lab.charts import (
     score_axis,
     score_grid,
 )
-from twinlens.lab.report.words import panel_terms
+from twinlens.lab.report.wording import panel_terms
 from twinlens.lens.measures.registry import kind_of
 from twinlens.lens.report.marks import INTERVAL, SOLID, intervals, keyed_line, tooltip
 from twinlens.lens.report.style import GREY, INK, Chart, Figure, data, styled

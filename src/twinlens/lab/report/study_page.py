@@ -18,8 +18,8 @@ from twinlens.lab.report import (
 )
 from twinlens.lab.report.answer import answer
 from twinlens.lab.report.findings import findings
-from twinlens.lab.report.opening import opening
-from twinlens.lab.report.words import glossary, split_terms, with_components_in_words
+from twinlens.lab.report.study_introduction import opening
+from twinlens.lab.report.wording import glossary, split_terms, with_components_in_words
 from twinlens.lab.study.conditions import swept
 from twinlens.lens.report.page import Listing, Page
 

@@ -8,7 +8,7 @@ import pandas as pd
 from twinlens.lab import paper
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.charts import LAST_POINT, MEAN, by_level, over_training
-from twinlens.lab.report.words import split_terms
+from twinlens.lab.report.wording import split_terms
 from twinlens.lens.report.marks import SOLID
 from twinlens.lens.report.style import Figure, data, styled
 
@@ -21,7 +21,7 @@ def accuracy(study: StudyTables) -> Iterator[Figure]:
     if table.empty or (table := table[table["step"] > 0].dropna(subset="accuracy")).empty:
         return
     column, caveat = "accuracy", LAST_POINT
-    if "accuracy_on_fewer" in table and table["accuracy_on_fewer"].notna().all():
+    if table["accuracy_on_fewer"].notna().all():
         column = "accuracy_on_fewer"
         caveat = (
             "A line is on the same examples throughout. Final accuracies elsewhere can be on more."

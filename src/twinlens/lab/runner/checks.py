@@ -44,6 +44,7 @@ def check(folder: RunFolder) -> tuple[dict[str, Any], data.Splits]:
     manifest = {
         **to_store(config),
         "finished": False,
+        "tables": earlier.get("tables", []),
         "last_finished": earlier.get("last_finished"),
         "architectures": earlier.get("architectures", {}) | architectures(config),
         "files": splits.files,
@@ -68,7 +69,7 @@ def _check_networks(
             continue
         from twinlens.lab.models import custom
 
-        now = custom.checked(maker.path, maker(first.plan, 0), first.plan)
+        now = custom.checked(maker.path, custom.adapted(maker, first.plan, 0), first.plan)
         if not custom.alike(scores.setdefault(first.condition, now), now):
             raise InputError(
                 f"The folder holds a different study: {maker.path} no longer computes what it did "

@@ -83,6 +83,6 @@ def _unsuited(config: Config) -> str:
 def note_engine(path: Path, record: dict[str, Any]) -> None:
     """Add to `run.json` the engine that is about to train, if it is not the last one there."""
     manifest = read_manifest(path)
-    engines = manifest.get("engines", [])
+    engines = manifest["engines"]
     if engines[-1:] != [record]:
         write_manifest(path, "study", manifest | {"engines": [*engines, record]})

@@ -10,6 +10,7 @@ from typing import Any, get_args
 
 from twinlens.errors import listing
 from twinlens.lab.analysis.plan import Compare
+from twinlens.lab.models.size import token_cost
 from twinlens.lab.study.config import Config, Member, by_condition
 
 MOST_STACKED = 8
@@ -26,7 +27,7 @@ class Train:
 
     def cost(self, config: Config) -> float:
         member = config.members[self.models[0]]
-        return len(self.models) * (member.steps + 1) * member.plan.cost
+        return len(self.models) * (member.steps + 1) * token_cost(member.plan)
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Score:
         return f"{self.model} at step {self.step:,}"
 
     def cost(self, config: Config) -> float:
-        return config.members[self.model].plan.cost
+        return token_cost(config.members[self.model].plan)
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Trial:
         return self.model
 
     def cost(self, config: Config) -> float:
-        return config.members[self.model].plan.cost + 10**6  # compiling is most of it
+        return token_cost(config.members[self.model].plan) + 10**6  # compiling is most of it
 
 
 Job = Train | TrainFused | Score | Compare | Trial | FusedTrial

@@ -25,7 +25,7 @@ from twinlens.lab.runner.engines import (
 from twinlens.lab.runner.jobs import training
 from twinlens.lab.runner.occupancy import locked, record_path
 from twinlens.lab.runner.pool import Pool
-from twinlens.lab.runner.run import note_environment, opened, train
+from twinlens.lab.runner.run_study import note_environment, opened, train
 from twinlens.lab.runner.signals import Stopped, stoppable
 from twinlens.lab.study.folder import RunFolder
 from twinlens.support.extras import require

@@ -27,13 +27,6 @@ def condition_of(architecture: str, width: int, unusual: Mapping[str, Any] | Non
     return "-".join([f"{architecture}-w{width}", *values])
 
 
-def with_conditions(models: pd.DataFrame) -> pd.DataFrame:
-    """The table of models with that column, which one saved without it gains here."""
-    if "condition" in models:
-        return models
-    return models.assign(condition=list(map(condition_of, models["architecture"], models["width"])))
-
-
 def levels(models: pd.DataFrame, factor: str) -> pd.Series[str]:
     """Each model's value as text, which is empty where the factor does not apply."""
     return models[factor].map(as_text, na_action="ignore").fillna("").astype(str)

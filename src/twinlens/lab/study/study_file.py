@@ -15,7 +15,7 @@ from twinlens.lab.study.sections import FAMILIES, Shape, settings_of
 from twinlens.lab.study.sweep import flattened
 from twinlens.lab.tasks import catalogue
 from twinlens.lab.tasks.base import Data, StudyTask
-from twinlens.support.text import read_text
+from twinlens.support.text import TextFile
 
 _FOLDER = Path(__file__).parent / "presets"
 PRESETS = sorted(path.stem for path in _FOLDER.glob("*.toml"))
@@ -34,33 +34,21 @@ def load_config(
         settings = _extended(settings, change)
     for change in changes:
         _check_not_swept(change, _table(settings, "sweep"))
-    if isinstance(settings.get("training"), dict):
-        settings["training"].setdefault("engine", _usual_engine(source, earlier))
-    stored = earlier.get("task") if earlier else None
+    stored = earlier["task"] if earlier else None
     return _validate(settings, lambda data: catalogue.current_task(data, stored))
 
 
 def stored_config(manifest: Mapping[str, Any], *, trust_code: bool = False) -> Config:
     """A run folder's settings. Nothing that they name is read or imported."""
     return _validate(
-        manifest.get("config", {}),
-        lambda data: catalogue.stored_task(data, manifest.get("task"), trust_code=trust_code),
+        manifest["config"],
+        lambda data: catalogue.stored_task(data, manifest["task"], trust_code=trust_code),
     )
 
 
 def to_store(config: Config) -> dict[str, Any]:
     """What `stored_config` reads."""
     return {"config": config.model_dump(), "task": asdict(config.outline)}
-
-
-def _usual_engine(source: str, earlier: Mapping[str, Any] | None) -> str:
-    """A folder keeps its own. The paper's sweep looks for a GPU, and what extends it does not."""
-    if not earlier:
-        return "auto" if source == BASE else "jax"
-    used = earlier.get("engines") or [{}]
-    if used[-1].get("engine") == "jax":
-        return "jax"
-    return str(earlier["config"]["training"].get("engine", "jax"))
 
 
 def _validate(settings: Toml, task_of: Callable[[Data], StudyTask]) -> Config:
@@ -72,13 +60,13 @@ def _validate(settings: Toml, task_of: Callable[[Data], StudyTask]) -> Config:
 
 
 def _read(source: str, beside: Path, reading: tuple[Path, ...]) -> Toml:
-    path = _FOLDER / f"{source}.toml" if source in PRESETS else beside / source
+    path = _FOLDER / f"{source}.toml" if source in PRESETS else beside / Path(source).expanduser()
     if not path.exists() and not path.suffix:
         raise unknown("preset", source, PRESETS)
     if path.resolve() in reading:
         raise InputError(f"{path} ends up extending itself. Extend a preset instead.")
     try:
-        settings = _normalised(tomllib.loads(read_text(path)), path.parent)
+        settings = _normalised(tomllib.loads(TextFile(path).read()), path.parent)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}. Correct it there.") from None
     if not settings:

@@ -11,7 +11,7 @@ from twinlens.lab.tasks.dyck.task import NAME as DYCK
 from twinlens.lab.tasks.dyck.task import DyckData, DyckTask
 from twinlens.lab.tasks.outline import TRAIN, Outline, Split
 from twinlens.support.imports import is_import_path
-from twinlens.support.text import read_text
+from twinlens.support.text import TextFile
 
 DEFAULT = DYCK
 SETTINGS: dict[str, type[Data]] = {
@@ -57,6 +57,6 @@ def current_task(data: Data, stored: Stored) -> StudyTask:
 
 def file_text(data: Data, split: str) -> str:
     try:
-        return read_text(Path(data.files[split]), data.encoding)
+        return TextFile(data.files[split], data.encoding).read()
     except InputError as error:
         raise InputError(str(error).replace("--encoding (encoding=)", "data.encoding")) from None

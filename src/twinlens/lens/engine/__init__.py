@@ -1,1 +1,1 @@
-"""Collect each subject's rows, look at them, and score them. `lens/run.py` calls the stages."""
+"""Collect each subject's rows, look at them, and score them. `pipeline.py` calls the stages."""

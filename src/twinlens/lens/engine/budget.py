@@ -53,7 +53,9 @@ class Budget:
         if one_pass or len(sizes) <= 2 or sum(sizes) <= most:
             return Budget(True, sum(sizes), limit)
         # Modules that the user holds are in memory whatever is done, and count a pair at a time.
-        return Budget(not any(each.releasable for each in subjects.values()), sum(sizes[-2:]), limit)
+        return Budget(
+            not any(each.releasable for each in subjects.values()), sum(sizes[-2:]), limit
+        )
 
     @property
     def half(self) -> int:

@@ -1,7 +1,6 @@
 """Collect: run each subject once over the inputs, and keep what the requests need of it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing
 from functools import partial
 
 import numpy as np
@@ -10,13 +9,15 @@ from twinlens.lens.engine.activations import Activations, Predictions, chunk_row
 from twinlens.lens.engine.budget import Budget, Progress, Settings, part_of, unwatched
 from twinlens.lens.engine.reducing import OutputReducer
 from twinlens.lens.engine.store import Reader, Store
+from twinlens.lens.pair_table_rules import pair_tables
 from twinlens.lens.requests import Request, sides_of
 from twinlens.lens.stats import jackknife
 from twinlens.lens.stats.devices import HOST, Device
 from twinlens.lens.subjects import LOGITS, Inputs, Opened, RowIndex, Side, Subject, by_subject
-from twinlens.lens.tables import pair_tables
 
 _ACTIVATION_BYTES = 4
+_MOST_STORED = 4
+"""Times the memory that there is for them. Checkpoints whose rows take more are run again."""
 
 
 def collect(
@@ -27,16 +28,18 @@ def collect(
     progress: Progress,
     device: Device = HOST,
 ) -> tuple[Activations, Predictions]:
-    """Saved arrays stay where they are. So do checkpoints that are too large for memory, which are
+    """Saved arrays stay where they are. Checkpoints that are far too large for memory are
     cheaper to run again than to store."""
     subjects, inputs = opened.subjects, opened.inputs
     widths = {side: subjects[side.subject].widths[side.component] for side in sides_of(requests)}
     layers = {side: width for side, width in widths.items() if side.component != LOGITS}
     size = _ACTIVATION_BYTES * inputs.rows * sum(layers.values())
     if not budget.together:  # the outputs are stored too
-        size += _ACTIVATION_BYTES * inputs.output_rows * (sum(widths.values()) - sum(layers.values()))
+        size += (
+            _ACTIVATION_BYTES * inputs.output_rows * (sum(widths.values()) - sum(layers.values()))
+        )
     saved = all(subject.saved for subject in subjects.values())
-    index = inputs.index if saved or size > budget.half else None
+    index = inputs.index if saved or size > _MOST_STORED * budget.half else None
     outputs = [request for request in requests if request.kind.behavioural]
 
     with Store(budget.half, size if index is None else 0) as store, Store(budget.half // 4) as few:

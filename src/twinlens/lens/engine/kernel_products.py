@@ -22,7 +22,7 @@ from twinlens.lens.stats import hsic
 from twinlens.lens.stats.devices import Array, Device, to_host
 from twinlens.lens.subjects import RowIndex, runs
 
-_PANEL, _JOINED_PANEL = 1024, 320
+_PANEL, _JOINED_PANEL = 1024, 384
 """The features multiplied at a time: of one wide layer, and of narrow ones side by side."""
 
 
@@ -107,11 +107,12 @@ class Panel:
         return np.array([part.stop - part.start for part in self.features])
 
 
-def _panels(widths: Sequence[int], most: int) -> list[Panel]:
+def _panels(family: Family, most: int) -> list[Panel]:
+    """Narrow layers are joined if they are paired, or have a partner in common."""
     panels: list[Panel] = []
     spare = 0
-    for layer, width in enumerate(widths):
-        if width <= spare:
+    for layer, width in enumerate(family.widths):
+        if width <= spare and (family.wanted[layer] & family.wanted[panels[-1].layers]).any():
             panels[-1].layers.append(layer)
             panels[-1].features.append(slice(0, width))
             spare -= width
@@ -126,7 +127,7 @@ def _panels(widths: Sequence[int], most: int) -> list[Panel]:
 def by_features(family: Family, rows: RowIndex, blocks: int, progress: Progress) -> Products:
     """It takes a pass over the rows for as many pairs of panels as have room for their sums."""
     cells = family.room // (2 * family.itemsize * (blocks + 4))
-    panels = _panels(family.widths, min(_PANEL, max(16, math.isqrt(cells))))
+    panels = _panels(family, min(_PANEL, max(16, math.isqrt(cells))))
     in_one_chunk = len(rows) <= _rows_in_hand(family, panels)  # so no sum has to wait for another
     passes: list[list[tuple[Panel, Panel]]] = []
     spare = -1

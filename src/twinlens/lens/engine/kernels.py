@@ -11,9 +11,9 @@ import numpy as np
 from twinlens.lens.engine import kernel_products
 from twinlens.lens.engine.activations import FEWEST_CHUNK_ROWS, FLOAT_BYTES, Activations
 from twinlens.lens.engine.budget import Progress, part_of, unwatched
+from twinlens.lens.engine.collected_kind import Cell, Collected, CollectedKind, InAnyOrder, Scores
 from twinlens.lens.engine.kernel_groups import by_size, group_terms
 from twinlens.lens.engine.kernel_products import Family
-from twinlens.lens.engine.kind import Cell, Collected, CollectedKind, InAnyOrder, Scores
 from twinlens.lens.engine.scores import Score
 from twinlens.lens.requests import Request, sides_of
 from twinlens.lens.stats import hsic, jackknife
@@ -138,15 +138,17 @@ def _own(table: np.ndarray) -> np.ndarray:
     return table.diagonal(axis1=1, axis2=2)
 
 
-def _families(requests: Iterable[Request], collected: Collected) -> list[tuple[list[Side], list[Request]]]:
+def _families(
+    requests: Iterable[Request], collected: Collected
+) -> list[tuple[list[Side], list[Request]]]:
     """Each with its layers, of which those that are paired lie side by side."""
     requests = list(requests)
     sides = sides_of(requests)
     by_name = all(request.a.component == request.b.component for request in requests)
     sides.sort(key=lambda side: side.component if by_name else side.subject)
     # Each takes a share of a part: by count, or by what it needs in hand if that is more.
-    needs = np.array([_least_bytes(collected.layers.widths[side]) for side in sides])
-    shares = np.maximum(1 / _LAYERS_A_SIDE, 2 * needs / max(1, collected.room))
+    in_hand = np.array([_least_bytes(collected.layers.widths[side]) for side in sides])
+    shares = np.maximum(1 / _LAYERS_A_SIDE, 2 * in_hand / max(1, collected.room))
     part = dict(zip(sides, (shares.cumsum() - shares).astype(int).tolist(), strict=True))
     families: dict[frozenset[int], list[Request]] = defaultdict(list)
     for request in requests:

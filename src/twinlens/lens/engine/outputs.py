@@ -10,10 +10,17 @@ from twinlens.errors import Undefined
 from twinlens.lens.declarations import Measure, Value
 from twinlens.lens.engine.activations import CHUNK_ROWS, Activations, Predictions
 from twinlens.lens.engine.budget import Progress
-from twinlens.lens.engine.kind import Cell, Collected, CollectedKind, InAnyOrder, Scores, or_nan
+from twinlens.lens.engine.collected_kind import (
+    Cell,
+    Collected,
+    CollectedKind,
+    InAnyOrder,
+    Scores,
+    or_nan,
+)
 from twinlens.lens.engine.reducing import VALUES_AT_ONCE, needs_scores, terms_of
 from twinlens.lens.engine.scores import Variant
-from twinlens.lens.kind import Components
+from twinlens.lens.measure_kind import Components
 from twinlens.lens.requests import Request
 from twinlens.lens.stats import jackknife
 from twinlens.lens.subjects import LOGITS, Outputs, Side, Subject, class_fault
@@ -87,9 +94,7 @@ class OutputKind(CollectedKind):
             return np.asarray(outputs.readers[side](ids) == classes)
 
         readers = {side: partial(one_hot, side) for side in sides}
-        return Activations(
-            rows, readers, dict.fromkeys(sides, max(1, len(classes)))
-        )
+        return Activations(rows, readers, dict.fromkeys(sides, max(1, len(classes))))
 
     def in_any_order(self, cells: Sequence[Cell], tested: Activations, room: int) -> InAnyOrder:
         return lambda order: [

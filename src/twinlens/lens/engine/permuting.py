@@ -8,10 +8,11 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from twinlens.errors import Undefined
+from twinlens.lens.cell_notes import Note
 from twinlens.lens.declarations import Choice
-from twinlens.lens.engine.activations import FLOAT_BYTES, Activations
-from twinlens.lens.engine.budget import Budget, Progress, part_of
-from twinlens.lens.engine.kind import Cell, Collected, CollectedKind
+from twinlens.lens.engine.activations import Activations
+from twinlens.lens.engine.budget import Progress, part_of
+from twinlens.lens.engine.collected_kind import Cell, Collected, CollectedKind
 from twinlens.lens.engine.look import look
 from twinlens.lens.engine.outputs import OUTPUTS
 from twinlens.lens.engine.scores import TEST_COLUMNS, Outcome
@@ -31,7 +32,9 @@ def add_p_values(outcome: Outcome, collected: Collected | None, progress: Progre
         if all(math.isnan(record["value"]) for record in records):
             continue
         if not isinstance(request.kind, CollectedKind) or request.choice.measure.needs_labels:
-            outcome.add_note(request, "no p-value: its rows cannot be permuted alone")
+            outcome.add_note(
+                request, Note("no p-value", reason="its rows cannot be permuted alone")
+            )
         else:
             families[request.a.subject, request.b.subject, request.choice].append(request)
 
@@ -46,14 +49,14 @@ def add_p_values(outcome: Outcome, collected: Collected | None, progress: Progre
             design = permutation.design(whole.rows.groups, settings.sample, settings.seed)
         except Undefined as reason:
             for request in family:
-                outcome.add_note(request, f"no p-value: {reason}")
+                outcome.add_note(request, Note("no p-value", reason=reason))
             continue
         tested = _in_memory(whole, sides_of(family), design, settings.seed, collected.room)
         report = part_of(progress, number, len(families))
         observed = _test(family, tested, design, outcome, collected, report)
         for (request, swapped), value in observed.items() if len(design.rows) < all_rows else ():
-            rows = f"{len(design.rows):,} of the {all_rows:,} rows"
-            outcome.add_note(request, f"tested on {rows}, where it is {value:.3g}", swapped)
+            note = Note("tested on fewer", rows=len(design.rows), of=all_rows, value=value)
+            outcome.add_note(request, note, swapped)
 
 
 def _in_memory(
@@ -95,7 +98,7 @@ def _test(
 
     sound = np.isfinite(scores).all(axis=0)
     for request in dict.fromkeys(cells[place][0] for place in np.flatnonzero(~sound)):
-        outcome.add_note(request, "no p-value: it is undefined for some of the permutations")
+        outcome.add_note(request, Note("no p-value", reason="it is undefined for some orders"))
     if sound.any():
         distance = measure.direction == "distance"
         best = -measure.range[0] if distance else measure.range[1]

@@ -12,7 +12,14 @@ from twinlens.errors import BadRow, Undefined
 from twinlens.lens.declarations import Choice
 from twinlens.lens.engine.activations import FLOAT_BYTES, Activations, sampled
 from twinlens.lens.engine.budget import Progress
-from twinlens.lens.engine.kind import Cell, Collected, CollectedKind, InAnyOrder, Scores, or_nan
+from twinlens.lens.engine.collected_kind import (
+    Cell,
+    Collected,
+    CollectedKind,
+    InAnyOrder,
+    Scores,
+    or_nan,
+)
 from twinlens.lens.engine.scores import Variant
 from twinlens.lens.requests import Request
 from twinlens.lens.stats import jackknife
@@ -34,7 +41,7 @@ def prepared(
     options = choice.values_for(prepare)
     if table and from_table and (own := from_table(table, ids, **options)) is not None:
         return own
-    if "blocks" in inspect.signature(prepare).parameters and "blocks" not in options:
+    if "blocks" in inspect.signature(prepare).parameters:
         options["blocks"] = blocks.astype(np.int64)
     return prepare(rows, **options)
 

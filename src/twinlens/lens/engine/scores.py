@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from twinlens.errors import Undefined
+from twinlens.lens.cell_notes import Note, worded
 from twinlens.lens.declarations import Value
 from twinlens.lens.notes import InputWarning
 from twinlens.lens.requests import Request
@@ -30,6 +31,10 @@ Variant = Literal["whole", "shuffled"] | int
 """Which rows a score is taken on: all, all with one side shuffled, or all but this block."""
 
 
+def in_words(record: Record) -> Record:
+    return record | {"note": worded(record["note"])}
+
+
 @dataclass
 class Outcome:
     """What the lens gives back."""
@@ -43,7 +48,7 @@ class Outcome:
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
-        rows = [record for records in self.records.values() for record in records]
+        rows = [in_words(record) for records in self.records.values() for record in records]
         tested = TEST_COLUMNS if any("p_value" in row for row in rows) else []
         return {
             "similarity": pd.DataFrame(rows).reindex(
@@ -59,10 +64,10 @@ class Outcome:
         self.disagreements += other.disagreements
         self.parting |= other.parting
 
-    def add_note(self, request: Request, note: str, order: int | None = None) -> None:
+    def add_note(self, request: Request, note: Note, order: int | None = None) -> None:
         records = self.records[request]
         for record in records if order is None else [records[order]]:
-            record["note"] = "; ".join(filter(None, [record["note"], note]))
+            record["note"].append(note)
 
     def leave_empty(self, request: Request, reason: object) -> None:
         scores = (replace(each, reasons={"whole": str(reason)}) for each in Score.of(request))
@@ -87,7 +92,7 @@ class Score:
     reasons: dict[Variant, str] = field(default_factory=dict)
     """Why a variant has no value."""
     rows: int = 0
-    doubt: str = ""
+    caveat: str = ""
     is_share: bool = False
     rows_left_out: list[int] = field(default_factory=list)
 
@@ -114,7 +119,7 @@ class Score:
             self.reasons[variant] = str(reason)
             return
         if variant == "whole" and isinstance(value, Value):
-            self.doubt, self.is_share = value.note, value.is_share
+            self.caveat, self.is_share = value.note, value.is_share
         if isinstance(variant, int):
             self.rows_left_out.append(self.rows - rows)
 
@@ -122,12 +127,12 @@ class Score:
         (a, b), choice = self.request.orders[self.swapped], self.request.choice
         value, floor = (self.values.get(variant, math.nan) for variant in ("whole", "shuffled"))
         low = high = math.nan
-        notes = [self.reasons["whole"]] if self.failed else []
+        notes = [Note("undefined", reason=self.reasons["whole"])] if self.failed else []
         if not notes and self.request.kind.samples_rows and self.rows < all_rows:
-            notes.append(f"on a sample of {self.rows:,} of the {all_rows:,} rows")
+            notes.append(Note("sampled", rows=self.rows, of=all_rows))
         if self.request.interval and "whole" in self.values:
-            low, high, doubt = self._interval(value, groups, width)
-            notes.append(doubt)
+            low, high, caveat = self._interval(value, groups, width)
+            notes += filter(None, [caveat])
         return {
             "model_a": a.subject,
             "model_b": b.subject,
@@ -140,14 +145,22 @@ class Score:
             "high": high,
             "floor": floor,
             "rows": self.rows,
-            "note": "; ".join(filter(None, [self.doubt, *notes])),
+            "note": [Note("own", text=self.caveat), *notes] if self.caveat else notes,
         }
 
-    def _interval(self, value: float, groups: int, width: int) -> tuple[float, float, str]:
+    def _interval(self, value: float, groups: int, width: int) -> tuple[float, float, Note | None]:
         if groups < jackknife.FEWEST_GROUPS:
-            return math.nan, math.nan, f"no interval: fewer than {jackknife.FEWEST_GROUPS} groups"
+            return (
+                math.nan,
+                math.nan,
+                Note("no interval", reason=f"fewer than {jackknife.FEWEST_GROUPS} groups"),
+            )
         if failed := [why for variant, why in self.reasons.items() if isinstance(variant, int)]:
-            return math.nan, math.nan, f"no interval: without some of the rows, {failed[0]}"
+            return (
+                math.nan,
+                math.nan,
+                Note("no interval", reason=f"without some of the rows, {failed[0]}"),
+            )
 
         left_out = [score for variant, score in self.values.items() if isinstance(variant, int)]
         distance = self.request.choice.measure.direction == "distance"
@@ -160,35 +173,45 @@ class Score:
         if self.is_share and (exact := jackknife.near_the_ends(value, left_out, groups, self.rows)):
             low, high = min(low, exact[0]), max(high, exact[1])
         elif not self.request.kind.on_activations and np.ptp(left_out) <= 1e-12:
-            return math.nan, math.nan, "no interval: every group gives the same score"
-        own = self.request.choice.measure.shortcuts.interval_doubt
-        return low, high, own or self._doubt(value, found, groups, width)
+            return (
+                math.nan,
+                math.nan,
+                Note("no interval", reason="every group gives the same score"),
+            )
+        own = self.request.choice.measure.shortcuts.interval_caveat
+        return (
+            low,
+            high,
+            Note("own", text=own) if own else self._caveat(value, found, groups, width),
+        )
 
-    def _doubt(self, value: float, found: jackknife.Interval, groups: int, width: int) -> str:
+    def _caveat(
+        self, value: float, found: jackknife.Interval, groups: int, width: int
+    ) -> Note | None:
         if jackknife.is_lopsided(self.rows_left_out):
-            return "interval may be too narrow: a few large groups hold most of the rows"
+            return Note("narrow interval", reason="a few large groups hold most of the rows")
         unbiased = self.request.choice.measure.shortcuts.unbiased
         if (
             unbiased or not self.request.kind.on_activations
         ) and groups < TRUSTED_GROUPS_PER_FEATURE:
-            return f"interval may be too narrow: only {groups} groups"
+            return Note("narrow interval", reason=f"only {groups} groups")
         if unbiased:
-            return ""
+            return None
         if not self.request.kind.on_activations:
             room = min(abs(end - value) for end in self.request.choice.measure.range)
             if not self.is_share and room < 2 * found.half_width:
-                return "interval may be wrong: the score is near the end of its range"
-            return ""
+                return Note("wrong interval", reason="the score is near the end of its range")
+            return None
         if groups < TRUSTED_GROUPS_PER_FEATURE * width:
-            return f"interval may be too narrow: {groups / width:.2g} groups per feature"
+            return Note("narrow interval", reason=f"{groups / width:.2g} groups per feature")
         similarity = self.request.choice.measure.direction == "similarity"
         if self.request.kind.samples_rows and similarity and value > 0.99:
-            return "interval may be wrong: the score is near the end of its range"
+            return Note("wrong interval", reason="the score is near the end of its range")
         floor = self.values.get("shuffled", value)
         # Shuffling breaks up the groups, so unrelated layers lie some way beyond their floor.
         near_floor = 1e-9 * abs(value) < abs(value - floor) < 4 * found.half_width
         mostly_bias = abs(found.centre - value) > max(found.half_width, 1e-9)
         least = max(self.values.get("shuffled", 0), 0) if similarity else 0
         if mostly_bias or near_floor or found.centre - found.half_width <= least:
-            return "interval may be wrong: the score is near 0 or its floor, or mostly bias"
-        return ""
+            return Note("wrong interval", reason="the score is near 0 or its floor, or mostly bias")
+        return None

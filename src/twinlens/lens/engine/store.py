@@ -99,9 +99,10 @@ def _reader(
     dtype: np.dtype[Any],
     width: int,
 ) -> Reader:
+    # Row i of this view begins at the store's i-th number, so one index gathers any rows.
+    windows = np.lib.stride_tricks.sliding_window_view(np.frombuffer(memory, dtype), width)
+
     def read(ids: np.ndarray) -> np.ndarray:
-        # Row i of this view begins at the store's i-th number, so one index gathers any rows.
-        windows = np.lib.stride_tricks.sliding_window_view(np.frombuffer(memory, dtype), width)
         rows = windows[starts[batch_of[ids]] // dtype.itemsize + place_of[ids] * np.int64(width)]
         if isinstance(memory, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
             memory.madvise(mmap.MADV_DONTNEED)  # or the pages would count as the process's memory

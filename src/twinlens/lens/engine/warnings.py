@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from twinlens.errors import listing
-from twinlens.lens.engine.kind import Collected
+from twinlens.lens.engine.collected_kind import Collected
 from twinlens.lens.engine.look import RowChecks
 from twinlens.lens.notes import Cause, InputWarning
 from twinlens.lens.requests import Request
@@ -24,7 +24,8 @@ def about(
     for side, own in checks.items():
         width = 0 if side in layers.tables else layers.widths[side]
         for cause, text in _about_layer(own, width, layers.rows.group_count, intervals=intervals):
-            yield InputWarning(cause, str(side), text)
+            finding, _, fix = text.rpartition(". ")
+            yield InputWarning(cause, str(side), f"{finding}.", fix)
     contents = {side: own.content for side, own in checks.items() if not own.fault}
     for twins in _twins(requests, contents):
         text = f"{twins} are identical. Check that you did not load one model twice."

@@ -11,10 +11,10 @@ from typing import Any, get_args
 from twinlens.errors import InputError, unknown
 from twinlens.lens.declarations import Declarations, Direction, Invariance, Measure, Shortcuts
 from twinlens.lens.engine.kernels import KERNELS
-from twinlens.lens.engine.moments import MOMENTS
+from twinlens.lens.engine.moment_sums import MOMENTS
 from twinlens.lens.engine.outputs import OUTPUTS
 from twinlens.lens.engine.rows import ROWS
-from twinlens.lens.kind import Kind
+from twinlens.lens.measure_kind import Kind
 from twinlens.lens.roles.attention import ATTENTION
 from twinlens.lens.roles.fisher import GRADIENTS
 from twinlens.lens.roles.stitching import SHARED_BASIS, STITCHING
@@ -28,21 +28,10 @@ KINDS: dict[str, Kind] = {kind.name: kind for kind in (*_COLLECTED, *_OF_ROLE)}
 
 SHAPE: tuple[Invariance, ...] = ("permutation", "rotation", "scaling", "translation")
 SPAN: tuple[Invariance, ...] = (*SHAPE, "linear")
-RESERVED = ("labels", "measure", "sample", "seed")  # `twinlens.score` takes these itself
+RESERVED = ("labels", "measure", "sample", "seed", "differentiable", "blocks")
+"""`twinlens.score` takes these itself, or the engine gives them."""
 
 REGISTRY: dict[str, "Measure"] = {}
-FIRST_RELEASE = frozenset({
-    "cka", "cka_debiased", "magnitude_difference", "concentricity_difference",
-    "uniformity_difference", "procrustes", "procrustes_distance", "angular_shape_distance",
-    "size_shape_distance", "aligned_cosine", "cca", "cca_r2", "svcca", "pwcca", "regression_r2",
-    "gulp_distance", "eigenspace_overlap", "hard_match", "soft_match", "permutation_distance",
-    "cka_rbf", "distance_correlation", "rsa", "rsm_distance", "mutual_knn", "knn_jaccard",
-    "rank_similarity", "second_order_cosine", "same_prediction", "kappa", "error_consistency",
-    "jensen_shannon", "accuracy_gap", "attention_similarity", "fisher_cka", "stitching",
-    "stress_agreement",
-})  # fmt: skip
-"""Only these names are refused to a user's own measure. It takes the place of any later built-in,
-so that a new release breaks no program. They are also what a study means by all the measures."""
 
 
 def measure(
@@ -123,8 +112,6 @@ def measure(
         )
         if not declared.name.isidentifier():
             raise InputError(f"{declared.name!r} cannot name a measure. Pass name='my_measure'.")
-        if declared.name in REGISTRY and declared.name in FIRST_RELEASE:
-            raise InputError(f"{declared.name} is a built-in measure. Give yours another name.")
         if taken := [option for option in declared.options if option in RESERVED]:
             raise InputError(f"{declared.name} cannot have an option {taken[0]!r}. Rename it.")
         REGISTRY[declared.name] = declared

@@ -55,7 +55,7 @@ def attention_similarity(a: Weights, b: Weights) -> Float[np.ndarray, "row head 
     range=(0, 1),
     symmetric=True,
     source="twinlens, after Amari 1998",
-    shortcuts=Shortcuts(interval_doubt="interval is too narrow: it treats F as known"),
+    shortcuts=Shortcuts(interval_caveat="interval is too narrow: it treats F as known"),
 )
 def fisher_cka(hsic: Hsic) -> Array:
     """CKA of X·F^½, where F is the Fisher information of the network's outputs about the layer.

@@ -10,12 +10,12 @@ import pandas as pd
 from twinlens.lens.declarations import Declarations, is_distance
 from twinlens.lens.links import labelled
 from twinlens.lens.report import figures, summary
-from twinlens.lens.report.doubts import about_intervals
 from twinlens.lens.report.explorer import explorer
-from twinlens.lens.report.leaderboard import leaderboard_chart
-from twinlens.lens.report.opening import answer, opening
+from twinlens.lens.report.interval_caveats import about_intervals
+from twinlens.lens.report.introduction import answer, opening
+from twinlens.lens.report.leaderboard_chart import leaderboard_chart
 from twinlens.lens.report.page import Page
-from twinlens.lens.report.parting import parting_of_pairs
+from twinlens.lens.report.parting_chart import parting_of_pairs
 from twinlens.lens.report.style import Figure
 from twinlens.lens.report.terms import glossary
 from twinlens.lens.stats.mantel import FEWEST_MODELS

@@ -78,16 +78,12 @@ class Page:
     """A comparison's scores, to be drawn as its menus choose."""
 
 
-def publish(folder: Path, page: Page, replacing: Collection[str] = ()) -> None:
-    """`replacing` names the figures of an earlier report, which go if this one lacks them."""
+def publish(folder: Path, page: Page) -> None:
     specs = {figure.name: figure.chart.to_dict(validate=False) for figure in page.figures}
     with ThreadPoolExecutor(max_workers=2) as threads:
         stills = [figure.name for figure in page.figures if not figure.interactive]
         list(threads.map(lambda name: _write_figure(folder / "figures", name, specs[name]), stills))
     write_whole(folder / "report.html", html(page, specs))
-    for path in (folder / "figures").glob("*"):
-        if path.stem in replacing and path.stem not in stills and path.suffix[1:] in FORMATS:
-            path.unlink()
 
 
 def figures_in(folder: Path) -> list[str]:
@@ -95,6 +91,11 @@ def figures_in(folder: Path) -> list[str]:
     page = folder / "report.html"
     text = page.read_text(encoding="utf-8", errors="replace") if page.is_file() else ""
     return re.findall(r'<figure id="([^"]+)"', text)
+
+
+def files_of(figures: Collection[str]) -> list[str]:
+    """What `publish` writes for a page with these figures."""
+    return ["report.html", *(f"figures/{name}.{end}" for name in figures for end in FORMATS)]
 
 
 def _write_figure(folder: Path, name: str, spec: dict[str, Any]) -> None:

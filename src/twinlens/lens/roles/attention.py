@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from twinlens.lens.engine.scores import Outcome
-from twinlens.lens.kind import Components, pair_names
+from twinlens.lens.measure_kind import Components, pair_names
 from twinlens.lens.requests import sides_of
-from twinlens.lens.roles.kind import RoleKind, Work, outcome_of, running_scores, shuffle_within
+from twinlens.lens.roles.role_kind import RoleKind, Work, outcome_of, running_scores, shuffle_within
 from twinlens.lens.subjects import Runnable, Side, Subject
 from twinlens.support.randomness import stream
 

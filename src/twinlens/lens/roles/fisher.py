@@ -16,7 +16,7 @@ from twinlens.lens.engine.budget import Settings
 from twinlens.lens.engine.kernels import KERNELS
 from twinlens.lens.engine.scores import Outcome
 from twinlens.lens.requests import sides_of
-from twinlens.lens.roles.kind import RoleKind, Work, lack_of_predictions
+from twinlens.lens.roles.role_kind import RoleKind, Work, lack_of_predictions
 from twinlens.lens.subjects import Batch, Inputs, Opened, Runnable, Side, Subject, by_subject
 
 _BATCH_ROWS = 2048
@@ -59,7 +59,7 @@ class Weighted(Subject):
 
     def read(self, batch: Batch, components: Collection[str]) -> dict[str, np.ndarray]:
         found = self._subject.read(batch, components)
-        return {layer: found[layer] @ self._roots[layer] for layer in components}
+        return {name: (x @ self._roots[name]).astype(x.dtype) for name, x in found.items()}
 
     @property
     def weight_bytes(self) -> int:

@@ -7,9 +7,10 @@ import numpy as np
 
 from twinlens.errors import Undefined
 from twinlens.lens.engine.scores import Outcome, Score
-from twinlens.lens.kind import Components, pair_names
+from twinlens.lens.measure_kind import Components, pair_names
 from twinlens.lens.requests import sides_of
-from twinlens.lens.roles.kind import (
+from twinlens.lens.roles.parting import Switches, parting_records
+from twinlens.lens.roles.role_kind import (
     RoleKind,
     RunningScore,
     Work,
@@ -17,7 +18,6 @@ from twinlens.lens.roles.kind import (
     running_scores,
     shuffle_within,
 )
-from twinlens.lens.roles.parting import Switches, parting_records
 from twinlens.lens.stats.moments import Frame, Layer, Pair, rounding_in
 from twinlens.lens.stats.views import augment, typical_row
 from twinlens.lens.subjects import LOGITS, Rows, Side, Subject, by_subject, class_fault, layers_of
@@ -90,7 +90,7 @@ class StitchKind(RoleKind):
             seen += len(batch.ids)
             work.progress(0.2 * seen / work.fit_inputs.rows)
 
-        return _outcome(work, scores, fit, partial(_doubt_of_fit, fit))
+        return _outcome(work, scores, fit, partial(_caveat_of_fit, fit))
 
 
 class SharedBasisKind(RoleKind):
@@ -106,7 +106,7 @@ class SharedBasisKind(RoleKind):
         return pair_names(ours, theirs, "matching" if by_name else wanted, itself=itself)
 
     def score(self, work: Work) -> Outcome:
-        return _outcome(work, running_scores(work), _as_it_is, _doubt_of_basis)
+        return _outcome(work, running_scores(work), _as_it_is, _caveat_of_basis)
 
 
 STITCHING, SHARED_BASIS = StitchKind(), SharedBasisKind()
@@ -119,10 +119,10 @@ def _as_it_is(a: Side, b: Side, x: np.ndarray, features: int) -> np.ndarray:
 
 
 def _outcome(
-    work: Work, scores: Mapping[Stitch, RunningScore], carry: Carry, doubt: Callable[[Score], str]
+    work: Work, scores: Mapping[Stitch, RunningScore], carry: Carry, caveat: Callable[[Score], str]
 ) -> Outcome:
     switches = _stitch(work, scores, carry)
-    outcome = outcome_of(work, scores.values(), doubt)
+    outcome = outcome_of(work, scores.values(), caveat)
     sound = [each for stitch, each in switches.items() if not scores[stitch].failed]
     outcome.parting = parting_records(sound, work.subjects, work.requests[0].choice.label)
     return outcome
@@ -170,7 +170,7 @@ def _stitch(
     return switches
 
 
-def _doubt_of_fit(fit: Fit, score: Score) -> str:
+def _caveat_of_fit(fit: Fit, score: Score) -> str:
     source = fit.layer(score.request.orders[score.swapped][0])
     rows, features = source.n, len(source.varying)
     if rows < FEW_ROWS_PER_FEATURE * features:
@@ -178,7 +178,7 @@ def _doubt_of_fit(fit: Fit, score: Score) -> str:
     return _idle(score)
 
 
-def _doubt_of_basis(score: Score) -> str:
+def _caveat_of_basis(score: Score) -> str:
     if not _idle(score) and score.values["whole"] <= score.values.get("shuffled", -1) + 0.05:
         return "hardly above its floor: if the models share no basis, use stitching"
     return _idle(score)

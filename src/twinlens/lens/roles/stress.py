@@ -8,7 +8,7 @@ import numpy as np
 from twinlens.errors import Undefined
 from twinlens.lens.engine.scores import Outcome
 from twinlens.lens.requests import sides_of
-from twinlens.lens.roles.kind import RoleKind, Work, outcome_of, running_scores, shuffle_within
+from twinlens.lens.roles.role_kind import RoleKind, Work, outcome_of, running_scores, shuffle_within
 from twinlens.lens.subjects import (
     LOGITS,
     Batch,

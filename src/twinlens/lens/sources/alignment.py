@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +16,7 @@ from twinlens.lens.sources.ids import counts_up
 from twinlens.lens.sources.numbers import to_numpy
 from twinlens.lens.sources.source import Shared
 from twinlens.lens.subjects import RowIndex, Side
+from twinlens.support.text import TextFile
 
 
 def align(subjects: Mapping[str, Arrays], shared: Shared) -> tuple[ArrayInputs, list[InputWarning]]:
@@ -34,7 +33,7 @@ def align(subjects: Mapping[str, Arrays], shared: Shared) -> tuple[ArrayInputs, 
         subject.number_classes(classes)
     labels = known.labels if shared.labels is None else shared.labels
     groups = known.groups if shared.groups is None else shared.groups
-    columns = Columns(rows, order, shared.encoding)
+    columns = Columns(rows, order)
     labels, numbers = columns.labels(labels, classes), columns.groups(groups)
     ids = np.arange(rows, dtype=np.int32 if rows < 2**30 else np.int64)
     index = RowIndex(ids, ids if numbers is None else numbers, labels, known.scored)
@@ -126,13 +125,13 @@ class Order:
     def warnings_beside(self, *, unidentified: bool) -> list[InputWarning]:
         """All the warnings, given whether anything without ids shares these rows."""
         ids = self.ids if self.ids is not None and self.ids.dtype.kind in "iu" else pd.RangeIndex(0)
-        doubt = (
+        caveat = (
             f"The ids of {self.source} are shuffled row numbers, but it was matched by position "
             "with rows that have no ids. Sort it by id if those are in their first order."
         )
         shuffled = not counts_up(ids) and counts_up(ids.sort_values())
         if unidentified and shuffled:
-            self.notes.warn("ids", self.source, doubt)
+            self.notes.warn("ids", self.source, caveat)
         return self.notes.warnings
 
 
@@ -142,13 +141,12 @@ class Columns:
 
     rows: int
     order: Order
-    encoding: str | None
 
     def groups(self, given: Any) -> np.ndarray | None:
         if given is None:
             return None
         numbers = pd.factorize(self._column(given, "groups"))[0]
-        if isinstance(given, str | PathLike) and numbers.max() + 1 == self.rows:
+        if isinstance(given, TextFile) and numbers.max() + 1 == self.rows:
             text = (
                 f"Each line of {given} is a group of its own, so the groups change nothing. If it "
                 "holds ids too, put a comma between each id and its group."
@@ -161,8 +159,8 @@ class Columns:
 
     def _column(self, values: Any, name: str) -> np.ndarray:
         rows = self.rows
-        if isinstance(values, str | PathLike):
-            values = read_column(Path(values), rows, self.encoding, self.order.notes)
+        if isinstance(values, TextFile):
+            values = read_column(values, rows, self.order.notes)
         array = to_numpy(values, name)
         if array.shape not in ((rows,), (rows, 1)):
             raise InputError(f"{name} has shape {array.shape}. Give one for each of {rows:,} rows.")

@@ -143,14 +143,14 @@ def _roles(table: Table, choice: ColumnChoice, side: Side, notes: Notes) -> dict
         own = f"{name} (counting from 0)" if name.isdecimal() and not table.headed else repr(name)
         said = f"Column {own} of {side} holds only whole numbers"
         about, flag = f"{name!r} of {side}", shlex.quote(name)
-        role, doubt = "", ""
+        role, caveat = "", ""
         if table.names is not None and len(names) > len(roles) + 1:
-            role, doubt = _guess(table, column, sample, measured=measured)
+            role, caveat = _guess(table, column, sample, measured=measured)
         if role:
             roles[column] = role
-        if role and doubt:
+        if role and caveat:
             text = (
-                f"{said} and {doubt}, so it was left out. Confirm that with --id-column or "
+                f"{said} and {caveat}, so it was left out. Confirm that with --id-column or "
                 f"--ignore-column {flag}, or score it with --feature-column {flag}."
             )
             notes.warn("left out", about, text)
@@ -176,18 +176,18 @@ def _odd_ones(
     table: Table, sample: np.ndarray, judged: np.ndarray, side: Side
 ) -> Iterator[tuple[int, str]]:
     """Other columns that may be no features, each with the sign of that."""
-    names, open_to_doubt = table.column_names, ~judged & (np.ptp(sample, axis=0) > 0)
+    names, open_to_caveat = table.column_names, ~judged & (np.ptp(sample, axis=0) > 0)
     rising = (np.diff(sample, axis=0) > 0).all(axis=0)
     if len(sample) > 20 and not rising.all():
-        for column in np.flatnonzero(rising & open_to_doubt).tolist():
+        for column in np.flatnonzero(rising & open_to_caveat).tolist():
             yield column, "only ever rises, as a time does"
     worded = [c for c, name in enumerate(names) if not name.removesuffix("]")[-1:].isdecimal()]
     numbered = len(names) - len(worded) >= max(2, len(worded))
     few_classes = side.component == LOGITS and len(names) < 100
     for column in worded:
-        if open_to_doubt[column] and numbered:
+        if open_to_caveat[column] and numbered:
             yield column, "is named unlike the numbered ones"
-        elif open_to_doubt[column] and few_classes and ids.names_a_verdict(names[column]):
+        elif open_to_caveat[column] and few_classes and ids.names_a_verdict(names[column]):
             yield column, "is named like no class"
 
 

@@ -122,15 +122,15 @@ def with_coordinates(
     # Where negative eigenvalues are only rounding, positive ones of their size are too.
     noise = -3 * values[0] if -values[0] < 100 * _ROUNDING * values[-1] else 0
     kept = values > max(noise, 1e-13 * values[-1])
-    doubt = ""
+    caveat = ""
     if -values[0] > 10 * _ROUNDING * values[-1] or (kind == "distances" and table.min() < 0):
-        doubt = f"{side} is not Euclidean, and is scored without that {lost:.1%} of its variance"
+        caveat = f"{side} is not Euclidean, and is scored without that {lost:.1%} of its variance"
     coordinates = (
         vectors[:, kept] * np.sqrt(values[kept]) if kept.any() else np.zeros((len(gram), 1))
     )
     # Equal items must stay exactly equal, so that they tie.
     first = np.unique(table, axis=0, return_index=True, return_inverse=True)
-    return PairTable(kind, table, doubt), coordinates[first[1][first[2].ravel()]]
+    return PairTable(kind, table, caveat), coordinates[first[1][first[2].ravel()]]
 
 
 def warn_if_a_table(values: np.ndarray, side: Side, notes: Notes) -> None:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
+from os import PathLike
 from typing import Any
 
 from twinlens.lens.sources.features import ColumnChoice
 from twinlens.lens.sources.files.dialect import TextOptions
 from twinlens.lens.sources.pooling import Pool
 from twinlens.lens.subjects import Outputs, TableKind
+from twinlens.support.text import TextFile
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Source:
     feature_axis: int | None = None
     tokenizer: Any = None
     saved: TextOptions | None = None
+    encoding: str | None = None
     columns: ColumnChoice | None = None
     outputs: Outputs | None = None
     prefix: str | None = None
@@ -39,7 +42,13 @@ class Shared:
     drop_first: bool = False
     seed: int = 0
     fit_inputs: Any = None
-    encoding: str | None = None
+
+    def with_files(self, encoding: str | None) -> "Shared":
+        """With each path as a `TextFile`, which is how the readers take it."""
+        given = {name: getattr(self, name) for name in ("inputs", "labels", "groups", "fit_inputs")}
+        paths = {name: x for name, x in given.items() if isinstance(x, str | PathLike)}
+        files: dict[str, Any] = {name: TextFile(path, encoding) for name, path in paths.items()}
+        return replace(self, **files)
 
 
 def as_source(value: Any, defaults: Source) -> Source:

@@ -1,6 +1,6 @@
 """Moments: all that most measures need to know about two layers, whatever the number of rows.
 
-Each row x becomes z = (x − shift, 1, ‖x − shift‖²). The one product ZxᵀZy then holds the count,
+Each row x becomes z = (x − shift, 1). The one product ZxᵀZy then holds the count,
 the sums and the cross products. It adds up over batches, and
 subtracting a block's share gives the moments of all the other rows. The shift is a typical row:
 without it, a large offset would cancel away the digits that matter.

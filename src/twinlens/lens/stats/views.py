@@ -22,11 +22,10 @@ def typical_row(x: np.ndarray) -> Float[np.ndarray, " feature"]:
 
 
 def augment(x: Array, shift: Array = 0.0) -> Array:
-    """(x − shift, 1, ‖x − shift‖²) for each row, in float64."""
+    """(x − shift, 1, 0) for each row, in float64. Only `directions` uses the last column."""
     xp = array_namespace(x)
-    features = xp.astype(x, xp.float64)
-    features -= shift
-    return _followed_by(features, xp.vecdot(features, features))
+    features = xp.astype(x, xp.float64, copy=False) - shift
+    return _followed_by(features, xp.zeros_like(features[:, 0]))
 
 
 def directions(x: Array) -> Array:

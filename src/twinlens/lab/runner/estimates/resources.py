@@ -7,6 +7,7 @@ import psutil
 
 from twinlens.errors import InputError
 from twinlens.lab.models.blueprint import Blueprint
+from twinlens.lab.models.size import parameters
 from twinlens.lab.runner.machine import default_workers
 from twinlens.lab.study.config import Config, Member
 from twinlens.lab.study.folder import RunFolder
@@ -26,7 +27,7 @@ def _data_bytes(config: Config) -> float:
 
 
 def _checkpoint_bytes(member: Member, step: int) -> int:
-    return _FLOAT * (3 * member.plan.parameters + step)
+    return _FLOAT * (3 * parameters(member.plan) + step)
 
 
 def disk_needed(folder: RunFolder) -> float:
@@ -49,7 +50,7 @@ def _model_memory(plan: Blueprint) -> float:
         + 4 * plan.heads * plan.max_length
         + 2 * plan.vocabulary
     )
-    return _FLOAT * (12 * plan.parameters + 2 * plan.layers * slots * per_slot)
+    return _FLOAT * (12 * parameters(plan) + 2 * plan.layers * slots * per_slot)
 
 
 def worker_memory(config: Config) -> float:
@@ -57,7 +58,7 @@ def worker_memory(config: Config) -> float:
     batch_size = max(member.recipe.batch_size for member in config.members.values())
     batch = 25 * batch_size * config.data.max_length
     training = max(map(_model_memory, plans)) + batch
-    analysis = sum(_FLOAT * plan.parameters for plan in plans)
+    analysis = sum(_FLOAT * parameters(plan) for plan in plans)
     # Sampling holds the training set twice over, and the set of its structures.
     return _IDLE_WORKER + 2 * _data_bytes(config) + max(training, analysis)
 

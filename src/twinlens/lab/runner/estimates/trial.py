@@ -21,8 +21,8 @@ from twinlens.lab.training.step import trainer
 from twinlens.lens.declarations import Choice
 from twinlens.lens.engine.budget import Settings
 from twinlens.lens.measures.choice import choose_all
+from twinlens.lens.pipeline import run
 from twinlens.lens.requests import Request, pair_work
-from twinlens.lens.run import run
 from twinlens.lens.subjects import Opened, layers_of
 from twinlens.support.sizes import memory_budget
 

@@ -3,14 +3,13 @@
 from array import array
 from collections.abc import Iterable, Iterator
 from itertools import product
-from pathlib import Path
 from string import ascii_lowercase
 
 import numpy as np
 
 from twinlens.errors import InputError
 from twinlens.lab.tasks.dyck.language import Sentences
-from twinlens.support.text import read_text
+from twinlens.support.text import TextFile
 
 TYPE_NAMES = [
     *ascii_lowercase,
@@ -30,8 +29,8 @@ def to_lines(sentences: Sentences) -> Iterator[str]:
         yield " ".join([*(WORDS[token] for token in brackets.tolist()), "END"])
 
 
-def read(path: Path, encoding: str | None = None) -> Sentences:
-    return parse(read_text(path, encoding).split("\n"), source=str(path))
+def read(file: TextFile) -> Sentences:
+    return parse(file.read().split("\n"), source=str(file))
 
 
 def parse(lines: Iterable[str], source: str) -> Sentences:

@@ -5,7 +5,6 @@ import io
 import re
 from collections.abc import Iterable
 from itertools import dropwhile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from twinlens.lens.notes import Notes
 from twinlens.lens.sources.files.dialect import Cells, is_blank, is_comment, is_missing
 from twinlens.lens.sources.ids import as_index, is_about_the_row, may_name_an_id
 from twinlens.support.files import unreadable
-from twinlens.support.text import read_text
+from twinlens.support.text import TextFile
 
 
 def tables_in(
@@ -48,9 +47,9 @@ def without_sep(text: str) -> str:
     return re.sub(r'\A"?sep=.*\n', "", text)
 
 
-def _cells(path: Path, rows: int, encoding: str | None) -> list[Cells]:
+def _cells(file: TextFile, rows: int) -> list[Cells]:
     """Failing a delimiter, each line is one cell. A space is one only after a column of ids."""
-    text = without_sep(read_text(path, encoding))
+    text = without_sep(file.read())
     plain = "\n".join(line for line in text.split("\n") if not is_comment(line))
     for some in (plain, text):  # a group may be called #news
         spaced = [
@@ -60,20 +59,20 @@ def _cells(path: Path, rows: int, encoding: str | None) -> list[Cells]:
         if len(cells) >= rows:
             break
     if not cells:
-        raise InputError(f"{path} is empty. Give one value for each example.")
+        raise InputError(f"{file} is empty. Give one value for each example.")
     return cells
 
 
-def read_column(path: Path, rows: int, encoding: str | None, notes: Notes) -> Any:
+def read_column(file: TextFile, rows: int, notes: Notes) -> Any:
     """Labels or groups. The number of rows is known, which settles whether there is a header."""
-    if path.suffix.lower() == ".npy":
+    if (path := file.path).suffix.lower() == ".npy":
         try:
             return np.load(path, allow_pickle=False)
         except OSError as error:
             raise unreadable(path, error) from None
         except (ValueError, EOFError):
             raise InputError(f"{path} is cut, or holds Python objects. Save it again.") from None
-    cells = _cells(path, rows, encoding)
+    cells = _cells(file, rows)
     above, body = cells[:-rows], cells[-rows:]
     values = _values([row[-1] for row in body])
     heading = above[-1][-1].strip() if above else ""

@@ -11,15 +11,15 @@ from twinlens.errors import InputError, listing, unknown
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources.files.columns import largest, tables_in, without_sep
 from twinlens.lens.sources.files.dialect import Cells, is_blank
-from twinlens.support.text import WESTERN, decoded
+from twinlens.support.text import WESTERN, TextFile, decoded
 
 _TEXT_NAMES = ("text", "sentence", "input", "prompt")
 
 
-def read_texts(path: Path, column: str | None, encoding: str | None, notes: Notes) -> list[str]:
+def read_texts(file: TextFile, column: str | None, notes: Notes) -> list[str]:
     """One example to a line, or a column of a table. Blank lines are skipped."""
-    content, used = decoded(path, encoding)
-    if used == WESTERN and encoding is None:
+    content, used = decoded(path := file.path, file.encoding)
+    if used == WESTERN and file.encoding is None:
         word = next(word for word in content.split() if not word.isascii())
         text = (
             f"{path} is not UTF-8, and was read as Windows-1252, which gives words such as "

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from itertools import chain
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from twinlens.lens.sources.files.images import images_in
 from twinlens.lens.sources.files.texts import read_texts
 from twinlens.lens.sources.models.batches import columns_of, fingerprint, is_raw, rows_of, size_of
 from twinlens.lens.sources.source import Shared
-from twinlens.support.text import encodable
+from twinlens.support.text import TextFile, encodable
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,10 +117,10 @@ def open_examples(inputs: Any, shared: Shared, notes: Notes) -> Listed | Streame
         raise InputError(
             "Models need inputs to run on: a text file, a folder of images or a loader."
         )
-    if isinstance(inputs, str | PathLike):
-        if (path := Path(inputs)).is_dir():
+    if isinstance(inputs, TextFile):
+        if (path := inputs.path).is_dir():
             return Listed(images_in(path), path)
-        return Listed(read_texts(path, shared.column, shared.encoding, notes))
+        return Listed(read_texts(inputs, shared.column, notes))
     if hasattr(inputs, "toarray"):
         raise InputError("The inputs are a sparse matrix. Convert it with .toarray().")
     if isinstance(inputs, Sequence | Mapping) and not inputs:

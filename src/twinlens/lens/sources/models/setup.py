@@ -14,16 +14,17 @@ from twinlens.lens.sources.classes import ClassNumbers, match_classes
 from twinlens.lens.sources.models.batches import field_of
 from twinlens.lens.sources.models.examples import Listed, Part, Streamed, open_examples
 from twinlens.lens.sources.models.inputs import Annotations, ListedInputs, StreamedInputs, no_rows
-from twinlens.lens.sources.models.interventions import RunnableModel
 from twinlens.lens.sources.models.layout import Shape
 from twinlens.lens.sources.models.model import Model
 from twinlens.lens.sources.models.probe import Probe
-from twinlens.lens.sources.models.rows import Tokenised, choose_pools, tokenise
+from twinlens.lens.sources.models.row_choice import Tokenised, choose_pools, tokenise
+from twinlens.lens.sources.models.runnable import RunnableModel
 from twinlens.lens.sources.models.samples import draw
 from twinlens.lens.sources.models.subject import Piece
 from twinlens.lens.sources.models.words import Words
 from twinlens.lens.sources.source import Shared
 from twinlens.lens.subjects import LOGITS, Inputs, Opened
+from twinlens.support.text import TextFile
 
 
 def open_on_sets(models: Sequence[Model], sets: Mapping[str, Shared]) -> dict[str, Opened]:
@@ -143,7 +144,7 @@ class Setup:
                 "without a sampler, or put the labels in its batches."
             )
         given = groups if labels is None else labels
-        if examples.count is None and isinstance(given, str | Path):
+        if examples.count is None and isinstance(given, TextFile):
             raise InputError("With a generator of batches, pass labels and groups as arrays.")
         count = examples.count or len(given)
         files = (
@@ -151,7 +152,7 @@ class Setup:
         )
         if files:
             order = Order(pd.Index(map(examples.describe, range(count))), "the images")
-        columns = Columns(count, order, self._shared.encoding)
+        columns = Columns(count, order)
         found = columns.labels(labels, self._classes), columns.groups(groups)
         self._notes.warnings += order.warnings_beside(unidentified=not files)
         return found

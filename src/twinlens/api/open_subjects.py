@@ -9,7 +9,7 @@ from typing import Any
 from twinlens.errors import InputError, listing, naming, unknown
 from twinlens.lens.sources.models.adapters import is_model, open_models
 from twinlens.lens.sources.models.setup import open_on_sets
-from twinlens.lens.sources.opening import open_arrays
+from twinlens.lens.sources.open_arrays import open_arrays
 from twinlens.lens.sources.source import Shared, Source
 from twinlens.lens.subjects import Opened, Runnable
 
@@ -105,7 +105,9 @@ def open_sets(sources: Mapping[str, Source], sets: Mapping[str, Shared]) -> dict
             if "arrays" in kinds:
                 opened[split] = open_arrays(sources, shared, split)
             else:
-                from twinlens.lab.analysis.opening import open_checkpoints  # only these need JAX
+                from twinlens.lab.analysis.open_checkpoints import (
+                    open_checkpoints,
+                )  # only these need JAX
 
                 opened[split] = open_checkpoints(sources, shared)
     return _alike(opened)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from twinlens.errors import joined
-from twinlens.lab.analysis.leaderboard import leaderboard
+from twinlens.lab.analysis.ranked_measures import leaderboard
 from twinlens.lab.analysis.study_tables import last_step, learned
 from twinlens.lab.study.conditions import condition_of, in_words, short_name, swept
 from twinlens.lab.study.config import Config, Member

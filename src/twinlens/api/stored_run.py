@@ -70,7 +70,7 @@ class Run:
         A user's own network needs its code, as does reading new examples of a user's own task. The
         modules that the folder names are imported only with `trust_code=True`.
         """
-        from twinlens.lab.analysis.opening import open_checkpoint
+        from twinlens.lab.analysis.open_checkpoints import open_checkpoint
 
         return open_checkpoint(self._folder.path, model, step, trust_code=trust_code)
 
@@ -85,8 +85,15 @@ class Run:
         steps = {name: member.steps for name, member in config.members.items()}
         table = last_step(table[table["split"] == split], steps)
         warnings = self.tables["warnings"]["warning"] if "warnings" in self.tables else ()
-        measures = read_manifest(self._folder.path)["measures"]
-        return Comparison({"similarity": table}, {"warnings": warnings, "measures": measures})
+        about = {
+            "measures": read_manifest(self._folder.path)["measures"],
+            "subjects": pd.unique(table[["model_a", "model_b"]].to_numpy().ravel()),
+            "warnings": warnings,
+            "readings": {},
+            "layers": {},
+            "seed": 0,
+        }
+        return Comparison({"similarity": table}, about)
 
     def __repr__(self) -> str:
         return f"<twinlens run {str(self._folder.path)!r}: {listing(self.models, most=12)}>"

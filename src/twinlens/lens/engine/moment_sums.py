@@ -1,7 +1,7 @@
 """Scoring from moments. Each layer's own are summed once, however many pairs it is in."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cache, partial
+from functools import cache, partial, reduce
 from itertools import groupby
 from typing import NamedTuple
 
@@ -9,14 +9,21 @@ import numpy as np
 
 from twinlens.lens.engine.activations import FEWEST_CHUNK_ROWS, FLOAT_BYTES, Activations, chunk_rows
 from twinlens.lens.engine.budget import Progress, part_of
-from twinlens.lens.engine.kind import Cell, Collected, CollectedKind, InAnyOrder, Scores, or_nan
+from twinlens.lens.engine.collected_kind import (
+    Cell,
+    Collected,
+    CollectedKind,
+    InAnyOrder,
+    Scores,
+    or_nan,
+)
 from twinlens.lens.engine.scores import Variant
 from twinlens.lens.engine.store import Reader
 from twinlens.lens.requests import Request
 from twinlens.lens.stats import jackknife, views
 from twinlens.lens.stats.devices import Array, to_host
 from twinlens.lens.stats.moments import Frame, Layer, Pair, View, rounding_in
-from twinlens.lens.subjects import Side
+from twinlens.lens.subjects import RowIndex, Side
 
 
 class LayerView(NamedTuple):
@@ -109,7 +116,8 @@ MOMENTS = MomentKind()
 
 
 def _fill(scores: Scores, collected: Collected, progress: Progress) -> None:
-    """One pass makes the totals. Then each block is read alone, and subtracted from them."""
+    """For intervals, each block's sums are subtracted from the totals. If they cannot all be kept,
+    one pass makes the totals and a second takes a block at a time."""
     layers, rows = collected.layers, collected.layers.rows
     wanted = {request: products_of(request, layers.widths, len(rows)) for request in scores}
     coordinates = cache(partial(_coordinates, layers))
@@ -119,10 +127,22 @@ def _fill(scores: Scores, collected: Collected, progress: Progress) -> None:
         return pairs | {(own, own) for pair in pairs for own in pair if with_own}
 
     in_use = {own for pair in products(scores) for own in pair}
-    width = sum(views.coordinates(view, layers.widths[side], len(rows)) for side, view in in_use)
-    size = chunk_rows(collected.room / 4, 2 * FLOAT_BYTES * width)
+    sizes = {own: views.coordinates(own.view, layers.widths[own.side], len(rows)) for own in in_use}
+    size = chunk_rows(collected.room / 4, 2 * FLOAT_BYTES * sum(sizes.values()))
     summed = partial(_summed, lambda own: coordinates(own)[0])
-    totals = summed(products(scores), ((chunk.ids, chunk.ids) for chunk in rows.chunks(size)))
+    with_interval = [request for request in scores if request.interval]
+    blocks = range(jackknife.blocks_left_out(rows.group_count) if with_interval else 0)
+
+    def sums_on(some: RowIndex, requests: Iterable[Request]) -> Sums:
+        return summed(products(requests), ((chunk.ids, chunk.ids) for chunk in some.chunks(size)))
+
+    cells = sum(sizes[x] * sizes[y] for x, y in products(scores))
+    keep = FLOAT_BYTES * cells * len(blocks) < collected.room / 4
+    kept = [sums_on(rows[rows.blocks == block], scores) for block in blocks if keep]
+    totals = {
+        pair: reduce(np.add, (own[pair] for own in kept)) for pair in products(scores) if kept
+    }
+    totals = totals or sums_on(rows, scores)
     progress(0.3)
 
     def layers_in(sums: Sums) -> Callable[[LayerView], Layer]:
@@ -151,15 +171,12 @@ def _fill(scores: Scores, collected: Collected, progress: Progress) -> None:
         fill(floored, "shuffled", summed(products(floored, with_own=False), partners), whole)
     del whole
 
-    with_interval = [request for request in scores if request.interval]
-    blocks = jackknife.blocks_left_out(layers.rows.group_count) if with_interval else 0
-    for block in range(blocks):
-        chunks = rows[np.flatnonzero(rows.blocks == block)].chunks(size)
-        sums = summed(products(with_interval), ((chunk.ids, chunk.ids) for chunk in chunks))
-        for product in products(with_interval):
-            sums[product] = totals[product] - sums.get(product, 0)
-        fill(with_interval, block, sums, layers_in(sums))
-        progress(0.5 + 0.5 * (block + 1) / blocks)
+    for block in blocks:
+        own = kept[block] if kept else sums_on(rows[rows.blocks == block], with_interval)
+        for pair in own:
+            own[pair] = totals[pair] - own[pair]
+        fill(with_interval, block, own, layers_in(own))
+        progress(0.5 + 0.5 * (block + 1) / len(blocks))
 
 
 def _score(request: Request, moments: Mapping[View, Pair], swapped: bool) -> float:

@@ -1,7 +1,7 @@
 import numpy as np
 
 import twinlens as tl
-from twinlens.lens.report.doubts import about_intervals
+from twinlens.lens.report.interval_caveats import about_intervals
 
 
 def test_doubts_about_intervals_are_said_only_where_they_arise():

@@ -15,7 +15,7 @@ from twinlens.lens.sources.source import Shared, Source
 from twinlens.lens.subjects import Inputs, Opened
 from twinlens.support import manifest
 from twinlens.support.patterns import select
-from twinlens.support.text import read_text
+from twinlens.support.text import TextFile
 
 
 def open_checkpoint(path: Path, model: str, step: int | None, *, trust_code: bool) -> Network:
@@ -60,30 +60,32 @@ def open_checkpoints(sources: Mapping[str, Source], shared: Shared) -> Opened:
             network = replace(network, layers=tuple(select(network.widths, source.layers, name)))
         subjects[name] = network
     models = list(subjects.values())
-    inputs, fit = _inputs_for(models, shared.inputs, shared.encoding), shared.fit_inputs
+    inputs, fit = _inputs_for(models, shared.inputs), shared.fit_inputs
     if fit is None and models[0].folder and len({m.plan.max_length for m in models}) == 1:
         fit = "train"
 
     def sample(count: int, fitting: bool) -> tuple[Inputs, Inputs | None]:
-        others = _inputs_for(models, fit, shared.encoding) if fitting and fit is not None else None
+        others = _inputs_for(models, fit) if fitting and fit is not None else None
         return sampler(inputs, others, shared.seed)(count, fitting)
 
     return Opened(subjects, inputs, sample)
 
 
-def _inputs_for(networks: Sequence[Network], source: Any, encoding: str | None) -> SentenceInputs:
+def _inputs_for(networks: Sequence[Network], source: Any) -> SentenceInputs:
     """Strings, a file, or the name of one of the first network's splits, checked against all."""
     folder, task = networks[0].folder, networks[0].task
     outlines = [network.task.outline for network in networks]
     if len({(tuple(each.vocabulary), tuple(each.answers)) for each in outlines}) > 1:
         raise InputError("These models know different tokens. Capture each, and compare those.")
     splits = task.outline.stored_splits
+    file = source if isinstance(source, TextFile) else TextFile("")
+    source = file.name if file is source else source
     if folder and isinstance(source, str) and source in splits:
         sentences = folder.read_split(source)
     elif isinstance(source, PathLike) or (isinstance(source, str) and not task.is_text(source)):
         if folder and str(source).isidentifier() and not Path(source).exists():
             raise unknown("split or file", source, splits)
-        sentences = task.parse(read_text(Path(source), encoding).split("\n"), str(source))
+        sentences = task.parse(file.read().split("\n"), str(source))
     else:
         lines = source.splitlines() if isinstance(source, str) else source
         lines = list(lines) if isinstance(lines, Iterable) else [lines]

@@ -1,6 +1,6 @@
 """Draw the README's figure from the published tables.
 
-python -m benchmarks.headline
+python -m scripts.headline
 """
 
 from pathlib import Path
@@ -8,7 +8,7 @@ from pathlib import Path
 import altair as alt
 import pandas as pd
 
-from benchmarks.publish import published
+from scripts.publish import published
 from twinlens.lab.analysis.study_tables import learned
 from twinlens.lens.report.style import CATEGORIES, data, styled
 

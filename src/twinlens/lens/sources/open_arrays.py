@@ -36,8 +36,7 @@ def open_arrays(sources: Mapping[str, Source], shared: Shared, split: str = "") 
             )
         value, notes = _of_set(source.value, split, name) if split else source.value, Notes()
         if isinstance(value, str | PathLike):
-            saved = source.saved or TextOptions()
-            saved = replace(saved, encoding=saved.encoding or shared.encoding)
+            saved = replace(source.saved or TextOptions(), encoding=source.encoding)
             options = FileOptions(saved, source.columns or ColumnChoice(), notes)
             value = read_saved(Path(value).expanduser(), options)
         named = value if isinstance(value, Mapping) else {UNNAMED: value}

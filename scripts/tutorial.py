@@ -1,4 +1,4 @@
-"""Running docs/tutorial.ipynb. `python -m tests.tutorial` stores its new outputs."""
+"""Running docs/tutorial.ipynb. `python -m scripts.tutorial` stores its new outputs."""
 
 import os
 import shutil

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from tests.lens.measures.cases import DECLARED
+from twinlens.lens.measures.registry import REGISTRY
 
+DECLARED = {name: measure for name, measure in REGISTRY.items() if measure.built_in}
 PAGE = Path(__file__).parents[1] / "docs" / "measures.md"
 MARK = "<!-- The rest is written by `make docs`. -->\n"
 

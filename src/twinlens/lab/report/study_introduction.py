@@ -4,7 +4,7 @@ from twinlens.errors import counted, joined
 from twinlens.lab.analysis.effects import ordered_levels
 from twinlens.lab.analysis.study_tables import LEARNED, StudyTables
 from twinlens.lab.charts import NAMES
-from twinlens.lab.report.words import component_in_words, split_in_words
+from twinlens.lab.report.wording import component_in_words, split_in_words
 from twinlens.lab.study.conditions import short_name, swept
 from twinlens.lens.report.page import Paragraph
 from twinlens.lens.report.terms import meaning

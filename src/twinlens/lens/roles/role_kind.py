@@ -13,7 +13,7 @@ from twinlens.lens.declarations import Choice, Only, Option
 from twinlens.lens.engine.budget import Budget, Progress, Settings, part_of
 from twinlens.lens.engine.outputs import RowMeans
 from twinlens.lens.engine.scores import Outcome, Score, Variant
-from twinlens.lens.kind import Kind
+from twinlens.lens.measure_kind import Kind
 from twinlens.lens.requests import Request, by_kind
 from twinlens.lens.stats import jackknife
 from twinlens.lens.subjects import (
@@ -159,7 +159,7 @@ class RunningScore(Score):
         if self._shuffled.rows("shuffled"):
             self._fill("shuffled", self._shuffled)
         elif self.request.floor and not self.failed:
-            self.doubt = "no floor: each example fills a batch, so none can be shuffled"
+            self.caveat = "no floor: each example fills a batch, so none can be shuffled"
         if self.request.interval:
             for block in range(self._blocks):
                 self._fill(block, self._real)
@@ -178,13 +178,13 @@ def running_scores(work: Work) -> dict[tuple[Side, Side], RunningScore]:
 
 
 def outcome_of(
-    work: Work, scores: Iterable[RunningScore], doubt: Callable[[Score], str] | None = None
+    work: Work, scores: Iterable[RunningScore], caveat: Callable[[Score], str] | None = None
 ) -> Outcome:
     outcome = Outcome()
     for score in scores:
         score.finish()
-        if doubt and not score.failed:
-            score.doubt = doubt(score) or score.doubt
+        if caveat and not score.failed:
+            score.caveat = caveat(score) or score.caveat
         record = score.record(all_rows=score.rows, groups=work.inputs.groups, width=1)
         outcome.records.setdefault(score.request, []).append(record)
     return outcome

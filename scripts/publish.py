@@ -1,6 +1,6 @@
 """Copy a finished run's verdicts, and the little that they rest on, into the docs.
 
-python -m benchmarks.publish RUN docs/reproduction/NAME [FIGURE]...
+python -m scripts.publish RUN docs/reproduction/NAME [FIGURE]...
 """
 
 import json
@@ -40,11 +40,11 @@ def compact(study):
 
 def published(folder):
     """What `publish` wrote, as the rules for the claims take it."""
-    tables = read_tables(folder)
+    tables = read_tables(folder, [path.stem for path in folder.glob("*.csv")])
     scores = tables["similarity"].melt(KEYS, var_name="component").dropna(subset="value")
     sides = {f"{name}_{side}": scores[name] for name in ("step", "component") for side in "ab"}
     tables["similarity"] = scores.assign(**sides, options="", floor=math.nan)
-    facts = json.loads((folder / "run.json").read_text())
+    facts = {"only_ranked": []} | json.loads((folder / "run.json").read_text())
     return StudyTables(
         tables, facts["measures"], load_config(str(folder / "study.toml")).outline, facts
     )
@@ -67,7 +67,8 @@ def publish_verdicts(folder, manifest, tables):
 
 
 def publish(run, folder, *figures):
-    manifest, tables = read_manifest(run), read_tables(run / "tables")
+    manifest = read_manifest(run)
+    tables = read_tables(run / "tables", manifest["tables"])
     assert manifest["finished"], "the run has not finished"
     facts = {
         key: manifest[key] for key in ("deepest", "environments", "engines") if key in manifest

@@ -3,19 +3,20 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
+from twinlens.lens.cell_notes import Note
 from twinlens.lens.engine import warnings
 from twinlens.lens.engine.budget import Budget, Progress, Settings, part_of, unwatched
 from twinlens.lens.engine.collect import collect
+from twinlens.lens.engine.collected_kind import Collected, CollectedKind
 from twinlens.lens.engine.disagreements import disagreements
-from twinlens.lens.engine.kind import Collected, CollectedKind
 from twinlens.lens.engine.look import look
 from twinlens.lens.engine.permuting import add_p_values
 from twinlens.lens.engine.scores import Outcome, Score
+from twinlens.lens.pair_table_rules import caveat, obstacle, pair_tables
 from twinlens.lens.requests import Request, by_kind, sides_of
-from twinlens.lens.roles.kind import score_by_running
+from twinlens.lens.roles.role_kind import score_by_running
 from twinlens.lens.stats.devices import HOST, Device
 from twinlens.lens.subjects import LOGITS, Opened, Side, Subject
-from twinlens.lens.tables import doubt, obstacle, pair_tables
 from twinlens.support.memory import is_out_of_memory
 
 Stages = Callable[[str], Progress]
@@ -55,7 +56,8 @@ def run(
             if device == HOST or not is_out_of_memory(error):
                 raise
     for request in others if tables else ():
-        outcome.add_note(request, doubt(request, tables))
+        if text := caveat(request, tables):
+            outcome.add_note(request, Note("own", text=text))
     if settings.permutations:
         add_p_values(outcome, collected, stages("Permuting"))
 

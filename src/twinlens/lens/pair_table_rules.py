@@ -35,7 +35,7 @@ def obstacle(request: Request, tables: Mapping[Side, PairTable]) -> str:
     return ""
 
 
-def doubt(request: Request, tables: Mapping[Side, PairTable]) -> str:
+def caveat(request: Request, tables: Mapping[Side, PairTable]) -> str:
     return "; ".join(
-        filter(None, (table.doubt for _, table in _through_coordinates(request, tables)))
+        filter(None, (table.caveat for _, table in _through_coordinates(request, tables)))
     )

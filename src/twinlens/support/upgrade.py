@@ -1,0 +1,64 @@
+"""Bringing what an earlier release stored up to today's format, as it is read.
+
+Nothing on disk is changed, and no other code knows that there were earlier formats. Format 1 gained
+keys and columns over its life, so each step adds only what is missing.
+"""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # a training worker reads manifests, and needs no pandas
+    import pandas as pd
+
+_TABLES_OF_FORMAT_1 = {
+    "comparison": (
+        "similarity",
+        "disagreements",
+        "parting",
+        "noise_ceiling",
+        "link",
+        "leaderboard",
+    ),
+    "study": (
+        *("models", "accuracy", "effects", "loss", "similarity", "link", "claims", "leaderboard"),
+        *("parting", "algorithm", "projections", "attention", "warnings"),
+    ),
+}
+_KEYS_OF_FORMAT_1: dict[str, dict[str, Any]] = {
+    "comparison": {"readings": {}, "layers": {}, "figures": []},
+    "study": {"task": None, "networks": {}, "engines": [], "only_ranked": []},
+}
+
+
+def upgraded_manifest(manifest: dict[str, Any], folder: Path) -> dict[str, Any]:
+    if manifest["format"] > 1:
+        return manifest
+    kind, tables = manifest["kind"], folder / "tables"
+    names = [name for name in _TABLES_OF_FORMAT_1[kind] if (tables / f"{name}.csv").is_file()]
+    for path in sorted(tables.glob("accuracy_by_*.csv")) if kind == "study" else ():
+        with path.open("rb") as file:
+            names += [path.stem] if file.readline().startswith(b"model,architecture,width,") else []
+    return _KEYS_OF_FORMAT_1[kind] | manifest | {"format": 2, "tables": names}
+
+
+def upgraded_table(name: str, table: "pd.DataFrame") -> "pd.DataFrame":
+    gained: dict[str, Any] = {}
+    if name == "models":
+        gained["condition"] = table["architecture"] + "-w" + table["width"].astype(str)
+    elif name == "accuracy":
+        gained["accuracy_on_fewer"] = math.nan
+    elif name == "parting":
+        gained["measure"] = "stitching"
+    return table.assign(**{column: x for column, x in gained.items() if column not in table})
+
+
+def upgraded_result(result: dict[str, Any]) -> dict[str, Any]:
+    """Of one of a study's comparisons."""
+    parting = [
+        each | {"measure": each.get("measure", "stitching")} for each in result.get("parting", [])
+    ]
+    warnings = result.get("warnings", [])
+    for cause, about, text in result.get("cautions", []):  # each ended with its fix
+        warnings.append([cause, about, text.removesuffix(".").rsplit(". ", 1)[0] + "."])
+    return {"cells": result["cells"], "warnings": warnings, "parting": parting}
