@@ -79,7 +79,7 @@ def made_up(truth, noise, widths=(32, 64, 128), seeds=3):
 
 def judged(tables):
     return claims_table(
-        StudyTables(tables, MEASURES, dyck().outline, {"deepest": {"train": 5}})
+        StudyTables(tables, MEASURES, dyck().outline, {"only_ranked": [], "deepest": {"train": 5}})
     ).set_index("claim")
 
 
