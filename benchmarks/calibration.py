@@ -54,18 +54,19 @@ def scored(rng, groups, likeness, names, **options):
 
 
 def tally(tables, truth):
-    """Of the intervals that were given, how many cover; and how many trials miss with no note."""
+    """Of the intervals that were given, how many cover; and how many trials were given one."""
     trials = pd.concat(tables)
     target = trials.index.map(truth)
     covers = ((trials["low"] <= target) & (target <= trials["high"])).where(trials["low"].notna())
-    noted = trials["note"].str.contains("interval")
-    found = pd.DataFrame({"covers": covers.astype(float), "silent": (covers == 0) & ~noted})
+    found = pd.DataFrame({"covers": covers.astype(float), "given": trials["low"].notna()})
     means = found.groupby(level=0, sort=False).mean()
-    return means.apply(lambda row: f"{row['covers']:.0%} ({row['silent']:.0%})", axis=1)
+    return means.apply(
+        lambda row: f"{row['covers']:.0%} ({row['given']:.0%})" if row["given"] else "none", axis=1
+    )
 
 
 def show(title, columns):
-    print(f"\n{title}: coverage of 95% intervals (and misses without a note)")
+    print(f"\n{title}: coverage of 95% intervals (and the share of trials that get one)")
     print(pd.DataFrame(columns).to_string(), flush=True)
 
 

@@ -176,6 +176,8 @@ def capture(
     for field in ("groups", "labels", "scored"):
         if all(getattr(batch, field) is not None for batch in batches):
             setattr(captured, field, np.concatenate([getattr(b, field) for b in batches])[order])
+    if all(batch.positions is not None for batch in batches):
+        captured._positions = np.concatenate([batch.positions for batch in batches])[order]
     if LOGITS in names:
         captured._classes, captured._declares_classes = model.classes, model.declares_classes
         captured._outputs = None if model.outputs == "scores" else model.outputs

@@ -20,7 +20,7 @@ from twinlens.lens.ceiling import noise_ceilings
 from twinlens.lens.cell_notes import worded
 from twinlens.lens.declarations import Choice, Measure, declarations
 from twinlens.lens.engine.budget import SAMPLE, Settings
-from twinlens.lens.engine.scores import tables_of
+from twinlens.lens.engine.scores import Outcome, tables_of
 from twinlens.lens.measure_kind import Components
 from twinlens.lens.measures.behaviour import concordance, same_prediction
 from twinlens.lens.measures.choice import choose, choose_all
@@ -41,7 +41,7 @@ from twinlens.support.text import encodable
 def score(
     x: Any,
     y: Any,
-    measure: str | Measure = "cka",
+    measure: str | Measure = "cka_debiased",
     *,
     labels: Any = None,
     sample: int = SAMPLE,
@@ -52,8 +52,9 @@ def score(
     """One measure between two arrays whose rows are the same examples, in the same order.
 
     For a behavioural measure the arrays are output scores, rows × classes. Other keywords are the
-    measure's options. Raises `InputError` where the measure is undefined, and gives a
-    `ScoreWarning` where it may mislead. `compare` explains `labels`, `sample` and `seed`.
+    measure's options. Raises `InputError` where the measure is undefined. It gives a `ScoreWarning`
+    where it may mislead, or where rows were left out or grouped. `compare` explains `labels`,
+    `sample` and `seed`.
 
     With `differentiable=True` it takes PyTorch or JAX arrays, and gives one of the same kind, with
     a gradient. That is offered for `cka`, `cka_debiased`, `cka_rbf` and `procrustes`.
@@ -88,7 +89,8 @@ def score(
         raise Undefined(f"{choice.label} is undefined here: {worded(cell['note'])}.")
     relevant = (each for each in outcome.warnings if each.cause != "identical")
     own = [note for note in cell["note"] if note.code != "sampled"]  # that has a warning already
-    for text in [*condense(relevant), *(f"{choice.label}: {note}." for note in own)]:
+    settled = [f"Scored {phrase}." for subject, phrase in outcome.said if subject is None]
+    for text in [*settled, *condense(relevant), *(f"{choice.label}: {note}." for note in own)]:
         warnings.warn(text, ScoreWarning, stacklevel=2)
     return float(cell["value"])
 
@@ -107,7 +109,7 @@ def compare(
     groups: Any = None,
     layers: str | Sequence[str] | None = None,
     pool: Pool | None = None,
-    drop_first: bool = False,
+    drop_first: bool | None = None,
     pairs: Pairs | None = None,
     against: str | None = None,
     components: Components | None = None,
@@ -126,8 +128,8 @@ def compare(
             PyTorch module, `"hf:NAME[@REVISION]"`, a function from a batch to arrays, a study's
             checkpoint, or a `subject(...)` of one. Rows are examples, and the name `logits` marks
             output scores.
-        measures: Names, `"NAME:option=value"`, or measures of your own. By default `cka` and
-            `cka_debiased`, or `rsa` for tables, and `same_prediction` if the subjects have outputs.
+        measures: Names, `"NAME:option=value"`, or measures of your own. By default `cka_debiased`
+            and `cka`, or `rsa` for tables, and `same_prediction` if the subjects have outputs.
         inputs: What models are run on: texts or a file of them, a folder of images, a tensor or a
             loader of batches. For checkpoints, sentences or the name of a split.
         input_sets: In place of `inputs`, several by name, such as `familiar` and `shifted`. Then
@@ -141,7 +143,8 @@ def compare(
         groups: A value for each example, equal for those that are not independent; or a file.
             Intervals resample whole groups. The tokens of one text are always one group.
         layers, pool: As in `subject`, for each subject that does not set its own.
-        drop_first: Leave out each example's first position.
+        drop_first: By default, a first position that dominates a layer, as GPT-2's does, is left
+            out of the scores of likeness. False keeps it, and True leaves it out of everything.
         pairs: `"all"`, `"consecutive"`, `"within"` (each subject with itself), or a list of pairs.
             By default all, or within if there is one subject.
         against: In place of `pairs`, the one subject that each of the others is compared with.
@@ -183,7 +186,7 @@ def compare(
             f"{permutations!r}."
         )
     settings = Settings(
-        None if memory is None else memory_budget(memory), seed, sample, permutations
+        None if memory is None else memory_budget(memory), seed, sample, permutations, drop_first
     )
     choices = [] if measures is None else _choices(measures)
     defaults = subject(None, layers=layers, pool=pool, encoding=encoding)
@@ -199,7 +202,7 @@ def compare(
         column=column,
         labels=labels,
         groups=groups,
-        drop_first=drop_first,
+        drop_first=bool(drop_first),
         seed=seed,
         fit_inputs=fit_inputs,
     )
@@ -238,7 +241,7 @@ def compare(
         "subjects": list(sources),
         "layers": {name: layers_of(each) for name, each in first.subjects.items()},
         "warnings": condense_sets({split: each.warnings for split, each in outcomes.items()}),
-        "readings": _readings(opened),
+        "readings": _readings(opened, outcomes),
     }
     ceilings = pd.DataFrame(noise_ceilings(opened, choices))
     return Comparison(tables_of(outcomes) | {"noise_ceiling": ceilings}, about)
@@ -259,12 +262,16 @@ def _check_fit_inputs(inputs: Any, fit_inputs: Any) -> None:
         raise InputError("fit_inputs are the inputs themselves. Give others, or leave them out.")
 
 
-def _readings(opened: Mapping[str, Opened]) -> dict[str, str]:
-    return {
-        f"{name} on {split}" if split else name: reading(own.inputs.rows, each.widths, each.notes)
-        for split, own in opened.items()
-        for name, each in own.subjects.items()
-    }
+def _readings(opened: Mapping[str, Opened], outcomes: Mapping[str, Outcome]) -> dict[str, str]:
+    lines = {}
+    for split, own in opened.items():
+        for name, each in own.subjects.items():
+            settled = [phrase for whose, phrase in outcomes[split].said if whose in (None, name)]
+            notes = replace(each.notes, said=[*each.notes.said, *settled])
+            lines[f"{name} on {split}" if split else name] = reading(
+                own.inputs.rows, each.widths, notes
+            )
+    return lines
 
 
 def _pairs(names: list[str], pairs: Pairs | None, against: str | None) -> Pairs:
@@ -291,7 +298,7 @@ def _usual_choices(subjects: Mapping[str, Subject], models: bool) -> list[Choice
     """
     inside = sum(bool(layers_of(each)) for each in subjects.values()) >= min(2, len(subjects))
     outside = models or sum(LOGITS in each.widths for each in subjects.values()) > 1
-    names = ["cka", "cka_debiased"] if inside else []
+    names = ["cka_debiased", "cka"] if inside else []
     if any(each.tables for each in subjects.values()):
         names = ["rsa"]
     regressors = any(each.outputs == "values" for each in subjects.values())

@@ -53,8 +53,9 @@ def compare(
         str | None, _flag("KIND", "What the logits hold: scores, classes or values.")
     ] = None,
     drop_first: Annotated[
-        bool, _flag("", "Leave out each example's first position.", "--drop-first")
-    ] = False,
+        bool | None,
+        _flag("", "By default, it is dropped if it dominates.", "--drop-first/--keep-first"),
+    ] = None,
     pairs: Annotated[
         str | None, _flag("WHICH", "Which subjects to pair: all, consecutive or within.")
     ] = None,
@@ -220,7 +221,6 @@ def _column(items: Names, flag: str, *, in_sets: bool) -> Any:
 
 
 def _summarise(result: "Comparison") -> None:
-    from twinlens.lens.report.interval_caveats import about_intervals
     from twinlens.lens.report.matches import MOST_LISTED, best_matches
 
     print_paragraphs(result.summary.split("\n"))
@@ -230,5 +230,3 @@ def _summarise(result: "Comparison") -> None:
         print_table(list(matches.columns), matches.head(MOST_LISTED).itertuples(index=False))
         if len(matches) > MOST_LISTED:
             print(f"... and {len(matches) - MOST_LISTED:,} more: use --out or --json.")
-        for caveat in about_intervals(result.table):
-            print(f"Note: {caveat}", file=sys.stderr)

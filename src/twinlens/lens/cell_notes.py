@@ -8,8 +8,6 @@ WORDING = {
     "own": "{text}",  # from the measure itself, or from its kind
     "sampled": "on a sample of {rows:,} of the {of:,} rows",
     "no interval": "no interval: {reason}",
-    "narrow interval": "interval may be too narrow: {reason}",
-    "wrong interval": "interval may be wrong: {reason}",
     "no p-value": "no p-value: {reason}",
     "tested on fewer": "tested on {rows:,} of the {of:,} rows, where it is {value:.3g}",
 }

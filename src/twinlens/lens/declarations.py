@@ -108,8 +108,8 @@ class Shortcuts:
     """What `prepare` would give for the same rows in another order, from what it gave."""
     from_table: Callable[..., Any] | None = None
     """In place of `prepare`, for a table of distances or inner products. None if it will not do."""
-    interval_caveat: str = ""
-    """Why its interval covers too seldom in simulation, if it does."""
+    no_interval: str = ""
+    """Why it gets none, if its interval covers too seldom in simulation."""
     needs_features: Callable[[Mapping[str, Any]], bool] = lambda options: False
     """With these options, no table will do, whatever its invariances suggest."""
 

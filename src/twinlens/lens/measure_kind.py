@@ -24,6 +24,8 @@ class Kind:
     """It runs one network on another's layer, and so can say where they part ways."""
     samples_rows = False
     """Its cost grows with the square of the rows, so it takes a sample of them."""
+    covers_at_chance = False
+    """Its intervals hold even between unrelated layers."""
     options: Mapping[str, Any] = MappingProxyType({})
     """Those that all its measures have."""
 
@@ -40,6 +42,10 @@ class Kind:
     def obstacle(self, a: Side, b: Side, subjects: Mapping[str, Subject], reads: Outputs) -> str:
         """Why it cannot apply to this pair, if that is so. `reads` is the measure's own."""
         return ""
+
+    def groups_for_an_interval(self, width: int) -> int:
+        """With fewer, it covers too seldom in simulation."""
+        return 20
 
     def corrects_bias(self, *, distance: bool) -> bool:
         """Whether the jackknife's estimate of bias is one, and should move the interval."""

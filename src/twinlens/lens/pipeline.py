@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from twinlens.lens.cell_notes import Note
 from twinlens.lens.engine import warnings
@@ -15,8 +16,9 @@ from twinlens.lens.engine.scores import Outcome, Score
 from twinlens.lens.pair_table_rules import caveat, obstacle, pair_tables
 from twinlens.lens.requests import Request, by_kind, sides_of
 from twinlens.lens.roles.role_kind import score_by_running
+from twinlens.lens.stats import jackknife
 from twinlens.lens.stats.devices import HOST, Device
-from twinlens.lens.subjects import LOGITS, Opened, Side, Subject
+from twinlens.lens.subjects import LOGITS, Opened, RowIndex, Side, Subject
 from twinlens.support.memory import is_out_of_memory
 
 Stages = Callable[[str], Progress]
@@ -79,10 +81,24 @@ def _collect_look_score(
     """It adds the requests' records to the `outcome`."""
     layers, outputs = collect(opened, requests, settings, budget, stages("Collecting"), device)
     _require_room(opened, requests, settings, budget)  # a stream's length is known only now
-    layers, checks = look(layers, budget.half, closely=settings.inspect_rows)
+    layers, checks, settled = look(
+        layers,
+        opened.inputs,
+        budget.half,
+        drop_first=settings.drop_first,
+        closely=settings.inspect_rows,
+    )
+    layers = replace(layers, rows=jackknife.with_blocks(layers.rows, settings.seed))
+    outputs = outputs.on(jackknife.with_blocks(settled.of_outputs(outputs.rows), settings.seed))
     collected = Collected(layers, outputs, settings, budget.half)
 
-    scores = {request: Score.of(request) for request in requests}
+    def rows_of(request: Request) -> RowIndex:
+        return outputs.rows if request.kind.behavioural else layers.rows
+
+    scores = {}
+    for request in requests:
+        width = max(layers.widths.get(side, 1) for side in (request.a, request.b))
+        scores[request] = Score.of(request, rows_of(request).group_count, width)
     faults = {side: summary.fault for side, summary in layers.summaries.items()}
     for request, own in scores.items():
         if fault := faults.get(request.a) or faults.get(request.b):
@@ -98,15 +114,15 @@ def _collect_look_score(
     progress(1)
 
     for request, own in scores.items():
-        width = max(layers.widths.get(side, 1) for side in (request.a, request.b))
-        rows = outputs.rows if request.kind.behavioural else layers.rows
-        outcome.records[request] = [
-            score.record(all_rows=len(rows), groups=rows.group_count, width=width) for score in own
-        ]
+        outcome.records[request] = [score.record(len(rows_of(request))) for score in own]
+    outcome.said += [(None, phrase) for phrase in settled.said]
+    outcome.said += [
+        (side.subject, "outputs taken as probabilities") for side in outputs.probabilities
+    ]
     if settings.inspect_rows:
         pairs = dict.fromkeys((each.a, each.b) for each in requests if each.kind.behavioural)
         outcome.disagreements += disagreements(pairs, outputs, opened)
-        outcome.warnings += warnings.about(requests, collected, checks)
+        outcome.warnings += warnings.about(requests, layers, checks, settings.sample)
     return collected
 
 

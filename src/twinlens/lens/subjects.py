@@ -1,6 +1,6 @@
 """What the lens compares: named things that give activations for batches of shared inputs."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import pairwise
@@ -131,6 +131,16 @@ class Inputs(Protocol):
     @property
     def labelled(self) -> bool:
         """Whether the batches have labels."""
+
+    @property
+    def texts(self) -> Sequence[Hashable] | None:
+        """The examples, if they are a list of texts."""
+        return None
+
+    @property
+    def as_given(self) -> bool:
+        """Whether every row counts in its own group, as a study has it, and nothing is settled."""
+        return False
 
     @property
     def one_pass(self) -> bool:

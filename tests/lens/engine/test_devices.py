@@ -89,8 +89,7 @@ def test_jax_sums_in_float64_and_keeps_its_setting(chunks, monkeypatch):
 def test_jax_arrays_are_checked_pooled_and_narrowed_as_numpys(chunks):
     x, y = changed(slice(50, 150), 0).astype(jnp.bfloat16), Y.astype(np.float32)
     subjects = {"x": x, "y": np.stack([y, y**2], axis=1), "twin": x}
-    warnings = assert_as_numpy(subjects, jnp.asarray, MEASURES, pool="mean").warnings
-    assert "100 of the 400 rows" in " ".join(warnings)
+    assert_as_numpy(subjects, jnp.asarray, MEASURES, pool="mean")
     assert chunks
     wide = {"x": X.T.astype(np.float32) + 1000, "y": X.T.astype(np.int32)}
     assert_as_numpy(wide, jnp.asarray, "cka_debiased", intervals=False)
@@ -186,13 +185,10 @@ def changed(rows, value, x=X):
     ("x", "said"),
     [
         (changed([7, 300], [[900], [1000]]), "the largest: row 300"),
-        (changed(slice(50, 150), 0), "100 of the 400 rows of x/activations are identical"),
-        (np.tile(X[:200], (2, 1)), "Only about 200"),
         (np.ones_like(X), "is constant"),
         (X * 1e-200, "varies by less"),
         (Y, "x and y are identical"),
         (changed((123, 1), 0, Y), ""),
-        (np.column_stack([X, np.arange(400)]), "only whole numbers"),
     ],
 )
 def test_the_warnings_are_numpys(move, x, said):
@@ -200,10 +196,11 @@ def test_the_warnings_are_numpys(move, x, said):
     assert said in " ".join(warnings) if said else not warnings
 
 
-def test_many_distinct_rows_are_counted_roughly():
-    x, y = (there(np.tile(each, (2, 1))) for each in related(rows=3000))
-    text = tl.compare({"x": x, "y": y}, "cka", intervals=False, floors=False).warnings[0]
-    assert int(text.split()[2].replace(",", "")) == pytest.approx(3000, rel=0.1)
+def test_padding_and_repeats_are_settled_there():
+    x, y = (np.tile(changed(slice(50, 150), 0, each), (2, 1)) for each in (X, Y))
+    line = assert_as_numpy({"x": x, "y": y}, torch.tensor).readings["x"]
+    assert "200 rows of padding" in line
+    assert "300 are repeats" in line
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # array-api-strict computes with NumPy
@@ -238,7 +235,8 @@ def test_cuda_tensors_give_numpys_scores_even_with_tf32(monkeypatch, chunks):
     x, y = (each.astype(np.float32) for each in related(rows=20_000, widths=(201, 96)))
     cuda = partial(torch.tensor, device="cuda")
     subjects = {"x": x + 1000, "y": changed(slice(5000, 9000), 1, y)}
-    assert "4,000 of the 20,000" in " ".join(assert_as_numpy(subjects, cuda, MEASURES).warnings)
+    exact = {name: each.astype(float) for name, each in subjects.items()}
+    assert_same(tl.compare(jax.tree.map(cuda, subjects), MEASURES), tl.compare(exact, MEASURES))
     assert chunks
     half = cuda(x).bfloat16().requires_grad_()
     expected = score(half.detach().double().cpu().numpy(), y, "cka")

@@ -59,10 +59,10 @@ def test_batching_never_changes_a_score_or_its_interval(seed, shape):
     pd.testing.assert_frame_equal(pieces, whole, rtol=1e-6, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["cka", "pwcca", "size_shape_distance", "kappa"])
+@pytest.mark.parametrize("name", ["cka", "cca", "size_shape_distance", "kappa"])
 def test_an_interval_is_the_jackknife_over_whole_groups(name):
-    x, y = related(rows=600)
-    groups = np.sort(np.random.default_rng(0).integers(90, size=600))
+    x, y = related(rows=1200)
+    groups = np.sort(np.random.default_rng(0).integers(400, size=1200))
     blocks = jackknife.assign(pd.factorize(groups)[0], 20, seed=0)
     left_out = np.array(
         [
@@ -93,15 +93,22 @@ def test_which_measures_get_intervals():
     assert given_for(False) == []
 
 
-def test_the_table_says_where_an_interval_is_doubtful():
-    def note(x, y, **options):
-        return tl.compare({"x": x, "y": y}, "procrustes", **options).table["note"][0]
+def test_an_interval_that_would_not_cover_is_left_empty_with_its_reason():
+    def note(x, y, measure="procrustes", **options):
+        (cell,) = tl.compare({"x": x, "y": y}, measure, **options).table.head(1).itertuples()
+        assert np.isnan([cell.low, cell.high]).all() == bool(cell.note)
+        return cell.note
 
     x, y = related(rows=1200)
     assert note(x, y) == ""
-    assert "10 groups per feature" in note(x, y, groups=np.arange(1200) // 20)
+    assert "fewer than 240 groups" in note(x, y, groups=np.arange(1200) // 20)
     assert "near 0" in note(x, related(seed=1, rows=1200)[1])
-    assert "fewer than 5 groups" in note(x, y, groups=np.arange(1200) // 400)
+    assert "fewer than 20 groups" in note(x, y, "cka", groups=np.arange(1200) // 400)
+    assert "a few large groups" in note(x, y, "cka", groups=np.maximum(np.arange(1200), 1000))
+    x, noise = np.random.default_rng(0).standard_normal((2, 200, 768))
+    assert "bias is larger" in note(x, x + noise, "cka")
+    cell = tl.compare({"x": x, "y": x + noise}).table.iloc[0]
+    assert cell["low"] < 0.5 < cell["high"]
 
 
 def test_the_floor_is_what_a_real_shuffle_gives_even_for_rows_sorted_by_class():

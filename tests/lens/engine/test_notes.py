@@ -21,9 +21,8 @@ def test_a_clean_comparison_has_no_warning_and_says_how_each_subject_was_read():
 
 def test_there_is_one_warning_for_each_cause_and_the_gravest_comes_first():
     wide = {f"layer{n}": np.tile(X, 20) + n for n in range(13)}
-    numbered = np.column_stack([Y, np.arange(400) % 7])
-    first, second = tl.compare({"a": wide, "b": numbered}, "cka", intervals=False).warnings
-    assert "holds only whole numbers" in first
+    first, second = tl.compare({"a": wide, "b": np.ones_like(Y)}, "cka").warnings
+    assert "is constant" in first
     assert "only 400 rows" in second
     assert second.endswith("a/layer5 and 7 more.")
 
@@ -44,7 +43,7 @@ def test_the_tables_are_saved_even_if_drawing_fails(tmp_path, monkeypatch):
     monkeypatch.setattr(tl.Comparison, "_page", lambda self: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         tl.compare({"a": X, "b": Y}, "cka").save(tmp_path)
-    assert tl.load(tmp_path).table["value"][0] == pytest.approx(tl.score(X, Y))
+    assert tl.load(tmp_path).table["value"][0] == pytest.approx(tl.score(X, Y, "cka"))
 
 
 def test_too_many_scores_are_refused_before_any_is_listed(monkeypatch):

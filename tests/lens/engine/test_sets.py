@@ -125,8 +125,8 @@ def test_the_summary_leads_with_matching_layers_and_a_notebook_shows_it():
     result = tl.compare({"a": a, "<b>": b})
     early, late = tl.score(x, x + y / 9), tl.score(y, x)
     assert result.summary.startswith(
-        f"Layer by layer, a and <b> are most alike at early (cka {early:.3f}) and least at late "
-        f"({late:.3f}). The answers of a and <b> differ on 25.0% of 400 predictions (95% interval"
+        f"Layer by layer, a and <b> are most alike at early (cka_debiased {early:.3f}) and least "
+        f"at late ({late:.3f}). The answers of a and <b> differ on 25.0% of 400 predictions (95% "
     )
     assert result._repr_html_().startswith("<p>Layer by layer, a and &lt;b&gt;")
 
@@ -152,6 +152,6 @@ def test_bad_sets_get_one_clear_message(options, message):
 
 def test_a_warning_names_its_set_unless_every_set_has_it():
     sets = {"many": SETS["familiar"], "few": SETS["shifted"][:20]}
-    identical, few, _ = tl.compare(dict.fromkeys("ab", network(0)), input_sets=sets).warnings
+    identical, few = tl.compare(dict.fromkeys("ab", network(0)), "cka", input_sets=sets).warnings
     assert identical.startswith("a and b are identical")
     assert few.startswith("On few: a/0 has 8 features but only 20 rows")

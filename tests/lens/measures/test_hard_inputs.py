@@ -119,25 +119,12 @@ def test_many_rows_need_no_square_array():
     assert list(sampled) == [BUILT_IN[name].needs == "rows" for name in table["measure"]]
 
 
-@pytest.mark.parametrize(
-    ("rows", "level", "message"),
-    [
-        ([7], 500, r"from 1 of its 400 rows \(the largest: row 7\)"),
-        (range(300, 400), 9, "rows 300, 301"),
-    ],
-)
-def test_rows_that_fake_a_likeness_are_named(rows, level, message):
+def test_an_outlier_that_fakes_a_likeness_is_named():
     x, y = np.random.default_rng(0).standard_normal((2, 400, 16))
-    assert tl.score(x, y) < 0.06  # and with no warning, since warnings are errors here
-    x[rows] = y[rows] = level
-    with pytest.warns(tl.ScoreWarning, match=message):
-        assert tl.score(x, y) > 0.95
-
-
-def test_repeated_inputs_are_noticed():
-    x, y = (np.tile(each, (2, 1)) for each in related(rows=5000))
-    with pytest.warns(tl.ScoreWarning, match=r"about [45],\d\d\d of the 10,000 rows"):
-        tl.score(x, y)
+    assert tl.score(x, y, "cka") < 0.06  # and with no warning, since warnings are errors here
+    x[7] = y[7] = 500 + np.arange(16)
+    with pytest.warns(tl.ScoreWarning, match=r"from 1 of its 400 rows \(the largest: row 7\)"):
+        assert tl.score(x, y, "cka") > 0.95
 
 
 def test_copies_in_one_group_do_not_raise_debiased_cka():

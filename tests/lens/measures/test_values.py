@@ -132,7 +132,7 @@ def test_unrelated_layers_predict_nothing_however_wide_or_grouped():
     assert -0.05 < score(x, y, "predictivity") < 0.005 < 0.8 < score(x, y, "regression_r2")
     grouped = {"x": x[groups], "y": y[groups]}
     assert tl.compare(grouped, "predictivity", groups=groups).table["value"].max() < 0.005
-    assert tl.compare(grouped, "predictivity").table["value"].min() > 0.9
+    assert tl.compare(grouped, "predictivity").table["value"].max() < 0.005  # as they are copies
 
 
 @pytest.mark.parametrize("name", ["mutual_knn", "knn_jaccard", "rank_similarity", "cknna"])

@@ -108,10 +108,10 @@ def test_an_odd_group_costs_the_others_neither_their_rows_nor_their_power(sizes,
     assert row["p_value"] <= 0.02
 
 
-def test_intervals_that_cover_too_seldom_in_simulation_get_a_note():
+def test_intervals_that_cover_too_seldom_in_simulation_are_left_empty():
     x, y = related(rows=400, widths=(4, 4))
     options = {"intervals": "all", "sample": 60}
-    assert "weights are unstable" in tl.compare({"a": x, "b": y}, "pwcca").table["note"][0]
+    assert "weights are too unstable" in tl.compare({"a": x, "b": y}, "pwcca").table["note"][0]
     assert (
         "end of its range"
         in tl.compare({"a": x, "b": x + y / 99}, "rsa", **options).table["note"][0]
@@ -120,4 +120,4 @@ def test_intervals_that_cover_too_seldom_in_simulation_get_a_note():
         "its floor" in tl.compare({"a": x, "b": y[::-1]}, "permutation_distance").table["note"][0]
     )
     first, second = np.random.default_rng(0).standard_normal((2, 4, 4))
-    assert "only 4 models" in tl.link(first, second).note
+    assert "too few models for an interval" in tl.link(first, second).note

@@ -90,8 +90,7 @@ def compare(job: Compare, folder: RunFolder, splits: Mapping[str, Examples]) -> 
             steps = {f"step_{side}": networks[record[f"model_{side}"]].step for side in "ab"}
             record |= steps | {"split": job.split}
         cells[key(request)] = list(map(in_words, records))
-    if settings.inspect_rows:  # every sentence starts alike, so repeated rows are only natural
-        warnings += [each for each in outcome.warnings if each.cause != "repeats"]
+    warnings += outcome.warnings
 
     parting = run(opened, _stitches(job, config, networks), settings).parting.values()
     result = {"cells": {name: cells[name] for name in requests}, "warnings": warnings}

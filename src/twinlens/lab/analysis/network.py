@@ -49,6 +49,10 @@ class SentenceInputs(Inputs):
         return True
 
     @property
+    def as_given(self) -> bool:
+        return True
+
+    @property
     def rows(self) -> int:
         return int(self.sentences.row_counts.sum())
 

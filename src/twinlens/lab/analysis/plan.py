@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from twinlens.lab.models.size import token_cost
 from twinlens.lab.study.config import Config, Member, by_condition
+from twinlens.lab.study.config_sections import Analysis
 from twinlens.lab.study.folder import RunFolder
-from twinlens.lab.study.sections import Analysis
 from twinlens.lens.declarations import Choice
 from twinlens.lens.measures.choice import choose_all
 from twinlens.lens.measures.registry import REGISTRY

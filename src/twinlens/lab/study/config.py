@@ -22,7 +22,7 @@ from twinlens.errors import InputError
 from twinlens.lab.models.blueprint import SEES_FUTURE, Blueprint, UserNetwork
 from twinlens.lab.study import sweep as sweeping
 from twinlens.lab.study.conditions import condition_of
-from twinlens.lab.study.sections import (
+from twinlens.lab.study.config_sections import (
     MAX_MODELS,
     Analysis,
     Models,

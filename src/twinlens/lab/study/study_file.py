@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from twinlens.errors import InputError, unknown
 from twinlens.lab.study.config import Config
-from twinlens.lab.study.sections import FAMILIES, Shape, settings_of
+from twinlens.lab.study.config_sections import FAMILIES, Shape, settings_of
 from twinlens.lab.study.sweep import flattened
 from twinlens.lab.tasks import catalogue
 from twinlens.lab.tasks.base import Data, StudyTask

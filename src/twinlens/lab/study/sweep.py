@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from twinlens.errors import InputError, unknown
-from twinlens.lab.study.sections import Shape, Training
+from twinlens.lab.study.config_sections import Shape, Training
 
 Sweep = dict[str, list[Any]]
 

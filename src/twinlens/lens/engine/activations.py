@@ -1,7 +1,7 @@
 """What is collected, and so what every measure is scored on."""
 
 from collections.abc import Hashable, Iterator, Mapping, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -94,3 +94,8 @@ class Predictions:
     """The outputs that look as if a softmax has already been applied."""
     sample: Activations
     """The outputs themselves, on as many random rows as fit, for floors and permutation tests."""
+
+    def on(self, rows: RowIndex) -> "Predictions":
+        """On some of its rows, perhaps in other groups."""
+        in_sample = rows[np.isin(rows.ids, self.sample.rows.ids)]
+        return replace(self, rows=rows, sample=replace(self.sample, rows=in_sample))

@@ -24,6 +24,8 @@ class Settings:
     seed: int = 0
     sample: int = SAMPLE
     permutations: int = 0
+    drop_first: bool | None = None
+    """None leaves a first position out of likeness if it dominates."""
     inspect_rows: bool = True
     """Whether to look at single rows, for warnings and disagreements."""
 

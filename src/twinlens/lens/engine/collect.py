@@ -11,7 +11,6 @@ from twinlens.lens.engine.reducing import OutputReducer
 from twinlens.lens.engine.store import Reader, Store
 from twinlens.lens.pair_table_rules import pair_tables
 from twinlens.lens.requests import Request, sides_of
-from twinlens.lens.stats import jackknife
 from twinlens.lens.stats.devices import HOST, Device
 from twinlens.lens.subjects import LOGITS, Inputs, Opened, RowIndex, Side, Subject, by_subject
 
@@ -58,7 +57,7 @@ def collect(
         predictions = reducer.predictions(output_rows)
 
     activations = Activations(
-        jackknife.with_blocks(rows, settings.seed),
+        rows,
         {side: readers[side] for side in layers},
         layers,
         device,

@@ -1,163 +1,129 @@
-"""Look: go over each layer's rows before any is scored, in memory that does not grow with them."""
+"""Look: go over the rows before any is scored, and settle which of them count."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from twinlens.errors import InputError
-from twinlens.lens.engine.activations import FLOAT_BYTES, Activations, Summary, chunk_rows
-from twinlens.lens.stats.devices import HOST, Array, Device, to_host
-from twinlens.lens.stats.views import typical_row
-from twinlens.lens.subjects import RowIndex, Side
+from twinlens.errors import counted
+from twinlens.lens.engine.activations import FLOAT_BYTES, Activations, chunk_rows
+from twinlens.lens.engine.layer_checks import LayerChecks, refuse_out_of_range
+from twinlens.lens.subjects import Inputs, RowIndex, Side
 from twinlens.support.randomness import scramble, stream
 
-LARGEST, SMALLEST_SPREAD = 1e60, 1e-60
-"""Moments hold fourth powers, which float64 cannot do beyond these. float32 stays well inside."""
-
-NAMED = 5
-SKETCH = 1024
-EXPONENTS = 1100  # a float64's binary exponent lies within ± this
 _TYPICAL_OF = 15
-
-
-def look(
-    layers: Activations, room: int, *, closely: bool
-) -> tuple[Activations, Mapping[Side, "RowChecks"]]:
-    """Refuses a row that is not numbers. It gives the layers with their summaries, and what else
-    was noticed of each."""
-    checks: dict[Side, RowChecks] = {}
-    widths = layers.widths.values()
-    in_hand = sum(widths) if layers.rerun else max(widths, default=1)
-    for chunk in layers.rows.chunks(chunk_rows(room / 2, 2 * FLOAT_BYTES * in_hand)):
-        for side, read in layers.readers.items():
-            if side not in checks:
-                some = layers.on_host(side, chunk.ids[:: max(1, len(chunk) // _TYPICAL_OF)])
-                checks[side] = RowChecks(side, some, layers.device, closely=closely)
-            if not checks[side].add(read(chunk.ids), chunk):
-                refuse_out_of_range(side, layers.on_host(side, chunk.ids), chunk.ids)
-    return replace(layers, summaries={side: own.summary for side, own in checks.items()}), checks
-
-
-def refuse_row(side: Side, ids: np.ndarray, bad: np.ndarray, found: str) -> None:
-    if bad.any():
-        raise InputError(
-            f"Row {ids[bad].min()} of {side} (counting from 0) holds {found}. "
-            "Correct it, or remove that row from every subject."
-        )
-
-
-def refuse_out_of_range(side: Side, x: np.ndarray, ids: np.ndarray) -> None:
-    refuse_row(side, ids, ~np.isfinite(x).all(axis=1), "NaN or infinity")
-    too_large = np.abs(x, dtype=np.float64).max(axis=1) > LARGEST
-    refuse_row(side, ids, too_large, f"a value beyond the limit of {LARGEST:.0e}")
+_MOST_FILLERS = 3
+_TELLING_FEATURES = 64
+"""With fewer in all, rows of whole numbers can be equal by chance."""
 
 
 @dataclass
-class Repeat:
-    """A row that occurs several times."""
+class Survey:
+    """What one pass over the rows shows."""
 
-    ids: list[int]
-    count: int = 0
-    mass: float = 0
-
-
-class RowChecks:
-    """What has been noticed of one layer. A row's *mass* is its squared distance from the typical
-    row."""
-
-    def __init__(self, side: Side, some: np.ndarray, device: Device, *, closely: bool) -> None:
-        self.side, self._device, self._closely, self._dtype = side, device, closely, some.dtype
-        self._typical = np.nan_to_num(typical_row(some), nan=0, posinf=0, neginf=0)
-        self.rows, self.mass, self._sum = 0, 0.0, np.zeros(len(self._typical))
-        self.first_rows, self.first_mass = 0, 0.0
-        self.varies = False
-        self.farthest: list[tuple[float, int]] = []
-        self.repeats: dict[int, Repeat] = {}
-        self.content = 0
-        """A checksum of the rows and their ids."""
-        self._by_size = np.zeros((2, 2 * EXPONENTS))  # count and mass, by power of two
-        self._lowest_hashes = np.empty(0, np.uint64)
-        self._probe = stream("row fingerprints").standard_normal(len(self._typical))
-        with np.errstate(over="ignore", invalid="ignore"):
-            spread = np.abs(some - self._typical).max()
-        narrow = np.can_cast(some.dtype, np.float32) and 1e-8 < spread < 1e8
-        self._precision = device.xp.float32 if narrow and device == HOST else device.xp.float64
-
-    def add(self, x: Array, rows: RowIndex) -> bool:
-        """It writes over x. False if some rows may be out of range, or not numbers."""
-        xp = self._device.xp
-        with np.errstate(over="ignore", invalid="ignore"):
-            x = xp.astype(x, self._precision, copy=False)
-            x -= xp.astype(self._device.put(self._typical), x.dtype)
-            masses = to_host(xp.vecdot(x, x)).astype(np.float64)
-            if x.dtype == xp.float32 and not masses.max() < 1e30:
-                x = xp.astype(x, xp.float64)
-                masses = to_host(xp.vecdot(x, x))
-            self._sum += to_host(xp.ones_like(x[:, 0]) @ x)
-            if not np.isfinite(masses).all():
-                return False
-        self.rows, self.mass = self.rows + len(rows), self.mass + float(masses.sum())
-        self.varies = self.varies or bool(masses.any() or to_host(xp.any(x != 0)))
-        if rows.positions is not None:
-            self.first_rows += int(np.sum(rows.positions == 0))
-            self.first_mass += float(masses[rows.positions == 0].sum())
-        top = np.argpartition(masses, -min(NAMED, len(masses)))[-NAMED:]
-        arrivals = zip(masses[top].tolist(), rows.ids[top].tolist(), strict=True)
-        self.farthest = sorted([*self.farthest, *arrivals], reverse=True)[:NAMED]
-        if self._closely:
-            size = np.where(masses > 0, np.frexp(masses)[1] + EXPONENTS, 0)
-            self._by_size += [np.bincount(size, each, 2 * EXPONENTS) for each in (None, masses)]
-            along = to_host(xp.vecdot(x, xp.astype(self._device.put(self._probe), x.dtype)))
-            self._note_repeats(_fingerprints(along, masses), masses, rows.ids)
-        return bool(masses.max() < LARGEST**2 and np.abs(self._typical).max() <= LARGEST)
-
-    @property
-    def summary(self) -> Summary:
-        offset = self._sum / self.rows
-        variance = self.mass - self.rows * float(offset @ offset)
-        mean, farthest = self._typical + offset, self.farthest[0][0]
-        return Summary(self._dtype, self._typical, mean, variance, farthest, self.fault)
-
-    @property
-    def fault(self) -> str:
-        """Why no measure is defined on this layer, if that is so."""
-        if not self.varies:
-            return f"{self.side} is constant"
-        if self.mass < self.rows * SMALLEST_SPREAD**2:
-            return f"{self.side} varies by less than the limit of {SMALLEST_SPREAD:.0e}; rescale it"
-        return ""
-
-    def heavy_rows(self, most: int) -> tuple[int, float]:
-        """The fewest far rows, up to `most`, that hold half the mass; and the share they hold."""
-        counts, masses = np.cumsum(self._by_size[:, ::-1], axis=1)
-        enough = np.flatnonzero((counts <= most) & (masses > self.mass / 2))
-        return (int(counts[enough[0]]), masses[enough[0]] / self.mass) if len(enough) else (0, 0.0)
-
-    @property
-    def distinct_rows(self) -> int:
-        """Exact up to 1,024. Beyond, it is estimated to 3% from how low the lowest hashes are."""
-        kept = self._lowest_hashes
-        return len(kept) if len(kept) < SKETCH else round((SKETCH - 1) * 2**64 / int(kept[-1]))
-
-    def _note_repeats(self, prints: np.ndarray, masses: np.ndarray, ids: np.ndarray) -> None:
-        self.content ^= int(np.bitwise_xor.reduce(prints * (2 * ids.astype(np.uint64) + 1)))
-        values, counts = np.unique(prints, return_counts=True)
-        self._lowest_hashes = np.union1d(self._lowest_hashes, values[:SKETCH])[:SKETCH]
-        for common in np.argsort(counts)[-3:]:
-            if counts[common] > 1:
-                copies = prints == values[common]
-                repeat = self.repeats.setdefault(int(values[common]), Repeat([]))
-                repeat.ids = sorted([*repeat.ids, *ids[copies][:NAMED].tolist()])[:NAMED]
-                repeat.count += int(counts[common])
-                repeat.mass += masses[copies].sum()
-        self.repeats = dict(sorted(self.repeats.items(), key=lambda item: -item[1].count)[:16])
+    checks: dict[Side, LayerChecks]
+    fingerprints: np.ndarray
+    """Of each row, over all the layers."""
+    fillers: np.ndarray
+    """In how many layers each row is one value throughout."""
 
 
-def _fingerprints(along: np.ndarray, masses: np.ndarray) -> np.ndarray:
-    """A random number for each row, equal for equal rows, from two numbers that describe it.
+@dataclass
+class Settled:
+    """What `look` decided."""
 
-    A device may add up two equal rows in different orders, so the last bits are dropped.
-    """
-    first, second = ((x + np.float64(0)).view(np.uint64) >> np.uint64(16) for x in (along, masses))
-    return scramble(first ^ (second << np.uint64(28)), "row fingerprints", 0)
+    said: list[str] = field(default_factory=list)
+    padding: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    """The ids of rows that are no examples at all."""
+    group_of: np.ndarray | None = None
+    """For each group, the first that is identical to it."""
+
+    def of_outputs(self, rows: RowIndex) -> RowIndex:
+        return self.regrouped(rows[~np.isin(rows.ids, self.padding)] if len(self.padding) else rows)
+
+    def regrouped(self, rows: RowIndex) -> RowIndex:
+        return rows if self.group_of is None else replace(rows, groups=self.group_of[rows.groups])
+
+
+def look(
+    layers: Activations, inputs: Inputs, room: int, *, drop_first: bool | None, closely: bool
+) -> tuple[Activations, Mapping[Side, LayerChecks], Settled]:
+    """It gives the layers on the rows that count, with their summaries, and refuses a row that is
+    not numbers."""
+    found, settled, rows = survey(layers, room, closely=closely), Settled(), layers.rows
+    if not inputs.as_given:
+        counts = np.ones(len(rows), bool)
+        if rows.examples is None and (padding := _padding(found)).any():
+            counts, settled.padding = ~padding, rows.ids[padding]
+            settled.said.append(f"without {counted(padding.sum(), 'row')} of padding")
+        settled.group_of = _identical_groups(rows, found, counts, inputs)
+        if settled.group_of is not None:
+            copies = np.sum(settled.group_of != np.arange(len(settled.group_of)))
+            settled.said.append(f"with identical examples in one group ({copies:,} are repeats)")
+        if drop_first is None and any(own.first_dominates for own in found.checks.values()):
+            counts &= rows.positions != 0
+            settled.said.append("likeness without the first position, which dominates")
+        layers = replace(layers, rows=settled.regrouped(rows if counts.all() else rows[counts]))
+        if not counts.all():
+            found = survey(layers, room, closely=closely)
+    return summarised(layers, found), found.checks, settled
+
+
+def summarised(layers: Activations, found: Survey) -> Activations:
+    return replace(layers, summaries={side: own.summary for side, own in found.checks.items()})
+
+
+def survey(layers: Activations, room: int, *, closely: bool) -> Survey:
+    count, widths = len(layers.rows), layers.widths.values()
+    found, done = Survey({}, np.zeros(count, np.uint64), np.zeros(count, np.uint16)), 0
+    in_hand = sum(widths) if layers.rerun else max(widths, default=1)
+    for chunk in layers.rows.chunks(chunk_rows(room / 2, 2 * FLOAT_BYTES * in_hand)):
+        places, done = slice(done, done + len(chunk)), done + len(chunk)
+        some = stream("typical rows").permutation(chunk.ids)[:_TYPICAL_OF]
+        for side, read in layers.readers.items():
+            x = read(chunk.ids)
+            if side not in found.checks:
+                found.checks[side] = LayerChecks(side, layers.on_host(side, some), layers.device)
+            checks = found.checks[side]
+            if closely:
+                found.fillers[places] += checks.one_value_throughout(x)
+            if (prints := checks.add(x, chunk, closely=closely)) is None:
+                refuse_out_of_range(side, layers.on_host(side, chunk.ids), chunk.ids)
+            found.fingerprints[places] = found.fingerprints[places] * np.uint64(3) + prints
+    return found
+
+
+def _padding(found: Survey) -> np.ndarray:
+    """Rows of one filler value in every layer. Where a ReLU gives such rows by chance, they differ
+    from layer to layer, so nearly all must be shared."""
+    everywhere = (found.fillers == len(found.checks)) & (found.fillers > 0)
+    shared = everywhere.sum() >= 0.9 * np.count_nonzero(found.fillers)
+    few = len(np.unique(found.fingerprints[everywhere])) <= _MOST_FILLERS
+    return np.asarray(everywhere & (shared and few and np.sum(~everywhere) > 1))
+
+
+def _identical_groups(
+    rows: RowIndex, found: Survey, counts: np.ndarray, inputs: Inputs
+) -> np.ndarray | None:
+    """None if no two are. Texts are compared themselves, since batching can round them apart."""
+    checks, prints = found.checks.values(), found.fingerprints
+    if rows.examples is not None and inputs.texts is not None:
+        numbers = {text: number for number, text in enumerate(inputs.texts)}
+        prints = scramble(np.array([numbers[text] for text in inputs.texts]), "texts", 0)
+        prints = prints[rows.examples]
+    elif not prints.any() or (
+        all(own.whole_numbers for own in checks)
+        and sum(len(own.summary.mean) for own in checks) < _TELLING_FEATURES
+    ):
+        return None
+    else:
+        counts = counts & (found.fillers < len(checks))  # a ReLU makes these equal by chance
+    if rows.groups is rows.ids and counts.all():  # the usual case, in little memory
+        ordered = np.sort(prints)
+        if not (ordered[1:] == ordered[:-1]).any():
+            return None
+    of_groups = np.zeros(max(inputs.groups, rows.groups.max() + 1), np.uint64)
+    np.add.at(of_groups, rows.groups[counts], prints[counts])
+    _, firsts, which = np.unique(of_groups, return_index=True, return_inverse=True)
+    group_of = np.where(of_groups == 0, np.arange(len(of_groups)), firsts[which])
+    return group_of if (group_of != np.arange(len(group_of))).any() else None

@@ -20,7 +20,7 @@ from twinlens.lens.engine.collected_kind import (
 from twinlens.lens.engine.scores import Variant
 from twinlens.lens.engine.store import Reader
 from twinlens.lens.requests import Request
-from twinlens.lens.stats import jackknife, views
+from twinlens.lens.stats import views
 from twinlens.lens.stats.devices import Array, to_host
 from twinlens.lens.stats.moments import Frame, Layer, Pair, View, rounding_in
 from twinlens.lens.subjects import RowIndex, Side
@@ -88,6 +88,9 @@ class MomentKind(CollectedKind):
     ) -> int:
         return sum(_costs(request, widths, rows).values())
 
+    def groups_for_an_interval(self, width: int) -> int:
+        return 40 * width
+
     def in_any_order(self, cells: Sequence[Cell], tested: Activations, room: int) -> InAnyOrder:
         choice, rows = cells[0][0].choice, len(tested.rows)
 
@@ -130,8 +133,8 @@ def _fill(scores: Scores, collected: Collected, progress: Progress) -> None:
     sizes = {own: views.coordinates(own.view, layers.widths[own.side], len(rows)) for own in in_use}
     size = chunk_rows(collected.room / 4, 2 * FLOAT_BYTES * sum(sizes.values()))
     summed = partial(_summed, lambda own: coordinates(own)[0])
-    with_interval = [request for request in scores if request.interval]
-    blocks = range(jackknife.blocks_left_out(rows.group_count) if with_interval else 0)
+    with_interval = [request for request in scores if scores[request][0].blocks]
+    blocks = scores[with_interval[0]][0].blocks if with_interval else range(0)
 
     def sums_on(some: RowIndex, requests: Iterable[Request]) -> Sums:
         return summed(products(requests), ((chunk.ids, chunk.ids) for chunk in some.chunks(size)))

@@ -18,7 +18,7 @@ from twinlens.lens.engine.collected_kind import (
     Scores,
     or_nan,
 )
-from twinlens.lens.engine.reducing import VALUES_AT_ONCE, needs_scores, terms_of
+from twinlens.lens.engine.reducing import VALUES_AT_ONCE, as_read_by, needs_scores, terms_of
 from twinlens.lens.engine.scores import Variant
 from twinlens.lens.measure_kind import Components
 from twinlens.lens.requests import Request
@@ -61,12 +61,11 @@ class OutputKind(CollectedKind):
 
     def fill(self, scores: Scores, collected: Collected, progress: Progress) -> None:
         outputs = collected.outputs
-        blocks = range(jackknife.blocks_left_out(outputs.rows.group_count))
         for number, (request, own) in enumerate(scores.items()):
             for score in own:
                 cell = (request, int(score.swapped))
                 real = _real_means(cell, outputs)
-                variants: list[Variant] = ["whole", *(blocks if request.interval else ())]
+                variants: list[Variant] = ["whole", *score.blocks]
                 for variant in variants:
                     score.fill(variant, real.rows(variant), partial(real.score, variant))
                 if request.floor and not score.failed:
@@ -80,8 +79,14 @@ class OutputKind(CollectedKind):
 
     def testable(self, request: Request, outputs: Predictions) -> Activations:
         """What can be scored in another order: all the predictions, or the sample of the scores."""
+
+        def scores(side: Side, ids: np.ndarray) -> np.ndarray:
+            x = outputs.sample.readers[side](ids)
+            return as_read_by(request, x, probabilities=side in outputs.probabilities)
+
         if needs_scores(request):
-            return outputs.sample
+            sample = outputs.sample
+            return replace(sample, readers={side: partial(scores, side) for side in sample.readers})
         # A built-in measure needs a column only for the classes that occur.
         sides, classes, rows = (request.a, request.b), outputs.classes, outputs.rows
         if not request.choice.measure.built_in:

@@ -13,7 +13,7 @@ from twinlens.lens.declarations import Choice
 from twinlens.lens.engine.activations import Activations
 from twinlens.lens.engine.budget import Progress, part_of
 from twinlens.lens.engine.collected_kind import Cell, Collected, CollectedKind
-from twinlens.lens.engine.look import look
+from twinlens.lens.engine.look import summarised, survey
 from twinlens.lens.engine.outputs import OUTPUTS
 from twinlens.lens.engine.scores import TEST_COLUMNS, Outcome
 from twinlens.lens.engine.store import Reader
@@ -70,7 +70,7 @@ def _in_memory(
 
     readers = {side: reader(whole.on_host(side, ids)) for side in sides}
     tested = Activations(rows, readers, widths, HOST, tables=whole.tables)
-    return look(tested, room, closely=False)[0] if whole.summaries else tested
+    return summarised(tested, survey(tested, room, closely=False)) if whole.summaries else tested
 
 
 def _test(

@@ -9,10 +9,9 @@ import numpy as np
 from twinlens.errors import InputError
 from twinlens.lens.engine.activations import Activations, Predictions, chunk_rows, sampled
 from twinlens.lens.engine.budget import Progress, Settings
-from twinlens.lens.engine.look import refuse_row
+from twinlens.lens.engine.layer_checks import refuse_row
 from twinlens.lens.engine.store import Reader, Store
 from twinlens.lens.requests import Request, sides_of
-from twinlens.lens.stats import jackknife
 from twinlens.lens.subjects import RowIndex, Side, Subject, look_like_probabilities, predicted
 
 _VALUES_IN_HAND = 2**24
@@ -45,6 +44,16 @@ def _read_only(x: np.ndarray) -> np.ndarray:
     return x
 
 
+def as_read_by(request: Request, x: np.ndarray, *, probabilities: bool) -> np.ndarray:
+    """A measure on scores takes a softmax, so probabilities are first given their logarithm."""
+    return _logarithm(x) if probabilities and request.choice.measure.reads == "scores" else x
+
+
+def _logarithm(x: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return np.asarray(np.log(x, dtype=np.float64))
+
+
 def needs_scores(request: Request) -> bool:
     return request.choice.measure.reads != "classes"
 
@@ -69,7 +78,7 @@ class OutputReducer:
         self._labelled = [request for request in requests if request.choice.measure.needs_labels]
         self._on_scores = [request for request in requests if needs_scores(request)]
         self._sampled = sides_of(r for r in self._on_scores if r.floor or settings.permutations)
-        self._probabilities = {side for side, kind in self._kinds.items() if kind == "scores"}
+        self._probabilities: dict[Side, bool] = {}
         self._sample_ids: list[np.ndarray] = []
         self._sample: dict[Side, list[np.ndarray]] = {side: [] for side in self._sampled}
 
@@ -106,8 +115,10 @@ class OutputReducer:
             # −∞ is allowed, since it is how a class is ruled out, unless every class is.
             highest = x.argmax(axis=1)
             refuse_row(side, rows.ids, ~np.isfinite(x[every, highest]), "NaN or infinity")
-            if side in self._probabilities and not look_like_probabilities(x[:9]):
-                self._probabilities.remove(side)
+            if side not in self._probabilities:
+                self._probabilities[side] = look_like_probabilities(x[:99])
+            if self._probabilities[side]:
+                refuse_row(side, rows.ids, x.min(axis=1) < 0, "a negative among probabilities")
             if self._kinds[side] == "classes":
                 best[side] = predicted(x)
             elif self._kinds[side] == "scores" and x.shape[1] > 1:
@@ -117,8 +128,10 @@ class OutputReducer:
         self._classes = np.unique(np.concatenate([self._classes, *best.values(), *labels]))
 
         def preference(own: Side, other: Side) -> np.ndarray:
-            x = scores[own]
-            return np.asarray(x[every, best[own]].astype(float) - x[every, best[other]])
+            both = scores[own][every, [best[own], best[other]]].astype(np.float64)
+            return np.asarray(
+                np.subtract(*(_logarithm(both) if self._probabilities[own] else both))
+            )
 
         reduced: dict[Hashable, np.ndarray] = {side: x[:, None] for side, x in best.items()}
         for a, b in self._pairs:
@@ -138,9 +151,12 @@ class OutputReducer:
             }
             labels = None if rows.labels is None else rows.labels[some]
             for request in self._on_scores:
+                a, b = (
+                    as_read_by(request, exact[side], probabilities=self._probabilities[side])
+                    for side in (request.a, request.b)
+                )
                 for swapped in range(len(request.orders)):
-                    terms = terms_of(request, swapped, exact[request.a], exact[request.b], labels)
-                    parts[request, swapped].append(terms)
+                    parts[request, swapped].append(terms_of(request, swapped, a, b, labels))
         return {cell: np.concatenate(terms) for cell, terms in parts.items()}
 
     def _check_labels(self, labels: np.ndarray | None) -> None:
@@ -171,7 +187,7 @@ class OutputReducer:
 
     def predictions(self, rows: RowIndex) -> Predictions:
         """Once all these rows have been added."""
-        rows = jackknife.with_blocks(rows if self._requests else rows[:0], self._seed).counted()
+        rows = rows.counted() if self._requests else rows[:0]
         if self._sample_ids:
             self._thin_sample()
         ids = self._sample_ids[0] if self._sample_ids else rows.ids[:0]
@@ -180,5 +196,6 @@ class OutputReducer:
             return lambda some: self._sample[side][0][np.searchsorted(ids, some)]
 
         readers = {side: reader(side) for side in self._sampled}
+        probabilities = {side for side, are in self._probabilities.items() if are}
         sample = Activations(rows[np.searchsorted(rows.ids, ids)], readers, self._widths)
-        return Predictions(rows, self._store.readers(), self._classes, self._probabilities, sample)
+        return Predictions(rows, self._store.readers(), self._classes, probabilities, sample)

@@ -22,7 +22,6 @@ from twinlens.lens.engine.collected_kind import (
 )
 from twinlens.lens.engine.scores import Variant
 from twinlens.lens.requests import Request
-from twinlens.lens.stats import jackknife
 from twinlens.lens.subjects import PairTable, Side
 from twinlens.support.randomness import stream
 
@@ -52,10 +51,10 @@ class RowKind(CollectedKind):
 
     def fill(self, scores: Scores, collected: Collected, progress: Progress) -> None:
         sample = Sample(collected)
-        blocks = range(jackknife.blocks_left_out(collected.layers.rows.group_count))
         work: list[tuple[Variant, Request]] = [("whole", request) for request in scores]
         work += [("shuffled", request) for request in scores if request.floor]
-        work += [(block, request) for block in blocks for request in scores if request.interval]
+        left_out = [(block, request) for request in scores for block in scores[request][0].blocks]
+        work += sorted(left_out, key=lambda each: each[0])  # so that what is prepared serves many
         for number, (variant, request) in enumerate(work):
             for score in scores[request]:
                 compute = partial(sample.score, request, variant, score.swapped)
@@ -92,6 +91,9 @@ class RowKind(CollectedKind):
             return [or_nan(score, *cell) for cell in cells]
 
         return scores
+
+    def groups_for_an_interval(self, width: int) -> int:
+        return 40
 
     def corrects_bias(self, *, distance: bool) -> bool:
         """Who a row's neighbours are depends on how many rows there are, and that is not bias."""

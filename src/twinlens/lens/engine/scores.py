@@ -11,6 +11,7 @@ import pandas as pd
 from twinlens.errors import Undefined
 from twinlens.lens.cell_notes import Note, worded
 from twinlens.lens.declarations import Value
+from twinlens.lens.engine import intervals
 from twinlens.lens.notes import InputWarning
 from twinlens.lens.requests import Request
 from twinlens.lens.stats import jackknife
@@ -21,10 +22,6 @@ COLUMNS = [
     *("measure", "options", "value", "low", "high", "floor", "rows", "note"),
 ]
 TEST_COLUMNS = ["p_value", "p_adjusted", "calibrated"]
-
-TRUSTED_GROUPS_PER_FEATURE = 40
-"""Where simulation shows that intervals cover as they should; see `docs/statistics.md`."""
-
 
 Record = dict[str, Any]
 Variant = Literal["whole", "shuffled"] | int
@@ -45,6 +42,8 @@ class Outcome:
     disagreements: list[Record] = field(default_factory=list)
     parting: dict[tuple[str, Side, Side], Record] = field(default_factory=dict)
     """By measure, and by what was put into what."""
+    said: list[tuple[str | None, str]] = field(default_factory=list)
+    """What was settled, for the reading line of one subject, or with None of all."""
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -71,7 +70,7 @@ class Outcome:
 
     def leave_empty(self, request: Request, reason: object) -> None:
         scores = (replace(each, reasons={"whole": str(reason)}) for each in Score.of(request))
-        self.records[request] = [score.record(all_rows=0, groups=0, width=1) for score in scores]
+        self.records[request] = [score.record(0) for score in scores]
 
 
 def tables_of(outcomes: Mapping[str, Outcome]) -> dict[str, pd.DataFrame]:
@@ -88,6 +87,9 @@ def tables_of(outcomes: Mapping[str, Outcome]) -> dict[str, pd.DataFrame]:
 class Score:
     request: Request
     swapped: bool
+    groups: int
+    width: int = 1
+    """Of the wider layer."""
     values: dict[Variant, float] = field(default_factory=dict)
     reasons: dict[Variant, str] = field(default_factory=dict)
     """Why a variant has no value."""
@@ -97,8 +99,17 @@ class Score:
     rows_left_out: list[int] = field(default_factory=list)
 
     @staticmethod
-    def of(request: Request) -> list["Score"]:
-        return [Score(request, bool(order)) for order in range(len(request.orders))]
+    def of(request: Request, groups: int = 0, width: int = 1) -> list["Score"]:
+        return [Score(request, bool(order), groups, width) for order in range(len(request.orders))]
+
+    @property
+    def blocks(self) -> range:
+        """Those to leave out in turn: none, unless it is to have an interval."""
+        try:
+            intervals.require_groups(self.request, self.groups, self.width)
+        except Undefined:
+            return range(0)
+        return range(jackknife.block_count(self.groups) if self.request.interval else 0)
 
     @property
     def failed(self) -> bool:
@@ -123,16 +134,20 @@ class Score:
         if isinstance(variant, int):
             self.rows_left_out.append(self.rows - rows)
 
-    def record(self, *, all_rows: int, groups: int, width: int) -> Record:
+    def record(self, all_rows: int) -> Record:
         (a, b), choice = self.request.orders[self.swapped], self.request.choice
         value, floor = (self.values.get(variant, math.nan) for variant in ("whole", "shuffled"))
         low = high = math.nan
-        notes = [Note("undefined", reason=self.reasons["whole"])] if self.failed else []
-        if not notes and self.request.kind.samples_rows and self.rows < all_rows:
+        notes = [Note("own", text=self.caveat)] if self.caveat else []
+        if self.failed:
+            notes.append(Note("undefined", reason=self.reasons["whole"]))
+        elif self.request.kind.samples_rows and self.rows < all_rows:
             notes.append(Note("sampled", rows=self.rows, of=all_rows))
-        if self.request.interval and "whole" in self.values:
-            low, high, caveat = self._interval(value, groups, width)
-            notes += filter(None, [caveat])
+        if self.request.interval and not self.failed:
+            try:
+                low, high = self._interval(value, floor)
+            except Undefined as reason:
+                notes.append(Note("no interval", reason=str(reason)))
         return {
             "model_a": a.subject,
             "model_b": b.subject,
@@ -145,73 +160,20 @@ class Score:
             "high": high,
             "floor": floor,
             "rows": self.rows,
-            "note": [Note("own", text=self.caveat), *notes] if self.caveat else notes,
+            "note": notes,
         }
 
-    def _interval(self, value: float, groups: int, width: int) -> tuple[float, float, Note | None]:
-        if groups < jackknife.FEWEST_GROUPS:
-            return (
-                math.nan,
-                math.nan,
-                Note("no interval", reason=f"fewer than {jackknife.FEWEST_GROUPS} groups"),
-            )
+    def _interval(self, value: float, floor: float) -> tuple[float, float]:
+        intervals.require_groups(self.request, self.groups, self.width)
         if failed := [why for variant, why in self.reasons.items() if isinstance(variant, int)]:
-            return (
-                math.nan,
-                math.nan,
-                Note("no interval", reason=f"without some of the rows, {failed[0]}"),
-            )
-
+            raise Undefined(f"without some of the rows, {failed[0]}")
         left_out = [score for variant, score in self.values.items() if isinstance(variant, int)]
-        distance = self.request.choice.measure.direction == "distance"
-        correct_bias = self.request.kind.corrects_bias(distance=distance)
-        found = jackknife.interval(value, left_out, correct_bias=correct_bias)
-        least, most = self.request.choice.measure.range
-        low, high = (
-            min(max(found.centre + sign * found.half_width, least), most) for sign in (-1, 1)
+        return intervals.interval(
+            self.request,
+            value,
+            floor,
+            left_out,
+            self.rows_left_out,
+            self.groups,
+            is_share=self.is_share,
         )
-        if self.is_share and (exact := jackknife.near_the_ends(value, left_out, groups, self.rows)):
-            low, high = min(low, exact[0]), max(high, exact[1])
-        elif not self.request.kind.on_activations and np.ptp(left_out) <= 1e-12:
-            return (
-                math.nan,
-                math.nan,
-                Note("no interval", reason="every group gives the same score"),
-            )
-        own = self.request.choice.measure.shortcuts.interval_caveat
-        return (
-            low,
-            high,
-            Note("own", text=own) if own else self._caveat(value, found, groups, width),
-        )
-
-    def _caveat(
-        self, value: float, found: jackknife.Interval, groups: int, width: int
-    ) -> Note | None:
-        if jackknife.is_lopsided(self.rows_left_out):
-            return Note("narrow interval", reason="a few large groups hold most of the rows")
-        unbiased = self.request.choice.measure.shortcuts.unbiased
-        if (
-            unbiased or not self.request.kind.on_activations
-        ) and groups < TRUSTED_GROUPS_PER_FEATURE:
-            return Note("narrow interval", reason=f"only {groups} groups")
-        if unbiased:
-            return None
-        if not self.request.kind.on_activations:
-            room = min(abs(end - value) for end in self.request.choice.measure.range)
-            if not self.is_share and room < 2 * found.half_width:
-                return Note("wrong interval", reason="the score is near the end of its range")
-            return None
-        if groups < TRUSTED_GROUPS_PER_FEATURE * width:
-            return Note("narrow interval", reason=f"{groups / width:.2g} groups per feature")
-        similarity = self.request.choice.measure.direction == "similarity"
-        if self.request.kind.samples_rows and similarity and value > 0.99:
-            return Note("wrong interval", reason="the score is near the end of its range")
-        floor = self.values.get("shuffled", value)
-        # Shuffling breaks up the groups, so unrelated layers lie some way beyond their floor.
-        near_floor = 1e-9 * abs(value) < abs(value - floor) < 4 * found.half_width
-        mostly_bias = abs(found.centre - value) > max(found.half_width, 1e-9)
-        least = max(self.values.get("shuffled", 0), 0) if similarity else 0
-        if mostly_bias or near_floor or found.centre - found.half_width <= least:
-            return Note("wrong interval", reason="the score is near 0 or its floor, or mostly bias")
-        return None

@@ -2,8 +2,8 @@
 
 # Listed in this order by `twinlens measures` and in the docs.
 from twinlens.lens.measures import (  # noqa: F401  # isort: skip
-    cka,
-    shape,
+    linear_cka,
+    procrustes,
     cca,
     neurons,
     spread,

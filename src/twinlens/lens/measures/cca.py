@@ -78,7 +78,7 @@ def _leading_components(layer: Layer, share: float) -> Matrix:
 @_on_spans(
     invariant_to=("permutation", "scaling", "translation"),
     source="Morcos et al. 2018",
-    shortcuts=Shortcuts(interval_caveat="interval may be too narrow: the weights are unstable"),
+    shortcuts=Shortcuts(no_interval="its weights are too unstable"),
 )
 def pwcca(moments: Moments) -> float:
     """Σ αᵢρᵢ, where αᵢ is how much of X's columns lies along its i-th canonical variate.

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 from array_api_compat import array_namespace, device
 
-from twinlens.lens.measures import cka
+from twinlens.lens.measures import linear_cka
 from twinlens.lens.stats import hsic
 from twinlens.lens.stats.devices import Array
 
@@ -33,7 +33,7 @@ def _cka(x: Array, y: Array, *, unbiased: bool = False) -> Array:
             [(xp.zeros_like(own)[None, :, :, None], own[:, :, None])], np.ones((1, rows), bool), 1
         )
         table = sums.unbiased(table - hsic.gram(own))
-    return cka.cka(hsic.Hsic(table[0, 0, 1], table[0, 0, 0], table[0, 1, 1]))
+    return linear_cka.cka(hsic.Hsic(table[0, 0, 1], table[0, 0, 0], table[0, 1, 1]))
 
 
 def _rbf_kernel(x: Array, bandwidth: float) -> Array:

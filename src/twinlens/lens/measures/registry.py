@@ -10,7 +10,7 @@ from typing import Any, get_args
 
 from twinlens.errors import InputError, unknown
 from twinlens.lens.declarations import Declarations, Direction, Invariance, Measure, Shortcuts
-from twinlens.lens.engine.kernels import KERNELS
+from twinlens.lens.engine.cka_scores import KERNELS
 from twinlens.lens.engine.moment_sums import MOMENTS
 from twinlens.lens.engine.outputs import OUTPUTS
 from twinlens.lens.engine.rows import ROWS

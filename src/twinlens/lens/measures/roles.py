@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 
 from twinlens.errors import Undefined
 from twinlens.lens.declarations import Only, Shortcuts
-from twinlens.lens.measures.cka import cka
+from twinlens.lens.measures.linear_cka import cka
 from twinlens.lens.measures.registry import measure
 from twinlens.lens.stats.devices import Array
 from twinlens.lens.stats.hsic import Hsic
@@ -55,7 +55,7 @@ def attention_similarity(a: Weights, b: Weights) -> Float[np.ndarray, "row head 
     range=(0, 1),
     symmetric=True,
     source="twinlens, after Amari 1998",
-    shortcuts=Shortcuts(interval_caveat="interval is too narrow: it treats F as known"),
+    shortcuts=Shortcuts(no_interval="it would treat F as known"),
 )
 def fisher_cka(hsic: Hsic) -> Array:
     """CKA of X·F^½, where F is the Fisher information of the network's outputs about the layer.

@@ -11,7 +11,6 @@ from twinlens.lens.declarations import Declarations, is_distance
 from twinlens.lens.links import labelled
 from twinlens.lens.report import figures, summary
 from twinlens.lens.report.explorer import explorer
-from twinlens.lens.report.interval_caveats import about_intervals
 from twinlens.lens.report.introduction import answer, opening
 from twinlens.lens.report.leaderboard_chart import leaderboard_chart
 from twinlens.lens.report.page import Page
@@ -49,7 +48,7 @@ def comparison_page(
         answer=answer(scores, links, measures),
         glossary=glossary(measures),
         findings=findings,
-        warnings=[*warnings, *about_intervals(table)],
+        warnings=list(warnings),
         readings=dict(readings),
         figures=list(_named_apart(drawn)),
         explorer=explorer(scores, tables, measures),

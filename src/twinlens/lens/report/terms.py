@@ -24,6 +24,8 @@ GLOSSARY = {
 # The declarations of these give only a formula, or a name.
 _IN_PLAIN_WORDS = {
     "cka": "Centred kernel alignment: how far two layers agree on which inputs are alike.",
+    "cka_debiased": "Centred kernel alignment, less what chance would give: how far two layers "
+    "agree on which inputs are alike. Unrelated layers score 0.",
     "procrustes": "How well one layer's activations fit the other's, after the best rotation.",
     "cca": "Canonical correlation: how well linear maps of two layers can be made to agree.",
     "pwcca": "Canonical correlation (how well linear maps of two layers can be made to agree), "

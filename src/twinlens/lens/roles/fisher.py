@@ -12,8 +12,7 @@ import numpy as np
 
 from twinlens.errors import Undefined
 from twinlens.lens.declarations import Choice
-from twinlens.lens.engine.budget import Settings
-from twinlens.lens.engine.kernels import KERNELS
+from twinlens.lens.engine.cka_scores import KERNELS
 from twinlens.lens.engine.scores import Outcome
 from twinlens.lens.requests import sides_of
 from twinlens.lens.roles.role_kind import RoleKind, Work, lack_of_predictions
@@ -103,7 +102,7 @@ class FisherKind(RoleKind):
                 outcome.leave_empty(request, next(filter(None, faults)))
             else:
                 sound[request] = replace(request, choice=plain)
-        settings = Settings(work.settings.memory, work.settings.seed, inspect_rows=False)
+        settings = replace(work.settings, permutations=0, inspect_rows=False)
         scored = work.compare(Opened(weighted, work.inputs), list(sound.values()), settings)
         work.progress(1)
         for request, stand_in in sound.items():

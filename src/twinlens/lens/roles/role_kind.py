@@ -144,8 +144,7 @@ def shuffle_within(kinds: np.ndarray, draws: np.ndarray) -> np.ndarray:
 
 class RunningScore(Score):
     def __init__(self, request: Request, swapped: bool, inputs: Inputs) -> None:
-        super().__init__(request, swapped)
-        self._blocks = jackknife.block_count(inputs.groups)
+        super().__init__(request, swapped, inputs.groups)
         self._real = RowMeans(request.choice.measure)
         self._shuffled = RowMeans(request.choice.measure)
 
@@ -160,9 +159,8 @@ class RunningScore(Score):
             self._fill("shuffled", self._shuffled)
         elif self.request.floor and not self.failed:
             self.caveat = "no floor: each example fills a batch, so none can be shuffled"
-        if self.request.interval:
-            for block in range(self._blocks):
-                self._fill(block, self._real)
+        for block in self.blocks:
+            self._fill(block, self._real)
 
     def _fill(self, variant: Variant, means: RowMeans) -> None:
         self.fill(variant, means.rows(variant), partial(means.score, variant))
@@ -185,6 +183,6 @@ def outcome_of(
         score.finish()
         if caveat and not score.failed:
             score.caveat = caveat(score) or score.caveat
-        record = score.record(all_rows=score.rows, groups=work.inputs.groups, width=1)
+        record = score.record(score.rows)
         outcome.records.setdefault(score.request, []).append(record)
     return outcome

@@ -17,18 +17,12 @@ from twinlens.lens.subjects import RowIndex
 from twinlens.support.randomness import scramble
 
 BLOCKS = 20
-FEWEST_GROUPS = 5
 CONFIDENCE = 0.95
 _ENOUGH_EXCEPTIONS = 10
 
 
 def block_count(groups: int) -> int:
     return min(BLOCKS, groups)
-
-
-def blocks_left_out(groups: int) -> int:
-    """None, if there are too few groups for an interval."""
-    return block_count(groups) if groups >= FEWEST_GROUPS else 0
 
 
 def with_blocks(rows: RowIndex, seed: int) -> RowIndex:

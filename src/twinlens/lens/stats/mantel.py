@@ -133,10 +133,8 @@ class Design:
         too_few = self.possible <= 20
         if too_few:
             notes.append(f"only {self.possible} permutations exist, so p cannot fall below 0.05")
-        if not too_few and len(resampled) >= RESAMPLES / 2:
+        if not too_few and self.models >= TRUSTED_MODELS and len(resampled) >= RESAMPLES / 2:
             low, high = np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
-            if self.models < TRUSTED_MODELS:
-                notes.append(f"interval may be too narrow: only {self.models} models")
         else:
             notes.append("too few models for an interval")
         return Link(

@@ -8,9 +8,10 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from twinlens.errors import Undefined
-from twinlens.lens.stats.jackknife import CONFIDENCE, FEWEST_GROUPS
+from twinlens.lens.stats.jackknife import CONFIDENCE
 from twinlens.support.randomness import scramble, stream
 
+FEWEST_GROUPS = 5
 MOST_PERMUTATIONS = 100_000
 _RATIOS = (1.25, 2, 4, math.inf)
 """Of the largest group in a stratum to the smallest. The first with enough orders is used."""

@@ -14,8 +14,8 @@ from tests.lab.training.fused import checks
 from tests.lab.training.fused.shapes import RECIPE, blank_checkpoint, blank_stack
 from twinlens.lab.training.fused.corpus import Corpus
 from twinlens.lab.training.fused.launches import Launch
-from twinlens.lab.training.fused.layout import Layout
 from twinlens.lab.training.fused.stack import Stack, _replay_graphs, train_to
+from twinlens.lab.training.fused.weight_offsets import Layout
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from jaxtyping import Int
 
-from twinlens.lab.training.fused.layout import padded_slots
+from twinlens.lab.training.fused.weight_offsets import padded_slots
 
 Order = Int[np.ndarray, " drawn"]
 """The numbers of the examples that one seed trains on: one batch after another, for every step."""

@@ -1,7 +1,11 @@
 """Which models the fused step can train. It needs neither PyTorch nor Triton."""
 
 from twinlens.lab.models.blueprint import Blueprint
-from twinlens.lab.training.fused.layout import SLOT_MULTIPLE, padded_slots, padded_vocabulary
+from twinlens.lab.training.fused.weight_offsets import (
+    SLOT_MULTIPLE,
+    padded_slots,
+    padded_vocabulary,
+)
 from twinlens.lab.training.recipe import Recipe
 
 WIDTHS = (16, 32, 64, 128, 256)

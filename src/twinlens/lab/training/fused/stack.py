@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from twinlens.lab.training.fused.corpus import Corpus, Order
-from twinlens.lab.training.fused.layout import Layout
-from twinlens.lab.training.fused.schedule import Schedule
 from twinlens.lab.training.fused.state import State
+from twinlens.lab.training.fused.step_launches import Schedule
+from twinlens.lab.training.fused.weight_offsets import Layout
 from twinlens.lab.training.recipe import Recipe
 
 Checkpoint = dict[str, np.ndarray]

@@ -3,7 +3,7 @@
 import triton.language as tl
 
 from twinlens.lab.training.fused.kernels.common import Pointer, Scalar, jit
-from twinlens.lab.training.fused.layout import SLOT_MULTIPLE
+from twinlens.lab.training.fused.weight_offsets import SLOT_MULTIPLE
 
 _SLOT_MULTIPLE = tl.constexpr(SLOT_MULTIPLE)
 

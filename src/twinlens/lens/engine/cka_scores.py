@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from twinlens.lens.engine import kernel_products
+from twinlens.lens.engine import cka_products
 from twinlens.lens.engine.activations import FEWEST_CHUNK_ROWS, FLOAT_BYTES, Activations
 from twinlens.lens.engine.budget import Progress, part_of, unwatched
+from twinlens.lens.engine.cka_groups import by_size, group_terms
+from twinlens.lens.engine.cka_products import Family
 from twinlens.lens.engine.collected_kind import Cell, Collected, CollectedKind, InAnyOrder, Scores
-from twinlens.lens.engine.kernel_groups import by_size, group_terms
-from twinlens.lens.engine.kernel_products import Family
 from twinlens.lens.engine.scores import Score
 from twinlens.lens.requests import Request, sides_of
 from twinlens.lens.stats import hsic, jackknife
@@ -50,12 +50,12 @@ def _is_unbiased(request: Request) -> bool:
 
 class KernelKind(CollectedKind):
     name = "kernels"
+    covers_at_chance = True
 
     def fill(self, scores: Scores, collected: Collected, progress: Progress) -> None:
         layers, families = collected.layers, _families(scores, collected)
         for number, (sides, requests) in enumerate(families):
-            intervals = any(request.interval for request in requests)
-            blocks = jackknife.blocks_left_out(layers.rows.group_count) if intervals else 0
+            blocks = max(len(scores[request][0].blocks) for request in requests)
             rows = layers.rows if blocks else layers.rows.in_one_block()
             unbiased, report = (
                 any(map(_is_unbiased, requests)),
@@ -115,7 +115,7 @@ KERNELS = KernelKind()
 def hsic_tables(
     family: Family, rows: RowIndex, blocks: int, progress: Progress, *, unbiased: bool
 ) -> Tables:
-    whole, between = kernel_products.by_cheaper_route(family, rows, blocks, progress)
+    whole, between = cka_products.by_cheaper_route(family, rows, blocks, progress)
     if not blocks and not unbiased:  # the layers are centred already
         return Tables(whole, None, 1)
     sums, within = group_terms(family, rows, blocks, within=unbiased and between is None)
@@ -243,9 +243,9 @@ def _fill(
                 score.values["whole"] = value
                 if request.floor:
                     score.values["shuffled"] = min(floor, 1)
-                if request.interval and np.isnan(sum(left_out)):
+                if score.blocks and np.isnan(sum(left_out)):
                     score.reasons[0] = _why_undefined(request, own[:, place[request.a]])
-                elif request.interval:
+                elif score.blocks:
                     score.values.update(enumerate(left_out))
                     score.rows_left_out = sizes
 

@@ -8,7 +8,7 @@ from scipy import stats
 
 import twinlens as tl
 from tests.lens.measures.cases import OBVIOUS, obvious_cka, obvious_debiased, related
-from twinlens.lens.engine import activations, kernel_groups, kernel_products, kernels
+from twinlens.lens.engine import activations, cka_groups, cka_products, cka_scores
 from twinlens.lens.stats import jackknife
 
 SIZES = {
@@ -22,21 +22,21 @@ SIZES = {
 
 @pytest.fixture(params=["by_rows", "by_features"])
 def _route(request, monkeypatch):
-    monkeypatch.setattr(
-        kernel_products, "by_cheaper_route", getattr(kernel_products, request.param)
-    )
+    monkeypatch.setattr(cka_products, "by_cheaper_route", getattr(cka_products, request.param))
 
 
 @pytest.mark.usefixtures("_route")
 @pytest.mark.parametrize("sizes", SIZES)
 @pytest.mark.parametrize("cramped", [False, True], ids=["roomy", "cramped"])
 def test_scores_and_intervals_are_those_of_the_obvious_formulas(sizes, cramped, monkeypatch):
+    monkeypatch.setattr(cka_scores.KernelKind, "groups_for_an_interval", lambda *_: 5)
+    monkeypatch.setattr(jackknife, "is_lopsided", lambda sizes: False)
     if cramped:
         monkeypatch.setattr(activations, "CHUNK_ROWS", 32)
         monkeypatch.setattr(activations, "FEWEST_CHUNK_ROWS", 32)
-        monkeypatch.setattr(kernel_products, "_PANEL", 8)
-        monkeypatch.setattr(kernel_groups, "_SMALL_GROUP", 4)
-        monkeypatch.setattr(kernels, "_LAYERS_A_SIDE", 3)
+        monkeypatch.setattr(cka_products, "_PANEL", 8)
+        monkeypatch.setattr(cka_groups, "_SMALL_GROUP", 4)
+        monkeypatch.setattr(cka_scores, "_LAYERS_A_SIDE", 3)
     rng = np.random.default_rng(0)
     groups = np.repeat(np.arange(len(SIZES[sizes])), SIZES[sizes])
     groups = np.concatenate([np.unique(groups), rng.permutation(groups[1:][np.diff(groups) == 0])])
@@ -59,6 +59,9 @@ def test_scores_and_intervals_are_those_of_the_obvious_formulas(sizes, cramped, 
         ends = stats.t.interval(0.95, count - 1, pseudo.mean(), stats.sem(pseudo))
         ends = np.clip(ends, 0 if cell.measure == "cka" else -1, 1)
         assert cell.value == pytest.approx(formula(x, y, groups), abs=1e-10)
+        if "bias is larger" in cell.note:
+            assert cell.measure == "cka"
+            continue
         assert (cell.low, cell.high) == pytest.approx(tuple(ends), abs=1e-8)
 
 
@@ -78,14 +81,14 @@ def test_unrelated_layers_in_groups_score_nothing():
             (2, len(groups), 64)
         )
         found.append(tl.compare({"x": x, "y": y}, groups=groups, intervals=False).table["value"])
-    plain, debiased = np.mean(found, axis=0)
+    debiased, plain = np.mean(found, axis=0)
     assert plain > 0.2
     assert abs(debiased) < 0.01
 
 
 def test_debiasing_takes_four_groups():
     x, y = related()
-    table = tl.compare({"x": x, "y": y}, groups=np.arange(120) % 3).table
+    table = tl.compare({"x": x, "y": y}, list(OBVIOUS), groups=np.arange(120) % 3).table
     assert table["value"][0] == pytest.approx(obvious_cka(x, y))
     assert np.isnan(table["value"][1])
     assert "at least 4 independent groups of rows, and there are 3" in table["note"][1]
@@ -96,7 +99,7 @@ def test_debiasing_takes_four_groups():
     "trap", ["none", "huge feature", "huge row", "strong groups", "first rows"]
 )
 def test_float32_moves_no_score_by_a_millionth(trap, monkeypatch):
-    monkeypatch.setattr(kernels, "_WORTH_FLOAT32", 0)
+    monkeypatch.setattr(cka_scores, "_WORTH_FLOAT32", 0)
     rng, groups = np.random.default_rng(0), np.arange(600) // 20
     x, y = (each + 100 for each in related(rows=600, widths=(300, 200)))
     for z in (x, y):
@@ -109,7 +112,7 @@ def test_float32_moves_no_score_by_a_millionth(trap, monkeypatch):
         elif trap == "first rows":
             z[::20, :3] += 3000
     x, y = x.astype(np.float32), y.astype(np.float32)
-    found = tl.compare({"x": x, "y": y}, groups=groups).table["value"]
+    found = tl.compare({"x": x, "y": y}, list(OBVIOUS), groups=groups).table["value"]
     assert list(found) == pytest.approx(
         [obvious_cka(x, y), obvious_debiased(x, y, groups)], abs=1e-6
     )

@@ -6,7 +6,7 @@ import numpy as np
 
 from twinlens.lens.engine.activations import chunk_rows
 from twinlens.lens.engine.budget import unwatched
-from twinlens.lens.engine.kernel_products import Family, by_cheaper_route
+from twinlens.lens.engine.cka_products import Family, by_cheaper_route
 from twinlens.lens.stats import hsic
 from twinlens.lens.stats.devices import Array, to_host
 from twinlens.lens.subjects import RowIndex, runs

@@ -10,14 +10,14 @@ from torch import Tensor
 from twinlens.lab.training.fused.corpus import Batches, Corpus
 from twinlens.lab.training.fused.kernels import attention, backward, forward, optimiser, packing
 from twinlens.lab.training.fused.launches import WEIGHT_PARTS, Launch, tiles
-from twinlens.lab.training.fused.layout import (
+from twinlens.lab.training.fused.state import State
+from twinlens.lab.training.fused.weight_offsets import (
     FINAL_NORM,
     PLACE_TABLE,
     TOKEN_TABLE,
     Layout,
     power_of_two_from,
 )
-from twinlens.lab.training.fused.state import State
 from twinlens.lab.training.recipe import Recipe
 
 
