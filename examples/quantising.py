@@ -33,7 +33,6 @@ def main(texts):
         ["cka_debiased", "same_prediction", "patching"],
         inputs=texts,
         components="matching",
-        drop_first=True,
     )
 
 

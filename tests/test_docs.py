@@ -64,12 +64,12 @@ def test_the_guide(tmp_path, monkeypatch):
     assert_says(opening.summary, blocks("docs/comparing.md", "text")[0], rtol=0.15)
 
     assert 0.2 < language.matrix("same_prediction").loc["small", "big"] < 0.9
-    assert not any("first position" in warning for warning in language.warnings)
+    assert "without the first position" in language.readings["small"]
     cka = tuning.table.query("measure == 'cka'").set_index("component_a")
     assert cka["value"]["hidden.1"] > 0.9 > cka["value"]["hidden.6"]
     assert "is constant" in cka["note"]["hidden.0"]
     assert "different classes" in tuning.table["note"].iloc[-1]
-    assert len(vision.table) == 5 * 13
+    assert len(vision.table.query("measure == 'cka'")) == 5 * 13
     assert set(vision.table["rows"]) == {8}
 
 

@@ -68,5 +68,5 @@ def test_the_answer_gives_the_scores_in_plain_words():
     flipped = np.concatenate([outputs[:50, ::-1], outputs[50:]])
     result = tl.compare({"a": {"l": X, "logits": outputs}, "b": {"l": X + Y, "logits": flipped}})
     inside, outside = result._page().answer
-    assert f"by cka_debiased, their layers score {tl.score(X, X + Y, 'cka'):.3f}." in inside
+    assert f"by cka_debiased, their layers score {tl.score(X, X + Y):.3f}." in inside
     assert outside == "In behaviour, they give different answers for 25.0% of predictions."
