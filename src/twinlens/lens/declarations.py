@@ -45,7 +45,7 @@ class Option:
             fits = fits and not isinstance(value, bool) and math.isfinite(value)
         if fits and (self.rule is None or self.rule.allows(value)):
             return kind(value) if kind in _KINDS else value
-        wanted = f"{wanted}, {self.rule.description}" if self.rule else wanted
+        wanted = ", ".join(filter(None, [wanted, self.rule and self.rule.description]))
         raise InputError(f"Option {self.name} of {measure} must be {wanted}; found {value!r}.")
 
     def parse(self, text: str) -> Any:
@@ -108,6 +108,8 @@ class Shortcuts:
     """What `prepare` would give for the same rows in another order, from what it gave."""
     from_table: Callable[..., Any] | None = None
     """In place of `prepare`, for a table of distances or inner products. None if it will not do."""
+    quantiles: bool = False
+    """Its option `quantile` asks for that of its terms, in place of their mean."""
     no_interval: str = ""
     """Why it gets none, if its interval covers too seldom in simulation."""
     needs_features: Callable[[Mapping[str, Any]], bool] = lambda options: False
@@ -199,6 +201,10 @@ class Choice:
     @property
     def kind(self) -> Kind:
         return self.measure.kind
+
+    @property
+    def quantile(self) -> float | None:
+        return self.values["quantile"] if self.measure.shortcuts.quantiles else None
 
     @property
     def label(self) -> str:

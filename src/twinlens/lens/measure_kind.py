@@ -12,6 +12,7 @@ from twinlens.lens.subjects import Outputs, Side, Subject, layers_of
 from twinlens.support.patterns import from_the_end
 
 Components = Literal["all", "matching", "depth"] | Sequence[str]
+_LAST_STATE = "last_hidden_state"
 
 
 class Kind:
@@ -24,6 +25,8 @@ class Kind:
     """It runs one network on another's layer, and so can say where they part ways."""
     samples_rows = False
     """Its cost grows with the square of the rows, so it takes a sample of them."""
+    averages_rows = False
+    """Its score comes from the means of a few terms for each row."""
     covers_at_chance = False
     """Its intervals hold even between unrelated layers."""
     options: Mapping[str, Any] = MappingProxyType({})
@@ -62,11 +65,20 @@ def pair_names(
     if wanted == "matching" and len(ours) == len(theirs) == 1:  # such as each one's `hidden.-1`
         return [(ours[0], theirs[0])]
     if wanted == "matching":
-        partners = {name: name for name in theirs}
+        partners = {name: name for name in theirs} | _last_states(ours, theirs)
     else:
         named = ((from_the_end(name, ours), from_the_end(name, theirs)) for name in wanted)
         partners = {own: other for own, other in named if other in theirs}
     return [(name, partners[name]) for name in ours if name in partners]
+
+
+def _last_states(ours: Sequence[str], theirs: Sequence[str]) -> dict[str, str]:
+    """An exported model gives only the last of its hidden states, under a name of its own."""
+    own, other = (
+        _LAST_STATE if _LAST_STATE in names else from_the_end("hidden.-1", names)
+        for names in (ours, theirs)
+    )
+    return {own: other} if _LAST_STATE in (own, other) and other in theirs else {}
 
 
 def _by_depth(ours: Sequence[str], theirs: Sequence[str]) -> Iterator[tuple[str, str]]:

@@ -66,6 +66,7 @@ def run(
     in_order = sorted(requests, key=lambda request: request.kind.runs_models)
     outcome.records = {request: outcome.records[request] for request in in_order}
     outcome.warnings += opened.noticed
+    outcome.collected = collected if settings.reference else None
     return outcome
 
 

@@ -26,6 +26,8 @@ class Request:
     interval: bool = False
     floor: bool = False
     one_way: bool = False
+    judged: bool = False
+    """A requirement rests on it, so it needs bounds even where it has no interval."""
 
     @property
     def kind(self) -> Kind:

@@ -16,6 +16,9 @@ from twinlens.support.randomness import scramble
 LOGITS = "logits"
 """The component that holds a subject's output scores, rows × classes."""
 
+NO_LABEL = -100
+"""The label of a row that has none, such as a text's last token. It is PyTorch's too."""
+
 UNNAMED = "activations"
 """The component of a subject that is a single array."""
 
@@ -86,6 +89,9 @@ class RowIndex:
         """Those whose outputs count."""
         return self if self.scored is None else self[self.scored]
 
+    def labelled(self) -> "RowIndex":
+        return self if self.labels is None else self[self.labels != NO_LABEL]
+
     @staticmethod
     def joined(parts: Sequence["RowIndex"]) -> "RowIndex":
         """In the order of their ids."""
@@ -140,6 +146,11 @@ class Inputs(Protocol):
     @property
     def as_given(self) -> bool:
         """Whether every row counts in its own group, as a study has it, and nothing is settled."""
+        return False
+
+    @property
+    def only_scored(self) -> bool:
+        """Whether likeness too is taken only on the rows whose outputs count."""
         return False
 
     @property
@@ -215,6 +226,14 @@ class Subject:
     def classes(self) -> Sequence[str] | None:
         """What each column of the outputs stands for, if that is known."""
         return None
+
+    def answer(self, prediction: int) -> str:
+        """A class as a person would read it."""
+        return self.classes[prediction] if self.classes else str(prediction)
+
+    def context(self, example: str, position: int) -> str:
+        """The last words that a language model had read at a position of a text."""
+        return ""
 
     @property
     def tables(self) -> Mapping[str, PairTable]:

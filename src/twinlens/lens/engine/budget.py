@@ -28,6 +28,8 @@ class Settings:
     """None leaves a first position out of likeness if it dominates."""
     inspect_rows: bool = True
     """Whether to look at single rows, for warnings and disagreements."""
+    reference: str | None = None
+    """The subject that another is checked against. Where its best scores tie, either is right."""
 
 
 def unwatched(share: float) -> None:

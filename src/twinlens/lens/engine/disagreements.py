@@ -12,7 +12,7 @@ from twinlens.lens.subjects import Opened, RowIndex, Side
 KEPT = 10
 COLUMNS = [
     *("model_a", "model_b", "example", "input", "differing", "gap"),
-    *("position", "prediction_a", "prediction_b", "split"),
+    *("position", "prediction_a", "prediction_b", "context", "split"),
 ]
 
 
@@ -34,22 +34,24 @@ def disagreements(
         subjects = opened.subjects[a.subject], opened.subjects[b.subject]
         if not {a, b} <= outputs.readers.keys():  # a regressor predicts no class
             continue
-        names = subjects[0].classes or subjects[1].classes
+        namer = subjects[0] if subjects[0].classes else subjects[1]
         found: list[Disagreement] = []
         for rows in _whole_examples(outputs.rows):
             found += _widest(a, b, rows, outputs)
             found = sorted(found, key=lambda each: (-each.gap, each.example))[:KEPT]
         for each in found:
+            text = opened.inputs.describe(each.example)
             yield {
                 "model_a": a.subject,
                 "model_b": b.subject,
                 "example": each.example,
-                "input": opened.inputs.describe(each.example),
+                "input": text,
                 "differing": each.differing,
                 "gap": each.gap if (a, b) in outputs.readers else np.nan,
                 "position": each.position,
-                "prediction_a": names[each.predictions[0]] if names else str(each.predictions[0]),
-                "prediction_b": names[each.predictions[1]] if names else str(each.predictions[1]),
+                "prediction_a": namer.answer(each.predictions[0]),
+                "prediction_b": namer.answer(each.predictions[1]),
+                "context": namer.context(text, each.position),
                 "split": "",
             }
 

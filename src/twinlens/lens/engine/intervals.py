@@ -3,6 +3,7 @@
 The limits here are where simulation shows that intervals cover; see `docs/calibration.md`.
 """
 
+import math
 from collections.abc import Sequence
 
 from twinlens.errors import Undefined
@@ -29,11 +30,17 @@ def interval(
     groups: int,
     *,
     is_share: bool,
+    ends: tuple[float, float] | None,
 ) -> tuple[float, float]:
-    """`left_out` is the score without each block, and `sizes` are the blocks' rows."""
+    """`left_out` is the score without each block, and `sizes` are the blocks' rows. A quantile
+    has `ends` of its own."""
     measure, kind = request.choice.measure, request.kind
     if jackknife.is_lopsided(sizes):
         raise Undefined("a few large groups hold most of the rows")
+    if ends:
+        if groups < _GROUPS_FOR_A_MEAN or not math.isfinite(ends[1] - ends[0]):
+            raise Undefined("there are too few inputs to bound this quantile")
+        return ends
     similarity, (least, most) = measure.direction == "similarity", measure.range
     correct_bias = kind.corrects_bias(distance=not similarity)
     found = jackknife.interval(value, left_out, correct_bias=correct_bias)
@@ -42,7 +49,7 @@ def interval(
     if is_share:
         exact = jackknife.near_the_ends(value, left_out, groups, sum(sizes)) or (low, high)
         return min(low, exact[0]), max(high, exact[1])
-    if not kind.on_activations:
+    if kind.averages_rows or kind.runs_models:
         if groups < _GROUPS_FOR_A_MEAN:
             raise Undefined(f"it would be too narrow on fewer than {_GROUPS_FOR_A_MEAN} groups")
         if max(left_out) - min(left_out) <= 1e-12:

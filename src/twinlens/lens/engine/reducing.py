@@ -10,38 +10,20 @@ from twinlens.errors import InputError
 from twinlens.lens.engine.activations import Activations, Predictions, chunk_rows, sampled
 from twinlens.lens.engine.budget import Progress, Settings
 from twinlens.lens.engine.layer_checks import refuse_row
+from twinlens.lens.engine.means import VALUES_AT_ONCE, terms_of
 from twinlens.lens.engine.store import Reader, Store
 from twinlens.lens.requests import Request, sides_of
-from twinlens.lens.subjects import RowIndex, Side, Subject, look_like_probabilities, predicted
+from twinlens.lens.subjects import (
+    RowIndex,
+    Side,
+    Subject,
+    look_like_probabilities,
+    predicted,
+)
 
 _VALUES_IN_HAND = 2**24
 """Of one subject's scores. A language model has tens of thousands for each row."""
-VALUES_AT_ONCE = 2**19
-"""Of those that a measure is given, in float64."""
 _SAMPLED_VALUES, _FEWEST_SAMPLED = 2**22, 200
-
-
-def terms_of(
-    request: Request, swapped: int, a: np.ndarray, b: np.ndarray, labels: np.ndarray | None
-) -> np.ndarray:
-    """A measure's terms for some rows of the request's two sides, as rows × terms."""
-    measure, options = request.choice.measure, dict(request.choice.values)
-    if measure.needs_labels:
-        options["labels"] = labels
-    a, b = (_read_only(x) for x in ((b, a) if swapped else (a, b)))
-    terms = np.asarray(measure(a, b, **options))
-    if terms.shape[:1] != (len(a),) or (terms.ndim > 1 and not measure.finish):
-        raise InputError(
-            f"{measure.name} returned shape {terms.shape} for {len(a)} rows. "
-            "Return one number for each row."
-        )
-    return terms.reshape(len(a), -1)
-
-
-def _read_only(x: np.ndarray) -> np.ndarray:
-    x = x.astype(np.float64, copy=False).view()
-    x.flags.writeable = False
-    return x
 
 
 def as_read_by(request: Request, x: np.ndarray, *, probabilities: bool) -> np.ndarray:
@@ -70,6 +52,7 @@ class OutputReducer:
         room: int,
     ) -> None:
         self._requests, self._seed, self._store = requests, settings.seed, store
+        self._reference = settings.reference
         self._widths = {s: subjects[s.subject].widths[s.component] for s in sides_of(requests)}
         self._kinds = {side: subjects[side.subject].outputs for side in self._widths}
         self._classes = np.empty(0, np.int64)
@@ -123,8 +106,13 @@ class OutputReducer:
                 best[side] = predicted(x)
             elif self._kinds[side] == "scores" and x.shape[1] > 1:
                 best[side] = highest
-        self._check_labels(rows.labels)
-        labels = [rows.labels] if self._labelled and rows.labels is not None else []
+        for a, b in self._pairs:
+            if a.subject == self._reference and a in best:
+                tied = scores[a][every, best[b]] == scores[a][every, best[a]]
+                best[a] = np.where(tied, best[b], best[a])
+        given = rows.labelled().labels
+        self._check_labels(given)
+        labels = [given] if self._labelled and given is not None else []
         self._classes = np.unique(np.concatenate([self._classes, *best.values(), *labels]))
 
         def preference(own: Side, other: Side) -> np.ndarray:
@@ -144,19 +132,24 @@ class OutputReducer:
 
     def _terms(self, rows: RowIndex, scores: Mapping[Side, np.ndarray]) -> dict[Any, np.ndarray]:
         parts: dict[tuple[Request, int], list[np.ndarray]] = defaultdict(list)
+        sides = sides_of(self._on_scores)
         for start in range(0, len(rows) if self._on_scores else 0, self._rows_at_once):
             some = slice(start, start + self._rows_at_once)
-            exact = {
-                side: scores[side][some].astype(np.float64) for side in sides_of(self._on_scores)
-            }
-            labels = None if rows.labels is None else rows.labels[some]
+            exact = {side: scores[side][some].astype(np.float64) for side in sides}
+            # A row with no label is given the first class, and is left out when it is scored.
+            labels = None if rows.labels is None else np.maximum(0, rows.labels[some])
+            shared: dict[Hashable, np.ndarray] = {}  # by a mean and its quantiles
             for request in self._on_scores:
                 a, b = (
                     as_read_by(request, exact[side], probabilities=self._probabilities[side])
                     for side in (request.a, request.b)
                 )
-                for swapped in range(len(request.orders)):
-                    parts[request, swapped].append(terms_of(request, swapped, a, b, labels))
+                measure = request.choice.measure
+                for swapped, order in enumerate(request.orders):
+                    key = (measure if measure.shortcuts.quantiles else request.choice, order)
+                    if key not in shared:
+                        shared[key] = terms_of(request, swapped, a, b, labels)
+                    parts[request, swapped].append(shared[key])
         return {cell: np.concatenate(terms) for cell, terms in parts.items()}
 
     def _check_labels(self, labels: np.ndarray | None) -> None:

@@ -22,6 +22,8 @@ COLUMNS = [
     *("measure", "options", "value", "low", "high", "floor", "rows", "note"),
 ]
 TEST_COLUMNS = ["p_value", "p_adjusted", "calibrated"]
+_FEWEST_BLOCKS = 6
+"""Of so many, all lie below their median less than once in fifty times."""
 
 Record = dict[str, Any]
 Variant = Literal["whole", "shuffled"] | int
@@ -44,6 +46,8 @@ class Outcome:
     """By measure, and by what was put into what."""
     said: list[tuple[str | None, str]] = field(default_factory=list)
     """What was settled, for the reading line of one subject, or with None of all."""
+    collected: Any = None
+    """What was scored, if there is a reference and so more to ask of it."""
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -97,6 +101,8 @@ class Score:
     caveat: str = ""
     is_share: bool = False
     rows_left_out: list[int] = field(default_factory=list)
+    ends: tuple[float, float] | None = None
+    """Of a quantile's interval, which the jackknife does not give."""
 
     @staticmethod
     def of(request: Request, groups: int = 0, width: int = 1) -> list["Score"]:
@@ -104,11 +110,12 @@ class Score:
 
     @property
     def blocks(self) -> range:
-        """Those to leave out in turn: none, unless it is to have an interval."""
+        """Those to leave out in turn: none, unless it is to have an interval, or be judged."""
         try:
             intervals.require_groups(self.request, self.groups, self.width)
         except Undefined:
-            return range(0)
+            if not self.request.judged or self.groups < _FEWEST_BLOCKS:
+                return range(0)
         return range(jackknife.block_count(self.groups) if self.request.interval else 0)
 
     @property
@@ -161,7 +168,7 @@ class Score:
             "floor": floor,
             "rows": self.rows,
             "note": notes,
-        }
+        } | ({"extremes": self._extremes(value)} if self.request.judged else {})
 
     def _interval(self, value: float, floor: float) -> tuple[float, float]:
         intervals.require_groups(self.request, self.groups, self.width)
@@ -176,4 +183,18 @@ class Score:
             self.rows_left_out,
             self.groups,
             is_share=self.is_share,
+            ends=self.ends,
         )
+
+    def _extremes(self, value: float) -> tuple[float, float]:
+        """The least and greatest score that one block would have alone; for a mean, exactly."""
+        if self.ends or len(self.rows_left_out) < _FEWEST_BLOCKS or self.rows < jackknife.BLOCKS:
+            return self.ends or (-math.inf, math.inf)
+        left_out = [score for variant, score in self.values.items() if isinstance(variant, int)]
+        alone = [
+            without + (value - without) * self.rows / rows
+            for without, rows in zip(left_out, self.rows_left_out, strict=True)
+            if rows
+        ]
+        least, most = self.request.choice.measure.range
+        return max(least, min(alone)), min(most, max(alone))

@@ -6,6 +6,7 @@ from twinlens.lens.measures import (  # noqa: F401  # isort: skip
     procrustes,
     cca,
     neurons,
+    paired,
     spread,
     geometry,
     neighbours,

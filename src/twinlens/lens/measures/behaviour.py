@@ -5,12 +5,14 @@ A network's prediction is its highest-scoring class; a tie goes to the first.
 
 import math
 from functools import partial
+from typing import Annotated
 
 import numpy as np
 import scipy
 from jaxtyping import Float, Int
 
 from twinlens.errors import Undefined
+from twinlens.lens.declarations import Only, Shortcuts, Value
 from twinlens.lens.measures.registry import measure
 
 Scores = Float[np.ndarray, "row classes"]
@@ -66,17 +68,78 @@ def jensen_shannon(a: Scores, b: Scores) -> np.ndarray:
     return np.asarray(np.sum(entropy((p + q) / 2) - (entropy(p) + entropy(q)) / 2, 1) / math.log(2))
 
 
+def _shifted(scores: Scores) -> tuple[Scores, Scores, np.ndarray]:
+    """The scores less their highest, the exponentials of those, and each row's sum of them."""
+    shifted = scores - scores.max(axis=1, keepdims=True)
+    weights = np.exp(shifted)
+    return shifted, weights, weights.sum(axis=1)
+
+
+_Quantile = Annotated[
+    float | None,
+    Only("a number between 0 and 1", lambda q: q is None or (isinstance(q, float) and 0 < q < 1)),
+]
+
+
 @measure(
-    needs="outputs", range=(0, math.inf), direction="distance", source="Kullback and Leibler 1951"
+    needs="outputs",
+    range=(0, math.inf),
+    direction="distance",
+    source="Kullback and Leibler 1951",
+    shortcuts=Shortcuts(quantiles=True),
 )
-def kl_divergence(a: Scores, b: Scores) -> np.ndarray:
+def kl_divergence(a: Scores, b: Scores, *, quantile: _Quantile = None) -> np.ndarray:
     """The mean KL(X ‖ Y) between the softmax outputs, in nats: what is lost by using Y for X.
+    With `quantile`, that quantile of the rows' divergences.
 
     Undefined if Y rules out a class that X does not.
     """
-    p, q = scipy.special.log_softmax(a, axis=1), scipy.special.log_softmax(b, axis=1)
-    gaps = np.subtract(p, q, out=np.zeros_like(p), where=np.isfinite(p))
-    return np.asarray(np.sum(np.exp(p) * np.where(np.isinf(gaps), np.nan, gaps), axis=1))
+    (gaps, weights, total), (theirs, _, their_total) = _shifted(a), _shifted(b)
+    with np.errstate(invalid="ignore"):
+        gaps -= theirs
+        gaps[np.isneginf(a)] = 0
+        divergences = np.vecdot(weights, gaps) / total + np.log(their_total / total)
+    return np.asarray(np.where(np.isfinite(divergences), np.maximum(0, divergences), np.nan))
+
+
+def _ratio_of_perplexities(means: np.ndarray) -> float:
+    with np.errstate(over="ignore", invalid="ignore"):
+        first, second, ratio = np.exp([*means, means[1] - means[0]])
+    return Value(ratio, f"perplexity goes from {first:.5g} to {second:.5g}")
+
+
+@measure(
+    needs="outputs",
+    range=(0, math.inf),
+    direction="distance",
+    source="Jelinek et al. 1977",
+    finish=_ratio_of_perplexities,
+)
+def perplexity_ratio(a: Scores, b: Scores, labels: Labels) -> np.ndarray:
+    """Y's perplexity over X's: 1 if they foretell the labels equally well, and more if Y does
+    worse. A language model's labels are the tokens that it is to predict."""
+    surprises = [
+        np.log(total) - shifted[np.arange(len(labels)), labels]
+        for shifted, _, total in map(_shifted, (a, b))
+    ]
+    return np.column_stack(surprises)
+
+
+_on_changes = partial(
+    _on_predictions, range=(0, 1), direction="distance", symmetric=False, source="Dutta et al. 2024"
+)
+
+
+@_on_changes()
+def right_to_wrong(a: Scores, b: Scores, labels: Labels) -> np.ndarray:
+    """The share of rows that X gets right and Y gets wrong."""
+    return np.asarray((a.argmax(axis=1) == labels) & (b.argmax(axis=1) != labels))
+
+
+@_on_changes()
+def wrong_to_right(a: Scores, b: Scores, labels: Labels) -> np.ndarray:
+    """The share of rows that X gets wrong and Y gets right."""
+    return np.asarray((a.argmax(axis=1) != labels) & (b.argmax(axis=1) == labels))
 
 
 def _beyond_accuracy(means: np.ndarray) -> float:

@@ -13,6 +13,7 @@ from twinlens.lens.declarations import Declarations, Direction, Invariance, Meas
 from twinlens.lens.engine.cka_scores import KERNELS
 from twinlens.lens.engine.moment_sums import MOMENTS
 from twinlens.lens.engine.outputs import OUTPUTS
+from twinlens.lens.engine.paired import PAIRED
 from twinlens.lens.engine.rows import ROWS
 from twinlens.lens.measure_kind import Kind
 from twinlens.lens.roles.attention import ATTENTION
@@ -22,7 +23,7 @@ from twinlens.lens.roles.stress import STRESS
 from twinlens.lens.stats.moments import View
 from twinlens.lens.subjects import Outputs
 
-_COLLECTED = (KERNELS, MOMENTS, ROWS, OUTPUTS)
+_COLLECTED = (KERNELS, MOMENTS, PAIRED, ROWS, OUTPUTS)
 _OF_ROLE = (ATTENTION, GRADIENTS, STITCHING, SHARED_BASIS, STRESS)
 KINDS: dict[str, Kind] = {kind.name: kind for kind in (*_COLLECTED, *_OF_ROLE)}
 

@@ -87,3 +87,22 @@ def near_the_ends(
 def is_lopsided(sizes: Sequence[int]) -> bool:
     """Whether blocks of these sizes count as fewer than half as many equal ones (Kish 1965)."""
     return 2 * sum(sizes) ** 2 < len(sizes) * sum(size**2 for size in sizes)
+
+
+def of_a_quantile(values: np.ndarray, blocks: np.ndarray, quantile: float) -> tuple[float, float]:
+    """Woodruff's (1952): the quantiles at the ends of an interval for the share of rows below it.
+
+    The share's error is the jackknife's, or that of independent rows if that is more. An end is
+    infinite if too few rows lie beyond it to place it.
+    """
+    below, sizes = values <= np.quantile(values, quantile), np.bincount(blocks)
+    left_out = (below.sum() - np.bincount(blocks, below)) / np.maximum(1, len(values) - sizes)
+    variance = (len(sizes) - 1) * float(np.var(left_out))
+    rows = min(len(values), quantile * (1 - quantile) / max(variance, 1e-24))
+    rows *= (scipy.special.ndtri((1 + CONFIDENCE) / 2) / _student(max(1, len(sizes) - 1))) ** 2
+    tails = (1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2
+    low, high = scipy.stats.binom.ppf(tails, max(1, round(rows)), quantile) / max(1, round(rows))
+    return (
+        float(np.quantile(values, low, method="lower")) if low > 0 else -math.inf,
+        float(np.quantile(values, high, method="higher")) if high < 1 else math.inf,
+    )
