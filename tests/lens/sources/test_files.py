@@ -26,10 +26,12 @@ from twinlens.support.text import TextFile
 X, Y = (np.round(each * 32) / 32 for each in related(rows=240, widths=(3, 4)))  # exact in bfloat16
 IDS = [f"item {number}" for number in range(240)]
 FRAME = pd.DataFrame(X, columns=["a", "b", "c"])
-EXPECTED = pytest.approx(tl.score(X, Y), abs=1e-12)
+EXPECTED = pytest.approx(tl.score(X, Y, "cka"), abs=1e-12)
 
 
 def cka(x, y=Y, **options):
+    if y is Y:  # which has no ids
+        options["ignore_column"] = "ids"
     (value,) = tl.compare({"x": tl.subject(x, **options), "y": y}, "cka", intervals=False).table[
         "value"
     ]
@@ -207,7 +209,7 @@ def test_feature_maps_are_flattened_or_pooled():
         np.random.default_rng(0).standard_normal(shape) for shape in ((80, 3, 4, 4), (80, 5, 2, 2))
     )
     pooled = tl.compare({"x": x, "y": y}, "cka", pool="mean").table["value"][0]
-    assert pooled == pytest.approx(tl.score(x.mean(axis=(2, 3)), y.mean(axis=(2, 3))))
+    assert pooled == pytest.approx(tl.score(x.mean(axis=(2, 3)), y.mean(axis=(2, 3)), "cka"))
     with pytest.raises(tl.InputError, match="by position"):
         tl.compare({"x": x, "y": y}, pool="positions")
 
@@ -278,13 +280,15 @@ def test_a_file_of_labels_however_it_was_saved(tmp_path, text):
 
 
 def test_ids_that_disagree_are_never_passed_over(tmp_path):
-    def compared(first, second):
-        for name, ids in (("x", first), ("y", second)):
-            np.savez(tmp_path / name, h=X, **({} if ids is None else {"ids": ids}))
-        return tl.compare({name: tmp_path / f"{name}.npz" for name in "xy"}, "cka").warnings[0]
+    def compared(first, second, **options):
+        for name, x, ids in (("x", X, first), ("y", Y, second)):
+            np.savez(tmp_path / name, h=x, **({} if ids is None else {"ids": ids}))
+        return cka(tmp_path / "x.npz", tl.subject(tmp_path / "y.npz", **options), **options)
 
     counted, shuffled = np.arange(240), np.random.default_rng(0).permutation(240)
-    with pytest.raises(tl.InputError, match="different ids"):
-        compared(counted, shuffled + 1)
-    for first, second in ((counted, counted + 1), (counted, IDS), (None, shuffled)):
-        assert "matched by position" in compared(first, second)
+    assert compared(counted, counted + 1) == compared(None, counted) == EXPECTED
+    for pair in ((counted, shuffled + 1), (counted, IDS), (None, shuffled), (IDS, shuffled)):
+        for first, second in (pair, pair[::-1]):
+            with pytest.raises(tl.InputError, match="--ignore-column ids"):
+                compared(first, second)
+            assert compared(first, second, ignore_column="ids") == EXPECTED

@@ -46,7 +46,7 @@ def test_rsa_takes_a_table_as_it_is_and_the_others_say_that_it_is_not_euclidean(
     assert tl.score(tl.subject(np.corrcoef(X), kind="gram"), X, "rsa") == pytest.approx(1)
 
 
-def test_labelled_tables_are_lined_up_and_one_without_its_kind_gets_a_warning(tmp_path):
+def test_labelled_tables_are_lined_up_and_one_without_its_kind_is_asked_about(tmp_path):
     names, order = (
         pd.Index(map("item {}".format, range(40))),
         np.random.default_rng(0).permutation(40),
@@ -56,8 +56,13 @@ def test_labelled_tables_are_lined_up_and_one_without_its_kind_gets_a_warning(tm
     shuffled.to_csv(tmp_path / "b.csv", index=False)
     shown = twinlens("compare", "a.csv", "b.csv", "--kind", "distances", cwd=tmp_path).stdout
     assert f"{score(X, Y, 'rsa', distance='euclidean'):.4f}" in shown
-    assert "--kind distances" in tl.compare({"a": tmp_path / "a.csv", "b": X}, "rsa").warnings[0]
-    assert "--kind gram" in tl.compare({"a": X @ X.T, "b": X}, "rsa").warnings[0]
+    for given in (tmp_path / "a.csv", pdist(X), np.stack([squareform(pdist(X))] * 3)):
+        with pytest.raises(tl.InputError, match="--kind distances"):
+            tl.compare({"a": given, "b": given})
+    with pytest.raises(tl.InputError, match="--kind gram"):
+        tl.score(X @ X.T, X)
+    confirmed = tl.subject(X @ X.T, feature_column="*")
+    assert np.array_equal(tl.capture(confirmed)["activations"], X @ X.T)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +97,8 @@ def test_the_noise_ceiling_matches_rsatoolbox():
 
     squares, ids = np.array(list(map(squareform, people))), np.arange(40) + 7
     for saved in (people.T, {"t": squares, "ids": ids}, np.moveaxis(squares, 0, -1)):
-        again = tl.compare(subjects | {"people": tl.subject(saved, kind="distances")})
+        people = tl.subject(saved, kind="distances", ignore_column="ids")
+        again = tl.compare(subjects | {"people": people})
         assert again.noise_ceiling["lower"][0] == result.noise_ceiling["lower"][0]
 
 

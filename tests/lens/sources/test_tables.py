@@ -14,7 +14,7 @@ from tests.command import twinlens
 ROWS = 200
 RNG = np.random.default_rng(0)
 X, Y = RNG.standard_normal((2, ROWS, 4))
-CLEAN = tl.score(X, Y)
+CLEAN = tl.score(X, Y, "cka")
 KEPT = np.sort(RNG.choice(5000, ROWS, replace=False))
 COUNTS = RNG.poisson(3, ROWS)
 TOKENS = ["the", "##ing", "%", "#", "//", "NA", "a,b", '"'] * (ROWS // 8)
@@ -64,46 +64,36 @@ def test_what_a_file_declares_is_believed_without_a_warning(both, name):
 
 DOUBTFUL = {
     "label": lambda d: d.assign(label=COUNTS),
-    "stimulus": lambda d: d.assign(stimulus=COUNTS),
     "picture": lambda d: d.assign(picture=np.random.default_rng(0).permutation(KEPT)),
-    "batch": lambda d: d.assign(batch=np.arange(ROWS) // 20),
+    "batch7": lambda d: d.assign(batch7=np.arange(ROWS) // 20),
     "position": lambda d: d.set_axis(SENTENCES).reset_index(),
+    "t1": lambda d: d.assign(t1=np.sqrt(KEPT)),
+    "weight": lambda d: d.assign(weight=np.sqrt(COUNTS) * 5),
 }
 
 
 @pytest.mark.parametrize("ending", [".csv", ".parquet"])
 @pytest.mark.parametrize("column", DOUBTFUL)
-def test_whole_numbers_that_look_like_ids_or_labels_are_left_out_and_named(both, column, ending):
+def test_a_column_that_may_be_no_feature_is_asked_about(both, column, ending):
     def save(frame, path):
         frame = DOUBTFUL[column](frame)
         (frame.to_csv if ending == ".csv" else frame.to_parquet)(path, index=False)
 
-    result = both(ending, save)
+    with pytest.raises(tl.InputError, match=f"--ignore-column {column}"):
+        both(ending, save)
+    result = both(ending, save, ignore_column=column)
     assert value_of(result) == pytest.approx(CLEAN)
     assert f"left out: column '{column}'" in result.readings["a"]
-    (warning,) = result.warnings
-    assert f"--feature-column {column}" in warning
-    assert both(ending, save, ignore_column=column).warnings == []
-    assert value_of(both(ending, save, feature_column=column)) > 10 * CLEAN
+    scored = value_of(both(ending, save, feature_column=column))
+    assert value_of(both(ending, save, feature_column="*")) == scored > 0.3
+    with pytest.raises(tl.InputError, match="Did you mean 'u0'"):
+        both(ending, save, ignore_column=[column, "u00"])
 
 
-def test_other_whole_numbers_are_scored_with_a_warning_that_an_option_settles(both):
-    def save(frame, path):
-        frame.assign(spikes=COUNTS).to_csv(path, index=False)
-
-    result, confirmed = both(".csv", save), both(".csv", save, feature_column="spikes")
-    assert value_of(result) == value_of(confirmed) > 10 * CLEAN
-    assert "'spikes' of a/activations holds only whole numbers" in result.warnings[0]
-    assert confirmed.warnings == []
-    assert value_of(both(".csv", save, ignore_column=["spikes"])) == pytest.approx(CLEAN)
-    with pytest.raises(tl.InputError, match="Did you mean 'spikes'"):
-        both(".csv", save, id_column="spike")
-
-
-def test_a_plain_array_is_scored_whole_but_its_row_numbers_get_a_warning():
+def test_the_row_numbers_in_a_plain_array_are_asked_about():
     numbered = [np.column_stack([np.arange(ROWS), each]) for each in (X, Y)]
-    with pytest.warns(tl.ScoreWarning, match=r"Column 0 \(counting from 0\)"):
-        assert tl.score(*numbered) > 0.99
+    with pytest.raises(tl.InputError, match=r"Column 0 \(from 0\)"):
+        tl.score(*numbered)
     subjects = {n: tl.subject(x, id_column=0) for n, x in zip("ab", numbered, strict=True)}
     assert value_of(tl.compare(subjects, "cka")) == pytest.approx(CLEAN)
 
@@ -114,7 +104,7 @@ def test_a_table_of_counts_and_units_named_like_ids_are_scored_in_silence(tmp_pa
     for frame in (counts, measured):
         frame.to_csv(path := tmp_path / "x.csv", index=False)
         result = tl.compare({"a": path, "b": Y}, "cka", intervals=False)
-        assert value_of(result) == pytest.approx(tl.score(frame.to_numpy(), Y))
+        assert value_of(result) == pytest.approx(tl.score(frame.to_numpy(), Y, "cka"))
         assert result.warnings == []
 
 
@@ -123,7 +113,17 @@ def test_an_id_column_lines_the_rows_up(tmp_path):
     pd.DataFrame(X).add_prefix("u").assign(pic=KEPT).to_csv(tmp_path / "a.csv", index=False)
     shuffled = pd.DataFrame(Y).add_prefix("u").assign(pic=KEPT).iloc[order]
     shuffled.to_csv(tmp_path / "b.csv", index=False)
-    done = twinlens("compare", "a.csv", "b.csv", "--id-column", "pic", "--json", cwd=tmp_path)
+    done = twinlens(
+        "compare",
+        "a.csv",
+        "b.csv",
+        "--id-column",
+        "pic",
+        "--measure",
+        "cka",
+        "--json",
+        cwd=tmp_path,
+    )
     assert f"{CLEAN:.8f}"[:-1] in done.stdout
     assert "Read a: 200 rows of 4 features; ids from column 'pic'." in done.stderr
 
@@ -230,23 +230,25 @@ def test_any_table_gives_the_clean_score_or_a_message(tmp_path, seed):
     assert outcomes.count("right") >= 75
 
 
-SCORED_IN_DOUBT = {
-    "only ever rises": lambda d: d.assign(t1=RNG.random(ROWS).cumsum()),
-    "unlike the numbered ones": lambda d: d.assign(label=5 * RNG.random(ROWS)),
+ASKED = {
     "named unlike the numbered": lambda d: (3 * d).round().assign(stimulus=COUNTS, u9=COUNTS),
+    "never repeats": lambda d: (3 * d).round().assign(u9=RNG.permutation(KEPT)),
+    "named like a label": lambda d: d.round().set_axis(list("abcd"), axis=1).assign(y=COUNTS),
+    "not a plain number": lambda d: d.assign(u9=[f"{n}%" for n in COUNTS]),
     "long table": lambda d: d.set_axis(map("s{}".format, KEPT // 999))[["u0"]].reset_index(),
 }
 
 
-@pytest.mark.parametrize("sign", SCORED_IN_DOUBT)
-def test_any_other_column_that_may_be_no_feature_gets_a_warning(both, sign):
-    result = both(".csv", lambda d, path: SCORED_IN_DOUBT[sign](d).to_csv(path, index=False))
-    assert sign in result.warnings[0]
+@pytest.mark.parametrize("sign", ASKED)
+def test_counts_and_odd_layouts_are_asked_about_too(both, sign):
+    with pytest.raises(tl.InputError, match=sign):
+        both(".csv", lambda d, path: ASKED[sign](d).to_csv(path, index=False))
 
 
-def test_a_confidence_beside_the_scores_gets_a_warning():
+def test_a_confidence_beside_the_scores_is_asked_about():
     logits = pd.DataFrame(X, columns=["cat", "dog", "fox", "confidence"])
-    assert "'confidence'" in tl.compare({"a": logits, "b": -logits}, "kappa").warnings[0]
+    with pytest.raises(tl.InputError, match="--ignore-column confidence"):
+        tl.compare({"a": logits, "b": -logits}, "kappa")
 
 
 @pytest.mark.parametrize("name", ["ids", "image_ids", "val/ids", "paths"])

@@ -11,6 +11,7 @@ from twinlens.errors import InputError
 from twinlens.lens.notes import InputWarning, Notes
 from twinlens.lens.sources.arrays import ArrayInputs, Arrays, Captured
 from twinlens.lens.sources.classes import ClassNumbers
+from twinlens.lens.sources.features import IDS
 from twinlens.lens.sources.files.columns import read_column
 from twinlens.lens.sources.ids import counts_up
 from twinlens.lens.sources.numbers import to_numpy
@@ -18,14 +19,32 @@ from twinlens.lens.sources.source import Shared
 from twinlens.lens.subjects import RowIndex, Side
 from twinlens.support.text import TextFile
 
+_BY_POSITION = (
+    f"the rows are in one order, pass --ignore-column {IDS} (ignore_column={IDS!r} in "
+    "twinlens.subject)."
+)
+
 
 def align(subjects: Mapping[str, Arrays], shared: Shared) -> tuple[ArrayInputs, list[InputWarning]]:
-    """The shared rows, and a warning if tables had to be put in one order to share them."""
+    """The shared rows, with every table put in the order of the first that has ids."""
     rows, order = _row_count(subjects), Order()
     for name, subject in subjects.items():
         for key, own in subject.indexes.items():
             if (places := order.places(own, str(Side(name, key)))) is not None:
                 subject.orders[key] = places
+                subject.notes.said.append(f"rows put in the order of {order.source}, by id")
+    moved = any(subject.orders for subject in subjects.values())
+    plain = [
+        str(Side(name, key))
+        for name, subject in subjects.items()
+        for key in subject.arrays
+        if key not in subject.indexes and (moved or not subject.indexes)
+    ]
+    if order.ids is not None and not counts_up(order.ids) and (without := plain + order.numbered):
+        raise InputError(
+            f"{order.source} has ids, such as {str(order.ids[0])!r}, but {without[0]} has none, so "
+            f"their rows may be in different orders. Give both the ids; or if {_BY_POSITION}"
+        )
 
     known = _captured_rows(subjects)
     classes = ClassNumbers(subjects.values())
@@ -33,14 +52,15 @@ def align(subjects: Mapping[str, Arrays], shared: Shared) -> tuple[ArrayInputs, 
         subject.number_classes(classes)
     labels = known.labels if shared.labels is None else shared.labels
     groups = known.groups if shared.groups is None else shared.groups
-    columns = Columns(rows, order)
+    columns = Columns(rows, order, need_ids=moved)
     labels, numbers = columns.labels(labels, classes), columns.groups(groups)
     ids = np.arange(rows, dtype=np.int32 if rows < 2**30 else np.int64)
-    index = RowIndex(ids, ids if numbers is None else numbers, labels, known.scored)
-    plain = any(subject.arrays.keys() - subject.indexes.keys() for subject in subjects.values())
-    inputs = ArrayInputs(index, order.ids)
-    strangers = [each for name in subjects for each in classes.warnings(name)]
-    return inputs, [*order.warnings_beside(unidentified=plain), *strangers]
+    groups = ids if numbers is None else numbers
+    index = RowIndex(ids, groups, labels, known.scored, positions=known._positions)
+    for name in subjects:
+        classes.check_shared(name)
+    next(iter(subjects.values())).notes.said.extend(order.notes.said)
+    return ArrayInputs(index, order.ids), order.warnings_beside(unidentified=bool(plain))
 
 
 def _captured_rows(subjects: Mapping[str, Arrays]) -> Captured:
@@ -84,6 +104,8 @@ class Order:
 
     def __init__(self, ids: "pd.Index[Any] | None" = None, source: str = "") -> None:
         self.ids, self.source = ids, source
+        self.numbered: list[str] = []
+        """The tables that only number their rows, and so were matched by position."""
         self.notes = Notes()
 
     def places(self, index: "pd.Index[Any]", name: str) -> np.ndarray | None:
@@ -94,44 +116,27 @@ class Order:
         if ours.equals(theirs):
             return None
         if ours.is_unique and theirs.is_unique and (found := theirs.get_indexer(ours)).min() >= 0:
-            self.notes.warn(
-                "order",
-                name,
-                f"{both} have the same ids in another order, so their rows were matched by id. "
-                "To match them by position, leave the ids out.",
-            )
             return np.asarray(found)
-
-        # Row numbers are no ids at all beside names, or beside row numbers from another start.
-        counting, other = (index, self.ids) if counts_up(index) else (self.ids, index)
-        unset = isinstance(counting, pd.RangeIndex)
-        if not (
-            counts_up(counting) and (unset or counts_up(other) or other.dtype.kind not in "iu")
-        ):
+        if counts_up(index):
+            self.numbered.append(name)
+        elif counts_up(self.ids):
+            self.numbered.append(self.source)
+            self.ids, self.source = index, name
+        else:
             raise InputError(
                 f"{both} have different ids, so their rows may be different inputs. Give them the "
-                "same ids, or none, to match rows by position."
+                f"same ids; or if {_BY_POSITION}"
             )
-        if not unset:
-            text = (
-                f"{both} have different ids, so their rows were matched by position. If that is "
-                "wrong, give them the same ids."
-            )
-            self.notes.warn("ids", name, text)
-        if other is index:
-            self.ids, self.source = index, name
         return None
 
     def warnings_beside(self, *, unidentified: bool) -> list[InputWarning]:
         """All the warnings, given whether anything without ids shares these rows."""
         ids = self.ids if self.ids is not None and self.ids.dtype.kind in "iu" else pd.RangeIndex(0)
-        caveat = (
-            f"The ids of {self.source} are shuffled row numbers, but it was matched by position "
-            "with rows that have no ids. Sort it by id if those are in their first order."
-        )
-        shuffled = not counts_up(ids) and counts_up(ids.sort_values())
-        if unidentified and shuffled:
-            self.notes.warn("ids", self.source, caveat)
+        if unidentified and not counts_up(ids) and counts_up(ids.sort_values()):
+            raise InputError(
+                f"The ids of {self.source} are shuffled row numbers, but the rows have no ids. "
+                "Sort by id if the rows are in their first order, or else leave the ids out."
+            )
         return self.notes.warnings
 
 
@@ -141,6 +146,8 @@ class Columns:
 
     rows: int
     order: Order
+    need_ids: bool = False
+    """Whether the subjects list their rows in different orders."""
 
     def groups(self, given: Any) -> np.ndarray | None:
         if given is None:
@@ -164,9 +171,15 @@ class Columns:
         array = to_numpy(values, name)
         if array.shape not in ((rows,), (rows, 1)):
             raise InputError(f"{name} has shape {array.shape}. Give one for each of {rows:,} rows.")
-        if isinstance(values, pd.Series | pd.DataFrame):
-            places = self.order.places(values.index, name)
-            array = array if places is None else array[places]
+        indexed = isinstance(values, pd.Series | pd.DataFrame)
+        if indexed and (places := self.order.places(values.index, name)) is not None:
+            array = array[places]
+            self.order.notes.said.append(f"{name} matched by id")
+        if self.need_ids and (not indexed or name in self.order.numbered):
+            raise InputError(
+                f"The subjects list their rows in different orders, and {name} has no ids to say "
+                "which it follows. Give it the ids, as a first column or an index."
+            )
         if (absent := pd.isna(array.ravel())).any():
             raise InputError(f"Row {absent.argmax()} of {name} is missing. Fill it in.")
         return array.ravel()

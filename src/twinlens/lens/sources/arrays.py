@@ -19,7 +19,16 @@ from twinlens.lens.sources.device_arrays import (
     pooled_rows,
     with_features_at,
 )
-from twinlens.lens.sources.features import ColumnChoice, Table, choose_features, table_of
+from twinlens.lens.sources.features import (
+    ALL,
+    IDS,
+    ColumnChoice,
+    Table,
+    choose_features,
+    choose_predictions,
+    table_of,
+    table_of_words,
+)
 from twinlens.lens.sources.numbers import to_numpy, to_real
 from twinlens.lens.sources.source import Source
 from twinlens.lens.stats.devices import Array, Device
@@ -38,6 +47,8 @@ from twinlens.support.patterns import from_the_end
 from twinlens.support.text import encodable
 
 _BATCH_ROWS = 4096
+_VALUES_AT_ONCE = 2**22
+_FILLERS = (-100.0, math.nan, 0.0)
 
 
 class Captured(dict[str, np.ndarray]):
@@ -48,6 +59,7 @@ class Captured(dict[str, np.ndarray]):
     scored: np.ndarray | None = None
     reading = ""
     _shuffle: list[int] | None = None
+    _positions: np.ndarray | None = None
     _classes: Sequence[str] | None = None
     _outputs: Outputs | None = None
     _declares_classes = False
@@ -81,6 +93,7 @@ class Arrays(Subject):
         self._tables: dict[str, PairTable] = {}
         self._pool, self._notes = source.pool or "flatten", notes
         self._mask = None if mask is None else to_numpy(_array_in(mask), name) != 0
+        self._filler_masks: dict[str, np.ndarray] = {}
         self._name, self._classes = name, self.captured._classes
         self.declares_classes = self.captured._declares_classes
         self.outputs = self.captured._outputs or source.outputs or "scores"
@@ -90,6 +103,8 @@ class Arrays(Subject):
                 raise InputError(f"A row of {name} is all padding. Remove it from every subject.")
         for key, value in named.items():
             self._add(Side(name, encodable(str(key))), value, source)
+        if source.columns and IDS in source.columns.ignored:
+            self.indexes.clear()
         if LOGITS in self.arrays and self.arrays[LOGITS].ndim > 2:
             raise InputError(
                 f"{name}/{LOGITS} has shape {self.arrays[LOGITS].shape}. Outputs must be "
@@ -110,7 +125,7 @@ class Arrays(Subject):
             table = table_of(pd.DataFrame(value), choice, side)
         else:
             if not source.kind:
-                _check_stack(value, side, self._notes)
+                _check_stack(value, side)
             table = value if isinstance(value, Table) else Table(value)
             table = replace(table, values=self._opened(table.values, side, source))
         if not source.kind and table.index is not None and len(table.index) != len(table.values):
@@ -128,6 +143,12 @@ class Arrays(Subject):
         if table.values.ndim > 2:
             shape = " × ".join(map(str, table.values.shape[1:]))
             self._notes.said.append(f"each row's {shape} taken by pool={self._pool!r}")
+        if self._mask_of(key) is None and (found := _filler_mask(self.arrays[key])):
+            self._filler_masks[key], filler = found
+            self._notes.said.append(f"without the padding, which is filled with {filler:g}")
+        if self.captured.groups is None and key != LOGITS and ALL not in choice.features:
+            with_ids = table.names is not None and len(table.names) == len(table.values) + 1
+            pair_tables.ask_if_a_table(table.values[:, 1:] if with_ids else table.values, side)
         if self.captured.groups is not None or (key == LOGITS and table.names is None):
             columns, index = None, table.index  # no column of these can be anything but a feature
         else:
@@ -138,10 +159,6 @@ class Arrays(Subject):
             self.columns[key] = columns
         if index is not None:
             self.indexes[key] = index
-        if columns is None and key != LOGITS:
-            pair_tables.warn_if_a_table(table.values, side, self._notes)
-        elif columns is not None and len(columns) == len(table.values) and key != LOGITS:
-            pair_tables.warn_if_a_table(table.values[:, columns], side, self._notes)
         if key == LOGITS and table.headed and self.outputs == "scores":
             self._classes = list(np.array(table.names, object)[self.columns.get(key, slice(None))])
 
@@ -187,15 +204,17 @@ class Arrays(Subject):
     def _mask_of(self, key: str) -> np.ndarray | None:
         """The mask, if it has this array's positions."""
         fits = self._mask is not None and self._mask.shape[1:] == self.arrays[key].shape[1:-1]
-        return self._mask if fits else None
+        return self._mask if fits else self._filler_masks.get(key)
 
     def _add_predictions(self, side: Side, value: Any, choice: ColumnChoice) -> None:
         """They may be words, and get their numbers once every subject is open."""
-        index = value.index if isinstance(value, pd.DataFrame | pd.Series | Table) else None
-        if isinstance(value, Table):
-            columns, index = choose_features(value, choice, side, self._notes)
-            self.column_names |= {*value.column_names, *value.others}
-            value = value.values if columns is None else value.values[:, columns]
+        if isinstance(value, pd.DataFrame | pd.Series):
+            value = table_of_words(pd.DataFrame(value))
+        table = value if isinstance(value, Table) else Table(value)
+        value, index = table.values, table.index
+        if table.names is not None:
+            value, index = choose_predictions(table, choice, side, self._notes)
+            self.column_names |= {*table.names, *table.others}
         self.arrays[LOGITS] = one_class_each(to_numpy(value, str(side)), str(side))
         if index is not None:
             self.indexes[LOGITS] = index
@@ -259,19 +278,37 @@ def padding_mask(named: Mapping[str, Any]) -> Any:
     return named["attention_mask"] if shapes.get("attention_mask") in sequences else None
 
 
-def _check_stack(value: Any, side: Side, notes: Notes) -> None:
+def _filler_mask(x: np.ndarray) -> tuple[np.ndarray, float] | None:
+    """The real positions of examples × positions × features, if one value fills the others."""
+    if x.ndim != 3 or min(x.shape[1:]) < 2:
+        return None
+    ends = np.stack([x[:, 0, :32], x[:, -1, :32]], axis=1)
+    step = max(1, _VALUES_AT_ONCE // math.prod(x.shape[1:]))
+    for filler in _FILLERS:
+        if _unfilled(ends, filler).all():
+            continue
+        real = np.concatenate([_unfilled(x[n : n + step], filler) for n in range(0, len(x), step)])
+        real[~real.any(axis=1)] = True  # a whole example of filler is the engine's to find
+        # Units can be silent, and a picture's margins black: padding of 0 is all on one side.
+        one_side = (real[:, 1:] <= real[:, :-1]).all() or (real[:, 1:] >= real[:, :-1]).all()
+        if not real.all() and (one_side or filler != 0):
+            return real, filler
+    return None
+
+
+def _unfilled(x: np.ndarray, filler: float) -> np.ndarray:
+    x = x.astype(np.float32) if x.dtype.kind == "V" else x
+    return np.asarray(~(np.isnan(x) if math.isnan(filler) else x == filler).all(axis=2))
+
+
+def _check_stack(value: Any, side: Side) -> None:
     """A list of matrices may hold one for each example, each batch or each layer."""
-    if not (isinstance(value, list | tuple) and value and getattr(value[0], "ndim", 0) >= 2):
-        return
-    kind, shape = type(value).__name__, tuple(value[0].shape)
-    what = f"{side} is a {kind} of {len(value):,} arrays of shape {shape}"
-    fix = (
-        "If they are layers, pass dict(enumerate(them)); if batches, concatenate them; and if "
-        "examples, stack them."
-    )
-    if isinstance(value, tuple) or len(value) < len(value[0]):
-        raise InputError(f"{what}, which can be read in several ways. {fix}")
-    notes.warn("layout", side, f"{what}, and each was taken for one example. {fix}")
+    if isinstance(value, list | tuple) and value and getattr(value[0], "ndim", 0) >= 2:
+        raise InputError(
+            f"{side} is a {type(value).__name__} of {len(value):,} arrays of shape "
+            f"{tuple(value[0].shape)}, which can be read in several ways. If they are layers, pass "
+            "dict(enumerate(them)); if batches, concatenate them; and if examples, stack them."
+        )
 
 
 class ArrayInputs(Inputs):

@@ -11,6 +11,7 @@ from twinlens.lens.notes import InputWarning, Notes
 from twinlens.lens.subjects import LOGITS, Outputs
 
 MOST_CLASSES = 1_000_000
+_LABELS_BY_NAME = "labels matched to classes by name"
 
 
 class Classifier(Protocol):
@@ -42,11 +43,7 @@ def match_classes(subjects: Mapping[str, Classifier], *, labelled: bool) -> None
         subject.take_classes(pd.Index(classes).get_indexer(pd.Index(order)))
         subject.notes.said.append(f"classes put in the order of {first}, by name")
         if labelled:
-            text = (
-                f"{name} and {first} list their classes in different orders. Labels that are "
-                f"numbers were read as columns of {first}: if they are not, list the other first."
-            )
-            subject.notes.warn("classes", name, text)
+            subject.notes.said.append(_LABELS_BY_NAME)
 
 
 class ClassNumbers:
@@ -63,6 +60,7 @@ class ClassNumbers:
         self._count = max((each.class_count for each in scoring), default=0)
         self._open = not scoring and any(each.outputs == "classes" for each in predicting)
         self._declared = any(each.declares_classes for each in scoring)
+        self._reordered = any(_LABELS_BY_NAME in each.notes.said for each in scoring)
         self._known = {name: number for number, name in enumerate(self.names)}
         self._met: dict[str, set[str]] = {}
 
@@ -71,6 +69,11 @@ class ClassNumbers:
             return self._as_met(values, whose)
         places, distinct = pd.factorize(values, use_na_sentinel=False)
         named = [self._named(each, whose) for each in distinct] if self._by_name(values) else None
+        if named is None and self._reordered:
+            raise InputError(
+                "The subjects list their classes in different orders, so the numbers in "
+                f"{whose} could mean either. Give the classes' names: {listing(self.names)}."
+            )
         numbers = values.astype(float) if named is None else np.array(named, float)[places]
         wrong = (numbers < 0) | (numbers != np.round(numbers)) | (numbers >= (self._count or 2**62))
         if wrong.any():
@@ -115,17 +118,21 @@ class ClassNumbers:
         return np.array([self._known[name] for name in names], np.int64)[places]
 
     def warnings(self, whose: str) -> list[InputWarning]:
+        """None: what could be wrong with a subject's classes is refused."""
+        self.check_shared(whose)
+        return []
+
+    def check_shared(self, whose: str) -> None:
+        """Once all predictions are in. One that is always the same class may well never agree."""
         own = self._met.get(whose, set())
-        return [
-            InputWarning(
-                "classes",
-                whose,
-                f"{whose} has the classes {listing(sorted(own), 3)} and {other} has "
-                f"{listing(sorted(theirs), 3)}, so they never agree. Name the classes alike.",
-            )
-            for other, theirs in self._met.items()
-            if own and own.isdisjoint(theirs)
-        ]
+        for other, theirs in self._met.items():
+            constant = min(len(own), len(theirs)) == 1
+            alike = len({name.isdecimal() for name in own | theirs}) == 1
+            if own and own.isdisjoint(theirs) and not (constant and alike):
+                raise InputError(
+                    f"{whose} has the classes {listing(sorted(own), 3)} and {other} has "
+                    f"{listing(sorted(theirs), 3)}, so they never agree. Name the classes alike."
+                )
 
 
 def class_name(value: object, whose: str) -> str:

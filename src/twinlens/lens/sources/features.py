@@ -1,7 +1,7 @@
 """Which of a table's columns are features.
 
 A column of image numbers is far larger than any activation, and the same in both tables, so scoring
-it makes unrelated layers look alike. So whole numbers beside measured ones never pass in silence.
+it makes unrelated layers look alike. So a column that may be no feature is asked about.
 """
 
 import re
@@ -14,13 +14,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from twinlens.errors import InputError
+from twinlens.errors import InputError, listing
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources import ids
 from twinlens.lens.sources.numbers import to_real
 from twinlens.lens.subjects import LOGITS, Side
 
-_SAMPLE_VALUES = 2**20
+ALL = "*"
+"""As a feature column: every column of numbers that is given no other role."""
+IDS = "ids"
+"""As a column to ignore: the rows' ids, wherever they are kept."""
+
+_SAMPLE_VALUES = 2**17
+_FEWEST_ROWS = 20
+_MOST_CHECKED = 20
 _LIKE_A_NUMBER = re.compile(r"\W{0,2}\d[\d.,\s]*\W{0,2}")
 
 
@@ -43,7 +50,7 @@ class Table:
 
     values: np.ndarray
     names: Sequence[str] | None = None
-    """Of the columns of `values`. A plain array has none, and no column of it is second-guessed."""
+    """Of the columns of `values`. A plain array has none, and loses no column unasked."""
     headed: bool = False
     """Whether the names are the file's own, and not the columns' numbers."""
     others: Mapping[str, Sequence[Any]] = field(default_factory=dict)
@@ -68,55 +75,62 @@ class Features(NamedTuple):
 def choose_features(table: Table, choice: ColumnChoice, side: Side, notes: Notes) -> Features:
     if table.values.ndim != 2:
         return Features(None, table.index)
-    if table.names is None and not choice.names and _all_measured(table.values):
-        return Features(None, table.index)  # without listing what may be a million columns
+    if table.names is None and not choice.names:  # without listing what may be a million columns
+        _ask_about_columns(table, np.arange(table.values.shape[1]), choice, side)
+        return Features(None, table.index)
     names = table.column_names
     if worded := [name for name in choice.features if name in table.others]:
         raise InputError(
             f"Column {worded[0]!r} of {side} is not numbers, so it cannot be a feature."
         )
-    roles = _roles(table, choice, side, notes)
-    aside: dict[str, Any] = {
-        names[c]: table.values[:, c] for c, role in sorted(roles.items()) if role == "id"
+    aside = {
+        name: table.values[:, column]
+        for column, name in enumerate(names)
+        if name in (*choice.ids, *choice.ignored) or _holds_ids(table, column, choice)
     }
-    kept = [column for column in range(len(names)) if column not in roles]
-    if not kept:
+    kept = np.flatnonzero([name not in aside for name in names])
+    if not len(kept):
         raise InputError(f"No column of {side} is a feature. Name them with --feature-column.")
-
-    candidates: dict[str, Any] = {
-        name: x
-        for name, x in (dict(table.others) | aside).items()
-        if len(x) and name not in choice.ignored
-    }
-    used, index = _ids(candidates, table.index, choice)
-    if used:
-        notes.said.append(f"ids from column {' and '.join(map(repr, used))}")
-    elif table.names is not None and index is not None and not isinstance(index, pd.RangeIndex):
-        notes.said.append("ids from its index")
-    if len(kept) == 1 and index is not None and index.nunique() <= len(index) / 2:
-        text = (
-            f"{side} has one feature, and each of its ids is repeated. If it is a long table with "
-            "a line for each unit, pivot it so that each example is a row."
-        )
-        notes.warn("layout", side, text)
-    for name in (*table.others, *(names[column] for column in sorted(roles))):
-        if name not in used:
-            notes.left_out.append(f"column {name!r}")
+    _ask_about_columns(table, kept, choice, side)
     for name, cells in table.others.items():
         if name not in choice.names and not ids.may_name_an_id(name) and _nearly_numbers(cells):
-            text = (
-                f"Column {name!r} of {side} is not scored, since {cells[0]!r} is not a plain "
-                "number. Save it as one, or confirm with --id-column or --ignore-column."
+            raise InputError(
+                f"Column {name!r} of {side} may be a feature, but {cells[0]!r} is not a plain "
+                "number. Save it as one, or name the column with --id-column or --ignore-column."
             )
-            notes.warn("left out", f"{name!r} of {side}", text)
-    return Features(np.array(kept) if roles else None, index)
+
+    index = _ids_beside({**table.others, **aside}, table, choice, notes)
+    long = len(kept) == 1 and index is not None and index.nunique() <= len(index) / 2
+    if long and not choice.features:
+        raise InputError(
+            f"{side} has one feature, and each of its ids is repeated. If it is a long table with "
+            "a line for each unit, pivot it so that each example is a row. If not, pass "
+            f"--feature-column {shlex.quote(names[kept[0]])}."
+        )
+    return Features(kept if aside else None, index)
 
 
-def _all_measured(values: np.ndarray) -> bool:
-    """Whether some rows already show that no column is whole numbers, or only rises."""
-    some = np.asarray(values[:: max(1, len(values) // 16)], np.float64)
-    whole = (some == np.round(some)).all(axis=0) & (np.ptp(some, axis=0) > 0)
-    return not (whole | (np.diff(some, axis=0) > 0).all(axis=0)).any()
+def choose_predictions(
+    table: Table, choice: ColumnChoice, side: Side, notes: Notes
+) -> tuple[np.ndarray, "pd.Index[Any] | None"]:
+    """The column of predicted classes, in words or numbers, and the rows' ids."""
+    columns = {**table.others, **dict(zip(table.column_names, table.values.T, strict=True))}
+    found = [name for name in columns if name not in (*choice.ids, *choice.ignored)]
+    if len(found) > 1:
+        found = [name for name in found if name in choice.features] or [
+            name for name in found if not pd.Index(columns[name]).is_unique
+        ]
+    if len(found) != 1:
+        raise InputError(
+            f"Which column of {side} holds the predicted class? Pass --feature-column "
+            f"(feature_column=): {listing(columns, 10)}. For a score for each class, leave out "
+            "outputs='classes'."
+        )
+    predictions = np.asarray(columns.pop(found[0]))
+    if (absent := pd.isna(predictions)).any():
+        raise InputError(f"Row {absent.argmax()} of {side} has no class. Fill it in.")
+    unique = {name: x for name, x in columns.items() if pd.Index(x).is_unique or name in choice.ids}
+    return predictions, _ids_beside(unique, table, choice, notes)
 
 
 def _nearly_numbers(cells: Sequence[Any]) -> bool:
@@ -124,99 +138,104 @@ def _nearly_numbers(cells: Sequence[Any]) -> bool:
     return 2 * len(some) > len(cells[:20]) and not all(map(str.isdecimal, some))
 
 
-def _roles(table: Table, choice: ColumnChoice, side: Side, notes: Notes) -> dict[int, str]:
-    """The columns that are no features: each an `id`, or else only to be `left out`."""
-    names, values = table.column_names, table.values
-    told = dict.fromkeys(choice.ids, "id") | dict.fromkeys(choice.ignored, "left out")
-    roles = {c: told[name] for c, name in enumerate(names) if name in told}
-    rows = max(64, min(4096, _SAMPLE_VALUES // len(names)))
-    sample = np.asarray(values[:: max(1, len(values) // rows)], np.float64)
-    if values.dtype.itemsize <= 2 and values.dtype.kind not in "iu":
-        return roles  # at half precision, any large activation is a whole number
-    whole = (sample == np.round(sample)).all(axis=0)
-    measured = bool(np.delete(~whole, list(roles)).any())
-
-    for column in np.flatnonzero(whole).tolist():
-        name = names[column]
-        if column in roles or name in choice.features:
-            continue
-        own = f"{name} (counting from 0)" if name.isdecimal() and not table.headed else repr(name)
-        said = f"Column {own} of {side} holds only whole numbers"
-        about, flag = f"{name!r} of {side}", shlex.quote(name)
-        role, caveat = "", ""
-        if table.names is not None and len(names) > len(roles) + 1:
-            role, caveat = _guess(table, column, sample, measured=measured)
-        if role:
-            roles[column] = role
-        if role and caveat:
-            text = (
-                f"{said} and {caveat}, so it was left out. Confirm that with --id-column or "
-                f"--ignore-column {flag}, or score it with --feature-column {flag}."
-            )
-            notes.warn("left out", about, text)
-        elif not role and measured and np.ptp(sample[:, column]) > 0:
-            text = (
-                f"{said}, beside measured ones, and was scored. If it is an id or a label, it "
-                f"makes unrelated layers look alike: pass --id-column or --ignore-column {flag}. "
-                f"If it is a count, confirm that with --feature-column {flag}."
-            )
-            notes.warn("whole numbers", about, text)
-
-    for column, sign in _odd_ones(table, sample, whole & measured, side):
-        if column not in roles and names[column] not in choice.features:
-            text = (
-                f"Column {names[column]!r} of {side} {sign}, and was scored. Name it with "
-                "--id-column, --ignore-column or --feature-column."
-            )
-            notes.warn("whole numbers", f"{names[column]!r} of {side}", text)
-    return roles
+def _is_whole(values: np.ndarray) -> Any:
+    return (values == np.round(values)).all(axis=0)
 
 
-def _odd_ones(
-    table: Table, sample: np.ndarray, judged: np.ndarray, side: Side
-) -> Iterator[tuple[int, str]]:
-    """Other columns that may be no features, each with the sign of that."""
-    names, open_to_caveat = table.column_names, ~judged & (np.ptp(sample, axis=0) > 0)
-    rising = (np.diff(sample, axis=0) > 0).all(axis=0)
-    if len(sample) > 20 and not rising.all():
-        for column in np.flatnonzero(rising & open_to_caveat).tolist():
-            yield column, "only ever rises, as a time does"
-    worded = [c for c, name in enumerate(names) if not name.removesuffix("]")[-1:].isdecimal()]
-    numbered = len(names) - len(worded) >= max(2, len(worded))
-    few_classes = side.component == LOGITS and len(names) < 100
-    for column in worded:
-        if open_to_caveat[column] and numbered:
-            yield column, "is named unlike the numbered ones"
-        elif open_to_caveat[column] and few_classes and ids.names_a_verdict(names[column]):
-            yield column, "is named like no class"
-
-
-def _guess(table: Table, column: int, sample: np.ndarray, *, measured: bool) -> tuple[str, str]:
-    """The role of a column of whole numbers, if it has one, and any ground for doubting that."""
-    name, first = table.column_names[column], column == 0
-    at_an_end = first or column == sample.shape[1] - 1
-    if ids.names_an_id(name):
-        return "id", ""
-    if not np.ptp(sample[:, column]) or not (measured or at_an_end):
-        return "", ""
+def _holds_ids(table: Table, column: int, choice: ColumnChoice) -> bool:
+    """Whole numbers that are named as ids, or that come first and number the rows."""
+    name = table.column_names[column]
+    if table.names is None or len(table.names) == 1 or name in choice.features:
+        return False
+    if column and not ids.may_name_an_id(name):
+        return False
     values = np.asarray(table.values[:, column], np.float64)
-    if (values != np.round(values)).any():
-        return "", ""
-    if first and ids.numbers_the_rows(values):
-        return "id", ""
-    if ids.may_name_an_id(name) and (ids.never_repeats(values) or ids.never_falls(values)):
-        return "id", ""
-    if ids.names_a_label(name) or (first and name.lower() in ("id", "idx")):
-        return "left out", "is named like a label or an id"
-    if measured and (ids.is_about_the_row(name) or name.lower() in ("id", "idx", "index")):
-        return "id" if first else "left out", "is named like a label or an id"
-    # Among counts, the next column shows whether it is unusual never to repeat.
-    unusual = measured or (first and len(np.unique(sample[:, 1])) < 0.9 * len(sample))
-    if ids.never_repeats(values) and (unusual or (first and ids.never_falls(values))):
-        return "id" if first else "left out", "never repeats"
-    if measured and ids.never_falls(values):
-        return "left out", "is sorted"
-    return "", ""
+    return bool(_is_whole(values)) and (
+        ids.names_an_id(name)
+        or (ids.may_name_an_id(name) and ids.never_repeats(values))
+        or (column == 0 and ids.numbers_the_rows(values))
+    )
+
+
+def _ask_about_columns(table: Table, kept: np.ndarray, choice: ColumnChoice, side: Side) -> None:
+    if ALL in choice.features or len(kept) < 2:
+        return
+    signs: dict[str, str] = {}
+    for column, sign in _signs(table, kept, side):
+        if table.column_names[column] not in choice.features:
+            signs.setdefault(table.column_names[column], sign)
+    if signs:
+        first, *others = signs
+        name, flag = repr(first) if table.headed else f"{first} (from 0)", shlex.quote(first)
+        raise InputError(
+            f"Column {name} of {side} {signs[first]}, so it may not be a feature, and scoring it "
+            f"could make unrelated layers look alike. Pass --ignore-column {flag}, --id-column "
+            f"{flag} or --feature-column {flag} (ignore_column= and so on, in twinlens.subject). "
+            + (f"Likewise: {listing(others)}. " if others else "")
+            + f"--feature-column '{ALL}' scores them all."
+        )
+
+
+def _signs(table: Table, kept: np.ndarray, side: Side) -> Iterator[tuple[int, str]]:
+    """The columns that are unlike the rest, each with how. They are found on a sample of rows."""
+    values = table.values
+    if table.names is None and len(values) < _FEWEST_ROWS:
+        return
+    count = min(len(values), max(32, _SAMPLE_VALUES // values.shape[1]), 1024)
+    rows = np.sort(np.random.default_rng(0).choice(len(values), count, replace=False))
+    sample = np.asarray(values[rows], np.float64)[:, kept]
+    varies, whole = (sample != sample[0]).any(axis=0), _is_whole(sample)
+
+    # A unit that seldom fires, or any large one at half precision, is whole by chance.
+    suspects = kept[whole & varies & ((sample != 0).mean(axis=0) > 0.05)]
+    if len(suspects) and not whole.all() and (table.names or not _at_half_precision(sample)):
+        for column in suspects[:_MOST_CHECKED] if table.names is None else suspects:
+            if _is_whole(np.asarray(values[:, int(column)], np.float64)):
+                yield column, "holds only whole numbers, beside measured ones"
+
+    never_falls, rises = sample[1:] >= sample[:-1], sample[1:] > sample[:-1]
+    rising = kept[never_falls.all(axis=0) & (rises.mean(axis=0) > 0.5)]
+    if count >= _FEWEST_ROWS and len(rising) <= max(1, len(kept) // 4):
+        yield from ((column, "only ever rises, as a time does") for column in rising)
+
+    if whole.all() and table.names is not None:  # among counts, ids and labels stand at an end
+        for end, neighbour in ((0, 1), (-1, -2)):
+            usual = len(np.unique(sample[:, neighbour])) < count / 2
+            if usual and ids.never_repeats(sample[:, end]):
+                yield kept[end], "never repeats"
+            elif ids.names_a_label(table.names[kept[end]]):
+                yield kept[end], "is named like a label"
+
+    if table.names is not None:
+        names = {column: table.names[column].removesuffix("]") for column in kept[varies]}
+        worded = [column for column, name in names.items() if not name[-1:].isdecimal()]
+        twice = {name.removesuffix(".1") for name in names.values() if name.endswith(".1")}
+        for column in (column for column in worded if names[column] not in twice):
+            if len(names) - len(worded) >= max(2, len(worded)):
+                yield column, "is named unlike the numbered ones"
+            elif (
+                side.component == LOGITS and len(kept) < 100 and ids.names_a_verdict(names[column])
+            ):
+                yield column, "is named like no class"
+
+
+def _at_half_precision(sample: np.ndarray) -> bool:
+    """Whether no value has more than float16's 11 significant bits, whatever its type is now."""
+    return bool(_is_whole(np.frexp(sample)[0] * 2**11).all())
+
+
+def _ids_beside(
+    columns: Mapping[str, Any], table: Table, choice: ColumnChoice, notes: Notes
+) -> "pd.Index[Any] | None":
+    """The rows' ids, given the columns that are not scored. The rest of those are left out."""
+    candidates = {name: x for name, x in columns.items() if len(x) and name not in choice.ignored}
+    used, index = ([], None) if IDS in choice.ignored else _ids(candidates, table.index, choice)
+    if used:
+        notes.said.append(f"ids from column {' and '.join(map(repr, used))}")
+    elif table.names is not None and index is not None and not isinstance(index, pd.RangeIndex):
+        notes.said.append("ids from its index")
+    notes.left_out += [f"column {name!r}" for name in columns if name not in used]
+    return index
 
 
 def _ids(
@@ -248,7 +267,16 @@ def table_of(frame: pd.DataFrame, choice: ColumnChoice, side: Side) -> Table:
     names, aside = list(map(str, frame.columns)), (*choice.ids, *choice.ignored)
     others = {name: list(frame.iloc[:, c]) for c, name in enumerate(names) if name in aside}
     kept = [column for column, name in enumerate(names) if name not in aside]
-    index = joined_ids(zip(*frame.index, strict=True)) if frame.index.nlevels > 1 else frame.index
     values = to_real(frame.iloc[:, kept] if others else frame, str(side))
     headed = all(isinstance(name, str) for name in frame.columns)
-    return Table(values, [names[column] for column in kept], headed, others, index)
+    return Table(values, [names[column] for column in kept], headed, others, _index_of(frame))
+
+
+def table_of_words(frame: pd.DataFrame) -> Table:
+    """With no column taken for numbers."""
+    others = {str(name): list(column) for name, column in frame.items()}
+    return Table(np.empty((len(frame), 0)), [], others=others, index=_index_of(frame))
+
+
+def _index_of(frame: pd.DataFrame) -> "pd.Index[Any]":
+    return joined_ids(zip(*frame.index, strict=True)) if frame.index.nlevels > 1 else frame.index

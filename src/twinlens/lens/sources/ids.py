@@ -1,7 +1,8 @@
 """What a column's name or values say of it: an id, a label, or nothing."""
 
+import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,7 @@ _ID_WORDS = {"id", "ids", "idx", "index", "uid", "uuid"}
 _JOINED_ID = re.compile(r"(row|sample|example|image|img|item|stim|stimulus|trial)(ids?|idx|index)")
 _UNNAMED = re.compile(r"|unnamed: ?\d+(_level_\d+)?|__index_level_\d+__")
 _MAYBE_IDS = {"#", "no", "no.", "nr", "nr.", "row", "key", "name"}
-_LABELS = {"label", "labels", "target", "targets"}
-_ABOUT_THE_ROW = _LABELS | {
-    *("y", "class", "category", "group", "split", "fold", "condition", "prediction", "pred"),
-    *("subject", "session", "run", "block", "trial", "stimulus", "image", "img", "item", "sample"),
-    *("example", "sentence", "token", "position", "pos", "frame", "time", "timestamp", "step"),
-    *("epoch", "seed", "layer", "number", "num", "no", "nr", "true"),
-}
+_LABELS = {"label", "target", "class", "group", "y", "prediction", "pred"}
 _FEWEST_TO_JUDGE = 10
 
 
@@ -45,18 +40,14 @@ def may_name_an_id(name: str) -> bool:
 
 
 def names_a_label(name: str) -> bool:
-    return name.strip().lower() in _LABELS
+    """Such as `labels` or `gold_label`; but not `class_3`, which is a unit."""
+    return not _LABELS.isdisjoint(_words(name.removesuffix("s"))[-1:])
 
 
 def names_a_verdict(name: str) -> bool:
     """What is often saved beside a classifier's scores."""
     verdicts = {"confidence", "conf", "score", "prob", "probability", "entropy", "loss", "max"}
     return not verdicts.isdisjoint(_words(name))
-
-
-def is_about_the_row(name: str) -> bool:
-    """Such as `label`, `y_true` or `trialNumber`; but not `class_3`, which is a unit."""
-    return not _ABOUT_THE_ROW.isdisjoint(_words(name)[-1:])
 
 
 def numbers_the_rows(column: np.ndarray) -> bool:
@@ -67,10 +58,6 @@ def numbers_the_rows(column: np.ndarray) -> bool:
 
 def never_repeats(column: np.ndarray) -> bool:
     return len(column) >= _FEWEST_TO_JUDGE and len(np.unique(column)) == len(column)
-
-
-def never_falls(column: np.ndarray) -> bool:
-    return len(column) >= _FEWEST_TO_JUDGE and bool((column[1:] >= column[:-1]).all())
 
 
 def as_index(ids: Sequence[Any] | np.ndarray) -> "pd.Index[Any]":
@@ -87,9 +74,25 @@ def counts_up(index: "pd.Index[Any]") -> bool:
     return any(index.equals(pd.RangeIndex(start, start + len(index))) for start in (0, 1))
 
 
-def ids_among(arrays: Mapping[str, Any]) -> str | None:
+def items_in(pairs: int) -> int:
+    """How many items have so many pairs; 0 if none do."""
+    items = (1 + math.isqrt(1 + 8 * pairs)) // 2
+    return items if items * (items - 1) == 2 * pairs else 0
+
+
+def id_counts(shapes: Iterable[tuple[int, ...]], *, tables: bool) -> set[int]:
+    """How many ids would fit these arrays: one for each row, or for each item of a table."""
+    if not tables:
+        return {shape[0] for shape in shapes if len(shape) > 1}
+    return {
+        shape[1] if shape[1:] and shape.count(shape[1]) > 1 else items_in(max(shape, default=0))
+        for shape in shapes
+    }
+
+
+def ids_among(arrays: Mapping[str, Any], *, tables: bool) -> str | None:
     """Which of some named arrays gives the ids of the others' rows, if one does."""
-    rows = {x.shape[0] for x in arrays.values() if getattr(x, "ndim", 0) > 1}
+    shapes = {name: tuple(getattr(x, "shape", ())) for name, x in arrays.items()}
     for name, x in arrays.items() if len(arrays) > 1 else ():
         own = name.rpartition("/")[2]
         if name == LOGITS or not isinstance(x, np.ndarray) or not x.ndim:
@@ -97,6 +100,8 @@ def ids_among(arrays: Mapping[str, Any]) -> str | None:
         if own.lower() in ("id", "ids") and x.size in x.shape:
             return name
         named = x.dtype.kind in "OUS" or (x.dtype.kind in "iu" and names_an_id(own))
-        if named and x.ndim == 1 and rows == {len(x)} and as_index(x).is_unique:
+        others = (shape for other, shape in shapes.items() if other != name)
+        fits = named and x.ndim == 1 and len(x) in id_counts(others, tables=tables)
+        if fits and as_index(x).is_unique:
             return name
     return None

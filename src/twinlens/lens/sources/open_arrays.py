@@ -1,5 +1,6 @@
 """Arrays and files as subjects, with the rows that they share."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from copy import copy
@@ -13,7 +14,7 @@ from twinlens.lens.notes import Notes
 from twinlens.lens.sources.alignment import align
 from twinlens.lens.sources.arrays import Arrays, Captured, padding_mask
 from twinlens.lens.sources.classes import match_classes
-from twinlens.lens.sources.features import ColumnChoice
+from twinlens.lens.sources.features import ALL, IDS, ColumnChoice
 from twinlens.lens.sources.files.dialect import TextOptions
 from twinlens.lens.sources.files.formats import FileOptions
 from twinlens.lens.sources.files.saved import read_saved, stem_of, with_ids
@@ -21,6 +22,8 @@ from twinlens.lens.sources.ids import ids_among
 from twinlens.lens.sources.source import Shared, Source
 from twinlens.lens.subjects import LOGITS, UNNAMED, Opened
 from twinlens.support.patterns import natural, select
+
+_WEIGHT = re.compile(r"(.*[./_])?(weight|bias|kernel)(_[ih]h(_l\d+)?(_reverse)?)?")
 
 
 def open_arrays(sources: Mapping[str, Source], shared: Shared, split: str = "") -> Opened:
@@ -37,13 +40,14 @@ def open_arrays(sources: Mapping[str, Source], shared: Shared, split: str = "") 
         value, notes = _of_set(source.value, split, name) if split else source.value, Notes()
         if isinstance(value, str | PathLike):
             saved = replace(source.saved or TextOptions(), encoding=source.encoding)
-            options = FileOptions(saved, source.columns or ColumnChoice(), notes)
+            choice, classes = source.columns or ColumnChoice(), source.outputs == "classes"
+            options = FileOptions(saved, choice, notes, bool(source.kind), classes)
             value = read_saved(Path(value).expanduser(), options)
         named = value if isinstance(value, Mapping) else {UNNAMED: value}
         if not isinstance(named, Captured):
             named = {str(key): x for key, x in named.items()}
-            key = ids_among(named)
-            named = with_ids(named, key, notes)
+            _refuse_weights(named, name)
+            named = with_ids(named, ids_among(named, tables=bool(source.kind)), notes)
         mask = padding_mask(named)
         if mask is not None:
             named = {key: x for key, x in named.items() if x is not mask}
@@ -59,6 +63,20 @@ def open_arrays(sources: Mapping[str, Source], shared: Shared, split: str = "") 
     match_classes(arrays, labelled=shared.labels is not None)
     inputs, warnings = align(arrays, shared)
     return Opened(arrays, inputs, warnings=warnings)
+
+
+def _refuse_weights(named: Mapping[Any, Any], name: str) -> None:
+    """A `state_dict`, alone or in a checkpoint. Activations may have one vector called `weight`."""
+    for inner in named.values():
+        if isinstance(inner, Mapping):
+            _refuse_weights(inner, name)
+    weights = [key for key in map(str, named) if _WEIGHT.fullmatch(key)]
+    if len(weights) > 1 or (weights and (len(named) == 1 or "." in weights[0])):
+        raise InputError(
+            f"{name} holds a model's weights, such as {weights[0]!r}, and not its activations. "
+            "Build the model, call its load_state_dict, and pass the model with inputs. For a "
+            "Hugging Face model, write hf:FOLDER."
+        )
 
 
 def _of_set(value: Any, split: str, name: str) -> Any:
@@ -85,5 +103,5 @@ def _check_column_names(sources: Mapping[str, Source], arrays: Mapping[str, Arra
         for column in source.columns.names if source.columns else ():
             known[column] |= arrays[name].column_names
     for column, names in known.items():
-        if column not in names:
+        if column not in (ALL, IDS) and column not in names:
             raise unknown("column", column, sorted(names, key=natural))

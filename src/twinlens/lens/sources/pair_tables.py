@@ -1,6 +1,5 @@
 """Tables of distances or inner products between items, and coordinates that stand in for them."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -11,11 +10,12 @@ import scipy
 
 from twinlens.errors import InputError
 from twinlens.lens.notes import Notes
-from twinlens.lens.sources.features import ColumnChoice, Table, choose_features
-from twinlens.lens.sources.ids import as_index, counts_up
+from twinlens.lens.sources.features import ALL, ColumnChoice, Table, choose_features
+from twinlens.lens.sources.ids import as_index, counts_up, items_in
 from twinlens.lens.subjects import UNNAMED, PairTable, Side, TableKind, only_numbered
 
 MOST_ITEMS = 10_000
+_FEWEST_CONDENSED = 8
 _ROUNDING = 1e-5
 """A table saved in float32, or with six digits, is exact to this share of its largest value."""
 
@@ -51,19 +51,13 @@ def _as_stack(values: np.ndarray, kind: TableKind) -> np.ndarray | None:
         return np.moveaxis(values, -1, 0) if last else values
     if kind == "distances" and values.ndim == 2:
         for own in (values, values.T):
-            if 1 < len(own) < own.shape[1] - 1 and _items_in(own.shape[1]):
+            if 1 < len(own) < own.shape[1] - 1 and items_in(own.shape[1]):
                 return own
     return None
 
 
-def _items_in(pairs: int) -> int:
-    """How many items have so many pairs; 0 if none do."""
-    items = (1 + math.isqrt(1 + 8 * pairs)) // 2
-    return items if items * (items - 1) == 2 * pairs else 0
-
-
 def _square(values: np.ndarray, kind: TableKind, side: Side, notes: Notes) -> np.ndarray:
-    condensed = kind == "distances" and values.size == len(values) and _items_in(values.size)
+    condensed = kind == "distances" and values.size == len(values) and items_in(values.size)
     items = condensed or len(values)
     if not (condensed or values.shape == (items, items)) or not 3 <= items <= MOST_ITEMS:
         forms = "a square table" + (" or SciPy's condensed vector" if kind == "distances" else "")
@@ -89,11 +83,7 @@ def _square(values: np.ndarray, kind: TableKind, side: Side, notes: Notes) -> np
     if kind == "gram" and _has_zero_diagonal(table):
         raise InputError(f"The diagonal of {side} is zero. For distances, pass kind='distances'.")
     if kind == "distances" and table.min() < -100 * _ROUNDING * table.max():
-        text = (
-            f"{side} has negative distances. Cross-validated ones may; but if they are "
-            "similarities, give the square table with kind='gram'."
-        )
-        notes.warn("table", side, text)
+        notes.said.append("negative distances kept, as cross-validated ones have")
     return np.asarray((table + table.T) / 2)
 
 
@@ -133,19 +123,30 @@ def with_coordinates(
     return PairTable(kind, table, caveat), coordinates[first[1][first[2].ravel()]]
 
 
-def warn_if_a_table(values: np.ndarray, side: Side, notes: Notes) -> None:
+def ask_if_a_table(values: np.ndarray, side: Side) -> None:
+    """For an array that came without a `kind`."""
+    if kind := _likely_kind(values):
+        raise InputError(
+            f"{side} looks like a table of {'inner products' if kind == 'gram' else kind} between "
+            f"items. If it is one, pass --kind {kind} (kind={kind!r}). If it holds activations, "
+            f"pass --feature-column '{ALL}' (feature_column='{ALL}')."
+        )
+
+
+def _likely_kind(values: np.ndarray) -> TableKind | None:
+    """Square and symmetric; or one positive measurement for each pair of some items."""
+    if values.size == len(values) and items_in(len(values)) >= _FEWEST_CONDENSED:
+        some = np.asarray(values[:1000], np.float64)
+        return "distances" if (some >= 0).all() and (some != np.round(some)).any() else None
     if values.ndim == 3 and values.shape[1] == values.shape[2]:  # the first of a stack
         values = values[0]
     elif values.ndim == 3 and values.shape[0] == values.shape[1]:
         values = values[..., 0]
     if values.ndim != 2 or not 3 < len(values) == values.shape[1]:
-        return
+        return None
     step = max(1, len(values) // 200)
     corner = np.asarray(values[::step][:, ::step], np.float64)
-    if np.isfinite(corner).all() and np.triu(corner, 1).any() and _is_symmetric(corner):
-        kind = "distances" if _has_zero_diagonal(corner) else "gram"
-        text = (
-            f"{side} is square and symmetric, as a table of distances or inner products is, but "
-            f"was read as activations. If it is such a table, pass --kind {kind} (kind={kind!r})."
-        )
-        notes.warn("table", side, text)
+    varies = np.isfinite(above := corner[np.triu_indices(len(corner), 1)]).all() and np.ptp(above)
+    if not (varies and _is_symmetric(corner)):
+        return None
+    return "distances" if _has_zero_diagonal(np.nan_to_num(corner)) else "gram"

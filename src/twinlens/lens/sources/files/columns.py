@@ -1,10 +1,11 @@
-"""Files that hold a label or a group for each example."""
+"""Files that hold a label, a group or a predicted class for each example."""
 
 import csv
 import io
 import re
 from collections.abc import Iterable
 from itertools import dropwhile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ import pandas as pd
 
 from twinlens.errors import InputError
 from twinlens.lens.notes import Notes
-from twinlens.lens.sources.files.dialect import Cells, is_blank, is_comment, is_missing
-from twinlens.lens.sources.ids import as_index, is_about_the_row, may_name_an_id
+from twinlens.lens.sources.features import Table, table_of_words
+from twinlens.lens.sources.files.dialect import Cells, TextOptions, is_blank, is_comment, is_missing
+from twinlens.lens.sources.ids import as_index, is_unnamed, may_name_an_id, names_a_label
 from twinlens.support.files import unreadable
 from twinlens.support.text import TextFile
 
@@ -73,11 +75,13 @@ def read_column(file: TextFile, rows: int, notes: Notes) -> Any:
         except (ValueError, EOFError):
             raise InputError(f"{path} is cut, or holds Python objects. Save it again.") from None
     cells = _cells(file, rows)
+    if len(cells[0]) == 3 and is_unnamed(cells[0][0]):  # pandas' index, beside the ids
+        cells = [row[1:] for row in cells]
     above, body = cells[:-rows], cells[-rows:]
     values = _values([row[-1] for row in body])
     heading = above[-1][-1].strip() if above else ""
     # pandas heads a column that has no name with 0.
-    known = heading == "0" or may_name_an_id(heading) or is_about_the_row(heading.removesuffix("s"))
+    known = heading == "0" or may_name_an_id(heading) or names_a_label(heading)
     # Lines above the values are a header and titles only if they could not be values themselves.
     titles = [row[-1] for row in (above[:-1] if known else above)]
     doubtful = bool(titles) and values.dtype.kind not in "if" and not known
@@ -86,11 +90,7 @@ def read_column(file: TextFile, rows: int, notes: Notes) -> Any:
     if len(body) < rows or like or repeated or (doubtful and len(titles) > 1):
         raise InputError(f"{path} has {len(cells):,} lines. Give one for each of {rows:,} rows.")
     if doubtful:
-        text = (
-            f"The first line of {path}, {heading!r}, was taken for a header. If it is a value, the "
-            "file has one too many. If not, call it label or group."
-        )
-        notes.warn("header", path, text)
+        notes.said.append(f"{heading!r} taken for the header of {path.name}")
     if len(body[0]) == 1:
         return values.to_numpy()
     first = _values([row[0] for row in body])
@@ -99,6 +99,27 @@ def read_column(file: TextFile, rows: int, notes: Notes) -> Any:
     if len(body[0]) > 2 or not first.is_unique:
         raise InputError(f"{path} has {len(body[0])} columns. Keep one, and ids if you wish.")
     return values.set_axis(as_index(list(first)))
+
+
+def read_predictions(path: Path, saved: TextOptions) -> Table:
+    """A class for each row, in words or numbers, perhaps beside ids."""
+    file = TextFile(path, saved.encoding)
+    stated = largest(tables_in(file.read(), saved.delimiter)) if saved.delimiter else []
+    top, *body = stated or _cells(file, 0)
+    header = saved.header
+    if header is None:
+        columns = map(_values, map(list, zip(*body, strict=True)))
+        like = [bool(cell) and _is_like(cell, x) for cell, x in zip(top, columns, strict=False)]
+        named = any(may_name_an_id(cell) or names_a_label(cell) for cell in top)
+        unlike = len(top) > 1 and not any(like)
+        header = not all(like)
+        if header and not (named or unlike):
+            raise InputError(
+                f"In {path}, {top[-1]!r} may be a header or the first prediction. "
+                "Pass --header or --no-header."
+            )
+    frame = pd.DataFrame(body, columns=top) if header else pd.DataFrame([top, *body])
+    return table_of_words(frame.apply(lambda column: _values(list(column))))
 
 
 def _values(cells: list[str]) -> "pd.Series[Any]":

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, islice, takewhile
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,13 +38,15 @@ _SAMPLE_LINES, _SAMPLE_CHARACTERS = 100, 50_000
 _VALUES_AT_ONCE = 2**17
 _EXACT_DIGITS = 15
 _LISTED = re.compile(r"\[\s*-?\d*\.\d[\d.e+-]*[, ]+-?\d")
+_WORD_VECTOR = re.compile(r'("[^ \t]*)((?:[ \t]+[-+.\deE]+){2,}\s*)')
+_QUOTED = re.compile(r'"([^"]|"")*"')
 # From 3.1 on, pandas always reads a number exactly, and warns if it is asked to.
 _PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
 _EXACTLY: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
 
 
 @contextmanager
-def _opened(path: Path, encoding: str | None) -> Iterator[TextIO]:
+def _opened(path: Path, encoding: str | None) -> Iterator[Iterator[str]]:
     compressed = path.suffix.lower() == ".gz"
     with tempfile.TemporaryFile() if compressed else path.open("rb") as file:
         if compressed:
@@ -54,7 +56,14 @@ def _opened(path: Path, encoding: str | None) -> Iterator[TextIO]:
                     file.write(piece)
             file.seek(0)
         with as_text(file, path, encoding) as text:
-            yield text
+            yield map(_with_word_quoted, text)
+
+
+def _with_word_quoted(line: str) -> str:
+    """Files of word vectors have no quoting, so a word such as `"maybe` opens no cell."""
+    if not (match := _WORD_VECTOR.fullmatch(line)) or _QUOTED.fullmatch(match[1]):
+        return line
+    return '"' + match[1].replace('"', '""') + '"' + match[2]
 
 
 def read_delimited(path: Path, options: FileOptions) -> Named:
@@ -103,7 +112,7 @@ def read_delimited(path: Path, options: FileOptions) -> Named:
     return {UNNAMED: Table(values, [names[c] for c in features], bool(header.names), beside)}
 
 
-def _first_lines(text: TextIO) -> list[str]:
+def _first_lines(text: Iterator[str]) -> list[str]:
     lines, filled, size = [], 0, 0
     for line in text:
         lines.append(line)

@@ -22,6 +22,7 @@ from twinlens.lens.notes import Notes
 from twinlens.lens.sources.features import ColumnChoice
 from twinlens.lens.sources.files.dialect import TextOptions
 from twinlens.lens.sources.files.memmap import PIECE_BYTES, check_unpacked, mapped
+from twinlens.lens.sources.ids import id_counts
 from twinlens.lens.subjects import UNNAMED
 from twinlens.support.extras import require, require_torch
 from twinlens.support.patterns import natural
@@ -34,6 +35,10 @@ class FileOptions:
     saved: TextOptions
     columns: ColumnChoice
     notes: Notes
+    tables: bool = False
+    """Whether it holds tables of pairs of items."""
+    predictions: bool = False
+    """Whether it holds a predicted class for each row."""
 
 
 class Other(NamedTuple):
@@ -44,6 +49,7 @@ class Other(NamedTuple):
 
 PICKLED = Other("Python objects")
 _MATLAB_NUMBERS = re.compile(r"double|single|logical|u?int\d+")
+_LONGEST_NAME = 4096
 _SAFETENSORS = {"F64": "f8", "F32": "f4", "F16": "f2", "BF16": "bfloat16", "BOOL": "?"} | {
     f"{kind}{8 * size}": f"{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)
 }
@@ -161,11 +167,15 @@ def read_hdf5(path: Path, options: FileOptions, *, matlab: bool = False) -> Name
             raise InputError(f"In {path}, {name} is sparse. Save full({name}).")
         if matlab and (not _MATLAB_NUMBERS.fullmatch(kind) or "MATLAB_empty" in item.attrs):
             named[name] = Other(f"a MATLAB {kind}")
-        if not isinstance(item, h5py.Dataset) or name in named:
+        if not isinstance(item, h5py.Dataset) or (name in named and kind not in ("char", "cell")):
             return
         if item.external or item.is_virtual:
             raise InputError(f"In {path}, {name} is stored in another file. Copy it into this one.")
-        check_unpacked(path, item.nbytes + sum(array.nbytes for array in named.values()))
+        check_unpacked(path, item.nbytes + sum(getattr(x, "nbytes", 0) for x in named.values()))
+        if name in named:
+            texts = _matlab_texts(item) if item.ndim == 2 else []
+            named[name] = np.array(texts) if len(texts) > 1 else named[name]
+            return
         if not item.shape or not item.size or item.dtype.hasobject:
             named[name] = np.asarray(item[()])
             return
@@ -176,6 +186,20 @@ def read_hdf5(path: Path, options: FileOptions, *, matlab: bool = False) -> Name
     with h5py.File(path, "r") as file:
         file.visititems(take)
     return _in_order(named)
+
+
+def _matlab_texts(item: Any) -> list[str]:
+    """The rows of a v7.3 matrix of characters, or a cell array's texts if it has nothing else."""
+    if not item.dtype.hasobject:
+        return ["".join(map(chr, row)) for row in item[()].T]
+    cells = [item.file[reference] for reference in item[()].ravel()]
+    if all(each.attrs.get("MATLAB_class") == b"char" and _is_short(each) for each in cells):
+        return ["".join(map(chr, each[()].ravel())) for each in cells]
+    return []
+
+
+def _is_short(item: Any) -> bool:
+    return bool(item.size < _LONGEST_NAME and not item.external and not item.is_virtual)
 
 
 def read_matlab(path: Path, options: FileOptions) -> Named:
@@ -194,6 +218,12 @@ def read_matlab(path: Path, options: FileOptions) -> Named:
             for name, shape, kind in listed
             if _MATLAB_NUMBERS.fullmatch(kind) or kind == "sparse" or name.lower() in ("id", "ids")
         }
+        counts = id_counts(wanted.values(), tables=options.tables) - {0, 1}
+        wanted |= {
+            name: shape
+            for name, shape, kind in listed
+            if kind in ("char", "cell") and math.prod(shape) in counts
+        }
         size = sum(8 * math.prod(shape) for shape in wanted.values())
         check_unpacked(path, size, psutil.virtual_memory().available)
         loaded: Named = dict(scipy.io.loadmat(file, variable_names=list(wanted)))
@@ -201,7 +231,9 @@ def read_matlab(path: Path, options: FileOptions) -> Named:
         if name not in wanted:
             loaded[name] = Other(f"a MATLAB {kind}")
         elif kind == "cell":
-            loaded[name] = np.array([str(np.squeeze(each)) for each in loaded[name].ravel()])
+            cells = loaded[name].ravel()
+            texts = np.array([str(each.item()) for each in cells if np.size(each) == 1])
+            loaded[name] = texts if len(texts) == len(cells) else Other("a MATLAB cell")
     return _as_vectors({name: loaded[name] for name, _, _ in listed})
 
 

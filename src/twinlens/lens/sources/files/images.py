@@ -12,10 +12,11 @@ IMAGE_ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".web
 
 
 def open_image(image: Any) -> Any:
+    """From a path or a Pillow image: upright, and on white where it is transparent."""
     from PIL import Image, ImageOps
 
     if not isinstance(image, Path):
-        return _in_rgb(image, "An image")
+        return _in_rgb(ImageOps.exif_transpose(image), "An image")
     try:
         with Image.open(image) as opened:
             if opened.format == "TIFF" and getattr(opened, "n_frames", 1) > 1:
@@ -41,6 +42,8 @@ def _in_rgb(image: Any, name: str) -> Any:
             f"{name} holds 32-bit values from {low:g} to {high:g}, and does not say which are "
             "black and white. Scale the images alike, to 8 or 16 bits."
         )
+    if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
 
 

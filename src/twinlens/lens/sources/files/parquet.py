@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from twinlens.errors import InputError, listing
-from twinlens.lens.sources.features import ColumnChoice, Table, joined_ids
+from twinlens.lens.sources.features import ALL, ColumnChoice, Table, joined_ids, table_of_words
 from twinlens.lens.sources.files.formats import FileOptions, Named
 from twinlens.lens.sources.files.memmap import check_unpacked, mapped
 from twinlens.lens.sources.ids import as_index, counts_up, names_an_id
@@ -20,6 +20,9 @@ def read_parquet(path: Path, options: FileOptions) -> Named:
     choice, parquet = options.columns, require("pyarrow.parquet", "formats", path)
     with parquet.ParquetFile(path, arrow_extensions_enabled=False) as file:
         schema = file.schema_arrow
+        if options.predictions:
+            check_unpacked(path, 8 * file.metadata.num_rows * len(schema))
+            return {UNNAMED: table_of_words(file.read().to_pandas())}
         declared = (schema.pandas_metadata or {}).get("index_columns", [])
         levels = [each for each in declared if each in schema.names and each not in choice.names]
         features = [
@@ -37,12 +40,11 @@ def read_parquet(path: Path, options: FileOptions) -> Named:
                 others[name] = file.read([name]).column(0).to_pylist()
 
     lists = [name for name in features if _is_list(schema.field(name))]
-    if len(lists) > 1 and not set(lists) <= set(choice.features):
-        text = (
-            f"{path} has several columns of lists ({listing(lists)}), and they were scored side by "
-            "side as one layer. Choose with --ignore-column, or confirm with --feature-column."
+    if len(lists) > 1 and ALL not in choice.features and not set(lists) <= set(choice.features):
+        raise InputError(
+            f"{path} has several columns of lists ({listing(lists)}). Leave all but one out with "
+            "--ignore-column, or name each with --feature-column to score them as one layer."
         )
-        options.notes.warn("layout", path, text)
     names = [
         f"{name}[{number}]" if name in lists else name
         for name, width in zip(features, widths, strict=False)

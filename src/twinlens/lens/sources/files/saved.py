@@ -11,12 +11,13 @@ from twinlens.errors import InputError, first_line, listing
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources.features import Table
 from twinlens.lens.sources.files import formats
+from twinlens.lens.sources.files.columns import read_predictions
 from twinlens.lens.sources.files.delimited import read_delimited
 from twinlens.lens.sources.files.formats import FileOptions, Named
 from twinlens.lens.sources.files.parquet import read_parquet
-from twinlens.lens.sources.ids import as_index, ids_among, is_about_the_row, may_name_an_id
+from twinlens.lens.sources.ids import as_index, ids_among
 from twinlens.lens.sources.numbers import to_numpy
-from twinlens.lens.subjects import UNNAMED
+from twinlens.lens.subjects import LOGITS, UNNAMED
 from twinlens.support import manifest
 from twinlens.support.files import unreadable
 from twinlens.support.patterns import natural
@@ -31,7 +32,7 @@ FORMATS: dict[str, Callable[[Path, FileOptions], Named]] = {
     ".h5": formats.read_hdf5,
     ".hdf5": formats.read_hdf5,
     ".parquet": read_parquet,
-    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat", ".gz"), read_delimited),
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat", ".vec", ".gz"), read_delimited),
 }
 
 
@@ -45,7 +46,9 @@ def read_saved(path: Path, options: FileOptions) -> Named:
     named: Named = {}
     for file in sorted(path.iterdir(), key=lambda file: natural(file.name)):
         if file.suffix.lower() in FORMATS and not file.name.startswith((".", "~$")):
-            arrays, stem = _read_file(file, options), stem_of(file)
+            stem = stem_of(file)
+            own = replace(options, predictions=options.predictions and stem == LOGITS)
+            arrays = _read_file(file, own)
             for key, array in arrays.items():
                 if (name := stem if len(arrays) == 1 else f"{stem}/{key}") in named:
                     raise InputError(f"Two files in {path} are both called {name}. Remove one.")
@@ -76,6 +79,8 @@ def _read_file(path: Path, options: FileOptions) -> Named:
         raise InputError(
             f"Cannot tell the format of {path} from its name. Use {', '.join(FORMATS)}."
         )
+    if options.predictions and FORMATS[suffix] is read_delimited and suffix != ".gz":
+        return {UNNAMED: read_predictions(path, options.saved)}
     try:
         named = FORMATS[suffix](path, options)
     except (InputError, MemoryError):
@@ -92,10 +97,11 @@ def _arrays_among(named: Named, path: Path, options: FileOptions) -> Named:
     if len(named) == 1 and isinstance(only := next(iter(named.values())), Table):
         return {UNNAMED: only}
     arrays = {name: _opened(value, f"{path}/{name}") for name, value in named.items()}
-    key = ids_among(arrays)
-    matrices = any(getattr(array, "ndim", 0) > 1 for array in arrays.values())
+    key = ids_among(arrays, tables=options.tables)
+    matrices = any(max(getattr(x, "shape", ())[1:], default=0) > 1 for x in arrays.values())
     for name, array in list(arrays.items()):
-        if name != key and (what := _why_left_out(name, array, beside_matrices=matrices)):
+        outputs = name in (LOGITS, UNNAMED) and options.predictions and hasattr(array, "shape")
+        if name != key and not outputs and (what := _why_left_out(array, beside_matrices=matrices)):
             del arrays[name]
             options.notes.left_out.append(f"{name!r} ({what})")
     if not arrays and any(value is formats.PICKLED for value in named.values()):
@@ -125,7 +131,7 @@ def _opened(value: Any, name: str) -> Any:
     return value if isinstance(value, formats.Other) else to_numpy(value, name)
 
 
-def _why_left_out(name: str, array: Any, *, beside_matrices: bool) -> str:
+def _why_left_out(array: Any, *, beside_matrices: bool) -> str:
     if isinstance(array, formats.Other):
         return array.what
     if array.dtype.kind in "OUSMm" or array.dtype.names:
@@ -133,6 +139,4 @@ def _why_left_out(name: str, array: Any, *, beside_matrices: bool) -> str:
     if array.size <= 1:
         return "a single value"
     whole = array.size == len(array) and np.array_equal(array, np.round(array.astype(float)))
-    singular = name.removesuffix("s")
-    about_rows = may_name_an_id(name) or is_about_the_row(name) or is_about_the_row(singular)
-    return "labels or ids" if whole and about_rows and beside_matrices else ""
+    return "labels or ids" if whole and beside_matrices else ""

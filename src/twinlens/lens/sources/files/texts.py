@@ -11,6 +11,7 @@ from twinlens.errors import InputError, listing, unknown
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources.files.columns import largest, tables_in, without_sep
 from twinlens.lens.sources.files.dialect import Cells, is_blank
+from twinlens.lens.sources.ids import is_unnamed
 from twinlens.support.text import WESTERN, TextFile, decoded
 
 _TEXT_NAMES = ("text", "sentence", "input", "prompt")
@@ -20,17 +21,19 @@ def read_texts(file: TextFile, column: str | None, notes: Notes) -> list[str]:
     """One example to a line, or a column of a table. Blank lines are skipped."""
     content, used = decoded(path := file.path, file.encoding)
     if used == WESTERN and file.encoding is None:
-        word = next(word for word in content.split() if not word.isascii())
-        text = (
-            f"{path} is not UTF-8, and was read as Windows-1252, which gives words such as "
-            f"{word[:30]!r}. Confirm that with --encoding cp1252, or name the right encoding."
-        )
-        notes.warn("encoding", path, text)
+        # Windows' code pages share their punctuation, and differ in their letters.
+        if unsure := re.search(r"[^\x00-\x7f\xa0–—‘’“”•…]", content):
+            near = content[max(0, unsure.start() - 10) : unsure.end() + 10]
+            raise InputError(
+                f"{path} is not UTF-8. As Windows-1252 it has {near!r}: if that is right, pass "
+                "--encoding cp1252 (encoding=), or else name the right encoding."
+            )
+        notes.said.append("texts read as Windows-1252")
     suffix = path.suffix.lower()
     if suffix in (".json", ".jsonl", ".ndjson"):
         records = _json_records(content, path)
     elif suffix in (".csv", ".tsv"):
-        header, *rows = _table(without_sep(content), path) or [[]]
+        header, *rows = _table(without_sep(content), path, column) or [[]]
         records = [dict(zip(map(str.strip, header), row, strict=True)) for row in rows]
     elif column:
         raise InputError(f"{path} has no columns, only lines. Leave out --column, or use CSV.")
@@ -41,9 +44,14 @@ def read_texts(file: TextFile, column: str | None, notes: Notes) -> list[str]:
 
     names = {name.lower(): name for name in records[0]}
     usual = [names[name] for name in _TEXT_NAMES if name in names]
+    if not usual and len(only := [name for name in records[0] if not is_unnamed(name)]) == 1:
+        # Were it the first of the texts, and no heading, it would have several words as they do.
+        phrases = sum(" " in str(record.get(only[0])) for record in records) > len(records) / 2
+        usual = only if len(records[0]) > 1 or (phrases and " " not in only[0]) else []
     if column is None and len(usual) != 1:
         raise InputError(
-            f"Which column of {path} is the text? Pass --column: {listing(records[0], 10)}."
+            f"Which column of {path} is the text? Pass --column: {listing(records[0], 10)}. "
+            "Texts with no header go in a .txt file."
         )
     if column is not None and column not in records[0]:
         raise unknown(f"column of {path}:", column, records[0])
@@ -54,21 +62,24 @@ def read_texts(file: TextFile, column: str | None, notes: Notes) -> list[str]:
     return [str(each) for each in texts]
 
 
-def _table(content: str, path: Path) -> list[Cells]:
+def _table(content: str, path: Path, column: str | None) -> list[Cells]:
     """Many sets of texts are saved without quoting, so a quotation mark is only a character."""
-    plain_top = not re.search("[;,|]", content.partition("\n")[0])
-    marks = "\t" if path.suffix.lower() == ".tsv" and plain_top else "\t;,|"
-    quoted = largest(tables_in(content, marks)) or largest(tables_in(content, "\0"))
+    top = content.lstrip("\n").partition("\n")[0].strip(' "')
+    marks = "\t" if path.suffix.lower() == ".tsv" and not re.search("[;,|]", top) else "\t;,|"
+    marks = "\0" if top == column or top.lower() in _TEXT_NAMES else marks  # one column
+    tables = {mark: largest(tables_in(content, mark)) for mark in marks}
+    if not (quoted := largest(tables.values())):
+        tables["\0"] = quoted = largest(tables_in(content, "\0"))
+    proper = _quotes_pair_up(content, next(m for m in reversed(tables) if tables[m] == quoted))
     literal = largest(tables_in(content, marks, csv.QUOTE_NONE))
-    delimiter = next((each for each in marks if tables_in(content, each) == [quoted]), "\0")
-    proper = _quotes_pair_up(content, delimiter)
+    # A cell of several lines is believed, unless each of those lines is a row of its own.
+    joined = [cell for row in quoted for cell in row if "\n" in cell]
     lines = sum(not is_blank(line) for line in content.split("\n"))
-    spans = any("\n" in cell for row in quoted for cell in row)
-    if spans and (not proper or len(literal) == lines):
-        start = next(cell for row in quoted for cell in row if "\n" in cell)
+    rows = len(literal) == lines and path.suffix.lower() == ".tsv" and "\t" in top
+    if joined and (rows or not proper):
         raise InputError(
-            f"In {path}, the quotation mark before {start[:30]!r} would join several lines into "
-            "one text. Save the texts as JSON Lines, or one to a line in a .txt file."
+            f"In {path}, the quotation mark before {joined[0][:30]!r} would join several lines "
+            "into one text. Save the texts as JSON Lines, or one to a line in a .txt file."
         )
     return quoted if proper else literal or largest(tables_in(content, "\0", csv.QUOTE_NONE))
 
