@@ -282,12 +282,13 @@ def _filler_mask(x: np.ndarray) -> tuple[np.ndarray, float] | None:
     """The real positions of examples × positions × features, if one value fills the others."""
     if x.ndim != 3 or min(x.shape[1:]) < 2:
         return None
-    ends = np.stack([x[:, 0, :32], x[:, -1, :32]], axis=1)
-    step = max(1, _VALUES_AT_ONCE // math.prod(x.shape[1:]))
+    some = slice(min(32, x.shape[2]))
+    ends = np.stack([x[:, 0, some], x[:, x.shape[1] - 1, some]], axis=1)
+    pieces = np.array_split(np.arange(len(x)), min(len(x), 1 + x.size // _VALUES_AT_ONCE))
     for filler in _FILLERS:
         if _unfilled(ends, filler).all():
             continue
-        real = np.concatenate([_unfilled(x[n : n + step], filler) for n in range(0, len(x), step)])
+        real = np.concatenate([_unfilled(x[rows], filler) for rows in pieces])
         real[~real.any(axis=1)] = True  # a whole example of filler is the engine's to find
         # Units can be silent, and a picture's margins black: padding of 0 is all on one side.
         one_side = (real[:, 1:] <= real[:, :-1]).all() or (real[:, 1:] >= real[:, :-1]).all()

@@ -186,12 +186,13 @@ def _signs(table: Table, kept: np.ndarray, side: Side) -> Iterator[tuple[int, st
     sample = np.asarray(values[rows], np.float64)[:, kept]
     varies, whole = (sample != sample[0]).any(axis=0), _is_whole(sample)
 
-    # A unit that seldom fires, or any large one at half precision, is whole by chance.
-    suspects = kept[whole & varies & ((sample != 0).mean(axis=0) > 0.05)]
-    if len(suspects) and not whole.all() and (table.names or not _at_half_precision(sample)):
-        for column in suspects[:_MOST_CHECKED] if table.names is None else suspects:
-            if _is_whole(np.asarray(values[:, int(column)], np.float64)):
-                yield column, "holds only whole numbers, beside measured ones"
+    # A unit that seldom fires is whole by chance, and a large one for lack of digits.
+    suspect = whole & varies & ((sample != 0).mean(axis=0) > 0.05) & ~whole.all()
+    if table.names is None and suspect.any():
+        suspect &= np.abs(sample).max(axis=0) < 2.0 ** (_significant_bits(sample) - 1)
+    for column in kept[suspect][: _MOST_CHECKED if table.names is None else None]:
+        if _is_whole(np.asarray(values[:, int(column)], np.float64)):
+            yield column, "holds only whole numbers, beside measured ones"
 
     never_falls, rises = sample[1:] >= sample[:-1], sample[1:] > sample[:-1]
     rising = kept[never_falls.all(axis=0) & (rises.mean(axis=0) > 0.5)]
@@ -219,9 +220,10 @@ def _signs(table: Table, kept: np.ndarray, side: Side) -> Iterator[tuple[int, st
                 yield column, "is named like no class"
 
 
-def _at_half_precision(sample: np.ndarray) -> bool:
-    """Whether no value has more than float16's 11 significant bits, whatever its type is now."""
-    return bool(_is_whole(np.frexp(sample)[0] * 2**11).all())
+def _significant_bits(sample: np.ndarray) -> int:
+    """Of the coarsest type that holds these values, from bfloat16 to float64."""
+    fractions = np.frexp(sample[np.isfinite(sample)])[0]
+    return next(bits for bits in (8, 11, 24, 53) if _is_whole(fractions * 2.0**bits))
 
 
 def _ids_beside(

@@ -112,7 +112,7 @@ def read_predictions(path: Path, saved: TextOptions) -> Table:
         like = [bool(cell) and _is_like(cell, x) for cell, x in zip(top, columns, strict=False)]
         named = any(may_name_an_id(cell) or names_a_label(cell) for cell in top)
         unlike = len(top) > 1 and not any(like)
-        header = not all(like)
+        header = not all(like) or top == ["0"]  # as pandas heads a column that has no name
         if header and not (named or unlike):
             raise InputError(
                 f"In {path}, {top[-1]!r} may be a header or the first prediction. "

@@ -68,8 +68,9 @@ def _table(content: str, path: Path, column: str | None) -> list[Cells]:
     marks = "\t" if path.suffix.lower() == ".tsv" and not re.search("[;,|]", top) else "\t;,|"
     marks = "\0" if top == column or top.lower() in _TEXT_NAMES else marks  # one column
     tables = {mark: largest(tables_in(content, mark)) for mark in marks}
-    if not (quoted := largest(tables.values())):
-        tables["\0"] = quoted = largest(tables_in(content, "\0"))
+    quoted, single = largest(filter(None, tables.values())), largest(tables_in(content, "\0"))
+    if not quoted or (2 * len(quoted) <= len(single) and not set(top) & set(marks)):
+        tables["\0"] = quoted = single
     proper = _quotes_pair_up(content, next(m for m in reversed(tables) if tables[m] == quoted))
     literal = largest(tables_in(content, marks, csv.QUOTE_NONE))
     # A cell of several lines is believed, unless each of those lines is a row of its own.
