@@ -15,9 +15,9 @@ from twinlens.lens.sources.alignment import align
 from twinlens.lens.sources.arrays import Arrays, Captured, padding_mask
 from twinlens.lens.sources.classes import match_classes
 from twinlens.lens.sources.features import ALL, IDS, ColumnChoice
+from twinlens.lens.sources.files.binary_readers import FileOptions
 from twinlens.lens.sources.files.dialect import TextOptions
-from twinlens.lens.sources.files.formats import FileOptions
-from twinlens.lens.sources.files.saved import read_saved, stem_of, with_ids
+from twinlens.lens.sources.files.formats import read_saved, stem_of, with_ids
 from twinlens.lens.sources.ids import ids_among
 from twinlens.lens.sources.source import Shared, Source
 from twinlens.lens.subjects import LOGITS, UNNAMED, Opened

@@ -1,1 +1,1 @@
-"""Files as named arrays. `saved.py` lists the formats."""
+"""Files as named arrays. `formats.py` lists the formats."""

@@ -18,6 +18,7 @@ import pandas as pd
 
 from twinlens.errors import InputError, counted
 from twinlens.lens.sources.features import ColumnChoice, Table
+from twinlens.lens.sources.files.binary_readers import FileOptions, Named
 from twinlens.lens.sources.files.dialect import (
     Dialect,
     find_dialect,
@@ -26,7 +27,6 @@ from twinlens.lens.sources.files.dialect import (
     records,
     to_number,
 )
-from twinlens.lens.sources.files.formats import FileOptions, Named
 from twinlens.lens.sources.files.header import Header, find_header
 from twinlens.lens.sources.files.memmap import PIECE_BYTES, check_unpacked, mapped
 from twinlens.lens.sources.ids import is_unnamed, may_name_an_id, names_an_id

@@ -1,245 +1,142 @@
-"""One reader for each binary format. None runs code from the file.
+"""A file, or a folder of files, as named arrays."""
 
-Each gives what the file holds by name: arrays, tables, or `Other` for what cannot be scored.
-"""
-
-import json
-import math
-import pickle
-import re
-import struct
-import zipfile
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import psutil
 
-from twinlens.errors import InputError, listing
+from twinlens.errors import InputError, first_line, listing
 from twinlens.lens.notes import Notes
-from twinlens.lens.sources.features import ColumnChoice
-from twinlens.lens.sources.files.dialect import TextOptions
-from twinlens.lens.sources.files.memmap import PIECE_BYTES, check_unpacked, mapped
-from twinlens.lens.sources.ids import id_counts
-from twinlens.lens.subjects import UNNAMED
-from twinlens.support.extras import require, require_torch
+from twinlens.lens.sources.features import Table
+from twinlens.lens.sources.files import binary_readers
+from twinlens.lens.sources.files.binary_readers import FileOptions, Named
+from twinlens.lens.sources.files.columns import read_predictions
+from twinlens.lens.sources.files.delimited import read_delimited
+from twinlens.lens.sources.files.parquet import read_parquet
+from twinlens.lens.sources.ids import as_index, ids_among
+from twinlens.lens.sources.numbers import to_numpy
+from twinlens.lens.subjects import LOGITS, UNNAMED
+from twinlens.support import manifest
+from twinlens.support.files import unreadable
 from twinlens.support.patterns import natural
 
-Named = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class FileOptions:
-    saved: TextOptions
-    columns: ColumnChoice
-    notes: Notes
-    tables: bool = False
-    """Whether it holds tables of pairs of items."""
-    predictions: bool = False
-    """Whether it holds a predicted class for each row."""
-
-
-class Other(NamedTuple):
-    """Something in a file that is no array of numbers, and is not opened."""
-
-    what: str
-
-
-PICKLED = Other("Python objects")
-_MATLAB_NUMBERS = re.compile(r"double|single|logical|u?int\d+")
-_LONGEST_NAME = 4096
-_SAFETENSORS = {"F64": "f8", "F32": "f4", "F16": "f2", "BF16": "bfloat16", "BOOL": "?"} | {
-    f"{kind}{8 * size}": f"{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)
+FORMATS: dict[str, Callable[[Path, FileOptions], Named]] = {
+    ".npy": binary_readers.read_npy,
+    ".npz": binary_readers.read_npz,
+    ".safetensors": binary_readers.read_safetensors,
+    ".pt": binary_readers.read_torch,
+    ".pth": binary_readers.read_torch,
+    ".mat": binary_readers.read_matlab,
+    ".h5": binary_readers.read_hdf5,
+    ".hdf5": binary_readers.read_hdf5,
+    ".parquet": read_parquet,
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat", ".vec", ".gz"), read_delimited),
 }
 
 
-def _in_order(named: Mapping[str, Any]) -> Named:
-    """For formats that do not keep the order in which arrays were saved."""
-    return {name: named[name] for name in sorted(named, key=natural)}
-
-
-def refuse_pickle(path: Path) -> InputError:
-    return InputError(
-        f"{path} holds Python objects, and opening those could run code, so it was refused. "
-        "Save only arrays or tensors of numbers."
-    )
-
-
-def _array_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    version = np.lib.format.read_magic(file)
-    read = (
-        np.lib.format.read_array_header_1_0
-        if version == (1, 0)
-        else np.lib.format.read_array_header_2_0
-    )
-    return read(file)
-
-
-def read_npy(path: Path, options: FileOptions) -> Named:
-    with path.open("rb") as file:
-        if file.read(1) == pickle.PROTO:
-            raise refuse_pickle(path)
-        file.seek(0)
-        if _array_header(file)[2].hasobject:
-            raise refuse_pickle(path)
-    return {UNNAMED: np.load(path, mmap_mode="r", allow_pickle=False)}
-
-
-def read_npz(path: Path, options: FileOptions) -> Named:
+def read_saved(path: Path, options: FileOptions) -> Named:
+    if not path.is_dir():
+        return _read_file(path, options)
+    if (path / "config.json").exists():
+        raise InputError(f"{path} looks like a Hugging Face model. Write it as hf:{path}.")
+    if (path / manifest.NAME).exists():
+        raise InputError(f"{path} holds results. Name a study's model as run:{path}/MODEL.")
     named: Named = {}
-    with zipfile.ZipFile(path) as archive:
-        check_unpacked(path, sum(member.file_size for member in archive.infolist()))
-        for member in archive.infolist():
-            with archive.open(member) as file:
-                shape, fortran, dtype = _array_header(file)
-                if dtype.hasobject:
-                    named[member.filename.removesuffix(".npy")] = PICKLED
-                    continue
-                pieces = iter(lambda: file.read(PIECE_BYTES), b"")
-                flat = mapped((np.frombuffer(piece, np.uint8) for piece in pieces), path)
-            array = flat.view(dtype).reshape(shape, order="F" if fortran else "C")
-            named[member.filename.removesuffix(".npy")] = array
+    for file in sorted(path.iterdir(), key=lambda file: natural(file.name)):
+        if file.suffix.lower() in FORMATS and not file.name.startswith((".", "~$")):
+            stem = stem_of(file)
+            own = replace(options, predictions=options.predictions and stem == LOGITS)
+            arrays = _read_file(file, own)
+            for key, array in arrays.items():
+                if (name := stem if len(arrays) == 1 else f"{stem}/{key}") in named:
+                    raise InputError(f"Two files in {path} are both called {name}. Remove one.")
+                named[name] = array
+        elif not file.name.startswith((".", "~$")):
+            options.notes.left_out.append(file.name)
+    if not named:
+        raise InputError(f"{path} has no files of arrays. These are read: {', '.join(FORMATS)}.")
     return named
 
 
-def read_safetensors(path: Path, options: FileOptions) -> Named:
-    import ml_dtypes  # noqa: F401 - teaches NumPy the name bfloat16
-    import safetensors
-
-    with safetensors.safe_open(path, framework="numpy"), path.open("rb") as file:  # which checks it
-        (size,) = struct.unpack("<Q", file.read(8))
-        header = json.loads(file.read(size))
-    header.pop("__metadata__", None)
-    if others := {entry["dtype"] for entry in header.values()} - _SAFETENSORS.keys():
-        raise InputError(f"{path} holds {listing(others)} values. Save them as float32.")
-    data = np.memmap(path, np.uint8, "r")[8 + size :]
-    return _in_order(
-        {
-            name: data[slice(*entry["data_offsets"])]
-            .view(_SAFETENSORS[entry["dtype"]])
-            .reshape(entry["shape"])
-            for name, entry in header.items()
-        }
-    )
+def stem_of(path: Path) -> str:
+    return Path(path.name.removesuffix(".gz")).stem
 
 
-def read_torch(path: Path, options: FileOptions) -> Named:
-    torch, zipped = require_torch(path), zipfile.is_zipfile(path)
-    if zipped:
-        with zipfile.ZipFile(path) as archive:
-            members = archive.infolist()
-        if any(member.compress_type != zipfile.ZIP_STORED for member in members):
-            unpacked, zipped = sum(member.file_size for member in members), False
-            check_unpacked(path, unpacked, psutil.virtual_memory().available)
+def _read_file(path: Path, options: FileOptions) -> Named:
+    suffix = path.suffix.lower()
     try:
-        loaded = torch.load(path, map_location="cpu", weights_only=True, mmap=zipped)
-    except pickle.UnpicklingError:
-        raise refuse_pickle(path) from None
-
-    def flattened(value: Any, name: str) -> Iterator[tuple[str, Any]]:
-        if isinstance(value, list | tuple) and any(map(torch.is_tensor, value)):
-            if len(value) > 1 and all(getattr(each, "ndim", 0) == 1 for each in value):
-                raise InputError(
-                    f"{path} holds a list of {len(value):,} vectors, which may be examples or "
-                    "layers. Stack them into one tensor, or name them in a dictionary."
-                )
-            value = dict(enumerate(value))
-        if isinstance(value, Mapping):
-            for key, inner in value.items():
-                yield from flattened(inner, f"{name}.{key}" if name else str(key))
-        else:
-            yield name or UNNAMED, value
-
-    return dict(flattened(loaded, ""))
-
-
-def read_hdf5(path: Path, options: FileOptions, *, matlab: bool = False) -> Named:
-    h5py = require("h5py", "formats", path)
-    named: Named = {}
-
-    def take(name: str, item: Any) -> None:  # visits no links, so no other file
-        if name.startswith("#"):
-            return
-        kind = np.bytes_(item.attrs.get("MATLAB_class", b"double")).decode()
-        if matlab and "MATLAB_sparse" in item.attrs:
-            raise InputError(f"In {path}, {name} is sparse. Save full({name}).")
-        if matlab and (not _MATLAB_NUMBERS.fullmatch(kind) or "MATLAB_empty" in item.attrs):
-            named[name] = Other(f"a MATLAB {kind}")
-        if not isinstance(item, h5py.Dataset) or (name in named and kind not in ("char", "cell")):
-            return
-        if item.external or item.is_virtual:
-            raise InputError(f"In {path}, {name} is stored in another file. Copy it into this one.")
-        check_unpacked(path, item.nbytes + sum(getattr(x, "nbytes", 0) for x in named.values()))
-        if name in named:
-            texts = _matlab_texts(item) if item.ndim == 2 else []
-            named[name] = np.array(texts) if len(texts) > 1 else named[name]
-            return
-        if not item.shape or not item.size or item.dtype.hasobject:
-            named[name] = np.asarray(item[()])
-            return
-        step = max(1, PIECE_BYTES * len(item) // item.nbytes)
-        array = mapped((item[start : start + step] for start in range(0, len(item), step)), path)
-        named[name] = array.T if matlab else array
-
-    with h5py.File(path, "r") as file:
-        file.visititems(take)
-    return _in_order(named)
+        with path.open("rb") as file:
+            empty = not file.read(1)
+    except OSError as error:
+        raise unreadable(path, error) from None
+    if empty:
+        raise InputError(f"{path} is empty. Save it again.")
+    if suffix in (".pkl", ".pickle", ".joblib"):
+        raise InputError(f"{path} is a pickle, which could run code. Save it as .npz instead.")
+    if suffix not in FORMATS:
+        raise InputError(
+            f"Cannot tell the format of {path} from its name. Use {', '.join(FORMATS)}."
+        )
+    if options.predictions and FORMATS[suffix] is read_delimited and suffix != ".gz":
+        return {UNNAMED: read_predictions(path, options.saved)}
+    try:
+        named = FORMATS[suffix](path, options)
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # each library has errors of its own for a damaged file
+        raise InputError(
+            f"{path} is cut or damaged ({first_line(error)}). Save it again."
+        ) from None
+    return _arrays_among(named, path, options)
 
 
-def _matlab_texts(item: Any) -> list[str]:
-    """The rows of a v7.3 matrix of characters, or a cell array's texts if it has nothing else."""
-    if not item.dtype.hasobject:
-        return ["".join(map(chr, row)) for row in item[()].T]
-    cells = [item.file[reference] for reference in item[()].ravel()]
-    if all(each.attrs.get("MATLAB_class") == b"char" and _is_short(each) for each in cells):
-        return ["".join(map(chr, each[()].ravel())) for each in cells]
-    return []
+def _arrays_among(named: Named, path: Path, options: FileOptions) -> Named:
+    """What can be scored."""
+    if len(named) == 1 and isinstance(only := next(iter(named.values())), Table):
+        return {UNNAMED: only}
+    arrays = {name: _opened(value, f"{path}/{name}") for name, value in named.items()}
+    key = ids_among(arrays, tables=options.tables)
+    matrices = any(max(getattr(x, "shape", ())[1:], default=0) > 1 for x in arrays.values())
+    for name, array in list(arrays.items()):
+        outputs = name in (LOGITS, UNNAMED) and options.predictions and hasattr(array, "shape")
+        if name != key and not outputs and (what := _why_left_out(array, beside_matrices=matrices)):
+            del arrays[name]
+            options.notes.left_out.append(f"{name!r} ({what})")
+    if not arrays and any(value is binary_readers.PICKLED for value in named.values()):
+        raise binary_readers.refuse_pickle(path)
+    if stem_of(path).lower() in ("id", "ids") and list(named) == [UNNAMED]:
+        return named  # for the other files of its folder
+    if not arrays.keys() - {key}:
+        only = listing(options.notes.left_out)
+        raise InputError(f"{path} holds no array of numbers, only {only}. Save plain matrices.")
+    return with_ids(arrays, key, options.notes)
 
 
-def _is_short(item: Any) -> bool:
-    return bool(item.size < _LONGEST_NAME and not item.external and not item.is_virtual)
-
-
-def read_matlab(path: Path, options: FileOptions) -> Named:
-    import scipy.io
-
-    file: Any
-    with path.open("rb") as file:
-        if scipy.io.matlab.matfile_version(file)[0] == 2:  # v7.3, which is HDF5 by columns
-            named = _as_vectors(read_hdf5(path, options, matlab=True))
-            outer = {name: x for name, x in named.items() if "/" not in name}
-            matrices = any(getattr(x, "ndim", 0) > 1 for x in outer.values())
-            return outer if matrices else named  # a struct's fields, only if there is nothing else
-        listed = scipy.io.whosmat(file)
-        wanted = {
-            name: shape
-            for name, shape, kind in listed
-            if _MATLAB_NUMBERS.fullmatch(kind) or kind == "sparse" or name.lower() in ("id", "ids")
-        }
-        counts = id_counts(wanted.values(), tables=options.tables) - {0, 1}
-        wanted |= {
-            name: shape
-            for name, shape, kind in listed
-            if kind in ("char", "cell") and math.prod(shape) in counts
-        }
-        size = sum(8 * math.prod(shape) for shape in wanted.values())
-        check_unpacked(path, size, psutil.virtual_memory().available)
-        loaded: Named = dict(scipy.io.loadmat(file, variable_names=list(wanted)))
-    for name, _, kind in listed:
-        if name not in wanted:
-            loaded[name] = Other(f"a MATLAB {kind}")
-        elif kind == "cell":
-            cells = loaded[name].ravel()
-            texts = np.array([str(each.item()) for each in cells if np.size(each) == 1])
-            loaded[name] = texts if len(texts) == len(cells) else Other("a MATLAB cell")
-    return _as_vectors({name: loaded[name] for name, _, _ in listed})
-
-
-def _as_vectors(named: Named) -> Named:
-    """MATLAB has no arrays of one axis, so its 1 × n stands for one."""
+def with_ids(arrays: Named, key: str | None, notes: Notes) -> Named:
+    """The other arrays, as tables whose index is the array called `key`."""
+    if key is None:
+        return arrays
+    index = as_index(np.ravel(arrays[key]))
+    notes.said.append(f"ids from {key!r}")
     return {
-        name: x[0] if getattr(x, "ndim", 0) == 2 and x.shape[0] == 1 else x
-        for name, x in named.items()
+        name: replace(x, index=index) if isinstance(x, Table) else Table(x, index=index)
+        for name, x in arrays.items()
+        if name != key
     }
+
+
+def _opened(value: Any, name: str) -> Any:
+    return value if isinstance(value, binary_readers.Other) else to_numpy(value, name)
+
+
+def _why_left_out(array: Any, *, beside_matrices: bool) -> str:
+    if isinstance(array, binary_readers.Other):
+        return array.what
+    if array.dtype.kind in "OUSMm" or array.dtype.names:
+        return "not numbers"
+    if array.size <= 1:
+        return "a single value"
+    whole = array.size == len(array) and np.array_equal(array, np.round(array.astype(float)))
+    return "labels or ids" if whole and beside_matrices else ""

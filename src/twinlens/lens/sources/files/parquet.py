@@ -9,7 +9,7 @@ import pandas as pd
 
 from twinlens.errors import InputError, listing
 from twinlens.lens.sources.features import ALL, ColumnChoice, Table, joined_ids, table_of_words
-from twinlens.lens.sources.files.formats import FileOptions, Named
+from twinlens.lens.sources.files.binary_readers import FileOptions, Named
 from twinlens.lens.sources.files.memmap import check_unpacked, mapped
 from twinlens.lens.sources.ids import as_index, counts_up, names_an_id
 from twinlens.lens.subjects import UNNAMED
