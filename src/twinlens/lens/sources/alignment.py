@@ -25,7 +25,7 @@ _BY_POSITION = (
 )
 
 
-def align(subjects: Mapping[str, Arrays], shared: Shared) -> tuple[ArrayInputs, list[InputWarning]]:
+def align(subjects: Mapping[str, Arrays], shared: Shared) -> ArrayInputs:
     """The shared rows, with every table put in the order of the first that has ids."""
     rows, order = _row_count(subjects), Order()
     for name, subject in subjects.items():
@@ -60,7 +60,7 @@ def align(subjects: Mapping[str, Arrays], shared: Shared) -> tuple[ArrayInputs, 
     for name in subjects:
         classes.check_shared(name)
     next(iter(subjects.values())).notes.said.extend(order.notes.said)
-    return ArrayInputs(index, order.ids), order.warnings_beside(unidentified=bool(plain))
+    return ArrayInputs(index, order.ids)
 
 
 def _captured_rows(subjects: Mapping[str, Arrays]) -> Captured:
@@ -154,11 +154,10 @@ class Columns:
             return None
         numbers = pd.factorize(self._column(given, "groups"))[0]
         if isinstance(given, TextFile) and numbers.max() + 1 == self.rows:
-            text = (
-                f"Each line of {given} is a group of its own, so the groups change nothing. If it "
-                "holds ids too, put a comma between each id and its group."
+            raise InputError(
+                f"No two lines of {given} are the same, so it makes no groups. If it holds ids "
+                "too, put a comma between each id and its group. If not, leave out --groups."
             )
-            self.order.notes.warn("groups", given, text)
         return numbers
 
     def labels(self, given: Any, classes: ClassNumbers) -> np.ndarray | None:

@@ -6,10 +6,10 @@ it makes unrelated layers look alike. So a column that may be no feature is aske
 
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,7 @@ IDS = "ids"
 _SAMPLE_VALUES = 2**17
 _FEWEST_ROWS = 20
 _MOST_CHECKED = 20
+_VERDICT = re.compile(r"(?i)(.*[\W_])?(conf(idence)?|score|prob(ability)?|entropy|loss|max)")
 _LIKE_A_NUMBER = re.compile(r"\W{0,2}\d[\d.,\s]*\W{0,2}")
 
 
@@ -66,18 +67,15 @@ class Table:
         return list(map(str, range(count)) if self.names is None else self.names)
 
 
-class Features(NamedTuple):
-    columns: np.ndarray | None
-    """Those of the table's `values`, if not all."""
-    ids: "pd.Index[Any] | None"
-
-
-def choose_features(table: Table, choice: ColumnChoice, side: Side, notes: Notes) -> Features:
+def choose_features(
+    table: Table, choice: ColumnChoice, side: Side, notes: Notes
+) -> tuple[np.ndarray | None, "pd.Index[Any] | None"]:
+    """The columns of the table's `values` that count, if not all do, and the rows' ids."""
     if table.values.ndim != 2:
-        return Features(None, table.index)
+        return None, table.index
     if table.names is None and not choice.names:  # without listing what may be a million columns
         _ask_about_columns(table, np.arange(table.values.shape[1]), choice, side)
-        return Features(None, table.index)
+        return None, table.index
     names = table.column_names
     if worded := [name for name in choice.features if name in table.others]:
         raise InputError(
@@ -107,7 +105,7 @@ def choose_features(table: Table, choice: ColumnChoice, side: Side, notes: Notes
             "a line for each unit, pivot it so that each example is a row. If not, pass "
             f"--feature-column {shlex.quote(names[kept[0]])}."
         )
-    return Features(kept if aside else None, index)
+    return kept if aside else None, index
 
 
 def choose_predictions(
@@ -134,8 +132,9 @@ def choose_predictions(
 
 
 def _nearly_numbers(cells: Sequence[Any]) -> bool:
-    some = [cell for cell in cells[:20] if isinstance(cell, str) and _LIKE_A_NUMBER.fullmatch(cell)]
-    return 2 * len(some) > len(cells[:20]) and not all(map(str.isdecimal, some))
+    first = [cell for cell in cells[:1000] if isinstance(cell, str) and cell]
+    some = list(filter(_LIKE_A_NUMBER.fullmatch, first))
+    return 2 * len(some) > len(first) and not all(map(str.isdecimal, some))
 
 
 def _is_whole(values: np.ndarray) -> Any:
@@ -149,12 +148,10 @@ def _holds_ids(table: Table, column: int, choice: ColumnChoice) -> bool:
         return False
     if column and not ids.may_name_an_id(name):
         return False
-    values = np.asarray(table.values[:, column], np.float64)
-    return bool(_is_whole(values)) and (
-        ids.names_an_id(name)
-        or (ids.may_name_an_id(name) and ids.never_repeats(values))
-        or (column == 0 and ids.numbers_the_rows(values))
-    )
+    values = np.sort(np.asarray(table.values[:, column], np.float64))
+    counting = values[0] in (0, 1) and (np.diff(values) == 1).all()
+    distinct = ids.may_name_an_id(name) and np.diff(values).all()
+    return bool(_is_whole(values) and (ids.names_an_id(name) or distinct or counting))
 
 
 def _ask_about_columns(table: Table, kept: np.ndarray, choice: ColumnChoice, side: Side) -> None:
@@ -202,7 +199,7 @@ def _signs(table: Table, kept: np.ndarray, side: Side) -> Iterator[tuple[int, st
     if whole.all() and table.names is not None:  # among counts, ids and labels stand at an end
         for end, neighbour in ((0, 1), (-1, -2)):
             usual = len(np.unique(sample[:, neighbour])) < count / 2
-            if usual and ids.never_repeats(sample[:, end]):
+            if usual and len(np.unique(sample[:, end])) == count:
                 yield kept[end], "never repeats"
             elif ids.names_a_label(table.names[kept[end]]):
                 yield kept[end], "is named like a label"
@@ -210,13 +207,10 @@ def _signs(table: Table, kept: np.ndarray, side: Side) -> Iterator[tuple[int, st
     if table.names is not None:
         names = {column: table.names[column].removesuffix("]") for column in kept[varies]}
         worded = [column for column, name in names.items() if not name[-1:].isdecimal()]
-        twice = {name.removesuffix(".1") for name in names.values() if name.endswith(".1")}
-        for column in (column for column in worded if names[column] not in twice):
+        for column in worded:
             if len(names) - len(worded) >= max(2, len(worded)):
                 yield column, "is named unlike the numbered ones"
-            elif (
-                side.component == LOGITS and len(kept) < 100 and ids.names_a_verdict(names[column])
-            ):
+            elif side.component == LOGITS and _VERDICT.fullmatch(names[column]):
                 yield column, "is named like no class"
 
 
@@ -230,9 +224,13 @@ def _ids_beside(
     columns: Mapping[str, Any], table: Table, choice: ColumnChoice, notes: Notes
 ) -> "pd.Index[Any] | None":
     """The rows' ids, given the columns that are not scored. The rest of those are left out."""
-    candidates = {name: x for name, x in columns.items() if len(x) and name not in choice.ignored}
-    used, index = ([], None) if IDS in choice.ignored else _ids(candidates, table.index, choice)
+    used, index = [name for name in choice.ids if name in columns], table.index
+    if IDS in choice.ignored:
+        used, index = [], None
+    elif not used and (index is None or ids.counts_up(index)):
+        used = _likely_ids({name: x for name, x in columns.items() if name not in choice.ignored})
     if used:
+        index = _joined([ids.as_index(columns[name]) for name in used])
         notes.said.append(f"ids from column {' and '.join(map(repr, used))}")
     elif table.names is not None and index is not None and not isinstance(index, pd.RangeIndex):
         notes.said.append("ids from its index")
@@ -240,29 +238,19 @@ def _ids_beside(
     return index
 
 
-def _ids(
-    candidates: Mapping[str, Any], declared: "pd.Index[Any] | None", choice: ColumnChoice
-) -> tuple[list[str], "pd.Index[Any] | None"]:
-    """The columns that serve as ids, and those ids. Row numbers say least, so they come last."""
-    asked = [name for name in choice.ids if name in candidates]
-    if not asked and declared is not None and not ids.counts_up(declared):
-        return [], declared
-    indexes = {name: ids.as_index(candidates[name]) for name in asked or candidates}
-    telling = asked or [name for name, index in indexes.items() if not ids.counts_up(index)]
-    if not asked:
-        telling.sort(
-            key=lambda name: (indexes[name].dtype.kind == "i", not ids.may_name_an_id(name))
-        )
-        unique = [name for name in telling if indexes[name].is_unique]
-        named = [name for name in telling if ids.may_name_an_id(name)]
-        telling = unique[:1] or named or telling[:1] or list(indexes)[:1]
-    if len(telling) <= 1:
-        return telling, indexes[telling[0]] if telling else declared
-    return telling, joined_ids(indexes[name] for name in telling)
+def _likely_ids(columns: Mapping[str, Any]) -> list[str]:
+    """One column that never repeats, or else all that are named as ids. Row numbers say least."""
+    indexes = {name: ids.as_index(cells) for name, cells in columns.items() if len(cells)}
+    telling = [name for name, index in indexes.items() if not ids.counts_up(index)]
+    telling.sort(key=lambda name: (indexes[name].dtype.kind == "i", not ids.may_name_an_id(name)))
+    unique = [name for name in telling if indexes[name].is_unique]
+    named = [name for name in telling if ids.may_name_an_id(name)]
+    return unique[:1] or named or telling[:1] or list(indexes)[:1]
 
 
-def joined_ids(columns: Iterable[Any]) -> "pd.Index[Any]":
-    return pd.Index(["/".join(map(str, parts)) for parts in zip(*columns, strict=True)])
+def _joined(levels: Sequence["pd.Index[Any]"]) -> "pd.Index[Any]":
+    rows = zip(*levels, strict=True)
+    return pd.Index(["/".join(map(str, row)) for row in rows]) if levels[1:] else levels[0]
 
 
 def table_of(frame: pd.DataFrame, choice: ColumnChoice, side: Side) -> Table:
@@ -281,4 +269,4 @@ def table_of_words(frame: pd.DataFrame) -> Table:
 
 
 def _index_of(frame: pd.DataFrame) -> "pd.Index[Any]":
-    return joined_ids(zip(*frame.index, strict=True)) if frame.index.nlevels > 1 else frame.index
+    return _joined([frame.index.get_level_values(level) for level in range(frame.index.nlevels)])

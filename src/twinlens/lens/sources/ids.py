@@ -10,16 +10,13 @@ import pandas as pd
 
 from twinlens.lens.subjects import LOGITS
 
-_ID_WORDS = {"id", "ids", "idx", "index", "uid", "uuid"}
-_JOINED_ID = re.compile(r"(row|sample|example|image|img|item|stim|stimulus|trial)(ids?|idx|index)")
 _UNNAMED = re.compile(r"|unnamed: ?\d+(_level_\d+)?|__index_level_\d+__")
-_MAYBE_IDS = {"#", "no", "no.", "nr", "nr.", "row", "key", "name"}
-_LABELS = {"label", "target", "class", "group", "y", "prediction", "pred"}
-_FEWEST_TO_JUDGE = 10
+_ID = r"(ids?|idx|index|uu?id)"
+_LABEL = re.compile(r"(.*_)?(label|target|class|group|y|prediction|pred)s?")
 
 
-def _words(name: str) -> list[str]:
-    return re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|\W+", "_", name.strip()).lower()
 
 
 def is_unnamed(name: str) -> bool:
@@ -29,35 +26,17 @@ def is_unnamed(name: str) -> bool:
 
 def names_an_id(name: str) -> bool:
     """Such as `image_id` or `imageId`, which no feature would be called."""
-    words = _words(name)
-    joined = len(words) == 1 and bool(_JOINED_ID.fullmatch(words[0]))
-    return is_unnamed(name) or joined or (len(words) > 1 and words[-1] in _ID_WORDS)
+    return is_unnamed(name) or bool(re.fullmatch(f".+_{_ID}", _snake_case(name)))
 
 
 def may_name_an_id(name: str) -> bool:
-    """Also `id`, `key` or `row`, which could as well be a word that is counted, or a class."""
-    return names_an_id(name) or name.strip().lower() in _ID_WORDS | _MAYBE_IDS
+    """Also `id` or `index`, which could as well be a word that is counted, or a class."""
+    return names_an_id(name) or bool(re.fullmatch(_ID, _snake_case(name)))
 
 
 def names_a_label(name: str) -> bool:
     """Such as `labels` or `gold_label`; but not `class_3`, which is a unit."""
-    return not _LABELS.isdisjoint(_words(name.removesuffix("s"))[-1:])
-
-
-def names_a_verdict(name: str) -> bool:
-    """What is often saved beside a classifier's scores."""
-    verdicts = {"confidence", "conf", "score", "prob", "probability", "entropy", "loss", "max"}
-    return not verdicts.isdisjoint(_words(name))
-
-
-def numbers_the_rows(column: np.ndarray) -> bool:
-    """Whether it holds 0, 1, 2, … or 1, 2, 3, …, in that order or, if there are many, in any."""
-    values = np.sort(column) if len(column) >= _FEWEST_TO_JUDGE else column
-    return any(np.array_equal(values, np.arange(len(column)) + start) for start in (0, 1))
-
-
-def never_repeats(column: np.ndarray) -> bool:
-    return len(column) >= _FEWEST_TO_JUDGE and len(np.unique(column)) == len(column)
+    return bool(_LABEL.fullmatch(_snake_case(name)))
 
 
 def as_index(ids: Sequence[Any] | np.ndarray) -> "pd.Index[Any]":

@@ -28,14 +28,13 @@ _WEIGHT = re.compile(r"(.*[./_])?(weight|bias|kernel)(_[ih]h(_l\d+)?(_reverse)?)
 
 def open_arrays(sources: Mapping[str, Source], shared: Shared, split: str = "") -> Opened:
     """With a `split`, each subject holds arrays for several sets of inputs, and that is one."""
-    if not split and (shared.inputs is not None or shared.drop_first):
-        raise InputError("These subjects are arrays, so inputs and drop_first do not apply.")
     arrays = {}
     for name, source in sources.items():
-        if source.forward or source.mask or source.tokenizer or source.prefix or shared.drop_first:
+        for_a_model = source.forward or source.mask or source.tokenizer or source.prefix
+        if for_a_model or shared.drop_first or (shared.inputs is not None and not split):
             raise InputError(
-                f"{name} is not a model, so forward, mask, tokenizer, prefix and drop_first do not "
-                "apply."
+                f"{name} is not a model, so inputs, drop_first, forward, mask, tokenizer and "
+                "prefix do not apply."
             )
         value, notes = _of_set(source.value, split, name) if split else source.value, Notes()
         if isinstance(value, str | PathLike):
@@ -61,8 +60,7 @@ def open_arrays(sources: Mapping[str, Source], shared: Shared, split: str = "") 
         arrays[name] = Arrays(name, named, source, notes, mask)
     _check_column_names(sources, arrays)
     match_classes(arrays, labelled=shared.labels is not None)
-    inputs, warnings = align(arrays, shared)
-    return Opened(arrays, inputs, warnings=warnings)
+    return Opened(arrays, align(arrays, shared))
 
 
 def _refuse_weights(named: Mapping[Any, Any], name: str) -> None:

@@ -7,7 +7,7 @@ import json
 import math
 import pickle
 import re
-import struct
+import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ class Other(NamedTuple):
     what: str
 
 
-PICKLED = Other("Python objects")
+_PICKLED = Other("Python objects, not opened since that could run code")
 _MATLAB_NUMBERS = re.compile(r"double|single|logical|u?int\d+")
 _LONGEST_NAME = 4096
 _SAFETENSORS = {"F64": "f8", "F32": "f4", "F16": "f2", "BF16": "bfloat16", "BOOL": "?"} | {
@@ -60,48 +60,27 @@ def _in_order(named: Mapping[str, Any]) -> Named:
     return {name: named[name] for name in sorted(named, key=natural)}
 
 
-def refuse_pickle(path: Path) -> InputError:
-    return InputError(
-        f"{path} holds Python objects, and opening those could run code, so it was refused. "
-        "Save only arrays or tensors of numbers."
-    )
-
-
-def _array_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    version = np.lib.format.read_magic(file)
-    read = (
-        np.lib.format.read_array_header_1_0
-        if version == (1, 0)
-        else np.lib.format.read_array_header_2_0
-    )
-    return read(file)
+def _mapped_npy(path: Path | str) -> Any:
+    try:
+        return np.load(path, mmap_mode="r", allow_pickle=False)
+    except ValueError as error:
+        if re.search("Python objects|pickle", str(error)):
+            return _PICKLED
+        raise
 
 
 def read_npy(path: Path, options: FileOptions) -> Named:
-    with path.open("rb") as file:
-        if file.read(1) == pickle.PROTO:
-            raise refuse_pickle(path)
-        file.seek(0)
-        if _array_header(file)[2].hasobject:
-            raise refuse_pickle(path)
-    return {UNNAMED: np.load(path, mmap_mode="r", allow_pickle=False)}
+    return {UNNAMED: _mapped_npy(path)}
 
 
 def read_npz(path: Path, options: FileOptions) -> Named:
-    named: Named = {}
-    with zipfile.ZipFile(path) as archive:
+    """The unpacked files lose their names at once, and last as long as their maps."""
+    with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
         check_unpacked(path, sum(member.file_size for member in archive.infolist()))
-        for member in archive.infolist():
-            with archive.open(member) as file:
-                shape, fortran, dtype = _array_header(file)
-                if dtype.hasobject:
-                    named[member.filename.removesuffix(".npy")] = PICKLED
-                    continue
-                pieces = iter(lambda: file.read(PIECE_BYTES), b"")
-                flat = mapped((np.frombuffer(piece, np.uint8) for piece in pieces), path)
-            array = flat.view(dtype).reshape(shape, order="F" if fortran else "C")
-            named[member.filename.removesuffix(".npy")] = array
-    return named
+        return {
+            name.removesuffix(".npy"): _mapped_npy(archive.extract(name, folder))
+            for name in archive.namelist()
+        }
 
 
 def read_safetensors(path: Path, options: FileOptions) -> Named:
@@ -109,7 +88,7 @@ def read_safetensors(path: Path, options: FileOptions) -> Named:
     import safetensors
 
     with safetensors.safe_open(path, framework="numpy"), path.open("rb") as file:  # which checks it
-        (size,) = struct.unpack("<Q", file.read(8))
+        size = int.from_bytes(file.read(8), "little")
         header = json.loads(file.read(size))
     header.pop("__metadata__", None)
     if others := {entry["dtype"] for entry in header.values()} - _SAFETENSORS.keys():
@@ -136,7 +115,7 @@ def read_torch(path: Path, options: FileOptions) -> Named:
     try:
         loaded = torch.load(path, map_location="cpu", weights_only=True, mmap=zipped)
     except pickle.UnpicklingError:
-        raise refuse_pickle(path) from None
+        return {UNNAMED: _PICKLED}
 
     def flattened(value: Any, name: str) -> Iterator[tuple[str, Any]]:
         if isinstance(value, list | tuple) and any(map(torch.is_tensor, value)):
@@ -193,13 +172,11 @@ def _matlab_texts(item: Any) -> list[str]:
     if not item.dtype.hasobject:
         return ["".join(map(chr, row)) for row in item[()].T]
     cells = [item.file[reference] for reference in item[()].ravel()]
-    if all(each.attrs.get("MATLAB_class") == b"char" and _is_short(each) for each in cells):
-        return ["".join(map(chr, each[()].ravel())) for each in cells]
-    return []
-
-
-def _is_short(item: Any) -> bool:
-    return bool(item.size < _LONGEST_NAME and not item.external and not item.is_virtual)
+    for each in cells:
+        is_text = each.attrs.get("MATLAB_class") == b"char"
+        if not is_text or each.size > _LONGEST_NAME or each.external or each.is_virtual:
+            return []
+    return ["".join(map(chr, each[()].ravel())) for each in cells]
 
 
 def read_matlab(path: Path, options: FileOptions) -> Named:

@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-from collections.abc import Iterable
 from itertools import dropwhile
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from twinlens.errors import InputError
+from twinlens.errors import InputError, listing
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources.features import Table, table_of_words
 from twinlens.lens.sources.files.dialect import Cells, TextOptions, is_blank, is_comment, is_missing
@@ -19,45 +18,39 @@ from twinlens.lens.sources.ids import as_index, is_unnamed, may_name_an_id, name
 from twinlens.support.files import unreadable
 from twinlens.support.text import TextFile
 
+DELIMITERS, ONE_COLUMN = "\t;,|", "\0"
 
-def tables_in(
-    text: str, delimiters: str = "\t;,|", quoting: Any = csv.QUOTE_MINIMAL
-) -> list[list[Cells]]:
-    """The rows below any title, for each delimiter that every one of them has as many of."""
+
+def table_in(text: str, delimiters: str) -> list[Cells]:
+    """The largest table below any title, by a delimiter that each of its rows has as many of."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    tables = []
-    for delimiter in delimiters:
-        reader = csv.reader(
-            io.StringIO(text), delimiter=delimiter, skipinitialspace=True, quoting=quoting
-        )
-        if not (rows := [row for row in reader if not is_blank("".join(row))]):
-            continue
-        filled = max(number for number, cell in enumerate(rows[-1], start=1) if cell or number == 1)
-        table = list(dropwhile(lambda row: not any(row[1:filled]) and filled > 1, rows))  # noqa: B023
-        if table and (len(table[0]) > 1 or delimiter == "\0") and len(set(map(len, table))) == 1:
-            used = [column for column in zip(*table, strict=True) if any(column)]
-            tables.append([list(row) for row in zip(*used, strict=True)])
-    return tables
+    tables = (_table(text, delimiter) for delimiter in delimiters)
+    return max(tables, key=lambda table: (len(table), sum(map(len, table))))
 
 
-def largest(tables: Iterable[list[Cells]]) -> list[Cells]:
-    return max(tables, key=lambda table: (len(table), len(table[0])), default=[])
+def _table(text: str, delimiter: str) -> list[Cells]:
+    style: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": True}
+    try:
+        rows = list(csv.reader(io.StringIO(text), strict=True, **style))
+    except csv.Error:  # saved without quoting, so a quotation mark is only a character
+        rows = list(csv.reader(io.StringIO(text), quoting=csv.QUOTE_NONE, **style))
+    rows = [row for row in rows if not is_blank("".join(row))]
+    if rows and any(rows[-1][1:]):
+        rows = list(dropwhile(lambda row: not any(row[1:]), rows))
+    if len(set(map(len, rows))) != 1 or (len(rows[0]) == 1 and delimiter != ONE_COLUMN):
+        return []
+    used = filter(any, zip(*rows, strict=True))
+    return [list(row) for row in zip(*used, strict=True)]
 
 
-def without_sep(text: str) -> str:
-    """Excel's first line, which names the delimiter."""
-    return re.sub(r'\A"?sep=.*\n', "", text)
-
-
-def _cells(file: TextFile, rows: int) -> list[Cells]:
+def _cells(file: TextFile, rows: int, delimiters: str = DELIMITERS) -> list[Cells]:
     """Failing a delimiter, each line is one cell. A space is one only after a column of ids."""
-    text = without_sep(file.read())
+    text = file.read()
     plain = "\n".join(line for line in text.split("\n") if not is_comment(line))
     for some in (plain, text):  # a group may be called #news
-        spaced = [
-            t for t in tables_in(some, " ") if len(t[0]) == 2 and len({r[0] for r in t}) == len(t)
-        ]
-        cells = largest(tables_in(some)) or largest(spaced) or largest(tables_in(some, "\0"))
+        spaced = table_in(some, " ")
+        ids = len({row[0] for row in spaced if len(row) == 2}) == len(spaced)
+        cells = table_in(some, delimiters) or (spaced if ids else []) or table_in(some, ONE_COLUMN)
         if len(cells) >= rows:
             break
     if not cells:
@@ -67,45 +60,36 @@ def _cells(file: TextFile, rows: int) -> list[Cells]:
 
 def read_column(file: TextFile, rows: int, notes: Notes) -> Any:
     """Labels or groups. The number of rows is known, which settles whether there is a header."""
-    if (path := file.path).suffix.lower() == ".npy":
+    if file.path.suffix.lower() == ".npy":
         try:
-            return np.load(path, allow_pickle=False)
+            return np.load(file.path, allow_pickle=False)
         except OSError as error:
-            raise unreadable(path, error) from None
+            raise unreadable(file.path, error) from None
         except (ValueError, EOFError):
-            raise InputError(f"{path} is cut, or holds Python objects. Save it again.") from None
+            raise InputError(f"{file} is cut, or holds Python objects. Save it again.") from None
     cells = _cells(file, rows)
     if len(cells[0]) == 3 and is_unnamed(cells[0][0]):  # pandas' index, beside the ids
         cells = [row[1:] for row in cells]
-    above, body = cells[:-rows], cells[-rows:]
-    values = _values([row[-1] for row in body])
-    heading = above[-1][-1].strip() if above else ""
+    if may_name_an_id(cells[0][-1]) and not may_name_an_id(cells[0][0]):
+        cells = [row[::-1] for row in cells]
+    above, body = [row[-1] for row in cells[:-rows]], cells[-rows:]
+    values, ids = _values([row[-1] for row in body]), _values([row[0] for row in body])
     # pandas heads a column that has no name with 0.
-    known = heading == "0" or may_name_an_id(heading) or names_a_label(heading)
-    # Lines above the values are a header and titles only if they could not be values themselves.
-    titles = [row[-1] for row in (above[:-1] if known else above)]
-    doubtful = bool(titles) and values.dtype.kind not in "if" and not known
-    repeated = len(set(titles)) < len(titles) or (heading == "0" and titles)
-    like = any(_is_like(title, values) for title in titles) or (heading in set(values) - {"0"})
-    if len(body) < rows or like or repeated or (doubtful and len(titles) > 1):
-        raise InputError(f"{path} has {len(cells):,} lines. Give one for each of {rows:,} rows.")
-    if doubtful:
-        notes.said.append(f"{heading!r} taken for the header of {path.name}")
+    like = above != ["0"] and any(_is_like(title, values) for title in above)
+    if len(body) < rows or like or len(set(above)) < len(above):
+        raise InputError(f"{file} has {len(cells):,} lines. Give one for each of {rows:,} rows.")
+    if above and values.dtype.kind not in "if":
+        notes.said.append(f"{listing(map(repr, above))} taken for the header of {file.path.name}")
     if len(body[0]) == 1:
         return values.to_numpy()
-    first = _values([row[0] for row in body])
-    if above and may_name_an_id(above[-1][-1]) and not may_name_an_id(above[-1][0]):
-        first, values = values, first
-    if len(body[0]) > 2 or not first.is_unique:
-        raise InputError(f"{path} has {len(body[0])} columns. Keep one, and ids if you wish.")
-    return values.set_axis(as_index(list(first)))
+    if len(body[0]) > 2 or not ids.is_unique:
+        raise InputError(f"{file} has {len(body[0])} columns. Keep one, and ids if you wish.")
+    return values.set_axis(as_index(list(ids)))
 
 
 def read_predictions(path: Path, saved: TextOptions) -> Table:
     """A class for each row, in words or numbers, perhaps beside ids."""
-    file = TextFile(path, saved.encoding)
-    stated = largest(tables_in(file.read(), saved.delimiter)) if saved.delimiter else []
-    top, *body = stated or _cells(file, 0)
+    top, *body = _cells(TextFile(path, saved.encoding), 0, saved.delimiter or DELIMITERS)
     header = saved.header
     if header is None:
         columns = map(_values, map(list, zip(*body, strict=True)))
@@ -137,5 +121,5 @@ def _values(cells: list[str]) -> "pd.Series[Any]":
 def _is_like(cell: str, values: "pd.Series[Any]") -> bool:
     """A number among numbers, a missing value, or a name such as `doc7` among `doc1` and `doc2`."""
     if values.dtype.kind in "if":
-        return _values([cell]).dtype.kind in "if" or is_missing(cell)
+        return _values([cell]).dtype.kind in "if" or is_missing(cell) or not cell
     return re.sub(r"\d+", "0", cell) in {re.sub(r"\d+", "0", str(each)) for each in set(values)}

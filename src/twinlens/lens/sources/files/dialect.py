@@ -8,16 +8,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import repeat
 from pathlib import Path
 
 from twinlens.errors import InputError
 
-_SECOND_USE = ", "
-"""Unlike the other delimiters, these also occur inside numbers and names."""
-_MISSING = {"", "na", "n/a", "nan", "null", "none", "-", "?", "#n/a", "<na>"}
-_TYPOGRAPHY = str.maketrans("−dD", "-ee", "\u00a0\u202f'’")
+_MISSING = {"na", "n/a", "nan", "null", "none", "-", "?", "#n/a", "<na>"}
+_TYPOGRAPHY = str.maketrans("−dD", "-ee", "\u00a0\u202f'’\x1a")
 
 Cells = list[str]
 
@@ -33,7 +29,7 @@ class TextOptions:
 
 
 def to_number(cell: str, decimal: str) -> float | None:
-    """For the cells that pandas leaves as text. Its `thousands` would read `0.5` as 5."""
+    """Digits may be grouped in threes. pandas' `thousands` would read `0.5` as 5."""
     text, group = cell.translate(_TYPOGRAPHY).strip(), "," if decimal == "." else "."
     if group in text or " " in text:
         if not re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}([{group} ]\d{{3}})+([{decimal}]\d+)?", text):
@@ -50,7 +46,8 @@ def is_missing(cell: str) -> bool:
 
 
 def is_blank(line: str) -> bool:
-    return not line.strip(' \t\n,;|"\x1a\u00a0')
+    """Or only Excel's hint of the delimiter."""
+    return line.strip(' \t\n,;|"\x1a\u00a0') in ("", "sep=")
 
 
 def is_comment(line: str) -> bool:
@@ -59,110 +56,79 @@ def is_comment(line: str) -> bool:
 
 
 def records(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, Cells]]:
-    """Each row that is not blank, with the number of the line that it begins on."""
+    """Each row that is not blank, with the number of the line that it ends on."""
     if delimiter == " ":
         lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
-    reader, begins = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
-    for cells in reader:
-        if not is_blank("".join(cells)):
-            yield begins, cells
-        begins = reader.line_num + 1
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    return ((reader.line_num, cells) for cells in reader if not is_blank("".join(cells)))
 
 
-@dataclass(frozen=True)
 class Dialect:
-    delimiter: str
-    decimal: str
-    sample: list[tuple[int, Cells]]
+    """One way to read a file, tried on its first lines."""
 
-    @cached_property
-    def body(self) -> list[Cells]:
-        """The rows of the usual width that are low in the sample, past any titles."""
-        rows = [cells for _, cells in self.sample if not is_comment(cells[0])]
-        rows = rows or [cells for _, cells in self.sample] or [[""]]
+    def __init__(self, lines: Sequence[str], delimiter: str, decimal: str) -> None:
+        self.delimiter, self.decimal = delimiter, decimal
+        self.sample = [cells for _, cells in records(lines, delimiter)]
+        rows = [cells for cells in self.sample if not is_comment(cells[0])] or self.sample or [[""]]
         rows = rows[len(rows) // 2 :]
-        width = Counter(map(len, rows)).most_common(1)[0][0]
-        return [cells for cells in rows if len(cells) == width]
-
-    @cached_property
-    def numbers(self) -> list[list[float | None]]:
-        """Those rows' values, column by column."""
-        columns = zip(*self.body, strict=True)
-        return [[to_number(cell, self.decimal) for cell in column] for column in columns]
-
-    @cached_property
-    def kinds(self) -> list[str]:
-        """For each column, what most of its cells are: `number`, `text` or `empty`."""
-        kinds = []
-        for cells, values in zip(zip(*self.body, strict=True), self.numbers, strict=True):
-            found = len(values) - values.count(None)
-            words = sum(not is_missing(cell) for cell in cells) - found
-            kind = "number" if found >= words else "text"
-            kinds.append(kind if any(cell.strip() for cell in cells) else "empty")
-        return kinds
-
-    @cached_property
-    def merit(self) -> float:
-        """The share of the sample's digits that lie in columns of numbers."""
-        digits = read = 0
-        for _, cells in self.sample[len(self.sample) // 2 :]:
-            fits = len(cells) == len(self.kinds)
-            for cell, kind in zip(cells, self.kinds if fits else repeat("text"), strict=False):
-                count = sum(map(cell.count, "0123456789"))
-                number = kind == "number" and to_number(cell, self.decimal) is not None
-                digits, read = digits + count, read + (count if number else 0)
-        return read / max(digits, 1)
+        self.width = Counter(map(len, rows)).most_common(1)[0][0]
+        self.columns = list(zip(*(row for row in rows if len(row) == self.width), strict=True))
+        """Of the rows that are low in the sample, past any titles."""
+        self.numbers: dict[int, list[float | None]] = {}
+        """The values of those columns that are mostly numbers."""
+        read = ""
+        for column, cells in enumerate(self.columns):
+            filled = [cell for cell in cells if cell.strip()]
+            values = [to_number(cell, decimal) for cell in filled]
+            if filled and 2 * values.count(None) <= len(filled) + sum(map(is_missing, filled)):
+                self.numbers[column] = values
+                read += "".join(filled)
+        self.merit = _digits(read) / max(_digits("".join(map("".join, rows))), 1)
+        """The share of the digits that lie in columns of numbers."""
 
     def read(self, cells: Cells) -> list[float | None]:
-        """A row's values in the columns of numbers."""
-        pairs = zip(cells, self.kinds, strict=False)
-        return [to_number(cell, self.decimal) for cell, kind in pairs if kind == "number"]
+        """A row's values in the columns of numbers; or in all, if it has too few or too many."""
+        columns = self.numbers if len(cells) == self.width else range(len(cells))
+        return [to_number(cells[column], self.decimal) for column in columns]
 
     def is_row(self, cells: Cells) -> bool:
         """Whether a line is meant as data, even if it is damaged: it is half numbers."""
-        if is_comment(cells[0]) and not (self.kinds[0] == "text" and len(cells) == len(self.kinds)):
+        if is_comment(cells[0]) and (0 in self.numbers or len(cells) != self.width):
             return False
-        if len(cells) != len(self.kinds):
-            found = sum(to_number(cell, self.decimal) is not None for cell in cells)
-            return found > max(len(cells) - found, len(self.kinds) // 2)
-        own = [cell for cell, kind in zip(cells, self.kinds, strict=True) if kind == "number"]
-        marked = sum(bool(cell.strip()) and is_missing(cell) for cell in own)
         values = self.read(cells)
-        units = self.kinds[0] == "text" and not cells[0].strip()  # a line of dashes, with no id
-        return (marked == len(own) and not units) or 2 * (len(values) - values.count(None)) >= len(
-            values
-        )
+        found = len(values) - values.count(None)
+        if len(cells) != self.width:
+            return 2 * found > max(len(cells), self.width)
+        absent = bool(cells[0]) and all(is_missing(cells[column]) for column in self.numbers)
+        return absent or 2 * found >= len(values)
+
+
+def _digits(text: str) -> int:
+    return sum(map(text.count, "0123456789"))
 
 
 def find_dialect(lines: Sequence[str], saved: TextOptions, path: Path) -> Dialect:
-    stated = re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None
-    if all(map(is_blank, lines[1:] if stated else lines)):
+    if all(map(is_blank, lines)):
         raise InputError(f"{path} is empty. Save one row of numbers for each example.")
-    delimiters = saved.delimiter or (stated[1] if stated else "\t;|, ")
     tried = [
-        Dialect(delimiter, decimal, sample)
-        for delimiter in delimiters
-        for sample in [list(records(["\n", *lines[1:]] if stated else lines, delimiter))]
+        Dialect(lines, delimiter, decimal)
+        for delimiter in saved.delimiter or "\t;|, "
         for decimal in saved.decimal or ".,"
     ]
     if not (most := max(each.merit for each in tried)):
         raise InputError(f"{path} is not a table of numbers. If it is, name its --delimiter.")
-    sure = [
-        each
-        for each in tried
-        if each.delimiter not in _SECOND_USE and len(each.kinds) > 1 and each.merit >= most / 2
-    ]
+    # Unlike the other delimiters, a comma or a space may also be part of a number or a name.
+    sure = [x for x in tried if x.delimiter not in ", " and x.width > 1 and x.merit >= most / 2]
     most = max(each.merit for each in sure or tried)
     best = [each for each in sure or tried if each.merit == most]
     if saved.decimal == ",":
         best = [each for each in best if each.delimiter != ","] or best
     first, *others = [each for each in best if _splits_for_certain(each)] or best
-    commas = any("," in cell for each in (first, *others) for row in each.body for cell in row)
-    if commas and any(_values(other) != _values(first) for other in others):
-        number, cells = first.sample[-1]
+    commas = any("," in "".join(cells) for each in (first, *others) for cells in each.columns)
+    if commas and any([*each.numbers.values()] != [*first.numbers.values()] for each in others):
         raise InputError(
-            f"{path} can be read in two ways: on line {number}, the comma in "
-            f"{first.delimiter.join(cells)[:40]!r} may or may not be a decimal mark. "
+            f"{path} can be read in two ways: on line {len(lines)}, the comma in "
+            f"{lines[-1].strip()[:40]!r} may or may not be a decimal mark. "
             "Pass --decimal , if it is, or --decimal . if it is not."
         )
     return first
@@ -170,12 +136,6 @@ def find_dialect(lines: Sequence[str], saved: TextOptions, path: Path) -> Dialec
 
 def _splits_for_certain(dialect: Dialect) -> bool:
     """`1,5` may be one number, unless it stands below `a,b`."""
-    width, top = len(dialect.kinds), dialect.sample[0][1]
-    if dialect.delimiter != "," or width != 2:
-        return width > 1
-    return len(top) == 2 and None in dialect.read(top)
-
-
-def _values(dialect: Dialect) -> list[list[float | None]]:
-    pairs = zip(dialect.numbers, dialect.kinds, strict=True)
-    return [column for column, kind in pairs if kind == "number"]
+    if dialect.delimiter != "," or dialect.width != 2:
+        return dialect.width > 1
+    return len(top := dialect.sample[0]) == 2 and None in dialect.read(top)

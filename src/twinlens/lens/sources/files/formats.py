@@ -45,7 +45,9 @@ def read_saved(path: Path, options: FileOptions) -> Named:
         raise InputError(f"{path} holds results. Name a study's model as run:{path}/MODEL.")
     named: Named = {}
     for file in sorted(path.iterdir(), key=lambda file: natural(file.name)):
-        if file.suffix.lower() in FORMATS and not file.name.startswith((".", "~$")):
+        if file.name.startswith((".", "~$")):
+            continue
+        if file.suffix.lower() in FORMATS:
             stem = stem_of(file)
             own = replace(options, predictions=options.predictions and stem == LOGITS)
             arrays = _read_file(file, own)
@@ -53,7 +55,7 @@ def read_saved(path: Path, options: FileOptions) -> Named:
                 if (name := stem if len(arrays) == 1 else f"{stem}/{key}") in named:
                     raise InputError(f"Two files in {path} are both called {name}. Remove one.")
                 named[name] = array
-        elif not file.name.startswith((".", "~$")):
+        else:
             options.notes.left_out.append(file.name)
     if not named:
         raise InputError(f"{path} has no files of arrays. These are read: {', '.join(FORMATS)}.")
@@ -94,9 +96,12 @@ def _read_file(path: Path, options: FileOptions) -> Named:
 
 def _arrays_among(named: Named, path: Path, options: FileOptions) -> Named:
     """What can be scored."""
-    if len(named) == 1 and isinstance(only := next(iter(named.values())), Table):
-        return {UNNAMED: only}
-    arrays = {name: _opened(value, f"{path}/{name}") for name, value in named.items()}
+    if isinstance(named.get(UNNAMED), Table):
+        return named
+    arrays = {
+        name: x if isinstance(x, binary_readers.Other) else to_numpy(x, f"{path}/{name}")
+        for name, x in named.items()
+    }
     key = ids_among(arrays, tables=options.tables)
     matrices = any(max(getattr(x, "shape", ())[1:], default=0) > 1 for x in arrays.values())
     for name, array in list(arrays.items()):
@@ -104,9 +109,7 @@ def _arrays_among(named: Named, path: Path, options: FileOptions) -> Named:
         if name != key and not outputs and (what := _why_left_out(array, beside_matrices=matrices)):
             del arrays[name]
             options.notes.left_out.append(f"{name!r} ({what})")
-    if not arrays and any(value is binary_readers.PICKLED for value in named.values()):
-        raise binary_readers.refuse_pickle(path)
-    if stem_of(path).lower() in ("id", "ids") and list(named) == [UNNAMED]:
+    if stem_of(path).lower() in ("id", "ids") and isinstance(named.get(UNNAMED), np.ndarray):
         return named  # for the other files of its folder
     if not arrays.keys() - {key}:
         only = listing(options.notes.left_out)
@@ -125,10 +128,6 @@ def with_ids(arrays: Named, key: str | None, notes: Notes) -> Named:
         for name, x in arrays.items()
         if name != key
     }
-
-
-def _opened(value: Any, name: str) -> Any:
-    return value if isinstance(value, binary_readers.Other) else to_numpy(value, name)
 
 
 def _why_left_out(array: Any, *, beside_matrices: bool) -> str:

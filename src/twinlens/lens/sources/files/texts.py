@@ -1,7 +1,5 @@
 """Files of texts for models to read: lines, CSV, JSON or JSON Lines."""
 
-import csv
-import io
 import json
 import re
 from pathlib import Path
@@ -9,7 +7,7 @@ from typing import Any
 
 from twinlens.errors import InputError, listing, unknown
 from twinlens.lens.notes import Notes
-from twinlens.lens.sources.files.columns import largest, tables_in, without_sep
+from twinlens.lens.sources.files.columns import DELIMITERS, ONE_COLUMN, table_in
 from twinlens.lens.sources.files.dialect import Cells, is_blank
 from twinlens.lens.sources.ids import is_unnamed
 from twinlens.support.text import WESTERN, TextFile, decoded
@@ -33,7 +31,7 @@ def read_texts(file: TextFile, column: str | None, notes: Notes) -> list[str]:
     if suffix in (".json", ".jsonl", ".ndjson"):
         records = _json_records(content, path)
     elif suffix in (".csv", ".tsv"):
-        header, *rows = _table(without_sep(content), path, column) or [[]]
+        header, *rows = _table(content, path, column) or [[]]
         records = [dict(zip(map(str.strip, header), row, strict=True)) for row in rows]
     elif column:
         raise InputError(f"{path} has no columns, only lines. Leave out --column, or use CSV.")
@@ -63,39 +61,26 @@ def read_texts(file: TextFile, column: str | None, notes: Notes) -> list[str]:
 
 
 def _table(content: str, path: Path, column: str | None) -> list[Cells]:
-    """Many sets of texts are saved without quoting, so a quotation mark is only a character."""
-    top = content.lstrip("\n").partition("\n")[0].strip(' "')
-    marks = "\t" if path.suffix.lower() == ".tsv" and not re.search("[;,|]", top) else "\t;,|"
-    marks = "\0" if top == column or top.lower() in _TEXT_NAMES else marks  # one column
-    tables = {mark: largest(tables_in(content, mark)) for mark in marks}
-    quoted, single = largest(filter(None, tables.values())), largest(tables_in(content, "\0"))
-    if not quoted or (2 * len(quoted) <= len(single) and not set(top) & set(marks)):
-        tables["\0"] = quoted = single
-    proper = _quotes_pair_up(content, next(m for m in reversed(tables) if tables[m] == quoted))
-    literal = largest(tables_in(content, marks, csv.QUOTE_NONE))
+    lines = [line for line in content.split("\n") if not is_blank(line)]
+    top, tabbed = "".join(lines[:1]).strip(' "'), path.suffix.lower() == ".tsv"
+    marks = "\t" if tabbed and not re.search("[;,|]", top) else DELIMITERS
+    table, single = table_in(content, marks), table_in(content, ONE_COLUMN)
+    few = 2 * len(table) <= len(single) and not set(top) & set(marks)
+    if few or top == column or top.lower() in _TEXT_NAMES:
+        return single
+    if not table:
+        raise InputError(
+            f"The rows of {path} differ in their numbers of cells. Quote each text that holds "
+            "the delimiter, or save the texts as JSON Lines, or one to a line in a .txt file."
+        )
     # A cell of several lines is believed, unless each of those lines is a row of its own.
-    joined = [cell for row in quoted for cell in row if "\n" in cell]
-    lines = sum(not is_blank(line) for line in content.split("\n"))
-    rows = len(literal) == lines and path.suffix.lower() == ".tsv" and "\t" in top
-    if joined and (rows or not proper):
+    joined = [cell for row in table for cell in row if "\n" in cell]
+    if joined and {line.count("\t") for line in lines} == {len(table[0]) - 1}:
         raise InputError(
             f"In {path}, the quotation mark before {joined[0][:30]!r} would join several lines "
             "into one text. Save the texts as JSON Lines, or one to a line in a .txt file."
         )
-    return quoted if proper else literal or largest(tables_in(content, "\0", csv.QUOTE_NONE))
-
-
-def _quotes_pair_up(content: str, delimiter: str) -> bool:
-    """Whether every quoted cell ends where CSV says that it must."""
-    try:
-        list(
-            csv.reader(
-                io.StringIO(content), delimiter=delimiter, skipinitialspace=True, strict=True
-            )
-        )
-    except csv.Error:
-        return False
-    return True
+    return table
 
 
 def _json_records(content: str, path: Path) -> list[dict[str, Any]]:
