@@ -236,6 +236,36 @@ def test_a_table_with_one_column_of_texts(tmp_path, texts, ending, heading, inde
     assert read_texts(TextFile(path), None, Notes()) == texts
 
 
+def test_texts_come_from_lines_csv_or_json(tmp_path):
+    texts = ['She said "no; never", twice.', "# One, two", "Déjà vu, again"]
+    frame = pd.DataFrame({"id": [1, 2, 3], "review": texts})
+    (tmp_path / "a.txt").write_bytes("\r\n\r\n".join(texts).encode())
+    frame.to_csv(tmp_path / "b.csv", index=False)
+    frame.to_csv(tmp_path / "c.csv", sep=";", encoding="utf-16")
+    frame[["review"]].to_csv(tmp_path / "d.csv", index=False)
+    frame.to_json(tmp_path / "e.jsonl", orient="records", lines=True)
+    frame.to_json(tmp_path / "f.json", orient="records", indent=2)
+    for path in tmp_path.iterdir():
+        column = None if path.suffix == ".txt" else "review"
+        assert read_texts(TextFile(path), column, Notes()) == texts, path
+    with pytest.raises(tl.InputError, match="Pass --column: id, review"):
+        read_texts(TextFile(tmp_path / "b.csv"), None, Notes())
+
+
+def test_texts_saved_without_quoting_are_read_as_written_or_there_is_a_message(tmp_path):
+    def read(content):
+        (path := tmp_path / "x.tsv").write_text(content)
+        return read_texts(TextFile(path), None, Notes())
+
+    assert read('text\ty\n"Hi," he said\t1\nno\t0\n') == ['"Hi," he said', "no"]
+    assert read('text\ty\n"the cat\t1\nsat on "a"\t0\n') == ['"the cat', 'sat on "a"']
+    assert read("text\nWell, yes\nOh, no\n") == ["Well, yes", "Oh, no"]
+    with pytest.raises(tl.InputError, match="would join several lines"):
+        read('text\ty\n"the cat\t1\na dog"\t0\nfar\t1\n')
+    with pytest.raises(tl.InputError, match="differ in their numbers of cells"):
+        read("text\ty\nthe\tcat\t1\na dog\t0\n")
+
+
 def test_a_first_text_is_not_taken_for_a_header(tmp_path):
     (path := tmp_path / "x.csv").write_text("the cat\na dog\nsome fish\n")
     with pytest.raises(tl.InputError, match="no header"):

@@ -9,17 +9,19 @@ import sys
 import h5py
 import numpy as np
 import pandas as pd
+import pyarrow
 import pytest
 import safetensors.numpy
 import safetensors.torch
 import scipy.io
 import torch
+from pyarrow import parquet
 
 import twinlens as tl
 from tests.command import twinlens
 from tests.lens.measures.cases import related
 from twinlens.lens.notes import Notes
-from twinlens.lens.sources.files import memmap
+from twinlens.lens.sources.files import delimited, memmap
 from twinlens.lens.sources.files.columns import read_column
 from twinlens.support.text import TextFile
 
@@ -68,6 +70,7 @@ BINARY = {
     "x.parquet": FRAME.to_parquet,
     "indexed.parquet": FRAME.set_axis(IDS).to_parquet,
     "lists.parquet": pd.DataFrame({"id": range(240), "embedding": list(X)}).to_parquet,
+    "arrow.parquet": lambda path: parquet.write_table(pyarrow.table(dict(FRAME)), path),
     "x.csv.gz": lambda path: path.write_bytes(gzip.compress(FRAME.to_csv().encode())),
     "savetxt.txt": lambda path: np.savetxt(path, X, header="made by a script"),
 }
@@ -135,7 +138,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(tmp_path):
     (path := tmp_path / "x.csv").write_text("".join(f"{a},{b}\n" for a, b in whole))
     with pytest.raises(tl.InputError, match=r"two ways.*--decimal"):
         cka(path)
-    assert cka(path, decimal=".") == pytest.approx(cka(whole))
+    assert cka(path, decimal=".", header=False) == pytest.approx(cka(whole))
     assert cka(path, decimal=",") == pytest.approx(cka(whole @ [1, 0.1]))
 
     pd.DataFrame(whole).to_csv(path, sep=";", index=False)
@@ -292,3 +295,25 @@ def test_ids_that_disagree_are_never_passed_over(tmp_path):
             with pytest.raises(tl.InputError, match="--ignore-column ids"):
                 compared(first, second)
             assert compared(first, second, ignore_column="ids") == EXPECTED
+
+
+def test_a_file_of_many_pieces(tmp_path, monkeypatch):
+    """Line breaks in ids fall across the pieces' edges, and one piece holds a comment."""
+    monkeypatch.setattr(delimited, "_VALUES_AT_ONCE", 1)
+    x = np.random.default_rng(0).standard_normal((900, 3))
+    frame = pd.DataFrame(x, [f"item\n{n}\nof 900" for n in range(900)]).add_prefix("u")
+    text = "Title\n\n" + frame[:500].to_csv() + "# half way\n" + frame[500:].to_csv(header=False)
+    (path := tmp_path / "x.csv").write_text(text)
+    assert cka(path, frame[::-1]) == pytest.approx(1)
+    assert np.array_equal(tl.capture(path)["activations"], x)
+    path.write_text(text + "last,1.5,oops,2.5\n")
+    with pytest.raises(tl.InputError, match="line 2705, column 3: 'oops'"):
+        tl.capture(path)
+
+
+def test_a_header_of_unit_numbers_over_counts_of_their_size_is_asked_about(tmp_path):
+    counts = np.random.default_rng(0).poisson(4, (240, 3))
+    pd.DataFrame(counts, columns=[2, 5, 7]).to_csv(path := tmp_path / "x.csv", index=False)
+    with pytest.raises(tl.InputError, match="--header or --no-header"):
+        tl.capture(path)
+    assert np.array_equal(tl.capture(tl.subject(path, header=True))["activations"], counts)

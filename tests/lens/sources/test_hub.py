@@ -5,7 +5,6 @@ import io
 import json
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 import transformers
@@ -13,9 +12,6 @@ from PIL import Image
 
 import twinlens as tl
 from tests.lens.sources.samples import TOKENIZER, VOCABULARY, sentences
-from twinlens.lens.notes import Notes
-from twinlens.lens.sources.files.texts import read_texts
-from twinlens.support.text import TextFile
 
 TEXTS = sentences(40)
 SMALL = {
@@ -152,23 +148,6 @@ def test_remote_code_is_never_run_and_an_unknown_model_is_named(tmp_path):
         tl.capture(f"hf:{tmp_path}/absent", TEXTS)
 
 
-def test_texts_come_from_lines_csv_or_json_lines(tmp_path):
-    texts = ['She said "no; never", twice.', "# One, two", "Déjà vu, again"]
-    frame = pd.DataFrame({"id": [1, 2, 3], "review": texts})
-    (tmp_path / "a.txt").write_bytes("\r\n\r\n".join(texts).encode("cp1252"))
-    frame.to_csv(tmp_path / "b.csv", index=False)
-    frame.to_csv(tmp_path / "c.csv", sep=";", encoding="utf-16")
-    frame[["review"]].to_csv(tmp_path / "d.csv", index=False)
-    frame.to_json(tmp_path / "e.jsonl", orient="records", lines=True)
-    for path in tmp_path.iterdir():
-        assert (
-            read_texts(TextFile(path), None if path.suffix == ".txt" else "review", Notes())
-            == texts
-        ), path
-    with pytest.raises(tl.InputError, match="Pass --column: id, review"):
-        read_texts(TextFile(tmp_path / "b.csv"), None, Notes())
-
-
 def test_models_with_habits_of_their_own(saved):
     unpadded = saved(transformers.GPT2ForSequenceClassification, bos_token_id=0, eos_token_id=0)
     assert tl.capture(unpadded, TEXTS).scored.sum() == 40
@@ -249,18 +228,3 @@ def test_sixteen_bit_pictures_keep_their_range(tmp_path):
     np.testing.assert_allclose(tl.capture(f"hf:{tmp_path}", folder)["hidden.1"], plain["hidden.1"])
     with pytest.raises(tl.InputError, match="which are black and white"):
         tl.capture(f"hf:{tmp_path}", list(map(Image.fromarray, greys / np.float32(255))))
-
-
-def test_texts_are_read_as_written_or_there_is_a_message(tmp_path):
-    def read(name, content, encoding=None):
-        (path := tmp_path / name).write_bytes(content)
-        return read_texts(TextFile(path, encoding), None, notes := Notes()), notes.warnings
-
-    assert read("a.json", b'[\n "one",\n {"text": "two"}\n]') == (["one", "two"], [])
-    assert read("b.tsv", b'text\ty\n"Hi," he said\t1\nno\t0\n')[0] == ['"Hi," he said', "no"]
-    with pytest.raises(tl.InputError, match="would join several lines"):
-        read("c.tsv", b'text\ty\n"the cat\t1\na dog\t0\nsat on "a"\t0\nfar\t1\n')
-    assert read("e.tsv", b"text\nWell, yes\nOh, no\n")[0] == ["Well, yes", "Oh, no"]
-    russian = "До завтра".encode("cp1251")
-    assert "--encoding" in read("d.txt", russian)[1][0].text
-    assert read("d.txt", russian, "cp1251") == (["До завтра"], [])

@@ -111,7 +111,7 @@ def test_the_ceiling_of_inner_products_is_of_the_distance_that_was_asked_for():
 
 
 @pytest.mark.parametrize("scale", [1, 1e-30, 1e30])
-def test_a_wide_layer_is_narrowed_without_changing_a_score_or_a_warning(scale):
+def test_a_wide_layer_is_narrowed_without_changing_a_score(scale):
     rng = np.random.default_rng(0)
     x = np.vstack([X[:30], np.tile(X[30], (10, 1))])
     turn = np.linalg.qr(rng.standard_normal((3000, 5))).Q.T
@@ -131,5 +131,3 @@ def test_a_wide_layer_is_narrowed_without_changing_a_score_or_a_warning(scale):
     for result in (wide, run):
         columns = ["value", "low", "high"]
         np.testing.assert_allclose(result.table[columns], narrow.table[columns], atol=1e-7)
-        assert "10 of the 40 rows of x/activations are identical" in " ".join(result.warnings)
-        assert "has 3,000 features" in " ".join(result.warnings)

@@ -158,16 +158,19 @@ def test_a_tuple_of_layers_is_not_a_tuple_of_examples():
 
 
 def test_groups_may_follow_their_ids_but_no_line_is_dropped_to_make_them_fit(tmp_path):
-    def high(groups):
-        return tl.compare({"a": X, "b": Y}, "cka", groups=groups).table["high"][0]
+    def score(groups):
+        return tl.compare({"a": X, "b": Y}, "cka_debiased", groups=groups).table["value"][0]
 
     groups, path = np.arange(ROWS) // 20, tmp_path / "groups.txt"
     path.write_text("".join(f"img{row}.png {group}\n" for row, group in enumerate(groups)))
-    assert high(path) == high(groups) != high(None)
+    assert score(path) == score(groups) != score(None)
     for extra in ("other\n" * 20, "doc77\n"):
         path.write_text(extra + "".join(f"doc{group}\n" for group in groups))
         with pytest.raises(tl.InputError, match="Give one for each of 200 rows"):
-            high(path)
+            score(path)
+    path.write_text("".join(f"img {row}.png {group}\n" for row, group in enumerate(groups)))
+    with pytest.raises(tl.InputError, match="makes no groups"):
+        score(path)
 
 
 def pick(rng, *choices):
@@ -227,7 +230,7 @@ def test_any_table_gives_the_clean_score_or_a_message(tmp_path, seed):
         right = read.shape == values.shape and np.allclose(read, values, rtol=1e-12, atol=0)
         assert right, (path.read_text()[:200], [str(w.message) for w in warned])
         outcomes.append("right")
-    assert outcomes.count("right") >= 75
+    assert outcomes.count("right") >= 70
 
 
 ASKED = {

@@ -1,7 +1,8 @@
-"""A table of numbers in a text file, however it was saved. It is read a row at a time."""
+"""A table of numbers in a text file, however it was saved. pandas reads it, a piece at a time."""
 
 import csv
 import gzip
+import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,11 +10,13 @@ from contextlib import suppress
 from itertools import chain, islice, takewhile
 from operator import not_
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 import numpy as np
+import pandas as pd
 
 from twinlens.errors import InputError, counted
+from twinlens.lens.notes import Notes
 from twinlens.lens.sources.features import ColumnChoice, Table
 from twinlens.lens.sources.files.binary_readers import FileOptions, Named
 from twinlens.lens.sources.files.dialect import (
@@ -27,15 +30,19 @@ from twinlens.lens.sources.files.dialect import (
 )
 from twinlens.lens.sources.files.header import find_header
 from twinlens.lens.sources.files.memmap import mapped
-from twinlens.lens.sources.ids import is_unnamed, may_name_an_id
+from twinlens.lens.sources.ids import is_unnamed, may_name_an_id, names_an_id
 from twinlens.lens.subjects import UNNAMED
 from twinlens.support.text import as_text
 
 _SUMMARY = re.compile(r"(?i:(grand )?totals?|sum|mean|average)|All")
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 100, 50_000
+_VALUES_AT_ONCE = 2**17
 _EXACT_DIGITS = 15
 _LISTED = re.compile(r"\[\s*-?\d*\.\d[\d.e+-]*[, ]+-?\d")
 _WORD_VECTOR = re.compile(r'("[^ \t]*)((?:[ \t]+[-+.\deE]+){2,}\s*)')
+# From 3.1 on, pandas always reads a number exactly, and warns if it is asked to.
+_PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
+_EXACTLY: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
 
 
 def read_delimited(path: Path, options: FileOptions) -> Named:
@@ -56,16 +63,16 @@ def read_delimited(path: Path, options: FileOptions) -> Named:
         others: dict[int, Cells] = {c: [] for c, own in enumerate(numeric) if not own}
         kept = [column for column in others if names[column] not in options.columns.ignored]
 
-        def rows() -> Iterator[np.ndarray]:
-            for line, cells in islice(records(chain(lines, text), dialect.delimiter), start, None):
-                if is_comment(cells[0]) and not dialect.is_row(cells):
-                    options.notes.left_out.append("comments")
-                    continue
-                yield _numbers(cells, features, dialect, f"{path}, line {line}")[None]
+        def pieces() -> Iterator[np.ndarray]:
+            for above, piece in _in_pieces(chain(lines, text), start, dialect):
+                if (frame := _parsed(piece, numeric, dialect)) is None:
+                    rows = _row_by_row(piece, above, features, dialect, path, options.notes)
+                    frame = pd.DataFrame(list(rows), columns=range(dialect.width))
                 for column in kept:
-                    others[column].append(cells[column])
+                    others[column] += frame[column].tolist()
+                yield frame[features].to_numpy(float)
 
-        values = mapped(rows(), path)
+        values = mapped(pieces(), path)
 
     for cells in filter(None, others.values()):
         if _SUMMARY.fullmatch(cells[-1].strip()) and len(set(cells)) == len(cells):
@@ -105,27 +112,63 @@ def _is_feature(column: int, name: str, dialect: Dialect, choice: ColumnChoice) 
     """Whether to read it as numbers. Ids that a float would round are kept as text."""
     if name in choice.names or column not in dialect.numbers:
         return name in choice.features
-    long = any(len(cell) > _EXACT_DIGITS and cell.isdecimal() for cell in dialect.columns[column])
-    return not (is_unnamed(name) or (long and may_name_an_id(name)))
+    cells = dialect.columns[column]
+    an_id = names_an_id(name) or (may_name_an_id(name) and max(map(len, cells)) > _EXACT_DIGITS)
+    return not (is_unnamed(name) or (an_id and all(map(str.isdecimal, cells))))
 
 
-def _numbers(cells: Cells, features: Sequence[int], dialect: Dialect, where: str) -> np.ndarray:
-    if len(cells) != dialect.width:
-        raise InputError(
-            f"{where} has {len(cells)} values, where other lines have {dialect.width}. "
-            "It may be cut, or end a quotation that began above: save it again."
+def _in_pieces(
+    lines: Iterator[str], start: int, dialect: Dialect
+) -> Iterator[tuple[int, list[str]]]:
+    """The lines after so many rows, some at a time, with the number of lines above them."""
+    above = max((line for line, _ in islice(records(lines, dialect.delimiter), start)), default=0)
+    while piece := list(islice(lines, size := max(256, _VALUES_AT_ONCE // dialect.width))):
+        quotes = "".join(piece).count('"')  # if odd, a cell of several lines may go on
+        while quotes % 2 and len(piece) < 2 * size and (line := next(lines, "")):
+            piece.append(line)
+            quotes += line.count('"')
+        yield above, piece
+        above += len(piece)
+
+
+def _parsed(lines: list[str], numeric: Sequence[bool], dialect: Dialect) -> pd.DataFrame | None:
+    """None unless every line is a plain row."""
+    with suppress(ValueError):
+        frame: pd.DataFrame = pd.read_csv(
+            io.StringIO("".join(lines)),
+            sep=r"\s+" if dialect.delimiter == " " else dialect.delimiter,
+            decimal=dialect.decimal,
+            header=None,
+            dtype={column: float if own else object for column, own in enumerate(numeric)},
+            na_filter=False,
+            skipinitialspace=True,
+            **_EXACTLY,
         )
-    own = cells if len(features) == len(cells) else [cells[column] for column in features]
-    with suppress(ValueError):  # plain numbers are much quicker to read
-        points = dialect.decimal == "."
-        plain = own if points else [cell.replace(".", "?").replace(",", ".") for cell in own]
-        if not np.isnan(quick := np.array(plain, float)).any():
-            return quick
-    values = [to_number(cell, dialect.decimal) for cell in own]
-    if None in values:
-        column = features[values.index(None)]
-        raise InputError(
-            f"{where}, column {column + 1}: {cells[column][:40]!r} is not a number. Correct it, "
-            "remove that row from every subject, or leave the column out with --ignore-column."
-        )
-    return np.array(values)
+        if frame.shape[1] == dialect.width and not frame.isna().any(axis=None):
+            return frame
+    return None
+
+
+def _row_by_row(
+    lines: list[str], above: int, features: list[int], dialect: Dialect, path: Path, notes: Notes
+) -> Iterator[list[Any]]:
+    """Slower, but it passes over comments, reads grouped digits, and says which line is wrong."""
+    for line, cells in records(lines, dialect.delimiter):
+        if is_comment(cells[0]) and not dialect.is_row(cells):
+            notes.left_out.append("comments")
+            continue
+        if len(cells) != dialect.width:
+            raise InputError(
+                f"{path}, line {above + line} has {len(cells)} values, where other lines have "
+                f"{dialect.width}. It may be cut, or end a quotation begun above: save it again."
+            )
+        row: list[Any] = list(cells)
+        for column in features:
+            row[column] = to_number(cells[column], dialect.decimal)
+            if row[column] is None:
+                raise InputError(
+                    f"{path}, line {above + line}, column {column + 1}: {cells[column][:40]!r} is "
+                    "not a number. Correct it, remove that row from every subject, or leave the "
+                    "column out with --ignore-column."
+                )
+        yield row

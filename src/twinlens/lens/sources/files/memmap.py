@@ -30,9 +30,9 @@ def mapped(pieces: Iterable[np.ndarray], path: Path) -> np.ndarray:
     room, rows, last = shutil.disk_usage(tempfile.gettempdir()).free, 0, np.empty(0)
     with tempfile.TemporaryFile() as file:
         for last in pieces:
-            rows += len(last)
-            check_unpacked(path, rows * last[:1].nbytes, room)
+            check_unpacked(path, file.tell() + last.nbytes, room)
             file.write(last.tobytes())
+            rows += len(last)
         file.flush()
         shape = (rows, *last.shape[1:])
         return np.memmap(file, last.dtype, "r", shape=shape) if file.tell() else np.empty(shape)
