@@ -9,27 +9,31 @@ import sys
 import h5py
 import numpy as np
 import pandas as pd
+import pyarrow
 import pytest
 import safetensors.numpy
 import safetensors.torch
 import scipy.io
 import torch
+from pyarrow import parquet
 
 import twinlens as tl
 from tests.command import twinlens
 from tests.lens.measures.cases import related
 from twinlens.lens.notes import Notes
-from twinlens.lens.sources.files import memmap
+from twinlens.lens.sources.files import delimited, memmap
 from twinlens.lens.sources.files.columns import read_column
 from twinlens.support.text import TextFile
 
 X, Y = (np.round(each * 32) / 32 for each in related(rows=240, widths=(3, 4)))  # exact in bfloat16
 IDS = [f"item {number}" for number in range(240)]
 FRAME = pd.DataFrame(X, columns=["a", "b", "c"])
-EXPECTED = pytest.approx(tl.score(X, Y), abs=1e-12)
+EXPECTED = pytest.approx(tl.score(X, Y, "cka"), abs=1e-12)
 
 
 def cka(x, y=Y, **options):
+    if y is Y:  # which has no ids
+        options["ignore_column"] = "ids"
     (value,) = tl.compare({"x": tl.subject(x, **options), "y": y}, "cka", intervals=False).table[
         "value"
     ]
@@ -66,6 +70,7 @@ BINARY = {
     "x.parquet": FRAME.to_parquet,
     "indexed.parquet": FRAME.set_axis(IDS).to_parquet,
     "lists.parquet": pd.DataFrame({"id": range(240), "embedding": list(X)}).to_parquet,
+    "arrow.parquet": lambda path: parquet.write_table(pyarrow.table(dict(FRAME)), path),
     "x.csv.gz": lambda path: path.write_bytes(gzip.compress(FRAME.to_csv().encode())),
     "savetxt.txt": lambda path: np.savetxt(path, X, header="made by a script"),
 }
@@ -133,7 +138,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(tmp_path):
     (path := tmp_path / "x.csv").write_text("".join(f"{a},{b}\n" for a, b in whole))
     with pytest.raises(tl.InputError, match=r"two ways.*--decimal"):
         cka(path)
-    assert cka(path, decimal=".") == pytest.approx(cka(whole))
+    assert cka(path, decimal=".", header=False) == pytest.approx(cka(whole))
     assert cka(path, decimal=",") == pytest.approx(cka(whole @ [1, 0.1]))
 
     pd.DataFrame(whole).to_csv(path, sep=";", index=False)
@@ -207,7 +212,7 @@ def test_feature_maps_are_flattened_or_pooled():
         np.random.default_rng(0).standard_normal(shape) for shape in ((80, 3, 4, 4), (80, 5, 2, 2))
     )
     pooled = tl.compare({"x": x, "y": y}, "cka", pool="mean").table["value"][0]
-    assert pooled == pytest.approx(tl.score(x.mean(axis=(2, 3)), y.mean(axis=(2, 3))))
+    assert pooled == pytest.approx(tl.score(x.mean(axis=(2, 3)), y.mean(axis=(2, 3)), "cka"))
     with pytest.raises(tl.InputError, match="by position"):
         tl.compare({"x": x, "y": y}, pool="positions")
 
@@ -278,13 +283,37 @@ def test_a_file_of_labels_however_it_was_saved(tmp_path, text):
 
 
 def test_ids_that_disagree_are_never_passed_over(tmp_path):
-    def compared(first, second):
-        for name, ids in (("x", first), ("y", second)):
-            np.savez(tmp_path / name, h=X, **({} if ids is None else {"ids": ids}))
-        return tl.compare({name: tmp_path / f"{name}.npz" for name in "xy"}, "cka").warnings[0]
+    def compared(first, second, **options):
+        for name, x, ids in (("x", X, first), ("y", Y, second)):
+            np.savez(tmp_path / name, h=x, **({} if ids is None else {"ids": ids}))
+        return cka(tmp_path / "x.npz", tl.subject(tmp_path / "y.npz", **options), **options)
 
     counted, shuffled = np.arange(240), np.random.default_rng(0).permutation(240)
-    with pytest.raises(tl.InputError, match="different ids"):
-        compared(counted, shuffled + 1)
-    for first, second in ((counted, counted + 1), (counted, IDS), (None, shuffled)):
-        assert "matched by position" in compared(first, second)
+    assert compared(counted, counted + 1) == compared(None, counted) == EXPECTED
+    for pair in ((counted, shuffled + 1), (counted, IDS), (None, shuffled), (IDS, shuffled)):
+        for first, second in (pair, pair[::-1]):
+            with pytest.raises(tl.InputError, match="--ignore-column ids"):
+                compared(first, second)
+            assert compared(first, second, ignore_column="ids") == EXPECTED
+
+
+def test_a_file_of_many_pieces(tmp_path, monkeypatch):
+    """Line breaks in ids fall across the pieces' edges, and one piece holds a comment."""
+    monkeypatch.setattr(delimited, "_VALUES_AT_ONCE", 1)
+    x = np.random.default_rng(0).standard_normal((900, 3))
+    frame = pd.DataFrame(x, [f"item\n{n}\nof 900" for n in range(900)]).add_prefix("u")
+    text = "Title\n\n" + frame[:500].to_csv() + "# half way\n" + frame[500:].to_csv(header=False)
+    (path := tmp_path / "x.csv").write_text(text)
+    assert cka(path, frame[::-1]) == pytest.approx(1)
+    assert np.array_equal(tl.capture(path)["activations"], x)
+    path.write_text(text + "last,1.5,oops,2.5\n")
+    with pytest.raises(tl.InputError, match="line 2705, column 3: 'oops'"):
+        tl.capture(path)
+
+
+def test_a_header_of_unit_numbers_over_counts_of_their_size_is_asked_about(tmp_path):
+    counts = np.random.default_rng(0).poisson(4, (240, 3))
+    pd.DataFrame(counts, columns=[2, 5, 7]).to_csv(path := tmp_path / "x.csv", index=False)
+    with pytest.raises(tl.InputError, match="--header or --no-header"):
+        tl.capture(path)
+    assert np.array_equal(tl.capture(tl.subject(path, header=True))["activations"], counts)
