@@ -4,7 +4,7 @@ An activation is examples × features, examples × positions × features, or a f
 examples × channels × height × width (and so on).
 """
 
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from jaxtyping import Bool
@@ -42,33 +42,3 @@ def to_rows(
     # Flattened with the padding last and zero, so that the side it was on does not matter.
     order = np.argsort(~real, axis=1, kind="stable")[:, :, None]
     return np.take_along_axis(np.where(real[:, :, None], x, 0), order, axis=1).reshape(len(x), -1)
-
-
-class FirstPosition:
-    """How much of the pooled rows' variance is due to each example's first position.
-
-    GPT-2's is so large that its mean over a text mostly tells the text's length.
-    """
-
-    def __init__(self) -> None:
-        self._count = 0
-        self._sums: list[Any] = [0, 0]
-        self._squares = np.zeros(2)
-
-    def add(self, x: np.ndarray, real: np.ndarray | None, pooled: np.ndarray, pool: str) -> None:
-        lengths = np.full(len(x), x.shape[1]) if real is None else real.sum(axis=1)
-        long = lengths >= 4  # in a shorter one, any position counts for much
-        due = to_rows(x, "first", real)[long].astype(np.float64)
-        pooled = pooled[long].astype(np.float64)
-        if pool == "mean":  # the mean, less the mean without it
-            due = (due - pooled) / (lengths[long, None] - 1)
-        self._count += len(due)
-        for place, rows in enumerate((due, pooled)):
-            self._sums[place] += rows.sum(axis=0)
-            self._squares[place] += np.vdot(rows, rows)
-
-    @property
-    def share(self) -> float:
-        centres = np.array([np.vdot(each, each) for each in self._sums]) / max(self._count, 1)
-        due, whole = self._squares - centres
-        return float(due / whole) if self._count >= 10 and whole > 1e-9 * self._squares[1] else 0

@@ -13,7 +13,9 @@ from twinlens.support.extras import require, require_torch
 
 def _sentence_transformer(name: str, source: Source) -> Model:
     require_torch(name)
-    require("sentence_transformers", "sentence", f"The embedding of {name}")
+    require(
+        "sentence_transformers", "sentence", f"The embedding of {name}, unlike layers='hidden.*',"
+    )
     from twinlens.lens.sources.models.pytorch.sentence import SentenceModel
 
     return SentenceModel(name, source)
@@ -35,7 +37,7 @@ def _pytorch(name: str, source: Source) -> Model:
 
 
 ADAPTERS: list[tuple[Callable[[Source], bool], Callable[[str, Source], Model]]] = [
-    (wrappers.gives_embedding, _sentence_transformer),
+    (wrappers.is_sentence_transformer, _sentence_transformer),
     (wrappers.is_hugging_face, _hugging_face),
     (wrappers.is_module, _pytorch),
     (lambda source: callable(source.value), FunctionModel),
@@ -44,7 +46,7 @@ ADAPTERS: list[tuple[Callable[[Source], bool], Callable[[str, Source], Model]]] 
 
 
 def is_model(source: Source) -> bool:
-    return any(fits(source) for fits, _ in ADAPTERS)
+    return any(fits(source) for fits, _ in reversed(ADAPTERS))  # the first may ask the hub
 
 
 def open_models(sources: Mapping[str, Source]) -> list[Model]:

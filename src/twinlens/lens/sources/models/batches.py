@@ -13,12 +13,55 @@ from twinlens.errors import InputError
 from twinlens.lens.sources.numbers import to_numpy
 
 LABEL_KEYS = ("labels", "label", "y", "target")
+ASKED = "asked"
+"""In a masked language model's batch, the key that marks the tokens that it must fill in."""
+
+
+class TextPair(str):
+    """Two texts that are one example. Wherever it is only shown or sorted, it passes for one."""
+
+    first: str
+    second: str
+
+    @classmethod
+    def of(cls, first: str, second: str) -> "TextPair":
+        pair = cls(f"{first} | {second}")
+        pair.first, pair.second = first, second
+        return pair
+
+
+def with_pairs(items: Any) -> Any:
+    """A list of tuples of two texts is a list of pairs. Anything else stays as it is."""
+    if not isinstance(items, list | tuple) or not items:
+        return items
+    if not all(is_texts(each) and len(each) == 2 for each in items):
+        return items
+    if not all(isinstance(each, tuple) for each in items):
+        raise InputError(
+            "The inputs are lists of two texts, which may be pairs or batches. Give each pair as "
+            "a tuple, or all the texts in one list."
+        )
+    return [TextPair.of(*each) for each in items]
+
+
+def as_given(texts: Sequence[str], prefix: str) -> list[Any]:
+    """For the user's own code: after the prefix, and with pairs as tuples."""
+    return [(prefix + t.first, t.second) if isinstance(t, TextPair) else prefix + t for t in texts]
 
 
 def is_raw(value: Any) -> bool:
     """Whether it is a list of texts or images, which a model's own processor must prepare."""
     listed = isinstance(value, list | tuple) and len(value) > 0
     return listed and all(isinstance(x, str | Path) or hasattr(x, "convert") for x in value)
+
+
+def is_texts(value: Any) -> bool:
+    return is_raw(value) and isinstance(value[0], str)
+
+
+def targets_of(batch: Any) -> Any:
+    """What it holds beside the inputs, if anything."""
+    return _split(batch)[1]
 
 
 def _split(batch: Any) -> tuple[Any, Any]:
@@ -87,7 +130,7 @@ def sign_of_padding(batch: Any) -> str:
     """What suggests that a batch without a mask is padded, if anything does."""
     inputs = _split(batch)[0]
     for key in inputs if isinstance(inputs, Mapping) else ():
-        if re.search(r"mask|(^|_)len(gth)?s?$", str(key).lower()):
+        if re.search(r"(?<!pixel_)mask(?!ed)|(^|_)len(gth)?s?$", str(key).lower()):
             return f"have {key!r}"
     for column in columns_of(inputs):
         x = np.empty(0) if is_raw(column) else to_numpy(column, "A batch")
@@ -146,10 +189,8 @@ def shortened(batch: Any, most: int = 32) -> Any:
     """Texts cut to so many words, or tokens to so many. Long examples still differ in length, so
     that padding can be tried."""
     if is_raw(batch):
-        texts = isinstance(batch[0], str)
-        return (
-            [_first_words(text, most >> n % 3) for n, text in enumerate(batch)] if texts else batch
-        )
+        texts = enumerate(batch) if is_texts(batch) else ()
+        return [_first_words(text, most >> n % 3) for n, text in texts] or batch
     inputs = _split(batch)[0]
     ids: Any = inputs.get("input_ids") if isinstance(inputs, Mapping) else inputs
     if getattr(ids, "ndim", 0) != 2 or "int" not in str(ids.dtype) or ids.shape[1] <= 4 * most:
@@ -170,6 +211,8 @@ def shortened(batch: Any, most: int = 32) -> Any:
 
 
 def _first_words(text: str, count: int) -> str:
+    if isinstance(text, TextPair):
+        return TextPair.of(_first_words(text.first, count), _first_words(text.second, count))
     return " ".join(text.split(" ")[:count])[: 8 * count] if text[: 8 * count].strip() else text
 
 

@@ -12,7 +12,15 @@ from twinlens.errors import InputError, listing
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources.files.images import images_in
 from twinlens.lens.sources.files.texts import read_texts
-from twinlens.lens.sources.models.batches import columns_of, fingerprint, is_raw, rows_of, size_of
+from twinlens.lens.sources.models.batches import (
+    columns_of,
+    fingerprint,
+    is_raw,
+    rows_of,
+    size_of,
+    with_pairs,
+)
+from twinlens.lens.sources.models.random_state import with_own_draws
 from twinlens.lens.sources.source import Shared
 from twinlens.support.text import TextFile, encodable
 
@@ -85,10 +93,22 @@ class Streamed:
 
     def _numbered(self) -> Iterator[Part]:
         start = 0
-        for batch in self.batches:
+        for given in with_own_draws(self.batches):
+            # A loader makes two tuples of a batch of two examples with two fields each.
+            batch = (
+                given
+                if isinstance(given, Sized) and len(given) == 2 and self._collates
+                else with_pairs(given)
+            )
             if size := size_of(batch):
                 yield Part(batch, start + np.arange(size))
             start += size
+
+    @property
+    def _collates(self) -> bool:
+        return (
+            getattr(getattr(self.batches, "collate_fn", None), "__name__", "") == "default_collate"
+        )
 
     @property
     def may_shuffle(self) -> bool:
@@ -127,7 +147,7 @@ def open_examples(inputs: Any, shared: Shared, notes: Notes) -> Listed | Streame
         raise InputError("The inputs are empty. Give some examples.")
     if getattr(getattr(inputs, "dtype", None), "kind", "f") in "OUT":
         inputs = list(inputs)  # a pandas column of texts, say
-    if is_raw(inputs):
+    if is_raw(inputs := with_pairs(inputs)):
         return Listed(list(inputs))
     if isinstance(inputs, Sequence) and any(isinstance(each, str) for each in inputs):
         odd = next(number for number, each in enumerate(inputs) if not isinstance(each, str))

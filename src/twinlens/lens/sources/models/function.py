@@ -10,8 +10,16 @@ import numpy as np
 from twinlens.errors import InputError, listing
 from twinlens.lens.sources.classes import class_name
 from twinlens.lens.sources.files.images import open_image
-from twinlens.lens.sources.models.batches import changed, columns_of, inputs_of, is_raw
+from twinlens.lens.sources.models.batches import (
+    as_given,
+    changed,
+    columns_of,
+    inputs_of,
+    is_raw,
+    is_texts,
+)
 from twinlens.lens.sources.models.model import Model
+from twinlens.lens.sources.models.random_state import own_draws
 from twinlens.lens.sources.numbers import to_numpy
 from twinlens.lens.sources.source import Source
 from twinlens.lens.subjects import LOGITS, UNNAMED
@@ -39,11 +47,12 @@ class FunctionModel(Model):
     def __call__(
         self, batch: Any, components: Collection[str] | None = None
     ) -> dict[str, np.ndarray]:
-        source, batch = self.source, changed(batch, self._own_copy)
-        if source.forward:
-            returned = source.forward(source.value, batch)
-        else:
-            returned = source.value(inputs_of(batch))
+        source = self.source
+        with own_draws(self.draw):
+            if source.forward:
+                returned = source.forward(source.value, changed(batch, self._own_copy))
+            else:
+                returned = source.value(changed(inputs_of(batch), self._own_copy))
         found = dict(_named(returned, ""))
         if list(found) == [""]:
             found = {LOGITS if source.outputs else UNNAMED: found[""]}
@@ -62,7 +71,7 @@ class FunctionModel(Model):
         if not is_raw(column):
             return column.clone() if hasattr(column, "clone") else column.copy()
         if isinstance(column[0], str):
-            return [(self.source.prefix or "") + text for text in column]
+            return as_given(column, self.prefix)
         return [open_image(each) if isinstance(each, Path) else each for each in column]
 
     def _check_names(self, names: list[str]) -> None:
@@ -87,10 +96,9 @@ class FunctionModel(Model):
 
     def _learn(self, batch: Any, arrays: dict[str, np.ndarray]) -> None:
         inputs = batch if self.source.forward else inputs_of(batch)
-        texts = is_raw(inputs) and isinstance(inputs[0], str)
         if self.source.prefix and not any(map(is_raw, columns_of(batch))):
             raise InputError(f"{self.name} is not given texts, so it can take no prefix.")
-        if texts and any(x.ndim > 2 for x in arrays.values()):
+        if is_texts(inputs) and any(x.ndim > 2 for x in arrays.values()):
             self.one_at_a_time = True  # whatever padding it adds has no mask
             self.notes.said.append("each text run alone, with every position that it gave")
         function = self.source.value

@@ -1,7 +1,7 @@
 """Examples as batches of rows, for models that must be run on them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,21 +26,31 @@ class Annotations:
     groups: np.ndarray | None = None
     per_example: bool = False
     """Whether the outputs are one prediction for each example, not for each position."""
+    starts: tuple[int, int] = (0, 0)
+    """The position of each example's first row, and of its first output."""
+    asked: Callable[[Piece], np.ndarray] | None = None
+    """For masked language models, which of the outputs are about masked tokens."""
 
     def batch(self, pieces: Sequence[Piece], first_rows: np.ndarray) -> Batch:
         """`first_rows` is 2 × examples: the id of each one's first row, and first output."""
         examples = np.concatenate([piece.part.numbers for piece in pieces])
         counts = np.concatenate([piece.counts for piece in pieces])
-        rows, outputs = self._rows(examples, counts, first_rows[0]), None
+        rows, outputs = self._rows(examples, counts, first_rows[0], self.starts[0]), None
+        asked = np.concatenate([self.asked(piece) for piece in pieces]) if self.asked else None
         if pieces[0].output_counts is not None:
             of_outputs = np.concatenate([piece.counts_of_outputs for piece in pieces])
-            outputs = self._rows(examples, of_outputs, first_rows[1])
+            outputs = self._rows(examples, of_outputs, first_rows[1], self.starts[1])
+            outputs = replace(outputs, scored=asked)
+        elif asked is not None:
+            rows = replace(rows, scored=asked)
         labels = [self.labels_of(piece) for piece in pieces]
         known = [each for each in labels if each is not None]
         own = {"labels": np.concatenate(known)} if len(known) == len(labels) else {}
         return Batch(**vars(rows) | own, content=pieces, outputs=outputs)
 
-    def _rows(self, examples: np.ndarray, counts: np.ndarray, first_rows: np.ndarray) -> RowIndex:
+    def _rows(
+        self, examples: np.ndarray, counts: np.ndarray, first_rows: np.ndarray, start: int
+    ) -> RowIndex:
         examples = np.repeat(examples, counts)
         positions = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
         return RowIndex(
@@ -48,7 +58,7 @@ class Annotations:
             groups=examples if self.groups is None else self.groups[examples],
             scored=positions == 0 if self.per_example else None,
             examples=examples,
-            positions=positions,
+            positions=start + positions,
         )
 
     def labels_of(self, piece: Piece) -> np.ndarray | None:

@@ -11,6 +11,10 @@ from twinlens.lens.notes import Notes
 from twinlens.lens.sources.models.batches import field_of
 from twinlens.lens.sources.numbers import to_numpy
 from twinlens.lens.sources.source import Source
+from twinlens.lens.subjects import Outputs
+
+MASKED = "a masked token"
+"""What a masked language model `predicts`."""
 
 
 class Model:
@@ -27,7 +31,17 @@ class Model:
     """How many of the classes are tokens. A model may have spare ones after them."""
     output_fault = ""
     one_at_a_time = False
-    """Whether it would pad examples in a way that no mask can undo."""
+    """Whether a batch would change what it gives for an example."""
+    sequence_first = False
+    """Whether it has layers that take their first axis for positions."""
+    keeps_padding = False
+    """Whether it was trained on one length, padding and all."""
+    virtual_tokens = 0
+    """How many learned ones it may put before the text's."""
+    multi_label = False
+    """Whether each of its classes is a yes or no of its own."""
+    draw = 0
+    """The seed of whatever it draws at random."""
     how_to_call = "Check that it takes such a batch."
     tolerance = 1e-4
     """How far rounding may move a row, as a share of its length."""
@@ -39,6 +53,14 @@ class Model:
     def __init__(self, name: str, source: Source) -> None:
         self.name, self.source = name, source
         self.notes = Notes()
+
+    @property
+    def outputs(self) -> Outputs:
+        return self.source.outputs or "scores"
+
+    @property
+    def prefix(self) -> str:
+        return self.source.prefix or ""
 
     def __call__(
         self, batch: Any, components: Collection[str] | None = None
@@ -56,6 +78,10 @@ class Model:
     def spans(self, text: str) -> list[tuple[int, int]]:
         """Where in the text each of its tokens begins and ends, with none cut off."""
         raise NotImplementedError
+
+    def masked(self, batch: Any, skipped: int, seed: int) -> Any:
+        """With some tokens after the first `skipped` masked, and marked as `ASKED`, if it can be."""
+        return batch
 
     def shapes(self, batch: Any) -> dict[str, tuple[int, ...]]:
         """Of whichever arrays it gives for a batch that it may well fail on."""

@@ -1,7 +1,7 @@
 """Finding out by trying: a model is run on a few examples before the real pass.
 
-Three trials show each array's axes, whether padding leaks into real positions, and whether the
-model is random or mixes the examples of a batch.
+The trials show each array's axes, whether padding leaks into real positions, and whether the model
+is random or gives an example other values in a batch than alone.
 """
 
 import math
@@ -19,9 +19,12 @@ from twinlens.lens.sources import pooling
 from twinlens.lens.sources.classes import one_class_each
 from twinlens.lens.sources.models import deferred
 from twinlens.lens.sources.models.batches import (
+    ASKED,
     columns_of,
+    field_of,
     halved,
     is_raw,
+    is_texts,
     rows_of,
     shortened,
     sign_of_padding,
@@ -29,13 +32,17 @@ from twinlens.lens.sources.models.batches import (
     unpadded,
 )
 from twinlens.lens.sources.models.deferred import HEAD_INPUT
-from twinlens.lens.sources.models.examples import Listed, Streamed
+from twinlens.lens.sources.models.examples import Listed, Part, Streamed
 from twinlens.lens.sources.models.layout import Layout, Shape, Tried, find_layout
-from twinlens.lens.sources.models.model import Model
+from twinlens.lens.sources.models.model import MASKED, Model
+from twinlens.lens.sources.models.symptoms import first_dominates, gap
 from twinlens.lens.subjects import LOGITS
 from twinlens.support.memory import is_out_of_memory
+from twinlens.support.randomness import stream
 
 _EXAMPLES = 3
+_PAIR = [2, 0]
+"""The shortest comes last, and then first, which shows a layer that sorts its examples."""
 _FAILURES = (
     RuntimeError,
     TypeError,
@@ -60,19 +67,22 @@ class Trial(NamedTuple):
 class Probe:
     """A model, and what its first few examples showed of it."""
 
-    def __init__(self, model: Model, examples: Listed | Streamed, *, shorten: bool = False) -> None:
+    def __init__(
+        self, model: Model, examples: Listed | Streamed, seed: int, *, shorten: bool = False
+    ) -> None:
         """With `shorten`, long texts and tokens are tried on their first few only."""
-        self.model, self.notes = model, model.notes
+        self.model, self.notes, self.seed = model, model.notes, seed
         self.by_length = False
         """Whether examples must be run without padding."""
         self._columns: np.ndarray | None = None
+        self._random = False
         content = _first_examples(examples)
         content = shortened(content) if shorten else content
-        self.on_texts = is_raw(content) and isinstance(content[0], str)
+        self.on_texts = is_texts(content)
         whole = model.encode(content)
         usual = self._first_trial(whole)
         self.mask = model.mask(self.batch)
-        pair = rows_of(self.batch, [1, 0]) if self.examples == _EXAMPLES else None
+        pair = rows_of(self.batch, _PAIR) if self.examples == _EXAMPLES else None
         fewer = self._attempt(pair)
         alone, example = self._without_padding()
         unpadded_arrays = self._attempt(alone)
@@ -80,28 +90,50 @@ class Probe:
 
         arranged = self._arranged(usual, self.examples)
         self.shapes = {name: x.shape for name, x in arranged.items()}
-        self.classes, self.weight_bytes = model.classes, model.weight_bytes
-        self.declares_classes = model.declares_classes
+        self._read_outputs(arranged)
+        self.weight_bytes = model.weight_bytes
+        self.first_dominates = any(
+            first_dominates(x, self.real(self.batch, name, x.shape[1]))
+            for name, x in arranged.items()
+            if x.ndim == 3 and name != LOGITS
+        )
+        if fewer and (self._is_unsteady(arranged, self._arranged(fewer, 2))):
+            model.one_at_a_time, self.by_length = True, bool(unpadded_arrays)
+        elif unpadded_arrays:
+            self.by_length = self._leaks(arranged, self._arranged(unpadded_arrays, 2), example)
+        self._check_padding(whole)
+
+    def _read_outputs(self, arranged: Found) -> None:
+        model = self.model
+        self.classes, self.declares_classes = model.classes, model.declares_classes
         self.predicts, self.vocabulary = model.predicts, model.vocabulary
-        self.output_fault, self.outputs = model.output_fault, model.source.outputs or "scores"
+        self.output_fault, self.outputs = model.output_fault, model.outputs
+        self.multi_label = model.multi_label and self.outputs == "scores"
+        fills_in = self.predicts == MASKED and not model.source.forward
+        self.masks = fills_in and field_of(model.masked(self.batch, 0, 0), ASKED) is not None
+        if fills_in and not self.masks:
+            self.output_fault = (
+                f"{model.name} must be asked about masked tokens; pass a tokenizer= that has a "
+                "mask token, or batches that are masked and have labels"
+            )
         if self.outputs == "classes" and self.class_count > 1:
             one_class_each(arranged[LOGITS], f"{model.name}/{LOGITS}")
-        if fewer and not model.one_at_a_time:
-            self._check_steadiness(arranged, self._arranged(fewer, 2))
-        if unpadded_arrays and self.mask is not None:
-            real = self.mask[example]
-            self.by_length = self._leaks(
-                arranged, self._arranged(unpadded_arrays, 2), example, real
-            )
-        self._note_padding(whole)
+
+    def real(self, batch: Any, name: str, positions: int) -> np.ndarray | None:
+        """Which of a component's positions are the example's own, if a mask of that length says."""
+        mask = self.model.mask(batch, name)
+        if mask is None or positions - mask.shape[1] not in (0, self.model.virtual_tokens):
+            return None
+        mask = np.pad(mask, [(0, 0), (positions - mask.shape[1], 0)])
+        return mask if len(mask) == size_of(batch) else None
 
     def positions(self, name: str) -> Shape:
         shape = self.shapes[name]
         return shape[1:2] if len(shape) == 3 else shape[2:]
 
     def follows_mask(self, name: str) -> bool:
-        mask = self.model.mask(self.batch, name)
-        return mask is not None and mask.shape[1:] == self.positions(name)
+        shape = self.positions(name)
+        return len(shape) == 1 and self.real(self.batch, name, shape[0]) is not None
 
     def positions_in(self, batch: Any, name: str) -> int | None:
         """How many a component has in a batch, if that is known without running it."""
@@ -131,13 +163,21 @@ class Probe:
 
     # The real pass
 
-    def batches(self, content: Any) -> Iterator[tuple[slice, Any]]:
-        """What the model is given for these examples: all of them, or each run of one length."""
-        if self.model.one_at_a_time:
-            for place in range(size_of(content)):
-                yield slice(place, place + 1), self.model.encode(rows_of(content, [place]))
+    def batches(self, part: Part) -> Iterator[tuple[slice, Any]]:
+        """What the model is given for these examples: all, each run of one length, or each alone.
+
+        Run each before taking the next, since that seeds a random model for its example.
+        """
+        if not self.model.one_at_a_time:
+            yield from self._by_length(self.model.encode(part.content))
             return
-        batch = self.model.encode(content)
+        for place, number in enumerate(part.numbers):
+            if self._random:
+                self.model.draw = int(stream("draws", self.seed, number).integers(2**32))
+            for _, batch in self._by_length(self.model.encode(rows_of(part.content, [place]))):
+                yield slice(place, place + 1), batch
+
+    def _by_length(self, batch: Any) -> Iterator[tuple[slice, Any]]:
         mask = self.model.mask(batch) if self.by_length else None
         if mask is None or mask.all() or not mask.any(axis=1).all():
             yield slice(None), batch
@@ -147,7 +187,7 @@ class Probe:
             yield slice(start, stop), unpadded(rows_of(batch, range(start, stop)), mask[start:stop])
 
     def run(self, batch: Any, components: Collection[str]) -> Found:
-        found, count = self.model(batch, components), size_of(batch)
+        found, count = self.model(batch, components) if components else {}, size_of(batch)
         if absent := [name for name in components if name not in found]:
             raise InputError(
                 f"{self.model.name} gives {absent[0]} only for some batches. Leave it out."
@@ -172,7 +212,7 @@ class Probe:
             states = self.run(self.batch, [HEAD_INPUT])[HEAD_INPUT]
             scores = self.run(self.batch, [LOGITS])[LOGITS]
             alone = self.head(states.reshape(-1, states.shape[2]))
-            return _gap(alone.reshape(scores.shape), scores) <= self.model.tolerance
+            return gap(alone.reshape(scores.shape), scores) <= self.model.tolerance
         return False
 
     def arrange(self, name: str, x: np.ndarray, examples: int) -> np.ndarray:
@@ -228,7 +268,7 @@ class Probe:
         if mask is None or len(mask) != self.examples or not mask.any(axis=1).all():
             return None, 0
         shapes = (tuple(getattr(column, "shape", ())[:2]) for column in columns_of(self.batch))
-        if mask.shape not in shapes:
+        if mask.shape not in shapes or self.model.keeps_padding:
             return None, 0
         twice = [int(mask.sum(axis=1).argmin())] * 2
         return unpadded(rows_of(self.batch, twice), mask[twice]), twice[0]
@@ -297,73 +337,74 @@ class Probe:
             if name in arrays and layout.fits(arrays[name])
         }
 
-    def _check_steadiness(self, usual: Found, swapped: Found) -> None:
-        name, tolerance = self.model.name, self.model.tolerance
-        gaps = {key: _gap(x, usual[key][[1, 0]]) for key, x in swapped.items()}
-        if max(gaps.values(), default=0) <= tolerance:
-            return
-        again = self._arranged(self._attempt(self.batch), self.examples)
-        if random := [key for key, x in again.items() if _gap(x, usual[key]) > tolerance]:
-            text = (
-                f"{name} is random even in evaluation mode: the same inputs gave other values in "
-                f"{listing(random, 3)}, so its scores are too low, even against itself. Turn off "
-                "its masking, dropout or sampling, as with config.mask_ratio = 0."
-            )
-            self.notes.warn("random model", name, text)
-        elif mixed := [key for key, gap in gaps.items() if gap > _MIXING]:
-            text = (
-                f"In {listing(mixed, 3)} of {name}, an example's values depend on the others in "
-                "its batch, and so do the scores. Check batch_first, that batches have the "
-                "examples first, and that BatchNorm has running statistics."
-            )
-            self.notes.warn("batch", name, text)
+    def _alone(self, example: int) -> Found:
+        with suppress(*_FAILURES):
+            found = self.model(rows_of(self.batch, [example]))
+            return {name: self.arrange(name, found[name], 1) for name in self.shapes}
+        return {}
 
-    def _leaks(self, padded: Found, alone: Found, example: int, real: np.ndarray) -> bool:
+    def _is_unsteady(self, usual: Found, pair: Found) -> bool:
+        """Whether it is random, or an example's values depend on the others in its batch."""
+        model = self.model
+
+        def moved(found: Found, rows: Any, by: float = model.tolerance) -> list[str]:
+            return [name for name, x in found.items() if gap(x, usual[name][rows]) > by]
+
+        def again() -> list[str]:
+            return moved(self._arranged(self._attempt(self.batch), self.examples), slice(None))
+
+        batched = not model.one_at_a_time
+        alone = [self._alone(example) for example in (0, 1) if batched]
+        changed = moved(pair, _PAIR) + [name for n, x in enumerate(alone) for name in moved(x, [n])]
+        if not changed:
+            return False
+        if random := again():
+            raise InputError(
+                f"{model.name} gives other values in {listing(random, 3)} each time, even when "
+                "it is seeded. Turn off its sampling, or seed its own generator in forward=."
+            )
+        model.draw ^= 1
+        self._random = bool(again())
+        if self._random:
+            self.notes.said.append("random, so each example run alone, with draws from the seed")
+        elif batched:
+            if not all(alone) or (
+                model.sequence_first and moved(pair, _PAIR, _MIXING) and self.mask is None
+            ):
+                raise InputError(
+                    f"In {listing(dict.fromkeys(changed), 3)} of {model.name}, an example's values "
+                    "depend on the others in its batch. Check batch_first, and that BatchNorm has "
+                    "running statistics; or say how it is called with forward=."
+                )
+            self.notes.said.append("each example run alone, since a batch changes its values")
+        return True
+
+    def _leaks(self, padded: Found, alone: Found, example: int) -> bool:
         """With no padding to try, it is taken to leak, which can only cost time."""
+        assert self.mask is not None
         for name, x in alone.items():
-            own = pooling.by_position(padded[name])[example]
-            own = own[real] if len(own) == len(real) and x.ndim > 2 else own
-            if _gap(pooling.by_position(x)[0], own) > self.model.tolerance:
+            own, other = pooling.by_position(padded[name])[example], pooling.by_position(x)[0]
+            if self.follows_mask(name) and len(other) != len(own):
+                padding = np.flatnonzero(~self.mask[example]) - self.mask.shape[1]
+                own = np.delete(own, padding, axis=0)
+            if gap(other, own) > self.model.tolerance:
                 self.notes.said.append("run without padding, which changes its values")
                 return True
-        return bool(real.all())
+        return bool(self.mask[example].all())
 
-    def _note_padding(self, whole: Any) -> None:
-        sequences = any(len(shape) == 3 for shape in self.shapes.values())
+    def _check_padding(self, whole: Any) -> None:
+        sequences = [name for name, shape in self.shapes.items() if len(shape) == 3]
         if self.mask is None and sequences and (sign := sign_of_padding(whole)):
-            text = (
+            raise InputError(
                 f"The batches of {self.model.name} {sign}, as if padded, but have no "
-                "attention_mask, so every position counts. Add one to them, or pass mask=."
+                "attention_mask. Add one to them, or pass mask=; all ones, if nothing is padding."
             )
-            self.notes.warn("padding", self.model.name, text)
-        masks = {
-            name: self.model.mask(self.batch, name)
-            for name, at in self.shapes.items()
-            if len(at) == 3
-        }
-        unfit = [
-            n
-            for n, mask in masks.items()
-            if mask is not None and mask.shape[1:] != self.positions(n)
-        ]
-        if unfit and not self.by_length:
-            text = (
+        masked = (name for name in sequences if self.model.mask(self.batch, name) is not None)
+        if not self.by_length and (unfit := [n for n in masked if not self.follows_mask(n)]):
+            raise InputError(
                 f"The mask does not fit the positions of {listing(unfit)} of {self.model.name}, so "
-                "padding counts there. Pass a mask= that fits, or other layers."
+                "padding would count there. Pass a mask= that fits, or other layers."
             )
-            self.notes.warn("padding", self.model.name, text)
-
-
-def _gap(x: np.ndarray, y: np.ndarray) -> float:
-    """The greatest distance between two arrays' rows, as a share of the rows' length."""
-    if x.shape != y.shape:
-        return math.inf
-    if x.dtype.kind not in "f":  # predicted classes
-        return float((x != y).any())
-    x, y = (np.nan_to_num(pooling.by_position(z), posinf=0, neginf=0) for z in (x, y))
-    lengths = np.linalg.norm(y, axis=-1)
-    scale = lengths + 0.01 * lengths.mean() + 1e-30
-    return float((np.linalg.norm(x - y, axis=-1) / scale).max(initial=0))
 
 
 def _first_examples(examples: Listed | Streamed) -> Any:

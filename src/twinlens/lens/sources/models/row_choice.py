@@ -1,60 +1,33 @@
 """What a row is: a position, if all the models' components share theirs; or else an example."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-
-import numpy as np
 
 from twinlens.errors import InputError, listing
-from twinlens.lens.notes import InputWarning, Notes
-from twinlens.lens.sources.models.model import Model
 from twinlens.lens.sources.models.probe import Probe
 from twinlens.lens.subjects import LOGITS
 
 
-@dataclass(frozen=True)
-class Tokenised:
-    same: bool
-    """Whether every model cuts every text into the same tokens."""
-    lengths: np.ndarray
-    warnings: list[InputWarning]
+def places(probe: Probe, name: str, tokenised: bool) -> tuple[object, ...]:
+    """Equal for components that have the same positions, and empty for one that has none.
 
-
-def tokenise(models: Sequence[Model], texts: list[str]) -> Tokenised:
-    same, cut = True, dict.fromkeys(models, 0)
-    lengths: list[int] = []
-    for start in range(0, len(texts), 1000):
-        some = texts[start : start + 1000]
-        first, *others = (model.tokens(some) for model in models)
-        same = same and all(other == first for other in others)
-        lengths += map(len, first)
-        for model in models:
-            cut[model] += sum(
-                len(each) > model.max_tokens for each in model.tokens(some, cut=False)
-            )
-    if 0 in lengths:
-        raise InputError(f"Text {lengths.index(0) + 1} has no tokens. Remove it.")
-    warnings = [
-        InputWarning(
-            "cut",
-            model.name,
-            f"{count:,} of the {len(texts):,} texts are longer than the {model.max_tokens:,} "
-            f"tokens that {model.name} can read, and were cut. Split them to use all of each.",
-        )
-        for model, count in cut.items()
-        if count
-    ]
-    return Tokenised(same, np.array(lengths), warnings)
+    If the texts were `tokenised`, that has shown whether the tokens agree.
+    """
+    shape = probe.positions(name)
+    real = probe.real(probe.batch, name, shape[0]) if len(shape) == 1 else None
+    if real is None:
+        return (shape[0],) * probe.examples if len(shape) == 1 else shape and (shape,)
+    return ("tokens",) if tokenised else tuple(real.sum(axis=1).tolist())
 
 
 def choose_pools(
-    probes: Sequence[Probe], same_tokens: bool, images: bool, notes: Notes
+    probes: Sequence[Probe], *, same_tokens: bool, tokenised: bool, images: bool
 ) -> list[str]:
     """How each model's activations become rows."""
     asked = [probe.model.source.pool for probe in probes]
     layers = [(probe, name) for probe in probes for name in probe.layers or [LOGITS]]
     layouts = {probe.positions(name): f"{probe.model.name}/{name}" for probe, name in layers}
-    lined_up = same_tokens and len(layouts) == 1 and () not in layouts
+    alike = len({places(probe, name, tokenised) for probe, name in layers}) == 1
+    lined_up = same_tokens and alike and () not in layouts
     if "words" in asked:
         _check_words(probes)
         return ["words"] * len(probes)
@@ -75,8 +48,8 @@ def choose_pools(
     usual = next(filter(None, asked), "mean")
     if sequences and not any(asked):
         why = "the layers' positions do not line up" if same_tokens else "the tokenisers differ"
-        text = f"Each example is one row, its mean over positions, because {why}. Choose with pool."
-        notes.warn("pooled", "", text)
+        for probe in probes:
+            probe.notes.said.append(f"pooled because {why}")
     return [pool or usual for pool in asked]
 
 

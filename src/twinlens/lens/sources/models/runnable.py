@@ -10,11 +10,15 @@ import scipy
 
 from twinlens.errors import InputError, Undefined
 from twinlens.lens.sources import pooling
-from twinlens.lens.sources.models.subject import ModelSubject, Piece
+from twinlens.lens.sources.models.batches import ASKED
+from twinlens.lens.sources.models.subject import ModelSubject, Piece, no_and_yes
+from twinlens.lens.sources.numbers import to_numpy
 from twinlens.lens.subjects import LOGITS, Batch, Rows, Runnable, draws, look_like_probabilities
 
 
 class RunnableModel(ModelSubject, Runnable):
+    """A masked language model is patched and differentiated on masked text."""
+
     @cached_property
     def attention_layers(self) -> list[str]:
         return list(self.probe.model.attention(self.probe.batch, self.probe.examples))
@@ -32,13 +36,21 @@ class RunnableModel(ModelSubject, Runnable):
         """Examples × positions, for an activation in one of `pooling`'s layouts."""
         shape = (len(x), 1 if x.ndim == 2 else x.shape[1] if x.ndim == 3 else prod(x.shape[2:]))
         real = None if x.ndim == 2 else self.real(name, given, shape[1])
-        return np.ones(shape, bool) if real is None else real
+        real = np.ones(shape, bool) if real is None else real
+        if name == LOGITS and self.probe.masks:
+            asked = to_numpy(given[ASKED], ASKED)
+            real = real & np.pad(asked, [(0, 0), (shape[1] - asked.shape[1], 0)])
+        return real
 
     def _own_rows(self, name: str, x: np.ndarray, given: Any, piece: Piece) -> Rows:
         real = self._real(name, x, given)
         return Rows(pooling.by_position(x)[real], *_places(real, piece))
 
     def _predictions(self, logits: np.ndarray, given: Any, piece: Piece) -> Rows:
+        if self.probe.multi_label:
+            return Rows(
+                (logits > 0).ravel().astype(int), *_places(np.ones(logits.shape, bool), piece)
+            )
         rows = self._own_rows(LOGITS, logits.argmax(axis=-1, keepdims=True), given, piece)
         return rows._replace(values=rows.values[:, 0])
 
@@ -50,7 +62,7 @@ class RunnableModel(ModelSubject, Runnable):
     def look(self, batch: Batch, names: Collection[str]) -> dict[str, Rows]:
         layers = [name for name in names if name in self.widths]
         parts: dict[str, list[Rows]] = {name: [] for name in names}
-        for piece, given in self.pieces(batch):
+        for piece, given in self.pieces(batch, masked=bool(layers)):
             found = self.probe.run(given, layers) if layers else {}
             if len(layers) < len(names):
                 found |= self.probe.model.attention(given, len(piece.counts))
@@ -78,7 +90,7 @@ class RunnableModel(ModelSubject, Runnable):
             changed[index], values = values[: len(index)], values[len(index) :]
             return changed.reshape(x.shape)
 
-        for piece, given in self.pieces(batch):
+        for piece, given in self.pieces(batch, masked=True):
             logits = model.patched(given, layer, partial(edit, given=given, piece=piece))
             logits = self.probe.arrange(LOGITS, logits, len(piece.counts))
             predictions.append(self._predictions(logits, given, piece).values)
@@ -96,7 +108,7 @@ class RunnableModel(ModelSubject, Runnable):
         if not (free := [layer for layer in layers if layer not in found]):
             return found
         try:
-            parts = [self._slopes(free, *each, seed) for each in self.pieces(batch)]
+            parts = [self._slopes(free, *each, seed) for each in self.pieces(batch, masked=True)]
         except Undefined as reason:
             return found | dict.fromkeys(
                 free, Undefined(f"{model.name} gives no gradient ({reason})")
@@ -107,6 +119,9 @@ class RunnableModel(ModelSubject, Runnable):
         self, layers: list[str], piece: Piece, given: Any, seed: int
     ) -> dict[str, np.ndarray]:
         def at_outputs(logits: np.ndarray) -> np.ndarray:
+            if self.probe.multi_label:
+                chances = draws(*_places(np.ones(logits.shape, bool), piece), seed)
+                return _slope_of_drawn(no_and_yes(logits), chances)[:, 1].reshape(logits.shape)
             index, examples, positions = self._where(LOGITS, logits, given, piece)
             slope = np.zeros(logits.size, logits.dtype)
             slope[index] = _slope_of_drawn(logits.ravel()[index], draws(examples, positions, seed))

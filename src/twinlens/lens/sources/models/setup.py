@@ -11,16 +11,16 @@ from twinlens.errors import InputError, counted, naming
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources.alignment import Columns, Order
 from twinlens.lens.sources.classes import ClassNumbers, match_classes
-from twinlens.lens.sources.models.batches import field_of
+from twinlens.lens.sources.models.batches import changed, field_of, inputs_of, is_texts
 from twinlens.lens.sources.models.examples import Listed, Part, Streamed, open_examples
 from twinlens.lens.sources.models.inputs import Annotations, ListedInputs, StreamedInputs, no_rows
-from twinlens.lens.sources.models.layout import Shape
 from twinlens.lens.sources.models.model import Model
 from twinlens.lens.sources.models.probe import Probe
-from twinlens.lens.sources.models.row_choice import Tokenised, choose_pools, tokenise
+from twinlens.lens.sources.models.row_choice import choose_pools, places
 from twinlens.lens.sources.models.runnable import RunnableModel
 from twinlens.lens.sources.models.samples import draw
 from twinlens.lens.sources.models.subject import Piece
+from twinlens.lens.sources.models.texts import Tokenised, tokenise, tokens_of
 from twinlens.lens.sources.models.words import Words
 from twinlens.lens.sources.source import Shared
 from twinlens.lens.subjects import LOGITS, Inputs, Opened
@@ -40,7 +40,7 @@ def open_on_sets(models: Sequence[Model], sets: Mapping[str, Shared]) -> dict[st
     for model in models:
         for split, shared in sets.items():
             with naming(split):
-                probes[split].append(Probe(model, examples[split], shorten=shorten))
+                probes[split].append(Probe(model, examples[split], shared.seed, shorten=shorten))
             if fit is None and shared.fit_inputs is not None:
                 fit = _to_fit_on(model, shared, notes[split], shorten=shorten)
         if len(models) > 2:
@@ -48,21 +48,22 @@ def open_on_sets(models: Sequence[Model], sets: Mapping[str, Shared]) -> dict[st
     opened = {}
     for split, shared in sets.items():
         with naming(split):
-            opened[split] = Setup(probes[split], examples[split], fit, shared, notes[split]).opened
+            setup = Setup(probes[split], examples[split], fit, shared, notes[split])
+            opened[split] = setup.open()
     return opened
 
 
 def _to_fit_on(model: Model, shared: Shared, notes: Notes, *, shorten: bool) -> Listed | Streamed:
     try:
         examples = open_examples(shared.fit_inputs, shared, notes)
-        Probe(model, examples, shorten=shorten)
+        Probe(model, examples, shared.seed, shorten=shorten)
     except InputError as error:
         raise InputError(f"Cannot use fit_inputs. {error}") from None
     return examples
 
 
 class Setup:
-    """Models on one set of inputs. `opened` is what the lens is given."""
+    """Models on one set of inputs. `open` makes what the lens is given."""
 
     def __init__(
         self,
@@ -74,38 +75,54 @@ class Setup:
     ) -> None:
         self._probes, self._examples, self._fit = probes, examples, fit
         self._shared, self._notes = shared, notes
+        self._predictors = [probe for probe in probes if LOGITS in probe.shapes]
+        self._subjects: dict[str, RunnableModel] = {}
+
+    def open(self) -> Opened:
+        probes, drop_first = self._probes, self._shared.drop_first
         self._match_classes()
         self._classes = ClassNumbers(probes)
-        self._words = Words([probe.model for probe in probes], drop_first=shared.drop_first)
+        labels, groups = self._columns(self._shared.labels, self._shared.groups)
+        self._groups, tokens = groups, self._tokenise()
+        tokenised = tokens is not None and len(tokens.lengths) == len(probes)
+        masks = [probe.mask for probe in probes if probe.mask is not None]
+        same = tokens.same if tokens else all(np.array_equal(masks[0], mask) for mask in masks)
+        images = isinstance(self._examples, Listed) and self._examples.images
+        pools = choose_pools(probes, same_tokens=same, tokenised=tokenised, images=images)
+        openings = self._openings(tokens, pools)
+        words = Words(openings, drop_first=bool(drop_first))
 
-        self._tokens = self._tokenised(examples)
-        if self._tokens:
-            self._same = self._tokens.same
-            self._notes.warnings += self._tokens.warnings
-        else:
-            masks = [probe.mask for probe in self._probes if probe.mask is not None]
-            self._same = all(np.array_equal(masks[0], mask) for mask in masks)
-        images = isinstance(examples, Listed) and examples.images
-        pools = choose_pools(self._probes, self._same, images, self._notes)
-        self._labels, self._groups = self._columns(shared.labels, shared.groups)
-
-        levels = {probe.positions(LOGITS) for probe in self._probes if LOGITS in probe.shapes}
-        by_position, fault = bool(levels - {()}), self._output_fault(levels)
-        apart = by_position and not fault and pools[0] != "positions"
-        cut = "" if self._same else "the models do not cut the inputs into the same tokens"
-        self._subjects = {
-            probe.model.name: RunnableModel(
-                probe, pool, shared.drop_first, self._classes, self._words, fault, cut, apart
+        levels = {places(probe, LOGITS, tokenised) for probe in self._predictors}
+        fault = self._output_fault(levels, same_tokens=same)
+        several = bool(levels - {()}) or any(probe.multi_label for probe in self._predictors)
+        of_layers = places(probes[0], (probes[0].layers or [LOGITS])[0], tokenised)
+        apart = several and not fault and (pools[0] != "positions" or levels != {of_layers})
+        for probe, pool in zip(probes, pools, strict=True):
+            self._subjects[probe.model.name] = RunnableModel(
+                probe,
+                pool,
+                bool(drop_first),
+                self._classes,
+                words,
+                output_fault=fault,
+                position_fault=""
+                if same
+                else "the models do not cut the inputs into the same tokens",
+                outputs_by_position=apart,
+                opening=openings[probe.model],
+                first_dominates=drop_first is None and any(each.first_dominates for each in probes),
             )
-            for probe, pool in zip(probes, pools, strict=True)
-        }
-        known = Annotations(self._classes, self._labels, self._groups, not by_position)
-        inputs = self._inputs(examples, self._tokens, known, once=True)
-        self.opened = Opened(self._subjects, inputs, self._sample, self._notes.warnings)
+        start = min(subject.skipped(LOGITS) for subject in self._subjects.values())
+        first_row = words.start(tokens.texts[0]) if tokens and pools[0] == "words" else 0
+        starts = (start if pools[0] == "positions" else first_row, start if levels - {()} else 0)
+        askers = [each.asked for each in self._subjects.values() if each.probe.masks and not fault]
+        known = Annotations(self._classes, labels, groups, not several, starts, *askers[:1])
+        inputs = self._inputs(self._examples, tokens.lengths if tokens else {}, known, once=True)
+        return Opened(self._subjects, inputs, self._sample, self._notes.warnings)
 
     def _match_classes(self) -> None:
         """A vocabulary may be padded with rows that no token has, which are left out if need be."""
-        probes = {p.model.name: p for p in self._probes if LOGITS in p.shapes}
+        probes = {probe.model.name: probe for probe in self._predictors}
         widths = {name: probe.shapes[LOGITS][-1] for name, probe in probes.items()}
         for name, probe in probes.items():
             size = probe.vocabulary
@@ -117,21 +134,61 @@ class Setup:
                 )
         match_classes(probes, labelled=self._shared.labels is not None)
 
-    def _output_fault(self, levels: set[Shape]) -> str:
+    def _output_fault(self, levels: set[tuple[object, ...]], *, same_tokens: bool) -> str:
         if own := next(filter(None, (probe.output_fault for probe in self._probes)), ""):
             return own
-        if levels - {()} and (len(levels) > 1 or not self._same):
+        if levels - {()} and (len(levels) > 1 or not same_tokens):
             return "the models do not make their predictions at the same positions"
         if len(tasks := sorted({probe.predicts for probe in self._probes if probe.predicts})) > 1:
             return f"at each position, one model predicts {' and another '.join(tasks)}"
+        if len({probe.masks for probe in self._predictors}) > 1:
+            return "only some of the models can be asked about masked tokens"
+        if any(probe.multi_label for probe in self._predictors):
+            if not all(probe.multi_label for probe in self._predictors):
+                return "one model picks a class, and another says yes or no to each label"
+            counts = {probe.class_count for probe in self._predictors}
+            names = {str(probe.classes).lower() for probe in self._predictors if probe.classes}
+            if len(counts) > 1 or len(names) > 1:
+                return "the models have different labels"
         return ""
 
-    def _tokenised(self, examples: Listed | Streamed) -> Tokenised | None:
-        models = [probe.model for probe in self._probes]
-        readers = all(model.reads_text for model in models)
-        if readers and isinstance(examples, Listed) and examples.texts:
-            return tokenise(models, examples.items)
-        return None
+    def _tokenise(self) -> Tokenised | None:
+        """Texts take little room, so all of a loader's are looked at before any is run."""
+        examples = self._examples
+        readers = [probe.model for probe in self._probes if probe.model.reads_text]
+        if not readers:
+            return None
+        if isinstance(examples, Listed):
+            if not examples.texts:
+                return None
+            tokens = tokenise(readers, examples.items, self._notes)
+            examples.items = tokens.texts
+            return tokens
+        if not is_texts(inputs_of(next(examples.peek()).content)):
+            return None
+        batches = [part.content for part in examples.peek()]
+        texts = [text for batch in batches for text in inputs_of(batch)]
+        tokens = tokenise(readers, texts, self._notes)
+        if tokens.texts != texts:
+            cut = dict(zip(texts, tokens.texts, strict=True))
+            self._examples = Streamed(
+                changed(batches, lambda x: [cut.get(t, t) for t in x] if is_texts(x) else x)
+            )
+        return tokens
+
+    def _openings(self, tokens: Tokenised | None, pools: Sequence[str]) -> dict[Model, int]:
+        none = dict.fromkeys((probe.model for probe in self._probes), 0)
+        for probe, pool in zip(self._probes, pools, strict=True):
+            model, scored = probe.model, probe.layers if pool not in ("first", "last") else []
+            if not model.reads_text and any(map(probe.positions, scored)):
+                if model.prefix:
+                    raise InputError(
+                        f"{model.name} does not say which positions are its prefix. Pass "
+                        "pool='first' or 'last', or have it return only the positions to score."
+                    )
+                if pool == "positions":  # its rows would not line up with the others'
+                    return none
+        return none | tokens.openings if tokens else none
 
     def _columns(self, labels: Any, groups: Any) -> tuple[np.ndarray | None, np.ndarray | None]:
         """The user's labels and groups, which are one for each example."""
@@ -160,7 +217,7 @@ class Setup:
     def _inputs(
         self,
         examples: Listed | Streamed,
-        tokens: Tokenised | None,
+        lengths: Mapping[Model, np.ndarray],
         known: Annotations,
         *,
         once: bool,
@@ -188,14 +245,15 @@ class Setup:
         def of_all(subject: RunnableModel, name: str, pool: str) -> np.ndarray:
             if pool not in ("positions", "words"):
                 return np.ones(examples.count, np.int64)
-            if pool == "positions" and tokens and subject.probe.follows_mask(name):
-                return np.asarray(tokens.lengths - self._shared.drop_first)
+            own = lengths.get(subject.probe.model)
+            if pool == "positions" and own is not None and subject.probe.follows_mask(name):
+                return np.asarray(np.maximum(0, own - subject.skipped(name)))
             return np.concatenate([subject.counted(part, name, pool) for part in examples.parts()])
 
         whole = Piece(Part(None, np.arange(examples.count)), *(of_all(*each) for each in rows))
         if not whole.counts.any():
             raise no_rows()
-        sizes = tokens.lengths if tokens else None
+        sizes = next(iter(lengths.values()), None)
         if sizes is None and once and (ids := field_of(examples.items, "input_ids")) is not None:
             sizes = np.full(examples.count, ids.shape[-1])
         return ListedInputs(examples, whole, sizes, self._shared.seed, known)
@@ -207,7 +265,12 @@ class Setup:
             if isinstance(some, Listed) and isinstance(self._examples, Listed):
                 some.part_size = min(some.part_size, self._examples.part_size)
             known = Annotations(self._classes, groups=groups)
-            return self._inputs(some, self._tokenised(some), known, once=False)
+            lengths = {
+                probe.model: np.array(list(map(len, tokens_of(probe.model, some.items))))
+                for probe in self._probes
+                if probe.model.reads_text and isinstance(some, Listed) and some.texts
+            }
+            return self._inputs(some, lengths, known, once=False)
 
         scored, *rest = draw(
             self._examples, self._groups, count, self._shared.seed, fitting and not self._fit

@@ -1,6 +1,5 @@
 """A model as a subject. It turns a batch of examples into rows."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,16 +7,17 @@ from typing import Any, cast
 
 import numpy as np
 
-from twinlens.errors import InputError
+from twinlens.errors import InputError, counted
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources import pooling
 from twinlens.lens.sources.classes import ClassNumbers
-from twinlens.lens.sources.models.batches import size_of
+from twinlens.lens.sources.models.batches import ASKED, size_of
 from twinlens.lens.sources.models.deferred import HEAD_INPUT, DeferredScores
 from twinlens.lens.sources.models.examples import Part
 from twinlens.lens.sources.models.probe import Found, Probe
 from twinlens.lens.sources.models.words import Words
-from twinlens.lens.subjects import LOGITS, Batch, Outputs, Side, Subject
+from twinlens.lens.sources.numbers import to_numpy
+from twinlens.lens.subjects import LOGITS, Batch, Outputs, Subject
 
 _SEVERAL_ROWS = ("positions", "words")
 _SAID = {
@@ -56,23 +56,31 @@ class ModelSubject(Subject):
     position_fault: str = ""
     outputs_by_position: bool = False
     """The layers are pooled, but each position's prediction is a row."""
-    _firsts: dict[str, pooling.FirstPosition] = field(
-        default_factory=lambda: defaultdict(pooling.FirstPosition)
-    )
+    opening: int = 0
+    """How many tokens of each text are read but not scored."""
+    first_dominates: bool = False
+    """In some subject, so that it is left out of means and of flattened examples."""
     _counted: dict[Part, list[Found]] = field(default_factory=dict)
     """What the latest part gave, if it had to be run for its rows to be counted."""
 
     @cached_property
     def widths(self) -> dict[str, int]:
-        return {
+        widths = {
             name: int(np.prod(shape[1:]))
             if self.pool == "flatten" and name != LOGITS
             else shape[-1 if len(shape) <= 3 else 1]
             for name, shape in self.probe.shapes.items()
         }
+        return widths | {LOGITS: 2} if self._row_for_each_label else widths
+
+    @property
+    def _row_for_each_label(self) -> bool:
+        return self.probe.multi_label and self.outputs_by_position
 
     @property
     def classes(self) -> Sequence[str] | None:
+        if self._row_for_each_label:
+            return ["no", "yes"]
         return self.numbers.names if self.outputs == "classes" else self.probe.classes
 
     @property
@@ -97,15 +105,19 @@ class ModelSubject(Subject):
             said.append(f"without first {'words' if self.pool == 'words' else 'positions'}")
         if prefix := self.probe.model.source.prefix:
             said.append(f"after the prefix {prefix!r}")
-        notes = Notes([*said, *own.said], own.left_out, own.warnings + self.numbers.warnings(name))
-        for layer, first in self._firsts.items():
-            if first.share > 0.5:
-                text = (
-                    f"The first position dominates {Side(name, layer)} even after pooling, so the "
-                    "scores are mostly about it. Leave it out with --drop-first (drop_first=True)."
-                )
-                notes.warn("first", Side(name, layer), text)
-        return notes
+        if self.opening and any(map(self.skipped, filter(self.probe.positions, self.widths))):
+            said.append(
+                f"the first {counted(self.opening, 'token')} of each text read but not scored"
+            )
+        elif not self.drop_first and any(map(self.skipped, self.widths)):
+            said.append(
+                "pooled without the first position, which dominates (drop_first=False keeps it)"
+            )
+        if self._row_for_each_label:
+            said.append("a prediction of yes or no for each label")
+        if self.probe.masks and not self.output_fault:
+            said.append("predictions at masked tokens")
+        return Notes([*said, *own.said], own.left_out, own.warnings + self.numbers.warnings(name))
 
     @property
     def releasable(self) -> bool:
@@ -114,31 +126,52 @@ class ModelSubject(Subject):
     def release(self) -> None:
         self.probe.model.release()
 
-    def pieces(self, batch: Batch) -> Iterator[tuple[Piece, Any]]:
+    def pieces(self, batch: Batch, *, masked: bool = False) -> Iterator[tuple[Piece, Any]]:
         """Each with what the model is given for it."""
         for piece in batch.content:
-            for some, given in self.probe.batches(piece.part.content):
+            for some, given in self.probe.batches(piece.part):
                 texts = piece.part.content[some] if self.probe.on_texts else None
-                yield piece.some(some, texts), given
+                yield piece.some(some, texts), self._masked(given) if masked else given
+
+    def _masked(self, given: Any) -> Any:
+        probe = self.probe
+        return probe.model.masked(given, self.skipped(LOGITS), probe.seed) if probe.masks else given
+
+    def asked(self, piece: Piece) -> np.ndarray:
+        """Which of a masked language model's outputs are about masked tokens."""
+        found = []
+        for _, given in self.probe.batches(piece.part):
+            asked = to_numpy(self._masked(given)[ASKED], ASKED)
+            real = self.real(LOGITS, given, asked.shape[1])
+            found.append(asked.ravel() if real is None else asked[real])
+        return np.concatenate(found)
+
+    def skipped(self, name: str) -> int:
+        """How many of each example's first positions do not count in a component."""
+        layer = name != LOGITS and name in self.probe.shapes
+        if layer and self.pool in ("first", "last"):
+            return int(self.drop_first)
+        averaged = layer and self.pool in ("mean", "flatten") and len(self.probe.shapes[name]) == 3
+        return max(self.opening, int(self.drop_first or (averaged and self.first_dominates)))
 
     def real(self, name: str, given: Any, positions: int) -> np.ndarray | None:
-        """The positions that count. A mask applies only to a layer of its own length."""
-        mask, shape = self.probe.model.mask(given, name), (size_of(given), positions)
-        if mask is not None and mask.shape != shape:
-            mask = None
-        if self.drop_first:
-            mask = np.ones(shape, bool) if mask is None else mask
-            return np.asarray(mask & (mask.cumsum(axis=1) > 1))
+        """The positions that count."""
+        mask = self.probe.real(given, name, positions)
+        if skipped := self.skipped(name):
+            mask = np.ones((size_of(given), positions), bool) if mask is None else mask
+            return np.asarray(mask & (mask.cumsum(axis=1) > skipped))
         return mask
 
     def read(self, batch: Batch, components: Collection[str]) -> dict[str, np.ndarray]:
-        pieces = list(self.pieces(batch))
         deferred = LOGITS in components and self.probe.defers(len(batch.of_outputs))
         asked = [HEAD_INPUT if name == LOGITS and deferred else name for name in components]
-        counted = self._counted.pop(batch.content[0].part, []) if len(batch.content) == 1 else []
+        on_masked = [name for name in asked if self.probe.masks and name in (LOGITS, HEAD_INPUT)]
+        as_given = [name for name in asked if name not in on_masked]
+        early = self._counted.pop(batch.content[0].part, []) if len(batch.content) == 1 else []
         parts: dict[str, list[np.ndarray]] = {name: [] for name in asked}
-        for number, (piece, given) in enumerate(pieces):
-            found = counted[number] if counted and not deferred else self.probe.run(given, asked)
+        for number, (piece, given) in enumerate(self.pieces(batch)):
+            found = early[number] if early and not deferred else self.probe.run(given, as_given)
+            found |= self.probe.run(self._masked(given), on_masked) if on_masked else {}
             for name in asked:
                 parts[name].append(self._checked_rows(name, found[name], given, piece))
         rows = {
@@ -151,7 +184,7 @@ class ModelSubject(Subject):
 
     def _checked_rows(self, name: str, x: np.ndarray, given: Any, piece: Piece) -> np.ndarray:
         is_output = name in (LOGITS, HEAD_INPUT)
-        x = self._rows(name, x, given, piece, check=not is_output)
+        x = self._rows(name, x, given, piece)
         if is_output and self.outputs == "classes":
             x = self.numbers.of(x[:, 0], self.probe.model.name)[:, None]
         count = int((piece.counts_of_outputs if is_output else piece.counts).sum())
@@ -163,10 +196,10 @@ class ModelSubject(Subject):
             )
         return x
 
-    def _rows(
-        self, name: str, x: np.ndarray, given: Any, piece: Piece, *, check: bool = False
-    ) -> np.ndarray:
+    def _rows(self, name: str, x: np.ndarray, given: Any, piece: Piece) -> np.ndarray:
         name = LOGITS if name == HEAD_INPUT else name
+        if name == LOGITS and self._row_for_each_label:
+            return no_and_yes(x)
         if name == LOGITS and self.outputs_by_position:
             return pooling.to_rows(x, "positions", self.real(name, given, x.shape[1]))
         if x.ndim == 2:  # one prediction for a whole example, of which only one row will count
@@ -181,13 +214,11 @@ class ModelSubject(Subject):
         real = self.real(name, given, pooling.by_position(x).shape[1])
         if real is not None and self.pool != "positions" and not real.any(axis=1).all():
             example = piece.part.numbers[real.any(axis=1).argmin()]
-            raise InputError(f"Example {example} has no position left to pool. Remove it.")
+            keep = ", or pass drop_first=False" if self.skipped(name) > self.opening else ""
+            raise InputError(f"Example {example} has no position left to pool. Remove it{keep}.")
         rows = pooling.to_rows(x, self.pool, real)
         if self.pool == "flatten" and self.probe.by_length:  # as if padded with zeros
             rows = np.pad(rows, [(0, 0), (0, max(0, self.widths[name] - rows.shape[1]))])
-        averaged = x.ndim == 3 and self.pool in ("mean", "flatten")
-        if check and averaged and rows.shape[1] == self.widths[name]:
-            self._firsts[name].add(x, real, rows, self.pool)
         return rows
 
     def members(self, piece: Piece) -> list[np.ndarray]:
@@ -200,8 +231,10 @@ class ModelSubject(Subject):
             return np.array([self.words.count(text) for text in part.content])
         if pool != "positions":
             return np.ones(len(part.numbers), np.int64)
+        if name == LOGITS and self._row_for_each_label:
+            return np.full(len(part.numbers), self.probe.class_count)
         counts = []
-        for number, (_, given) in enumerate(self.probe.batches(part.content)):
+        for number, (_, given) in enumerate(self.probe.batches(part)):
             mask = self.probe.model.mask(given, name)
             if mask is not None and self.probe.follows_mask(name):
                 positions = mask.shape[1]
@@ -216,6 +249,11 @@ class ModelSubject(Subject):
     def _run_early(self, part: Part) -> list[Found]:
         if part not in self._counted:
             self._counted.clear()
-            batches = self.probe.batches(part.content)
+            batches = self.probe.batches(part)
             self._counted[part] = [self.probe.run(given, self.widths) for _, given in batches]
         return self._counted[part]
+
+
+def no_and_yes(scores: np.ndarray) -> np.ndarray:
+    """A row for each label of each example. Its softmax is the sigmoid of the label's score."""
+    return np.column_stack([np.zeros_like(scores.ravel()), scores.ravel()])

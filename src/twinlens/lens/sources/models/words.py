@@ -1,7 +1,7 @@
 """Rows that are whitespace-separated words, which models with different tokenisers share."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Bool
@@ -10,25 +10,34 @@ from twinlens.lens.sources.models.model import Model
 
 
 class Words:
-    def __init__(self, models: Sequence[Model], *, drop_first: bool) -> None:
-        self._models, self._drop_first = models, drop_first
+    def __init__(self, openings: Mapping[Model, int], *, drop_first: bool) -> None:
+        """`openings` is how many of each model's first tokens are not scored."""
+        self._models, self._openings, self._drop_first = list(openings), openings, drop_first
+        self._starts: dict[str, int] = {}
         self._rows: dict[str, dict[Model, np.ndarray]] = {}
 
     def count(self, text: str) -> int:
         return int(self._rows_of(text)[self._models[0]].max(initial=-1)) + 1
 
+    def start(self, text: str) -> int:
+        """How many words every model reads before the first that has a row."""
+        self._rows_of(text)
+        return self._starts[text] + min(len(model.prefix.split()) for model in self._models)
+
     def members(self, model: Model, text: str) -> Bool[np.ndarray, "word token"]:
         return np.asarray(np.arange(self.count(text))[:, None] == self._rows_of(text)[model])
 
     def _rows_of(self, text: str) -> dict[Model, np.ndarray]:
-        """Each token's row, or -1. A word has a row if every model reads all of it."""
+        """Each token's row, or -1. A word has a row if every model reads to its end."""
         if text not in self._rows:
             ends = [word.end() for word in re.finditer(r"\S+", text)]
             kept, words = np.arange(len(ends)) >= self._drop_first, {}
             for model in self._models:
                 every, read = _words_of(model, text, ends)
-                kept &= np.isin(np.arange(len(ends)), np.setdiff1d(every[:read], every[read:]))
+                scored = every[self._openings[model] : read]
+                kept &= np.isin(np.arange(len(ends)), np.setdiff1d(scored, every[read:]))
                 words[model] = every[:read]
+            self._starts[text] = int(np.append(kept, True).argmax())
             rows = np.append(np.where(kept, kept.cumsum() - 1, -1), -1).astype(np.int32)
             self._rows[text] = {model: rows[own] for model, own in words.items()}
         return self._rows[text]

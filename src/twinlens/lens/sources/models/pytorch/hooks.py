@@ -3,7 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
 from functools import partial
 from typing import Any
@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+
+from twinlens.lens.sources.models.random_state import own_draws
 
 _CONTAINERS = (nn.ModuleList, nn.ModuleDict)
 _INERT = (nn.Identity, nn.Flatten, nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
@@ -42,16 +44,22 @@ def first_tensor(output: Any, prefer: str = "last_hidden_state") -> torch.Tensor
 
 
 def to_array(tensor: torch.Tensor, *, copy: bool = False) -> np.ndarray:
+    tensor = tensor.dequantize() if tensor.is_quantized else tensor
     kind = torch.float64 if tensor.dtype == torch.float64 else torch.float32
     return tensor.detach().to("cpu", kind, copy=copy).numpy()
 
 
 @contextmanager
-def evaluating(module: nn.Module, *, gradients: bool = False) -> Iterator[None]:
+def evaluating(module: nn.Module, seed: int, *, gradients: bool = False) -> Iterator[None]:
     with ExitStack() as undo, torch.inference_mode(False), torch.set_grad_enabled(gradients):
-        for inner in module.modules():
-            undo.callback(setattr, inner, "training", inner.training)
-            inner.training = False
+        undo.enter_context(own_draws(seed))
+        modes = {inner: inner.training for inner in module.modules()}
+        for inner in modes:
+            _set_aside(inner, undo)
+        if any(modes.values()):
+            undo.callback(_restore_modes, modes)
+            with suppress(NotImplementedError):  # an exported graph has its mode built in
+                module.eval()
         # On its fast path, PyTorch's Transformer passes nested tensors and skips some hooks.
         mha = torch.backends.mha
         undo.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
@@ -59,6 +67,32 @@ def evaluating(module: nn.Module, *, gradients: bool = False) -> Iterator[None]:
         if "torch._dynamo" in sys.modules:  # compiled code ignores hooks that were added later
             undo.enter_context(torch.compiler.set_stance("force_eager"))
         yield
+
+
+def _set_aside(layer: nn.Module, undo: ExitStack) -> None:
+    """It runs on copies of its buffers and caches, which are thrown away afterwards."""
+    if isinstance(layer, nn.modules.lazy.LazyModuleMixin):
+        return  # its first call must finish building it
+    own = vars(layer)
+    found = dict(own)
+    undo.callback(own.update, found)
+    undo.callback(own.clear)
+    own.update({name: copy(x) for name, x in found.items() if type(x) in (dict, list)})
+    for name, buffer in layer._buffers.items():
+        # Large ones of whole numbers are masks or packed weights, which nothing writes to.
+        if buffer is not None and (buffer.is_floating_point() or buffer.numel() <= 4096):
+            layer._buffers[name] = buffer.clone()
+    if isinstance(layer, nn.Embedding | nn.EmbeddingBag) and layer.max_norm:
+        layer.weight = nn.Parameter(layer.weight.clone())  # it shortens the rows that it looks up
+    if "observer_enabled" in layer._buffers:  # or else the inputs would recalibrate it
+        layer.get_buffer("observer_enabled").zero_()
+
+
+def _restore_modes(modes: Mapping[nn.Module, bool]) -> None:
+    """By `train`, since a layer's own `eval` may have done more, such as merging weights."""
+    for layer, training in modes.items():
+        if layer.training != training:
+            layer.train(training)
 
 
 Site = tuple[str, int]

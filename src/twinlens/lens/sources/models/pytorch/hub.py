@@ -1,6 +1,7 @@
 """Loading a Hugging Face model and its processors from the hub or a folder, but never its code."""
 
 import json
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
@@ -12,12 +13,23 @@ import transformers
 
 from twinlens.errors import InputError, first_line
 from twinlens.lens.notes import Notes
+from twinlens.lens.sources.models.random_state import own_draws
 from twinlens.support.extras import require
+
+_ADAPTED = {
+    "CAUSAL_LM": "AutoModelForCausalLM",
+    "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM",
+    "FEATURE_EXTRACTION": "AutoModel",
+}
+"""The class that peft puts an adapter into, by its task."""
 
 
 class Place:
-    def __init__(self, spec: str, subject: str) -> None:
-        self.name, self._subject = spec, subject
+    def __init__(self, spec: str, subject: str, kind: str | None = None) -> None:
+        """`kind` is a class of transformers, in place of the one that the config names."""
+        self.name, self._subject, self._kind = spec, subject, kind
+        self.missing: list[str] = []
+        """The weights that the checkpoint lacks. They hold NaN, to show what rests on them."""
         self._options: dict[str, Any] = {"trust_remote_code": False}
         if "@" in spec and not Path(spec).expanduser().is_dir():
             self.name, _, self._options["revision"] = spec.rpartition("@")
@@ -31,7 +43,8 @@ class Place:
         logging.set_verbosity_error()
         logging.disable_progress_bar()
         try:
-            yield
+            with own_draws():
+                yield
         except (InputError, MemoryError):
             raise
         except Exception as error:  # the hub, the network and each format have their own
@@ -63,23 +76,23 @@ class Place:
                     f"{self.name} is an adapter with a head of its own. Load it with peft, and "
                     "pass the module."
                 )
-            return Place(settings["base_model_name_or_path"], self._subject)
+            own = (settings.get("auto_mapping") or {}).get("base_model_class")
+            spec = filter(None, [settings["base_model_name_or_path"], settings.get("revision")])
+            return Place(
+                "@".join(spec), self._subject, _ADAPTED.get(settings.get("task_type"), own)
+            )
 
     def model(self, notes: Notes) -> Any:
         """In float32, on a GPU if there is one."""
         if self._base:
-            peft = require("peft", "peft", self.name)
-            base = self._base.model(notes)
-            notes.said.append(f"an adapter on {self._base.name}")
-            with self._loading("adapter"), torch.inference_mode(False):
-                return peft.PeftModel.from_pretrained(
-                    base, self.name, revision=self._options.get("revision")
-                )
+            return self._adapted(self._base, notes)
         with self._loading("model"), torch.inference_mode(False):
             config = transformers.AutoConfig.from_pretrained(self.name, **self._options)
-            named = getattr(transformers, str((config.architectures or [""])[0]), None)
+            named = getattr(
+                transformers, str(self._kind or (config.architectures or [""])[0]), None
+            )
             own = isinstance(named, type) and issubclass(named, transformers.PreTrainedModel)
-            kind: Any = named if own else transformers.AutoModel
+            kind: Any = named if own or self._kind in _ADAPTED.values() else transformers.AutoModel
             # None is the library's own choice of attention, in place of any that the config names,
             # which could be a kernel to be downloaded. Its fused attention cannot cap the scores.
             capped = getattr(config, "attn_logit_softcapping", None)
@@ -91,29 +104,66 @@ class Place:
                 **self._options,
             )
             model = model.to("cuda" if torch.cuda.is_available() else "cpu")
-        if missing := sorted(report["missing_keys"]):
-            text = (
-                f"{self._subject} lacks {len(missing)} of its weights, such as {missing[0]}, so "
-                "they are random, and scores that rest on them mean nothing. Check its checkpoint."
-            )
-            notes.warn("random weights", self._subject, text)
+        self.missing = sorted(report["missing_keys"])
+        self._spoil(model)
         return model
 
-    def has(self, file: str) -> bool:
+    def _spoil(self, model: Any) -> None:
+        for name, weight in model.state_dict().items():
+            if name in self.missing and weight.is_floating_point():
+                weight.fill_(torch.nan)
+
+    def _adapted(self, base: "Place", notes: Notes) -> Any:
+        peft, revision = require("peft", "peft", self.name), self._options.get("revision")
+        model = base.model(notes)
+        self.missing = base.missing
+        notes.said.append(f"an adapter on {base.name}")
+        with self._loading("adapter"), torch.inference_mode(False), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "(?s).*missing adapter keys")
+            model = peft.PeftModel.from_pretrained(model, self.name, revision=revision)
+            # Only this way of loading says what it did not find.
+            report = model.load_adapter(self.name, model.active_adapter, revision=revision)
+        if missing := report.missing_keys:
+            raise InputError(
+                f"The adapter {self.name} lacks {len(missing)} of the weights that it needs in "
+                f"{base.name}, such as {missing[0]}. Load it with peft into the model that it was "
+                "trained in, and pass the module."
+            )
+        return model
+
+    def _json(self, file: str) -> Any:
         with self._loading("model"):
             utils: Any = transformers.utils
-            revision = self._options.get("revision")
             found = utils.cached_file(
-                self.name, file, revision=revision, _raise_exceptions_for_missing_entries=False
+                self.name,
+                file,
+                revision=self._options.get("revision"),
+                _raise_exceptions_for_missing_entries=False,
+                _raise_exceptions_for_connection_errors=False,
             )
-            return found is not None
+            return found and json.loads(Path(found).read_bytes())
+
+    def embeds_sentences(self) -> bool:
+        """Rerankers and sparse encoders are saved in the same way, but name their kind."""
+        if not self._json("modules.json"):
+            return False
+        settings = self._json("config_sentence_transformers.json") or {}
+        return settings.get("model_type") in (None, "SentenceTransformer")
 
     def sentence_transformer(self) -> Any:
         from sentence_transformers import SentenceTransformer
 
         settings = {"dtype": torch.float32, "attn_implementation": "eager"}
         with self._loading("model"), torch.inference_mode(False):
-            return SentenceTransformer(self.name, model_kwargs=settings, **self._options)
+            whole = SentenceTransformer(self.name, model_kwargs=settings, **self._options)
+        # It does not say which weights it found, so its Transformer is loaded once more to see.
+        bare = Place(self.name, self._subject, type(whole.transformers_model).__name__)
+        bare._options = self._options
+        with suppress(InputError):
+            bare.model(Notes())
+        self.missing = bare.missing
+        self._spoil(whole.transformers_model)
+        return whole
 
     def tokenizer(self) -> Any:
         if not self.name:

@@ -13,16 +13,28 @@ import transformers
 
 from twinlens.errors import InputError
 from twinlens.lens.sources.files.images import open_image
-from twinlens.lens.sources.models.batches import changed, field_of, inputs_of, is_raw, rows_of
+from twinlens.lens.sources.models.batches import (
+    ASKED,
+    TextPair,
+    as_given,
+    changed,
+    field_of,
+    inputs_of,
+    is_raw,
+    is_texts,
+    rows_of,
+    targets_of,
+)
 from twinlens.lens.sources.models.deferred import HEAD_INPUT
-from twinlens.lens.sources.models.pytorch import hooks
+from twinlens.lens.sources.models.model import MASKED
+from twinlens.lens.sources.models.pytorch import hooks, tokens
 from twinlens.lens.sources.models.pytorch.hooks import Site, sources_of
 from twinlens.lens.sources.models.pytorch.hub import Place
 from twinlens.lens.sources.models.pytorch.module import TorchModel
 from twinlens.lens.sources.models.pytorch.wrappers import unwrapped
 from twinlens.lens.sources.numbers import to_numpy
 from twinlens.lens.sources.source import Source
-from twinlens.lens.subjects import LOGITS
+from twinlens.lens.subjects import LOGITS, Outputs
 from twinlens.support.patterns import select
 
 _STATES = {
@@ -30,6 +42,8 @@ _STATES = {
     "encoder_hidden_states": "hidden",
     "decoder_hidden_states": "decoder.hidden",
 }
+_TARGETS = "decoder_targets"
+"""In a batch, the key that marks the positions of a decoder that have a label."""
 _NO_LIMIT = 10**6  # a tokeniser without a limit gives a huge number for it
 
 
@@ -46,6 +60,8 @@ class HubModel(TorchModel):
         self._place = Place(spec, name)
         self.reads_text = not source.forward
         self._traced: Mapping[str, Site | None] = {}
+        self._withheld = {ASKED, _TARGETS}
+        """The keys of a batch that are not for the model."""
 
     @property
     def module(self) -> Any:
@@ -104,27 +120,32 @@ class HubModel(TorchModel):
         return list(self._tokenised(texts, cut=cut)["input_ids"])
 
     def _tokenised(self, texts: Sequence[str], *, cut: bool = True) -> Any:
-        limit = {"truncation": True, "max_length": self.max_tokens} if cut else {"verbose": False}
-        return self.tokenizer([self.prefix + text for text in texts], **limit)
+        limit = {"truncation": True, "max_length": self.max_tokens} if cut else {}
+        return tokens.tokenised(self.tokenizer, self.prefix, texts, **limit)
 
     @cached_property
-    def prefix(self) -> str:
-        return self.source.prefix or ""
+    def keeps_padding(self) -> bool:  # type: ignore[override]
+        """SigLIP reads a text's embedding at its last position, padding or not."""
+        return str(self._text_config.model_type).startswith("siglip")
+
+    @cached_property
+    def virtual_tokens(self) -> int:  # type: ignore[override]
+        adapter = getattr(self.module, "active_peft_config", None)
+        return getattr(adapter, "num_virtual_tokens", None) or 0
 
     def spans(self, text: str) -> list[tuple[int, int]]:
-        if not self.tokenizer.is_fast:
-            raise InputError(
-                f"The tokeniser of {self.name} does not say where its tokens lie, so it has no "
-                "words. Use pool='mean'."
+        if self.tokenizer.is_fast and not isinstance(text, TextPair):
+            found = tokens.tokenised(
+                self.tokenizer, self.prefix, [text], return_offsets_mapping=True
             )
-        found = self.tokenizer(self.prefix + text, return_offsets_mapping=True, verbose=False)
-        if len(found["input_ids"]) > self.max_tokens and self.tokenizer.truncation_side != "right":
-            raise InputError(
-                f"{self.name} cuts long texts at their start, so their words would not line up. "
-                "Shorten them, or set its tokeniser's truncation_side to 'right'."
-            )
-        shift = len(self.prefix)
-        return [(max(0, a - shift), max(0, b - shift)) for a, b in found["offset_mapping"]]
+            spans, shift = found["offset_mapping"][0], len(self.prefix)
+            if len(spans) <= self.max_tokens or self.tokenizer.truncation_side == "right":
+                return [(max(0, a - shift), max(0, b - shift)) for a, b in spans]
+        raise InputError(
+            f"Cannot tell which words {self.name} reads: that takes single texts, and a fast "
+            "tokeniser whose truncation_side is 'right'. Use pool='mean', and shorten any text "
+            "that is too long for a model."
+        )
 
     @cached_property
     def _processor(self) -> Any:
@@ -133,56 +154,75 @@ class HubModel(TorchModel):
         return self._place.image_processor()
 
     def encode(self, content: Any) -> Any:
-        """Padding always goes on the right, where it shifts no position."""
         if self.source.forward:
             return super().encode(content)
-        given = inputs_of(content)
+        given, targets = inputs_of(content), targets_of(content)
         if hasattr(given, "iloc"):
             raise InputError("The inputs are a data frame. Pass its column of texts.")
+        if is_texts(targets) and any(" " in text for text in targets):
+            raise InputError(
+                "A batch has two columns of texts, and the second may be labels. Give pairs as a "
+                "list of tuples, or labels as numbers."
+            )
         if is_raw(given):
             return self._texts(given) if isinstance(given[0], str) else self._images(given)
         if self.prefix:
             raise InputError(f"{self.name} is given tokens, so it can take no prefix. Give texts.")
         batch = dict(given) if isinstance(given, Mapping) else {self._input_name(given): given}
-        if "input_ids" in batch and "attention_mask" in batch:
-            padding = torch.as_tensor(batch["attention_mask"]) == 0
-            order = padding.to(torch.uint8).argsort(dim=1, stable=True)
-            for key, value in batch.items():
-                if getattr(value, "shape", None) == padding.shape and "decoder" not in key:
-                    batch[key] = torch.as_tensor(value).gather(1, order)
         if "pixel_mask" in batch and not batch["pixel_mask"].all():
-            text = (
-                f"The images given to {self.name} are padded, and their padding counts. Give them "
-                "as pictures or files, or one to a batch."
+            raise InputError(
+                f"The images given to {self.name} are padded, and their padding would count. Give "
+                "them as pictures or files, or one to a batch."
             )
-            self.notes.warn("padding", self.name, text)
-        return batch
+        if self.virtual_tokens and "input_ids" in batch:
+            batch.setdefault("attention_mask", torch.ones(batch["input_ids"].shape).long())
+        if getattr(targets, "ndim", 0) == 2:
+            batch |= self._targets(batch, torch.as_tensor(targets))
+        padded = "input_ids" in batch and "attention_mask" in batch and not self.keeps_padding
+        return tokens.with_padding_last(batch) if padded else batch
+
+    def _targets(self, batch: Mapping[str, Any], labels: torch.Tensor) -> dict[str, Any]:
+        """What labels for each token tell: what a decoder is to write, or what was masked."""
+        counts = labels != tokens.IGNORED
+        if self.predicts == MASKED:
+            real = torch.as_tensor(batch.get("attention_mask", 1)) != 0
+            return {ASKED: counts} if (real & ~counts).any() else {}
+        if not self.predicts or not self._core.config.is_encoder_decoder:
+            return {}
+        counts &= labels != getattr(self._text_config, "pad_token_id", None)
+        given = batch.get("decoder_input_ids")
+        ids = tokens.one_step_behind(self._core, labels) if given is None else given
+        return {"decoder_input_ids": ids, _TARGETS: counts}
+
+    def masked(self, batch: Any, skipped: int, seed: int) -> Any:
+        if ASKED in batch or self._mask_token is None or "input_ids" not in batch:
+            return batch
+        ids, real = to_numpy(batch["input_ids"], "input_ids"), self.mask(batch)
+        real = np.ones(ids.shape, bool) if real is None else real
+        asked = tokens.to_mask(ids, real & (real.cumsum(axis=1) > skipped), self.tokenizer, seed)
+        return batch | {"input_ids": np.where(asked, self._mask_token, ids), ASKED: asked}
+
+    @cached_property
+    def _mask_token(self) -> int | None:
+        return self.tokenizer.mask_token_id if self.vocabulary else None
 
     def _input_name(self, tensor: Any) -> str:
         pictures = getattr(tensor, "ndim", 0) == 4 and "pixel_values" in self._parameters
         return "pixel_values" if pictures else str(self._core.main_input_name)
 
     def _texts(self, texts: Sequence[str]) -> dict[str, Any]:
-        tokenised = self._tokenised(texts)
-        lengths = np.array([len(each) for each in tokenised["input_ids"]])
-        real = np.arange(max(1, lengths.max())) < lengths[:, None]
-
-        def padded(rows: Any, padding: int) -> torch.Tensor:
-            values = np.full(real.shape, padding)
-            values[real] = np.concatenate(rows)
-            return torch.tensor(values)
-
-        padding = getattr(self._text_config, "pad_token_id", None) or 0
-        usable = 0 <= padding < getattr(self._text_config, "vocab_size", _NO_LIMIT)
-        batch = {"input_ids": padded(tokenised["input_ids"], padding if usable else 0)}
-        types = tokenised.get("token_type_ids", ())
-        if any(map(any, types)):  # XLNet marks its last token
-            batch["token_type_ids"] = padded(types, 0)
-        return batch | {"attention_mask": torch.tensor(real).long()}
+        found, config = self._tokenised(texts), self._text_config
+        if self.keeps_padding:
+            self._withheld |= {"attention_mask"} - found.keys()
+            self.notes.said.append(f"padded to {config.max_position_embeddings} tokens, as trained")
+            return tokens.padded(found, self.tokenizer.pad_token_id, config.max_position_embeddings)
+        padding = getattr(config, "pad_token_id", None) or 0
+        usable = 0 <= padding < getattr(config, "vocab_size", _NO_LIMIT)
+        return tokens.padded(found, padding if usable else 0)
 
     def _images(self, images: Sequence[Any]) -> dict[str, torch.Tensor]:
         batch = dict(self._processor(list(map(open_image, images)), return_tensors="pt"))
-        self.one_at_a_time = "pixel_mask" in batch
+        self.one_at_a_time |= "pixel_mask" in batch
         return batch
 
     def mask(self, batch: Any, component: str = "") -> np.ndarray | None:
@@ -190,7 +230,8 @@ class HubModel(TorchModel):
         decoded = component == LOGITS or "decoder" in component
         if not decoded or self.source.mask or field_of(batch, "decoder_input_ids") is None:
             return super().mask(batch)
-        own = field_of(batch, "decoder_attention_mask")
+        own = field_of(batch, _TARGETS)
+        own = field_of(batch, "decoder_attention_mask") if own is None else own
         return None if own is None else to_numpy(own, "The mask").astype(bool)
 
     # Outputs
@@ -217,8 +258,11 @@ class HubModel(TorchModel):
     def predicts(self) -> str | None:  # type: ignore[override]
         if "Classification" in self._kind or "Detection" in self._kind:
             return None
-        masked = "MaskedLM" in self._kind or self._kind.startswith(("XLNet", "XLMWith", "Flaubert"))
-        if masked or self._core.config.is_encoder_decoder:
+        if "MaskedLM" in self._kind or self._kind.startswith(
+            ("XLNetLM", "XLMWith", "FlaubertWith")
+        ):
+            return "the next token" if getattr(self._core.config, "causal", False) else MASKED
+        if self._core.config.is_encoder_decoder:
             return "its own token"
         return "the next token" if self._core.can_generate() else None
 
@@ -227,7 +271,37 @@ class HubModel(TorchModel):
         detects = "ObjectDetection" in self._kind or "Segmentation" in self._kind
         return f"{self.name} predicts a set of objects, in no fixed order" if detects else ""
 
+    @property
+    def multi_label(self) -> bool:  # type: ignore[override]
+        return self._problem == "multi_label_classification"
+
+    @property
+    def outputs(self) -> Outputs:
+        regresses = self._problem == "regression" and super().outputs == "scores"
+        return "values" if regresses else super().outputs
+
+    @cached_property
+    def _problem(self) -> str | None:
+        """As transformers takes it, to choose a loss."""
+        if not self._kind.endswith("Classification") or "Token" in self._kind:
+            return None
+        config = self._core.config
+        return config.problem_type or ("regression" if config.num_labels == 1 else None)
+
+    def _check_weights(self, found: Mapping[str, np.ndarray]) -> None:
+        missing = self._place.missing
+        for name in (name for name, x in found.items() if missing and np.isnan(x).any()):
+            lack = f"{self.name} lacks {len(missing)} of its weights, such as {missing[0]}"
+            if name != LOGITS:
+                raise InputError(
+                    f"{lack}, and {name} rests on them. Check its checkpoint, or choose other layers."
+                )
+            self.output_fault = f"{lack}, and its outputs rest on them"
+
     # Running
+
+    def _keywords(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        return {k: x for k, x in super()._keywords(inputs).items() if k not in self._withheld}
 
     @property
     def _patterns(self) -> list[str]:
@@ -247,7 +321,8 @@ class HubModel(TorchModel):
         self, batch: Any, components: Collection[str] | None = None
     ) -> dict[str, np.ndarray]:
         if HEAD_INPUT not in (components or ()):
-            return super().__call__(batch, components)
+            self._check_weights(found := super().__call__(batch, components))
+            return found
         given: list[np.ndarray] = []
 
         def keep(states: torch.Tensor) -> torch.Tensor:
@@ -279,7 +354,7 @@ class HubModel(TorchModel):
         """A model returns its hidden states without saying where they came from, so one call is
         traced to find out."""
         if not self._traced:
-            with hooks.evaluating(self.module):
+            with hooks.evaluating(self.module, self.draw):
                 batch = self._on_device(batch)
                 self._traced = sources_of(self._root, lambda: _states(self._forward(batch, False)))
         return self._traced
@@ -297,8 +372,9 @@ class HubModel(TorchModel):
     def _forward(self, batch: Any, with_logits: bool) -> Mapping[str, Any]:
         with _as_found(self._core):
             if self.source.forward:
+                given = as_given(batch, self.prefix) if is_texts(batch) else batch
                 output = self.source.forward(
-                    self.source.value if self._given else self.module, batch
+                    self.source.value if self._given else self.module, given
                 )
             else:
                 options = self._keywords(batch) | {
@@ -325,25 +401,11 @@ class HubModel(TorchModel):
             extras["use_cache"] = False
         writes = config.is_encoder_decoder and "decoder_input_ids" in self._parameters
         if writes and "decoder_input_ids" not in options:
-            return extras | self._decoder_inputs(options)
+            if "input_ids" not in options:
+                raise InputError(f"{self.name} needs targets. Put labels in each batch.")
+            self.notes.said.append("its decoder asked to write the input out again")
+            extras["decoder_input_ids"] = tokens.one_step_behind(self._core, options["input_ids"])
         return extras
-
-    def _decoder_inputs(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """The decoder is asked to write the input out again, one step behind."""
-        if "input_ids" not in options:
-            raise InputError(f"{self.name} needs decoder_input_ids. Put them in each batch.")
-        config, ids = self._core.config, options["input_ids"]
-        if config.model_type in ("mbart", "plbart"):
-            return {}  # these start from a text's last token, its language, and do so themselves
-        generation = getattr(self._core, "generation_config", None)
-        starts = [getattr(each, "decoder_start_token_id", None) for each in (config, generation)]
-        start = next((each for each in starts if each is not None), None)
-        if start is None:
-            start = getattr(config, "pad_token_id", None) or 0
-            self.notes.said.append(f"its decoder started from token {start}, since it names none")
-        shifted = ids.roll(1, dims=1)
-        shifted[:, 0] = start
-        return {"decoder_input_ids": shifted}
 
 
 @contextmanager

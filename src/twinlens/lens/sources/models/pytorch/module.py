@@ -13,14 +13,13 @@ import torch
 from torch import nn
 
 from twinlens.errors import InputError, Undefined, first_line
-from twinlens.lens.sources.models.batches import LABEL_KEYS, inputs_of, is_raw
+from twinlens.lens.sources.models.batches import LABEL_KEYS, as_given, inputs_of, is_raw, is_texts
 from twinlens.lens.sources.models.model import Model
 from twinlens.lens.sources.models.pytorch import hooks
 from twinlens.lens.sources.models.pytorch.attention import AttentionRecorder
 from twinlens.lens.sources.models.pytorch.hooks import Site
 from twinlens.lens.sources.models.pytorch.wrappers import unwrapped
 from twinlens.lens.subjects import LOGITS
-from twinlens.support.extras import is_a
 from twinlens.support.patterns import select
 
 _CHANNELS_FIRST = ("Conv", "BatchNorm", "InstanceNorm", "GroupNorm", "Pool")
@@ -61,6 +60,10 @@ class TorchModel(Model):
         kinds = {each.dtype for each in self.module.parameters() if each.is_floating_point()}
         return max([1e-4, *(4 * torch.finfo(kind).eps for kind in kinds)])
 
+    @cached_property
+    def sequence_first(self) -> bool:  # type: ignore[override]
+        return not all(getattr(each, "batch_first", True) for each in self.module.modules())
+
     @property
     def _patterns(self) -> list[str]:
         return [name.partition("#")[0] for name in self.source.layers or () if name != LOGITS]
@@ -85,14 +88,12 @@ class TorchModel(Model):
 
     def encode(self, content: Any) -> Any:
         if not self.source.forward and is_raw(inputs_of(content)):
-            if is_a(self.module, "sentence_transformers", "SentenceTransformer"):
-                raise InputError(f"To give {self.name} texts, name 'embedding' among its layers.")
             raise InputError(f"{self.name} takes tensors. Give batches of them, or pass forward=.")
         if isinstance(content, pd.DataFrame) and not self.source.forward:
             raise InputError(f"{self.name} takes tensors. Pass the data frame's .to_numpy().")
         if self.source.prefix and not is_raw(content):
             raise InputError(f"{self.name} is not given texts, so it can take no prefix.")
-        return [self.source.prefix + text for text in content] if self.source.prefix else content
+        return content
 
     def __call__(
         self, batch: Any, components: Collection[str] | None = None
@@ -128,7 +129,7 @@ class TorchModel(Model):
 
         with (
             hooks.tapping(self._root, asked & set(self.layers), keep),
-            hooks.evaluating(self.module),
+            hooks.evaluating(self.module, self.draw),
         ):
             outputs = self._call(self._on_device(batch), components is None or LOGITS in asked)
         found |= {name: hooks.to_array(tensor) for name, tensor in outputs.items()}
@@ -147,7 +148,7 @@ class TorchModel(Model):
 
     def attention(self, batch: Any, examples: int) -> dict[str, np.ndarray]:
         recorder = AttentionRecorder(examples)
-        with recorder, hooks.evaluating(self.module):
+        with hooks.evaluating(self.module, self.draw), recorder:
             self._call(self._on_device(batch), with_logits=False)
         return recorder.found
 
@@ -156,6 +157,8 @@ class TorchModel(Model):
         return [name for name, each in self._root.named_modules() if each in blocks]
 
     def fixed(self, layer: str, batch: Any) -> str:
+        if self.output_fault:
+            return self.output_fault
         if self._site(layer, batch) is None:
             return f"no module of {self.name} returns {layer}, so it cannot be changed"
         return ""
@@ -187,7 +190,7 @@ class TorchModel(Model):
         try:
             with (
                 hooks.tapping(self._root, {name for name, _ in sites.values()}, nudge),
-                hooks.evaluating(self.module, gradients=True),
+                hooks.evaluating(self.module, self.draw, gradients=True),
             ):
                 scores = self._call(self._on_device(batch), with_logits=True)[LOGITS]
                 outer = torch.as_tensor(slope(hooks.to_array(scores))).to(scores)
@@ -204,7 +207,8 @@ class TorchModel(Model):
 
     def _call(self, batch: Any, with_logits: bool) -> dict[str, torch.Tensor]:
         if self.source.forward:
-            output = self.source.forward(self.source.value, batch)
+            given = as_given(batch, self.prefix) if is_texts(batch) else batch
+            output = self.source.forward(self.source.value, given)
         else:
             inputs = inputs_of(batch)
             self._check_labels(batch)
@@ -214,19 +218,21 @@ class TorchModel(Model):
                 output = self.module(**keywords)
             else:  # none of its keys is a parameter: it is one input, or meant to be taken whole
                 output = self.module(*inputs.values()) if len(inputs) == 1 else self.module(inputs)
-        scores = hooks.first_tensor(output, prefer=LOGITS)
+        output = output._asdict() if hasattr(output, "_asdict") else output
+        named = isinstance(output, Mapping) and LOGITS in output
+        parts = list(output.values()) if isinstance(output, Mapping) else output
+        tensors = (
+            [x for x in parts if getattr(x, "ndim", 0)] if type(parts) in (list, tuple) else []
+        )
+        scores = hooks.first_tensor(output if named else tensors or output, prefer=LOGITS)
         if scores is None or scores.ndim not in (1, 2, 3):
             return {}
-        if not scores.is_floating_point() and self.source.outputs != "classes":
+        if not (scores.is_floating_point() or scores.is_quantized or self.outputs == "classes"):
             return {}
-        parts = output.values() if isinstance(output, Mapping) else output
-        several = not torch.is_tensor(output) and sum(map(torch.is_tensor, parts)) > 1
-        if several and not (isinstance(output, Mapping) and LOGITS in output):
-            text = (
-                f"{self.name} returns several tensors, and the first is taken for its outputs. "
-                "To choose another, pass forward=."
+        if len(tensors) > 1 and not named:
+            self.output_fault = (
+                f"{self.name} returns several tensors; pass a forward= that returns its outputs"
             )
-            self.notes.warn("outputs", self.name, text)
         return {LOGITS: scores}
 
     @cached_property
@@ -241,12 +247,14 @@ class TorchModel(Model):
         elif isinstance(batch, list | tuple) and len(batch) == 2:
             plain = [n for n, p in self._signature.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
             unfilled = plain[1:2]
-        if unfilled and unfilled[0] not in ("labels", "targets"):  # those only make it give a loss
-            text = (
-                f"A part of each batch was taken for labels, so {self.name} ran without its "
-                f"argument {unfilled[0]!r}. Say how it is called with forward=."
-            )
-            self.notes.warn("batch", self.name, text)
+            if unfilled and "mask" in unfilled[0] and np.ndim(batch[1]) == 1:
+                return  # one number for each example is no mask
+        for name in set(unfilled) - {"labels", "targets"}:  # those only make it give a loss
+            if any(self._signature[name].default is x for x in (None, inspect.Parameter.empty)):
+                raise InputError(
+                    f"A part of each batch may be labels, or the argument {name!r} of {self.name}. "
+                    "Say how it is called with forward=."
+                )
 
     def _keywords(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         parameters = self._signature
@@ -265,7 +273,9 @@ class TorchModel(Model):
             return value
         # A copy, in case the module writes over its input before the next subject reads it.
         floating = value.is_floating_point() and weights.is_floating_point()
-        return value.to(weights.device, weights.dtype if floating else None, copy=True)
+        # An offloaded weight is a placeholder, and its layer fetches its own inputs.
+        device = value.device if weights.is_meta else weights.device
+        return value.to(device, weights.dtype if floating else None, copy=True)
 
 
 def _names_in(module: nn.Module) -> list[str]:

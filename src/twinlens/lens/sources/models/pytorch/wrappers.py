@@ -39,15 +39,22 @@ def is_hugging_face(source: Source) -> bool:
 
 
 def gives_embedding(source: Source) -> bool:
-    """Whether it is a sentence-transformers model whose own embedding is asked for."""
-    if EMBEDDING not in (source.layers or ()):
+    """Whether a sentence-transformers model's own embedding is wanted. By default it is."""
+    if source.layers is None:
+        return not source.forward and source.pool is None
+    return EMBEDDING in source.layers
+
+
+def is_sentence_transformer(source: Source) -> bool:
+    """One that is named is opened as such only for its embedding."""
+    if is_a(source.value, "sentence_transformers", "SentenceTransformer"):
+        return not source.forward
+    if not _is_named(source) or not gives_embedding(source):
         return False
-    if not _is_named(source):
-        return is_a(source.value, "sentence_transformers", "SentenceTransformer")
     require("transformers", "torch", source.value)
     from twinlens.lens.sources.models.pytorch.hub import Place
 
-    return Place(source.value.removeprefix("hf:"), source.value).has("modules.json")
+    return Place(source.value.removeprefix("hf:"), source.value).embeds_sentences()
 
 
 def check_peft(sources: Mapping[str, Source]) -> None:
