@@ -57,7 +57,7 @@ def subject(
             from a batch to an array, or to a nested dictionary of arrays.
         layers: Names or patterns, in which `*` stands for one part of a dotted name and `**` for
             any number, and `hidden.-1` is the last. By default a module's blocks, or a Hugging Face
-            model's hidden states. A sentence-transformers model also has its `embedding`.
+            model's hidden states, and the `embedding` of a sentence-transformers model.
         pool: How positions become rows: `"mean"`, `"first"`, `"last"` or `"flatten"` for one row
             an example, `"positions"` for a row each, or `"words"` for a word's mean each.
         forward: `forward(module, batch)`, for a batch that the module cannot take as it is.
@@ -73,7 +73,7 @@ def subject(
         outputs: What its `logits` are: `"scores"` for each class, as by default; the predicted
             `"classes"`; or a regressor's `"values"`. A subject that is a single array, or returns
             one, is then its outputs.
-        prefix: Put before each text, such as `"query: "`.
+        prefix: Put before each text, such as `"query: "`. It is read but not scored.
         kind: For arrays that are not activations, but tables of `"distances"` between the items,
             square or as SciPy's condensed vector; or of their inner products, `"gram"`.
 
@@ -121,7 +121,7 @@ def capture(
     inputs: Any = None,
     *,
     column: str | None = None,
-    drop_first: bool = False,
+    drop_first: bool | None = None,
     encoding: str | None = None,
 ) -> Captured:
     """A subject's activations, as the mapping of arrays that `compare` accepts.
@@ -144,7 +144,7 @@ def capture(
     source = as_source(subject, Source(None, encoding=encoding))
     if source.kind:
         raise InputError("A table has no activations to capture. Pass it to compare as it is.")
-    shared = Shared(inputs, column, drop_first=drop_first).with_files(encoding)
+    shared = Shared(inputs, column, drop_first=drop_first, every_row=True).with_files(encoding)
     opened = open_subjects({"the subject": source}, shared)
     model: Any
     (model,), rows = opened.subjects.values(), opened.inputs
@@ -178,6 +178,8 @@ def capture(
             setattr(captured, field, np.concatenate([getattr(b, field) for b in batches])[order])
     if all(batch.positions is not None for batch in batches):
         captured._positions = np.concatenate([batch.positions for batch in batches])[order]
+        if (first := getattr(model, "first_scored", None)) is not None:
+            captured._after_opening = captured._positions >= first
     if LOGITS in names:
         captured._classes, captured._declares_classes = model.classes, model.declares_classes
         captured._outputs = None if model.outputs == "scores" else model.outputs

@@ -202,7 +202,7 @@ def compare(
         column=column,
         labels=labels,
         groups=groups,
-        drop_first=bool(drop_first),
+        drop_first=drop_first,
         seed=seed,
         fit_inputs=fit_inputs,
     )

@@ -120,12 +120,17 @@ def test_a_row_for_each_token(tmp_path, family):
         written = {"labels": ids} if model.config.is_encoder_decoder else {}
         output = getattr(model, "text_model", model)(ids, output_hidden_states=True, **written)
         alone.append(states(output))
-        if "logits" in output:
+        if "logits" in output and family != "XLNet":
             scores = output["logits"][0]
             of_the_text = family == "RoBERTa"
             alone[-1]["logits"] = scores.expand(ids.shape[1], -1) if of_the_text else scores
     found = tl.capture(f"hf:{tmp_path}", TEXTS)
     assert list(found) == list(alone[0])
+    if "MaskedLM" in type(model).__name__:
+        for number, text in enumerate(TEXTS):
+            ids = TOKENIZER(text, return_tensors="pt")["input_ids"]
+            ids[0, found.scored[found.groups == number]] = TOKENIZER.mask_token_id
+            alone[number]["logits"] = model(ids).logits[0]
     for name, rows in found.items():
         expected = torch.cat([each[name] for each in alone]).reshape(len(rows), -1)
         np.testing.assert_allclose(rows, expected, atol=2e-4, err_msg=name)

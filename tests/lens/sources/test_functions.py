@@ -34,7 +34,7 @@ def test_a_jax_function_gives_the_scores_of_its_arrays():
     a, b = (model(X) for model in models.values())
     result = tl.compare(models, ["cka", "same_prediction", "stitching"], inputs=jax.numpy.array(X))
     assert result.matrix("cka", "block.after").loc["a", "b"] == pytest.approx(
-        tl.score(a["block"]["after"][0], b["block"]["after"][0]), abs=1e-6
+        tl.score(a["block"]["after"][0], b["block"]["after"][0], "cka"), abs=1e-6
     )
     same = np.mean(a["logits"].argmax(axis=1) == b["logits"].argmax(axis=1))
     assert result.matrix("same_prediction").loc["a", "b"] == pytest.approx(same)
@@ -49,7 +49,7 @@ def test_a_function_beside_a_module_and_one_that_writes_over_its_input():
 
     subjects = {"spoiling": spoiling, "module": torch.nn.Sequential(torch.nn.Tanh())}
     value = tl.compare(subjects, "cka", inputs=X).table["value"][0]
-    assert value == pytest.approx(tl.score(X**2, np.tanh(X)))
+    assert value == pytest.approx(tl.score(X**2, np.tanh(X), "cka"))
 
 
 def test_a_function_on_texts_never_counts_its_own_padding():
@@ -57,8 +57,13 @@ def test_a_function_on_texts_never_counts_its_own_padding():
         longest = max(map(len, texts))
         return np.array([[[ord(c), 1] for c in text.ljust(longest)] for text in texts], float)
 
-    found = tl.capture(tl.subject(letters, pool="mean", prefix="b"), ["ddd", "f", "hh", "b"])
+    texts = ["bddd", "bf", "bhh", "bb"]
+    found = tl.capture(tl.subject(letters, pool="mean"), texts)
     assert list(found["activations"][:, 0]) == [99.5, 100, 102, 98]
+    first = tl.capture(tl.subject(letters, pool="first", prefix="a"), texts)
+    assert set(first["activations"][:, 0]) == {ord("a")}
+    with pytest.raises(tl.InputError, match="which positions are its prefix"):
+        tl.capture(tl.subject(letters, pool="mean", prefix="a"), texts)
 
 
 @pytest.mark.parametrize("labels", [NUMBERS, 10 * NUMBERS - 10, WORDS], ids=["0", "any", "words"])

@@ -60,6 +60,7 @@ def test_gpt2s_score_as_they_do_one_unpadded_sentence_at_a_time():
     options = {
         "measures": ["cka", "same_prediction"],
         "intervals": False,
+        "drop_first": False,
         "layers": ["hidden.2", "hidden.5"],
     }
     models = {key: f"hf:{name}@main" for key, name in names.items()}
@@ -68,14 +69,14 @@ def test_gpt2s_score_as_they_do_one_unpadded_sentence_at_a_time():
         {key: one_at_a_time(name, TEXTS[:12]) for key, name in names.items()}, **options
     )
     assert list(result.table["value"]) == pytest.approx(list(expected.table["value"]), abs=1e-4)
-    assert any("The first position dominates" in warning for warning in result.warnings)
     assert set(result.disagreements["input"]) <= set(TEXTS)
 
-    dropped = tl.compare(models, inputs=TEXTS[:12], drop_first=True, **options)
-    assert dropped.table["value"][2] < 0.9 < 0.99 < result.table["value"][2]
-    assert dropped.table["rows"][0] == result.table["rows"][0] - 12
+    options["drop_first"] = None
+    settled = tl.compare(models, inputs=TEXTS[:12], **options).table
+    assert settled["value"][2] < 0.9 < 0.99 < result.table["value"][2]
+    assert settled["rows"][0] == result.table["rows"][0] - 12
     pooled = tl.compare(models, inputs=TEXTS, pool="mean", **options)
-    assert "The first position dominates" in pooled.warnings[0]
+    assert "without the first position" in pooled.readings["big"]
 
 
 def test_left_padding_does_not_shift_a_models_positions():
@@ -111,7 +112,7 @@ def test_different_tokenisers_are_pooled_and_their_outputs_left_alone(saved):
         "b": saved(transformers.BertForMaskedLM, shift=3),
     }
     result = tl.compare(models, inputs=TEXTS)
-    assert "because the tokenisers differ" in result.warnings[-1]
+    assert "because the tokenisers differ" in result.readings["a"]
     assert result.table["rows"].iloc[0] == 40
     assert "different classes" in result.table["note"].iloc[-1]
 

@@ -193,7 +193,7 @@ def test_a_mask_is_never_taken_for_labels_or_dropped():
             tl.capture(Tagger(0), [parts])
     with pytest.raises(tl.InputError, match="examples × positions"):
         tl.capture(tl.subject(Tagger(0), mask=lambda b: mask.sum(dim=1)), [batch])
-    with pytest.warns(tl.ScoreWarning, match="padding counts there"):
+    with pytest.raises(tl.InputError, match="padding would count there"):
         tl.capture(tl.subject(Tagger(0), mask=lambda b: mask[:, 1:]), [batch])
 
     model = nn.Sequential(nn.Embedding(20, 8))
@@ -208,8 +208,9 @@ def test_a_shuffling_loader_is_never_lined_up_with_anything_else(tmp_path):
     shuffled = DataLoader(X, batch_sampler=data.BatchSampler(data.RandomSampler(X), 50, False))
     with pytest.raises(tl.InputError, match="may shuffle"):
         tl.compare(models, "accuracy_gap", inputs=shuffled, labels=LABELS)
+    captured = {seed: tl.capture(mlp(seed), shuffled) for seed in (0, 1)}
     with pytest.raises(tl.InputError, match="different shuffles"):
-        tl.compare({name: tl.capture(model, shuffled) for name, model in models.items()})
+        tl.compare(captured)
 
     np.save(path := tmp_path / "labels.npy", LABELS)
     listed = tl.compare(models, "accuracy_gap", inputs=list(DataLoader(X, 50)), labels=path)
@@ -225,10 +226,3 @@ def test_a_transformer_with_positions_first_is_turned_throughout():
     )
     captured = tl.capture(turned, [X.reshape(20, 20, 6)])
     assert np.array_equal(captured["layers.0"], captured["norm"])
-
-
-def test_outputs_that_may_not_be_logits_get_a_warning():
-    models = {name: nn.Sequential(mlp(seed), nn.Softmax(dim=1)) for seed, name in enumerate("ab")}
-    assert "look like probabilities" in tl.compare(models, "jensen_shannon", inputs=X).warnings[0]
-    with pytest.warns(tl.ScoreWarning, match="returns several tensors"):
-        tl.capture(nn.Sequential(Wrapped(lambda h: (h, h[:, :3]))), X)

@@ -86,31 +86,38 @@ def test_padding_that_would_leak_into_real_positions_is_not_used(side):
     assert "run without padding" in found.reading
 
 
-@pytest.mark.parametrize(
-    ("function", "message"),
-    [
-        (lambda x: nn.functional.dropout(x, 0.1), "random even in evaluation mode"),
-        (lambda x: x - x.mean(dim=0), "depend on the others in its batch"),
-    ],
-)
-def test_a_model_that_is_random_or_mixes_its_examples_gets_a_warning(function, message):
-    with pytest.warns(tl.ScoreWarning, match=message):
-        tl.capture(nn.Sequential(nn.Flatten(), Applying(function)), IMAGES)
+def test_a_model_that_mixes_its_examples_is_run_on_each_alone():
+    model = nn.Sequential(nn.Flatten(), Applying(lambda x: x / x.abs().max()))
+    found = tl.capture(model, IMAGES)
+    np.testing.assert_allclose(found["1"], torch.cat([model(x[None]) for x in IMAGES]))
+    assert "each example run alone" in found.reading
 
 
-@pytest.mark.parametrize(
-    ("wrap", "prefix"),
-    [(nn.DataParallel, "module."), (lambda m: torch.compile(m, backend="eager"), "_orig_mod.")],
-)
-def test_a_wrapped_module_keeps_its_layers(wrap, prefix):
+def test_a_random_model_gets_the_same_draws_on_both_sides_and_others_for_each_example():
+    model = nn.Sequential(Applying(nn.functional.dropout))
+    rows = tl.capture(model, torch.ones(12, 50))["0"]
+    assert len(np.unique(rows, axis=0)) == 12
+    result = tl.compare({"a": model, "b": model}, "cka", inputs=IMAGES.flatten(1))
+    assert result.table["value"][0] == pytest.approx(1)
+    rng = np.random.default_rng(0)
+    with pytest.raises(tl.InputError, match="even when it is seeded"):
+        tl.capture(lambda x: x + rng.random(x.shape), np.ones((9, 4)))
+
+
+def test_a_transformer_that_takes_the_examples_for_positions_is_refused():
+    torch.manual_seed(0)
+    with pytest.raises(tl.InputError, match="batch_first"):
+        tl.capture(nn.Sequential(nn.TransformerEncoderLayer(8, 2, 8)), IMAGES[:, 0])
+
+
+@pytest.mark.parametrize("wrap", [nn.DataParallel, lambda m: torch.compile(m, backend="eager")])
+def test_a_wrapped_module_keeps_its_layers(wrap):
     model = nn.Sequential(nn.Flatten(), nn.Linear(192, 8), nn.Tanh(), nn.Linear(8, 3))
     wrapped, plain = wrap(copy.deepcopy(model)), tl.capture(model, IMAGES)
     wrapped(IMAGES)
     found = tl.capture(wrapped, IMAGES)
     assert list(found) == list(plain)
     np.testing.assert_allclose(found["2"], plain["2"], atol=1e-6)
-    named = tl.capture(tl.subject(wrapped, layers=f"{prefix}2"), IMAGES)
-    np.testing.assert_allclose(named[f"{prefix}2"], plain["2"], atol=1e-6)
 
 
 def test_everything_works_in_inference_mode_and_leaves_the_model_as_it_was():
@@ -125,18 +132,16 @@ def test_everything_works_in_inference_mode_and_leaves_the_model_as_it_was():
     torch.save(models["a"], io.BytesIO())
 
 
-@pytest.mark.parametrize("pool", [None, "mean"])
-def test_a_huge_first_position_gets_its_warning_whatever_the_pooling(pool):
-    def huge_first(x):
-        return x + 1000 * (torch.arange(x.shape[1]) == 0)[:, None]
-
-    model = tl.subject(
-        embedding_then(Applying(huge_first)), pool=pool, layers="1", mask=lambda x: x > 0
-    )
-    inputs = [IDS.repeat(3, 1)]
-    for drop_first in (False, True):
-        result = tl.compare({"a": model}, "cka", inputs=inputs, drop_first=drop_first)
-        assert any("first position dominates" in each for each in result.warnings) != drop_first
+@pytest.mark.parametrize(
+    ("size", "drop_first", "start"), [(99, None, 1), (99, False, 0), (0, None, 0)]
+)
+def test_a_first_position_that_dominates_is_left_out_of_a_mean(size, drop_first, start):
+    model = embedding_then(Applying(lambda x: x + size * (torch.arange(x.shape[1]) == 0)[:, None]))
+    subject = tl.subject(model, pool="mean", layers="1", mask=lambda x: x > 0)
+    found = tl.capture(subject, [IDS], drop_first=drop_first)
+    expected = torch.stack([model(text[None])[0, start:].mean(dim=0) for text in TEXTS])
+    np.testing.assert_allclose(found["1"], expected.detach(), atol=1e-5)
+    assert ("without the first position" in found.reading) == start
 
 
 class Reading(nn.Module):
@@ -155,16 +160,17 @@ class Reading(nn.Module):
         (IDS, "runs of one value, as if padded"),
         (IDS.flip(1), "runs of one value, as if padded"),
         ({"x": IDS[:, :2], "lengths": IDS[:, 0]}, "have 'lengths', as if padded"),
-        ({"x": IDS[:, :2], "y": IDS[:, 0]}, "ran without its argument 'y'"),
-        ((IDS[:, :2], IDS[:, 0]), "ran without its argument 'y'"),
+        ({"x": IDS[:, :2], "y": IDS[:, 0]}, "the argument 'y'"),
+        ((IDS[:, :2], IDS[:, 0]), "the argument 'y'"),
     ],
 )
 def test_a_part_of_a_batch_is_never_passed_over_in_silence(batch, message):
-    with pytest.warns(tl.ScoreWarning, match=message):
+    with pytest.raises(tl.InputError, match=message):
         tl.capture(tl.subject(Reading(), pool="mean"), [batch])
 
 
-def test_a_dictionary_without_logits_gets_a_warning():
+def test_a_dictionary_without_logits_has_no_predictions():
     subject = tl.subject(Reading(), pool="mean", forward=lambda module, x: module(x, y=1))
-    with pytest.warns(tl.ScoreWarning, match="returns several tensors"):
-        tl.capture(subject, [IDS[:, :2]])
+    table = tl.compare({"a": subject, "b": subject}, inputs=[IDS[:, :2]]).table
+    assert np.isnan(table["value"].iloc[-1])
+    assert "returns several tensors" in table["note"].iloc[-1]

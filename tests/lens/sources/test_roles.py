@@ -56,7 +56,7 @@ def test_fisher_cka_and_stitching_of_modules_are_the_formulas():
 
     asked = {"inputs": X[:100], "fit_inputs": X[100:], "components": ["0", "1"]}
     table = tl.compare({"a": a, "b": b}, ["fisher_cka", "stitching"], **asked).table
-    assert table["value"][0] == pytest.approx(tl.score(weighted(a), weighted(b)), abs=1e-5)
+    assert table["value"][0] == pytest.approx(tl.score(weighted(a), weighted(b), "cka"), abs=1e-5)
     with torch.no_grad():
         x, y = functional.pad(a[:2](X), (0, 1), value=1).double(), b[:2](X).double()
         stitched = b[2]((x[:100] @ torch.linalg.lstsq(x[100:], y[100:]).solution).float())
@@ -187,6 +187,8 @@ def test_every_hidden_state_of_a_model_can_be_replaced(kind):
     torch.manual_seed(0)
     model = kind(kind.config_class(vocab_size=20, **sizes))
     inputs = {"input_ids": TOKENS, "attention_mask": MASK.long()}
+    if "Masked" in kind.__name__:
+        inputs["labels"] = TOKENS.masked_fill(TOKENS % 2 == 0, -100)
     table = tl.compare({"a": model, "b": model}, LIVE, inputs=inputs, components="matching").table
     assert list(table["value"]) == pytest.approx([1] * len(table), abs=1e-5)
     stitched = table.query("measure == 'stitching'")

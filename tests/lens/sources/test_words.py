@@ -91,6 +91,14 @@ def test_a_sentence_transformer_gives_its_own_embedding(tmp_path):
             found = tl.capture(tl.subject(source, layers="embedding", prefix=prefix), TEXTS)
             assert list(found) == ["embedding"]
             np.testing.assert_allclose(found["embedding"], expected, atol=1e-5)
+    calls = []
+    model.transformers_model.embeddings.register_forward_hook(
+        lambda *call: calls.append(len(call[2]))
+    )
+    unasked = tl.capture(model, TEXTS * 4)
+    assert list(unasked) == ["hidden.0", "hidden.1", "embedding"]
+    np.testing.assert_allclose(unasked["embedding"][:31], model.encode(TEXTS), atol=1e-5)
+    assert sum(calls) < 6 * len(TEXTS), "the hidden states and the embedding come from one pass"
     both = tl.capture(tl.subject(model, layers=["hidden.-1", "embedding"], pool="first"), TEXTS)
     assert [x.shape for x in both.values()] == [(31, 8), (31, 5)]
     with pytest.raises(tl.InputError, match="no layer 'embedding'"):

@@ -51,6 +51,7 @@ class Captured(dict[str, np.ndarray]):
     _classes: Sequence[str] | None = None
     _outputs: Outputs | None = None
     _declares_classes = False
+    _after_opening: np.ndarray | None = None
 
     def __missing__(self, name: str) -> np.ndarray:
         if (own := from_the_end(str(name), list(self))) == str(name):

@@ -39,9 +39,11 @@ class Shared:
     column: str | None = None
     labels: Any = None
     groups: Any = None
-    drop_first: bool = False
+    drop_first: bool | None = None
     seed: int = 0
     fit_inputs: Any = None
+    every_row: bool = False
+    """Whether the opening of each text has rows too, as `capture` wants."""
 
     def with_files(self, encoding: str | None) -> "Shared":
         """With each path as a `TextFile`, which is how the readers take it."""

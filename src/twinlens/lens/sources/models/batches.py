@@ -3,7 +3,6 @@
 import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -214,21 +213,3 @@ def _first_words(text: str, count: int) -> str:
     if isinstance(text, TextPair):
         return TextPair.of(_first_words(text.first, count), _first_words(text.second, count))
     return " ".join(text.split(" ")[:count])[: 8 * count] if text[: 8 * count].strip() else text
-
-
-def halved(batch: Any) -> list[Any]:
-    """The batch with half its positions, once for each place that its channels could be in."""
-    first = max(columns_of(batch), key=lambda column: getattr(column, "ndim", 0))
-    shape = tuple(getattr(first, "shape", ()))
-    axes = range(1, len(shape))
-    choices = [axes] if len(shape) == 2 else [axes[1:], axes[:-1]]
-
-    def halve(column: Any, which: range) -> Any:
-        own = tuple(getattr(column, "shape", ()))
-        fits = [a in which and a < len(own) and own[a] == shape[a] for a in range(len(own))]
-        kept = tuple(
-            slice((size + 1) // 2 if fit else None) for size, fit in zip(own, fits, strict=True)
-        )
-        return getattr(column, "iloc", column)[kept] if own else column
-
-    return [changed(batch, partial(halve, which=which)) for which in choices if which]

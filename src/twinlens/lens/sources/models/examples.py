@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from twinlens.lens.sources.models.batches import (
     columns_of,
     fingerprint,
     is_raw,
+    is_texts,
     rows_of,
     size_of,
     with_pairs,
@@ -42,7 +43,7 @@ class Listed:
                 f"The parts of the inputs have {listing(lengths)} rows. Make them equal; or if "
                 "they are different sets of inputs, pass them as input_sets."
             )
-        self.texts = isinstance(items, list) and isinstance(items[0], str)
+        self.texts: list[str] | None = items if is_texts(items) else None
         self.images = isinstance(items, list) and not self.texts
         self.part_size = 8 if self.images else 64
 
@@ -71,6 +72,7 @@ class Streamed:
     def __init__(self, batches: Iterable[Any], listed: Listed | None = None) -> None:
         """`listed` is the same examples, if the batches were cut from a list."""
         self.batches, self._listed = batches, listed
+        self.texts = listed.texts if listed else None
         self._first_pass: Iterator[Part] | None = self._numbered()
         self._ahead: list[Part] = []
         self.prints: list[int] = []
@@ -92,23 +94,13 @@ class Streamed:
             yield part
 
     def _numbered(self) -> Iterator[Part]:
-        start = 0
+        start, collate = 0, getattr(self.batches, "collate_fn", None)
+        by_column = getattr(collate, "__name__", "") == "default_collate"
         for given in with_own_draws(self.batches):
-            # A loader makes two tuples of a batch of two examples with two fields each.
-            batch = (
-                given
-                if isinstance(given, Sized) and len(given) == 2 and self._collates
-                else with_pairs(given)
-            )
+            batch = given if by_column else with_pairs(given)
             if size := size_of(batch):
                 yield Part(batch, start + np.arange(size))
             start += size
-
-    @property
-    def _collates(self) -> bool:
-        return (
-            getattr(getattr(self.batches, "collate_fn", None), "__name__", "") == "default_collate"
-        )
 
     @property
     def may_shuffle(self) -> bool:
@@ -164,3 +156,20 @@ def open_examples(inputs: Any, shared: Shared, notes: Notes) -> Listed | Streame
 def _is_x_and_y(inputs: Any) -> bool:
     pair = isinstance(inputs, list | tuple) and len(inputs) == 2
     return pair and getattr(inputs[0], "ndim", 0) > getattr(inputs[1], "ndim", 9)
+
+
+def first_examples(examples: Listed | Streamed, images: int) -> Any:
+    """Of texts, short ones of different lengths: they are quick, and have padding."""
+    if isinstance(examples, Streamed):
+        for part in islice(examples.peek(), 1):
+            return part.content
+        raise InputError("The inputs are empty. If they come from a generator, it may be used up.")
+    numbers = np.arange(min(examples.count, images if examples.images else 64))
+    if examples.texts:
+        numbers = np.argsort(
+            [len(examples.items[number].split()) for number in numbers], kind="stable"
+        )
+        numbers = numbers[[len(numbers) // 2, len(numbers) // 4, 0]]
+    if not len(numbers):
+        raise InputError("The inputs are empty. Give some examples.")
+    return examples.take(numbers).content

@@ -13,7 +13,6 @@ from twinlens.lens.sources.files.images import open_image
 from twinlens.lens.sources.models.batches import (
     as_given,
     changed,
-    columns_of,
     inputs_of,
     is_raw,
     is_texts,
@@ -96,8 +95,6 @@ class FunctionModel(Model):
 
     def _learn(self, batch: Any, arrays: dict[str, np.ndarray]) -> None:
         inputs = batch if self.source.forward else inputs_of(batch)
-        if self.source.prefix and not any(map(is_raw, columns_of(batch))):
-            raise InputError(f"{self.name} is not given texts, so it can take no prefix.")
         if is_texts(inputs) and any(x.ndim > 2 for x in arrays.values()):
             self.one_at_a_time = True  # whatever padding it adds has no mask
             self.notes.said.append("each text run alone, with every position that it gave")

@@ -95,6 +95,10 @@ class ListedInputs(Inputs):
     def output_rows(self) -> int:
         return int(self._whole.counts_of_outputs.sum())
 
+    @property
+    def texts(self) -> list[str] | None:
+        return self._examples.texts
+
     def describe(self, example: int) -> str:
         return self._examples.describe(example)
 
@@ -143,6 +147,10 @@ class StreamedInputs(Inputs):
         self.rows = max(1, round(first.counts.mean() * expected))
         self.groups = known.group_count(expected)
         self.labelled = known.labels_of(first) is not None
+
+    @property
+    def texts(self) -> list[str] | None:
+        return self._examples.texts
 
     def describe(self, example: int) -> str:
         return self._examples.describe(example)

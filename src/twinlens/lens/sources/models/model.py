@@ -8,7 +8,7 @@ import numpy as np
 
 from twinlens.errors import InputError
 from twinlens.lens.notes import Notes
-from twinlens.lens.sources.models.batches import field_of
+from twinlens.lens.sources.models.batches import columns_of, field_of
 from twinlens.lens.sources.numbers import to_numpy
 from twinlens.lens.sources.source import Source
 from twinlens.lens.subjects import Outputs
@@ -48,7 +48,7 @@ class Model:
     weight_bytes = 0
     reads_text = False
     """If so, it has `tokens`, `spans` and `max_tokens`."""
-    max_tokens = 0
+    max_tokens = prefix_tokens = 0
 
     def __init__(self, name: str, source: Source) -> None:
         self.name, self.source = name, source
@@ -80,7 +80,7 @@ class Model:
         raise NotImplementedError
 
     def masked(self, batch: Any, skipped: int, seed: int) -> Any:
-        """With some tokens after the first `skipped` masked, and marked as `ASKED`, if it can be."""
+        """With some tokens after the first `skipped` masked and marked `ASKED`, if it can be."""
         return batch
 
     def shapes(self, batch: Any) -> dict[str, tuple[int, ...]]:
@@ -105,6 +105,14 @@ class Model:
                 "or a function of it, giving examples × positions."
             )
         return mask.astype(bool)
+
+    def length(self, batch: Any) -> int | None:
+        """How many positions it has, if it is of sequences."""
+        if (mask := self.mask(batch)) is not None:
+            return int(mask.shape[1])
+        matrices = (each for each in columns_of(batch) if getattr(each, "ndim", 0) == 2)
+        ids = (each for each in matrices if "int" in str(getattr(each, "dtype", "")))
+        return next((int(column.shape[1]) for column in ids), None)
 
     def head(self, states: np.ndarray, batch: Any) -> np.ndarray:
         """The outputs for some rows of `HEAD_INPUT`, if it gives that. `batch` is any short one."""

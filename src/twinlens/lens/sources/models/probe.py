@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,11 +18,12 @@ from twinlens.errors import InputError, first_line, listing
 from twinlens.lens.sources import pooling
 from twinlens.lens.sources.classes import one_class_each
 from twinlens.lens.sources.models import deferred
+from twinlens.lens.sources.models.axes import Layout, Shape, Tried, find_layout, try_halved
 from twinlens.lens.sources.models.batches import (
     ASKED,
     columns_of,
     field_of,
-    halved,
+    inputs_of,
     is_raw,
     is_texts,
     rows_of,
@@ -32,8 +33,7 @@ from twinlens.lens.sources.models.batches import (
     unpadded,
 )
 from twinlens.lens.sources.models.deferred import HEAD_INPUT
-from twinlens.lens.sources.models.examples import Listed, Part, Streamed
-from twinlens.lens.sources.models.layout import Layout, Shape, Tried, find_layout
+from twinlens.lens.sources.models.examples import Listed, Part, Streamed, first_examples
 from twinlens.lens.sources.models.model import MASKED, Model
 from twinlens.lens.sources.models.symptoms import first_dominates, gap
 from twinlens.lens.subjects import LOGITS
@@ -76,9 +76,13 @@ class Probe:
         """Whether examples must be run without padding."""
         self._columns: np.ndarray | None = None
         self._random = False
-        content = _first_examples(examples)
+        content = first_examples(examples, images=_EXAMPLES)
         content = shortened(content) if shorten else content
         self.on_texts = is_texts(content)
+        if model.source.prefix and not is_texts(
+            content if model.source.forward else inputs_of(content)
+        ):
+            raise InputError(f"{model.name} is not given texts, so it can take no prefix.")
         whole = model.encode(content)
         usual = self._first_trial(whole)
         self.mask = model.mask(self.batch)
@@ -145,7 +149,7 @@ class Probe:
             return None
         if sizes(batch) == sizes(self.batch):
             return math.prod(self.positions(name))
-        return self._length(batch) if name in self._follow_length else None
+        return self.model.length(batch) if name in self._follow_length else None
 
     @property
     def layers(self) -> list[str]:
@@ -273,20 +277,13 @@ class Probe:
         twice = [int(mask.sum(axis=1).argmin())] * 2
         return unpadded(rows_of(self.batch, twice), mask[twice]), twice[0]
 
-    def _length(self, batch: Any) -> int | None:
-        if (mask := self.model.mask(batch)) is not None:
-            return int(mask.shape[1])
-        matrices = (each for each in columns_of(batch) if getattr(each, "ndim", 0) == 2)
-        ids = (each for each in matrices if "int" in str(getattr(each, "dtype", "")))
-        return next((int(column.shape[1]) for column in ids), None)
-
     def _find_layouts(self, usual: Found, pair: Trial, alone: Trial) -> None:
-        model, length = self.model, self._length(self.batch)
+        model, length = self.model, self.model.length(self.batch)
         smaller, shapes = alone.batch, {name: x.shape for name, x in alone.found.items()}
-        if not shapes or self._length(smaller) == length:
+        if not shapes or self.model.length(smaller) == length:
             needed = self.mask is not None or any(x.ndim > 2 for x in usual.values())
-            smaller, shapes = self._halved(pair.batch) if needed and pair.found else (None, {})
-        shorter = self._length(smaller) if shapes else None
+            smaller, shapes = try_halved(model, pair.batch) if needed and pair.found else (None, {})
+        shorter = self.model.length(smaller) if shapes else None
 
         self._layouts: dict[str, Layout] = {}
         self._follow_length: set[str] = set()
@@ -322,13 +319,6 @@ class Probe:
                 "one row for each, or choose other layers."
             )
         self.notes.said += [f"{how} in {listing(names)}" for how, names in peculiar.items() if how]
-
-    def _halved(self, batch: Any) -> tuple[Any, dict[str, Shape]]:
-        """The way of halving that the model gets furthest with. Two equally good show nothing."""
-        tried = [(each, self.model.shapes(each)) for each in halved(batch)]
-        tried.sort(key=lambda each: -len(each[1]))
-        tie = len(tried) > 1 and len(tried[0][1]) == len(tried[1][1])
-        return (None, {}) if tie or not tried else tried[0]
 
     def _arranged(self, arrays: Found, examples: int) -> Found:
         return {
@@ -405,20 +395,3 @@ class Probe:
                 f"The mask does not fit the positions of {listing(unfit)} of {self.model.name}, so "
                 "padding would count there. Pass a mask= that fits, or other layers."
             )
-
-
-def _first_examples(examples: Listed | Streamed) -> Any:
-    """Of texts, short ones of different lengths: they are quick, and have padding."""
-    if isinstance(examples, Streamed):
-        for part in islice(examples.peek(), 1):
-            return part.content
-        raise InputError("The inputs are empty. If they come from a generator, it may be used up.")
-    numbers = np.arange(min(examples.count, _EXAMPLES if examples.images else 64))
-    if examples.texts:
-        numbers = np.argsort(
-            [len(examples.items[number].split()) for number in numbers], kind="stable"
-        )
-        numbers = numbers[[len(numbers) // 2, len(numbers) // 4, 0]]
-    if not len(numbers):
-        raise InputError("The inputs are empty. Give some examples.")
-    return examples.take(numbers).content

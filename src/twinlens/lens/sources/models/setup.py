@@ -19,7 +19,7 @@ from twinlens.lens.sources.models.probe import Probe
 from twinlens.lens.sources.models.row_choice import choose_pools, places
 from twinlens.lens.sources.models.runnable import RunnableModel
 from twinlens.lens.sources.models.samples import draw
-from twinlens.lens.sources.models.subject import Piece
+from twinlens.lens.sources.models.subject import SEVERAL_ROWS, Piece
 from twinlens.lens.sources.models.texts import Tokenised, tokenise, tokens_of
 from twinlens.lens.sources.models.words import Words
 from twinlens.lens.sources.source import Shared
@@ -91,6 +91,16 @@ class Setup:
         pools = choose_pools(probes, same_tokens=same, tokenised=tokenised, images=images)
         openings = self._openings(tokens, pools)
         words = Words(openings, drop_first=bool(drop_first))
+        first_scored = None
+        if (
+            self._shared.every_row
+            and tokens
+            and pools[0] in SEVERAL_ROWS
+            and any(openings.values())
+        ):
+            first_scored = self._starts(tokens, words, openings, pools[0])[0]
+            openings = dict.fromkeys(openings, 0)
+            words = Words(openings, drop_first=bool(drop_first))
 
         levels = {places(probe, LOGITS, tokenised) for probe in self._predictors}
         fault = self._output_fault(levels, same_tokens=same)
@@ -110,15 +120,25 @@ class Setup:
                 else "the models do not cut the inputs into the same tokens",
                 outputs_by_position=apart,
                 opening=openings[probe.model],
+                first_scored=first_scored,
                 first_dominates=drop_first is None and any(each.first_dominates for each in probes),
             )
-        start = min(subject.skipped(LOGITS) for subject in self._subjects.values())
-        first_row = words.start(tokens.texts[0]) if tokens and pools[0] == "words" else 0
-        starts = (start if pools[0] == "positions" else first_row, start if levels - {()} else 0)
+        of_rows, of_outputs = self._starts(tokens, words, openings, pools[0])
+        starts = (of_rows, of_outputs if levels - {()} else 0)
         askers = [each.asked for each in self._subjects.values() if each.probe.masks and not fault]
         known = Annotations(self._classes, labels, groups, not several, starts, *askers[:1])
         inputs = self._inputs(self._examples, tokens.lengths if tokens else {}, known, once=True)
         return Opened(self._subjects, inputs, self._sample, self._notes.warnings)
+
+    def _starts(
+        self, tokens: Tokenised | None, words: Words, openings: Mapping[Model, int], pool: str
+    ) -> tuple[int, int]:
+        """The positions of an example's first row and first output. A prefix moves neither."""
+        model = next(iter(openings))
+        token = max(openings[model], bool(self._shared.drop_first)) - model.prefix_tokens
+        if tokens and pool == "words":
+            return words.start(tokens.texts[0]), token
+        return token if pool == "positions" else 0, token
 
     def _match_classes(self) -> None:
         """A vocabulary may be padded with rows that no token has, which are left out if need be."""
@@ -162,7 +182,7 @@ class Setup:
             if not examples.texts:
                 return None
             tokens = tokenise(readers, examples.items, self._notes)
-            examples.items = tokens.texts
+            examples.items = examples.texts = tokens.texts
             return tokens
         if not is_texts(inputs_of(next(examples.peek()).content)):
             return None
@@ -174,6 +194,7 @@ class Setup:
             self._examples = Streamed(
                 changed(batches, lambda x: [cut.get(t, t) for t in x] if is_texts(x) else x)
             )
+        self._examples.texts = tokens.texts
         return tokens
 
     def _openings(self, tokens: Tokenised | None, pools: Sequence[str]) -> dict[Model, int]:

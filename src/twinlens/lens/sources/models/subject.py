@@ -19,7 +19,7 @@ from twinlens.lens.sources.models.words import Words
 from twinlens.lens.sources.numbers import to_numpy
 from twinlens.lens.subjects import LOGITS, Batch, Outputs, Subject
 
-_SEVERAL_ROWS = ("positions", "words")
+SEVERAL_ROWS = ("positions", "words")
 _SAID = {
     "positions": "a row for each position",
     "words": "a row for each word",
@@ -58,6 +58,8 @@ class ModelSubject(Subject):
     """The layers are pooled, but each position's prediction is a row."""
     opening: int = 0
     """How many tokens of each text are read but not scored."""
+    first_scored: int | None = None
+    """If those have rows all the same, the position of the first row after them."""
     first_dominates: bool = False
     """In some subject, so that it is left out of means and of flattened examples."""
     _counted: dict[Part, list[Found]] = field(default_factory=dict)
@@ -109,6 +111,8 @@ class ModelSubject(Subject):
             said.append(
                 f"the first {counted(self.opening, 'token')} of each text read but not scored"
             )
+        elif self.first_scored is not None:
+            said.append(f"scored from position {self.first_scored}, after the texts' opening")
         elif not self.drop_first and any(map(self.skipped, self.widths)):
             said.append(
                 "pooled without the first position, which dominates (drop_first=False keeps it)"
@@ -203,7 +207,7 @@ class ModelSubject(Subject):
         if name == LOGITS and self.outputs_by_position:
             return pooling.to_rows(x, "positions", self.real(name, given, x.shape[1]))
         if x.ndim == 2:  # one prediction for a whole example, of which only one row will count
-            return np.repeat(x, piece.counts, axis=0) if self.pool in _SEVERAL_ROWS else x
+            return np.repeat(x, piece.counts, axis=0) if self.pool in SEVERAL_ROWS else x
         if self.pool == "words":
             return np.concatenate(
                 [

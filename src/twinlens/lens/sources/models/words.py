@@ -20,9 +20,9 @@ class Words:
         return int(self._rows_of(text)[self._models[0]].max(initial=-1)) + 1
 
     def start(self, text: str) -> int:
-        """How many words every model reads before the first that has a row."""
+        """How many of its words come before the first that has a row."""
         self._rows_of(text)
-        return self._starts[text] + min(len(model.prefix.split()) for model in self._models)
+        return self._starts[text]
 
     def members(self, model: Model, text: str) -> Bool[np.ndarray, "word token"]:
         return np.asarray(np.arange(self.count(text))[:, None] == self._rows_of(text)[model])

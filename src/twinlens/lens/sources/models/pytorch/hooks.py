@@ -69,8 +69,17 @@ def evaluating(module: nn.Module, seed: int, *, gradients: bool = False) -> Iter
         yield
 
 
+@contextmanager
+def configured(config: Any, **settings: Any) -> Iterator[None]:
+    with ExitStack() as undo:
+        for name, value in settings.items():
+            undo.callback(setattr, config, name, getattr(config, name))
+            setattr(config, name, value)
+        yield
+
+
 def _set_aside(layer: nn.Module, undo: ExitStack) -> None:
-    """It runs on copies of its buffers and caches, which are thrown away afterwards."""
+    """It runs on copies of its buffers, caches and hooks, which are thrown away afterwards."""
     if isinstance(layer, nn.modules.lazy.LazyModuleMixin):
         return  # its first call must finish building it
     own = vars(layer)
@@ -78,6 +87,7 @@ def _set_aside(layer: nn.Module, undo: ExitStack) -> None:
     undo.callback(own.update, found)
     undo.callback(own.clear)
     own.update({name: copy(x) for name, x in found.items() if type(x) in (dict, list)})
+    own["_forward_hooks"] = layer._forward_hooks.copy()  # transformers adds some, and keeps them
     for name, buffer in layer._buffers.items():
         # Large ones of whole numbers are masks or packed weights, which nothing writes to.
         if buffer is not None and (buffer.is_floating_point() or buffer.numel() <= 4096):

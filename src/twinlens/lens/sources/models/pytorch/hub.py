@@ -2,18 +2,20 @@
 
 import json
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 
 from twinlens.errors import InputError, first_line
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources.models.random_state import own_draws
+from twinlens.lens.subjects import LOGITS
 from twinlens.support.extras import require
 
 _ADAPTED = {
@@ -112,6 +114,19 @@ class Place:
         for name, weight in model.state_dict().items():
             if name in self.missing and weight.is_floating_point():
                 weight.fill_(torch.nan)
+
+    def lack_in(self, found: Mapping[str, np.ndarray]) -> str:
+        """Why the outputs mean nothing, if they rest on missing weights. A layer is refused."""
+        spoilt = [name for name, x in found.items() if self.missing and np.isnan(x).any()]
+        if not spoilt:
+            return ""
+        lack = (
+            f"{self._subject} lacks {len(self.missing)} of its weights, such as {self.missing[0]}, "
+            f"and {spoilt[0]} rests on them"
+        )
+        if spoilt != [LOGITS]:
+            raise InputError(f"{lack}. Check its checkpoint, or choose other layers.")
+        return lack
 
     def _adapted(self, base: "Place", notes: Notes) -> Any:
         peft, revision = require("peft", "peft", self.name), self._options.get("revision")

@@ -2,8 +2,8 @@
 
 import inspect
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,6 @@ from twinlens.errors import InputError
 from twinlens.lens.sources.files.images import open_image
 from twinlens.lens.sources.models.batches import (
     ASKED,
-    TextPair,
     as_given,
     changed,
     field_of,
@@ -31,7 +30,7 @@ from twinlens.lens.sources.models.pytorch import hooks, tokens
 from twinlens.lens.sources.models.pytorch.hooks import Site, sources_of
 from twinlens.lens.sources.models.pytorch.hub import Place
 from twinlens.lens.sources.models.pytorch.module import TorchModel
-from twinlens.lens.sources.models.pytorch.wrappers import unwrapped
+from twinlens.lens.sources.models.pytorch.wrappers import EMBEDDING, unwrapped
 from twinlens.lens.sources.numbers import to_numpy
 from twinlens.lens.sources.source import Source
 from twinlens.lens.subjects import LOGITS, Outputs
@@ -44,7 +43,6 @@ _STATES = {
 }
 _TARGETS = "decoder_targets"
 """In a batch, the key that marks the positions of a decoder that have a label."""
-_NO_LIMIT = 10**6  # a tokeniser without a limit gives a huge number for it
 
 
 class HubModel(TorchModel):
@@ -108,13 +106,12 @@ class HubModel(TorchModel):
 
     @cached_property
     def max_tokens(self) -> int:  # type: ignore[override]
-        positions = getattr(self._text_config, "max_position_embeddings", None) or 0
-        positions = positions if positions > 0 else _NO_LIMIT  # XLNet's is -1
-        embeddings = getattr(self._core.base_model, "embeddings", None)
-        table = getattr(embeddings, "position_embeddings", None)
-        if (reserved := getattr(table, "padding_idx", None)) is not None:
-            positions -= reserved + 1  # RoBERTa counts positions from just after its padding
-        return int(min(self.tokenizer.model_max_length, positions, _NO_LIMIT))
+        return tokens.most_tokens(self._core, self._text_config, self.tokenizer)
+
+    @cached_property
+    def prefix_tokens(self) -> int:  # type: ignore[override]
+        prefixed = self.reads_text and self.prefix
+        return len(self.tokenizer.tokenize(self.prefix.rstrip(" "))) if prefixed else 0
 
     def tokens(self, texts: Sequence[str], *, cut: bool = True) -> list[list[int]]:
         return list(self._tokenised(texts, cut=cut)["input_ids"])
@@ -134,18 +131,7 @@ class HubModel(TorchModel):
         return getattr(adapter, "num_virtual_tokens", None) or 0
 
     def spans(self, text: str) -> list[tuple[int, int]]:
-        if self.tokenizer.is_fast and not isinstance(text, TextPair):
-            found = tokens.tokenised(
-                self.tokenizer, self.prefix, [text], return_offsets_mapping=True
-            )
-            spans, shift = found["offset_mapping"][0], len(self.prefix)
-            if len(spans) <= self.max_tokens or self.tokenizer.truncation_side == "right":
-                return [(max(0, a - shift), max(0, b - shift)) for a, b in spans]
-        raise InputError(
-            f"Cannot tell which words {self.name} reads: that takes single texts, and a fast "
-            "tokeniser whose truncation_side is 'right'. Use pool='mean', and shorten any text "
-            "that is too long for a model."
-        )
+        return tokens.spans(self.tokenizer, self.prefix, text, self.max_tokens, self.name)
 
     @cached_property
     def _processor(self) -> Any:
@@ -166,8 +152,6 @@ class HubModel(TorchModel):
             )
         if is_raw(given):
             return self._texts(given) if isinstance(given[0], str) else self._images(given)
-        if self.prefix:
-            raise InputError(f"{self.name} is given tokens, so it can take no prefix. Give texts.")
         batch = dict(given) if isinstance(given, Mapping) else {self._input_name(given): given}
         if "pixel_mask" in batch and not batch["pixel_mask"].all():
             raise InputError(
@@ -195,16 +179,12 @@ class HubModel(TorchModel):
         return {"decoder_input_ids": ids, _TARGETS: counts}
 
     def masked(self, batch: Any, skipped: int, seed: int) -> Any:
-        if ASKED in batch or self._mask_token is None or "input_ids" not in batch:
+        can = "input_ids" in batch and self.vocabulary and self.tokenizer.mask_token_id is not None
+        if ASKED in batch or not can:
             return batch
-        ids, real = to_numpy(batch["input_ids"], "input_ids"), self.mask(batch)
-        real = np.ones(ids.shape, bool) if real is None else real
-        asked = tokens.to_mask(ids, real & (real.cumsum(axis=1) > skipped), self.tokenizer, seed)
-        return batch | {"input_ids": np.where(asked, self._mask_token, ids), ASKED: asked}
-
-    @cached_property
-    def _mask_token(self) -> int | None:
-        return self.tokenizer.mask_token_id if self.vocabulary else None
+        return batch | tokens.masked(
+            batch["input_ids"], self.mask(batch), skipped, self.tokenizer, seed
+        )
 
     def _input_name(self, tensor: Any) -> str:
         pictures = getattr(tensor, "ndim", 0) == 4 and "pixel_values" in self._parameters
@@ -217,8 +197,9 @@ class HubModel(TorchModel):
             self.notes.said.append(f"padded to {config.max_position_embeddings} tokens, as trained")
             return tokens.padded(found, self.tokenizer.pad_token_id, config.max_position_embeddings)
         padding = getattr(config, "pad_token_id", None) or 0
-        usable = 0 <= padding < getattr(config, "vocab_size", _NO_LIMIT)
-        return tokens.padded(found, padding if usable else 0)
+        return tokens.padded(
+            found, padding if 0 <= padding < getattr(config, "vocab_size", np.inf) else 0
+        )
 
     def _images(self, images: Sequence[Any]) -> dict[str, torch.Tensor]:
         batch = dict(self._processor(list(map(open_image, images)), return_tensors="pt"))
@@ -249,18 +230,15 @@ class HubModel(TorchModel):
             return None if re.fullmatch(r"LABEL_\d+", names[0]) else names
         if not self.vocabulary:
             return None
-        vocabulary = self.tokenizer.get_vocab().items()
-        tokens = {number: name.replace("Ġ", "␣").replace("▁", "␣") for name, number in vocabulary}
-        size = getattr(self._text_config, "vocab_size", self.vocabulary)
-        return [tokens.get(number) or f"token {number}" for number in range(size)]
+        return tokens.names(
+            self.tokenizer, getattr(self._text_config, "vocab_size", self.vocabulary)
+        )
 
     @cached_property
     def predicts(self) -> str | None:  # type: ignore[override]
         if "Classification" in self._kind or "Detection" in self._kind:
             return None
-        if "MaskedLM" in self._kind or self._kind.startswith(
-            ("XLNetLM", "XLMWith", "FlaubertWith")
-        ):
+        if "MaskedLM" in self._kind or self._kind.startswith(("XLMWith", "FlaubertWith")):
             return "the next token" if getattr(self._core.config, "causal", False) else MASKED
         if self._core.config.is_encoder_decoder:
             return "its own token"
@@ -268,6 +246,8 @@ class HubModel(TorchModel):
 
     @cached_property
     def output_fault(self) -> str:  # type: ignore[override]
+        if self._kind.startswith("XLNetLM"):
+            return f"{self.name} sees each token that it predicts, unless it is given an order"
         detects = "ObjectDetection" in self._kind or "Segmentation" in self._kind
         return f"{self.name} predicts a set of objects, in no fixed order" if detects else ""
 
@@ -287,16 +267,6 @@ class HubModel(TorchModel):
             return None
         config = self._core.config
         return config.problem_type or ("regression" if config.num_labels == 1 else None)
-
-    def _check_weights(self, found: Mapping[str, np.ndarray]) -> None:
-        missing = self._place.missing
-        for name in (name for name, x in found.items() if missing and np.isnan(x).any()):
-            lack = f"{self.name} lacks {len(missing)} of its weights, such as {missing[0]}"
-            if name != LOGITS:
-                raise InputError(
-                    f"{lack}, and {name} rests on them. Check its checkpoint, or choose other layers."
-                )
-            self.output_fault = f"{lack}, and its outputs rest on them"
 
     # Running
 
@@ -321,7 +291,8 @@ class HubModel(TorchModel):
         self, batch: Any, components: Collection[str] | None = None
     ) -> dict[str, np.ndarray]:
         if HEAD_INPUT not in (components or ()):
-            self._check_weights(found := super().__call__(batch, components))
+            found = super().__call__(batch, components)
+            self.output_fault = self._place.lack_in(found) or self.output_fault
             return found
         given: list[np.ndarray] = []
 
@@ -356,7 +327,7 @@ class HubModel(TorchModel):
         if not self._traced:
             with hooks.evaluating(self.module, self.draw):
                 batch = self._on_device(batch)
-                self._traced = sources_of(self._root, lambda: _states(self._forward(batch, False)))
+                self._traced = sources_of(self.module, lambda: _states(self._forward(batch, False)))
         return self._traced
 
     def _call(self, batch: Any, with_logits: bool) -> dict[str, torch.Tensor]:
@@ -365,12 +336,16 @@ class HubModel(TorchModel):
         if self.source.layers is not None:
             chosen = select(states, list(filter(_names_states, self.source.layers)), self.name)
             states = {name: states[name] for name in chosen}
-        if isinstance(fields.get(LOGITS), torch.Tensor) and fields[LOGITS].ndim <= 3:
-            states[LOGITS] = fields[LOGITS]
+        for name in (EMBEDDING, LOGITS):
+            if isinstance(fields.get(name), torch.Tensor) and fields[name].ndim <= 3:
+                states[name] = fields[name]
         return states
 
     def _forward(self, batch: Any, with_logits: bool) -> Mapping[str, Any]:
-        with _as_found(self._core):
+        # A decoder that classifies refuses any batch unless it has a padding token. No id is -1.
+        config = self._core.config
+        lend = "SequenceClassification" in self._kind and getattr(config, "pad_token_id", 0) is None
+        with hooks.configured(config, **{"pad_token_id": -1} if lend else {}):
             if self.source.forward:
                 given = as_given(batch, self.prefix) if is_texts(batch) else batch
                 output = self.source.forward(
@@ -406,30 +381,6 @@ class HubModel(TorchModel):
             self.notes.said.append("its decoder asked to write the input out again")
             extras["decoder_input_ids"] = tokens.one_step_behind(self._core, options["input_ids"])
         return extras
-
-
-@contextmanager
-def _as_found(model: Any) -> Iterator[None]:
-    """To return hidden states, transformers adds hooks of its own, which cannot be pickled."""
-    mark = "_output_capturing_hooks_installed"
-    before = {each: (set(each._forward_hooks), mark in vars(each)) for each in model.modules()}
-    # A decoder that classifies refuses any batch unless it has a padding token. No id is -1.
-    lend = (
-        "SequenceClassification" in type(model).__name__
-        and getattr(model.config, "pad_token_id", 0) is None
-    )
-    try:
-        if lend:
-            model.config.pad_token_id = -1
-        yield
-    finally:
-        if lend:
-            model.config.pad_token_id = None
-        for each, (own, marked) in before.items():
-            for key in each._forward_hooks.keys() - own:
-                del each._forward_hooks[key]
-            if not marked:
-                vars(each).pop(mark, None)
 
 
 def _states(fields: Mapping[str, Any]) -> dict[str, torch.Tensor]:

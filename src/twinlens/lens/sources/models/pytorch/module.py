@@ -69,30 +69,17 @@ class TorchModel(Model):
         return [name.partition("#")[0] for name in self.source.layers or () if name != LOGITS]
 
     @cached_property
-    def _named_with_wrapper(self) -> bool:
-        """A wrapped module's layers may be asked for as `first`, or as `module.first`."""
-        if self._patterns and unwrapped(self.source.value) is not self.source.value:
-            with suppress(InputError):
-                return bool(select(_names_in(self.source.value), self._patterns, self.name))
-        return False
-
-    @property
-    def _root(self) -> nn.Module:
-        return self.source.value if self._named_with_wrapper else self.module
-
-    @cached_property
     def layers(self) -> list[str]:
         if self.source.layers is None:
             return [name for name in hooks.default_layers(self.module) if name != LOGITS]
-        return select(_names_in(self._root), self._patterns, self.name)
+        names = [name for name, _ in self.module.named_modules() if name]
+        return select(names, self._patterns, self.name)
 
     def encode(self, content: Any) -> Any:
         if not self.source.forward and is_raw(inputs_of(content)):
             raise InputError(f"{self.name} takes tensors. Give batches of them, or pass forward=.")
         if isinstance(content, pd.DataFrame) and not self.source.forward:
             raise InputError(f"{self.name} takes tensors. Pass the data frame's .to_numpy().")
-        if self.source.prefix and not is_raw(content):
-            raise InputError(f"{self.name} is not given texts, so it can take no prefix.")
         return content
 
     def __call__(
@@ -128,7 +115,7 @@ class TorchModel(Model):
             return x
 
         with (
-            hooks.tapping(self._root, asked & set(self.layers), keep),
+            hooks.tapping(self.module, asked & set(self.layers), keep),
             hooks.evaluating(self.module, self.draw),
         ):
             outputs = self._call(self._on_device(batch), components is None or LOGITS in asked)
@@ -137,7 +124,7 @@ class TorchModel(Model):
     def channels_first(self, name: str, axes: int) -> bool | None:
         """By the layer itself; or else by the whole model, if its layers are all of one habit."""
         own = name.partition("#")[0]
-        layer = self._root.get_submodule(own) if own in self.layers else None
+        layer = self.module.get_submodule(own) if own in self.layers else None
         built_in = type(layer).__module__.startswith("torch.")
         if built_in and isinstance(layer, _CHANNELS_LAST):
             return False
@@ -153,8 +140,7 @@ class TorchModel(Model):
         return recorder.found
 
     def totals(self, batch: Any) -> list[str]:
-        blocks = {self.module.get_submodule(name) for name in hooks.default_layers(self.module)}
-        return [name for name, each in self._root.named_modules() if each in blocks]
+        return list(hooks.default_layers(self.module))
 
     def fixed(self, layer: str, batch: Any) -> str:
         if self.output_fault:
@@ -172,7 +158,7 @@ class TorchModel(Model):
         def patch(at: Site, x: torch.Tensor) -> torch.Tensor:
             return torch.as_tensor(edit(hooks.to_array(x))).to(x) if at == site else x
 
-        with hooks.tapping(self._root, {site[0]}, patch):
+        with hooks.tapping(self.module, {site[0]}, patch):
             return self(batch, [LOGITS])[LOGITS]
 
     def gradients(
@@ -189,7 +175,7 @@ class TorchModel(Model):
 
         try:
             with (
-                hooks.tapping(self._root, {name for name, _ in sites.values()}, nudge),
+                hooks.tapping(self.module, {name for name, _ in sites.values()}, nudge),
                 hooks.evaluating(self.module, self.draw, gradients=True),
             ):
                 scores = self._call(self._on_device(batch), with_logits=True)[LOGITS]
@@ -276,7 +262,3 @@ class TorchModel(Model):
         # An offloaded weight is a placeholder, and its layer fetches its own inputs.
         device = value.device if weights.is_meta else weights.device
         return value.to(device, weights.dtype if floating else None, copy=True)
-
-
-def _names_in(module: nn.Module) -> list[str]:
-    return [name for name, _ in module.named_modules() if name]

@@ -1,12 +1,9 @@
 """A sentence-transformers model: its hidden states, and the embedding that it gives itself."""
 
-from collections.abc import Collection, Sequence
-from contextlib import ExitStack
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
-
-import numpy as np
 
 from twinlens.errors import InputError
 from twinlens.lens.sources.models.batches import TextPair
@@ -15,8 +12,6 @@ from twinlens.lens.sources.models.pytorch.hooks import Site
 from twinlens.lens.sources.models.pytorch.hugging_face import HubModel
 from twinlens.lens.sources.models.pytorch.wrappers import EMBEDDING, gives_embedding
 from twinlens.lens.sources.source import Source
-
-_TEXTS = "texts"
 
 
 class SentenceModel(HubModel):
@@ -29,7 +24,6 @@ class SentenceModel(HubModel):
         self._embeds = gives_embedding(source)
         layers = others if self._embeds else source.layers
         super().__init__(name, replace(source, value=inner, layers=layers))
-        self._withheld.add(_TEXTS)
 
     @property
     def whole(self) -> Any:
@@ -63,33 +57,24 @@ class SentenceModel(HubModel):
         return own
 
     def _texts(self, texts: Sequence[str]) -> dict[str, Any]:
-        return super()._texts(texts) | {_TEXTS: list(texts)}
+        if not self._embeds:
+            return super()._texts(texts)
+        if isinstance(texts[0], TextPair):
+            raise InputError(f"{self.name} embeds single texts. For pairs, pass layers='hidden.*'.")
+        limit = {"text": {"max_length": self.max_tokens}}
+        return dict(self.whole.preprocess(list(texts), self.prefix, processing_kwargs=limit))
 
-    def __call__(
-        self, batch: Any, components: Collection[str] | None = None
-    ) -> dict[str, np.ndarray]:
-        others = None if components is None else set(components) - {EMBEDDING}
-        inside = self.source.layers != () and others != set()
-        found = super().__call__(batch, others) if inside else {}
-        if self._embeds and (components is None or EMBEDDING in components):
-            found[EMBEDDING] = self._embedding(batch.get(_TEXTS))
-            self._check_weights(found)
-        return found
-
-    def _embedding(self, texts: Sequence[str] | None) -> np.ndarray:
-        if texts is None or isinstance(texts[0], TextPair):
-            raise InputError(
-                f"The embedding of {self.name} needs single texts, not tokens or pairs. Give "
-                "those, or pass layers='hidden.*'."
-            )
-        whole, limit = self.whole, self.whole.max_seq_length
-        with hooks.evaluating(whole, self.draw), ExitStack() as undo:
-            if self.max_tokens != limit:
-                undo.callback(setattr, whole, "max_seq_length", limit)
-                whole.max_seq_length = self.max_tokens
-            return np.asarray(
-                whole.encode(texts, prompt=self.prefix, batch_size=64, show_progress_bar=False)
-            )
+    def _forward(self, batch: Any, with_logits: bool) -> Mapping[str, Any]:
+        """What `encode` does, with the hidden states of the same pass."""
+        if not self._embeds:
+            return super()._forward(batch, with_logits)
+        with (
+            hooks.evaluating(self.whole, self.draw),
+            hooks.configured(self.module.config, output_hidden_states=True),
+        ):
+            found = self.whole(dict(batch))
+        embedding = found["sentence_embedding"][:, : self.whole.truncate_dim]
+        return {"hidden_states": found.get("all_layer_embeddings"), EMBEDDING: embedding}
 
     def _site(self, layer: str, batch: Any) -> Site | None:
         return None if layer == EMBEDDING else super()._site(layer, batch)

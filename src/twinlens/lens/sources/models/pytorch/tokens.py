@@ -7,12 +7,31 @@ from typing import Any
 import numpy as np
 import torch
 
-from twinlens.lens.sources.models.batches import TextPair
+from twinlens.errors import InputError
+from twinlens.lens.sources.models.batches import ASKED, TextPair
+from twinlens.lens.sources.numbers import to_numpy
 from twinlens.support.randomness import stream
 
 IGNORED = -100
 """The label of a position that has no target."""
 MASKED_SHARE = 0.15
+_NO_LIMIT = 10**6  # a tokeniser without a limit gives a huge number for it
+
+
+def most_tokens(model: Any, config: Any, tokenizer: Any) -> int:
+    positions = getattr(config, "max_position_embeddings", None) or 0
+    positions = positions if positions > 0 else _NO_LIMIT  # XLNet's is -1
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    if (reserved := getattr(table, "padding_idx", None)) is not None:
+        positions -= reserved + 1  # RoBERTa counts positions from just after its padding
+    return int(min(tokenizer.model_max_length, positions, _NO_LIMIT))
+
+
+def names(tokenizer: Any, size: int) -> list[str]:
+    known = {
+        n: name.replace("Ġ", "␣").replace("▁", "␣") for name, n in tokenizer.get_vocab().items()
+    }
+    return [known.get(number) or f"token {number}" for number in range(size)]
 
 
 def tokenised(tokenizer: Any, prefix: str, texts: Sequence[str], **options: Any) -> Any:
@@ -30,6 +49,17 @@ def tokenised(tokenizer: Any, prefix: str, texts: Sequence[str], **options: Any)
                 for column in columns:
                     del column[row][inner]
     return found
+
+
+def spans(tokenizer: Any, prefix: str, text: str, limit: int, whose: str) -> list[tuple[int, int]]:
+    if tokenizer.is_fast and not isinstance(text, TextPair):
+        found = tokenised(tokenizer, prefix, [text], return_offsets_mapping=True)["offset_mapping"]
+        if len(found[0]) <= limit or tokenizer.truncation_side == "right":
+            return [(max(0, a - len(prefix)), max(0, b - len(prefix))) for a, b in found[0]]
+    raise InputError(
+        f"Cannot tell which words {whose} reads: that takes single texts, and a fast tokeniser "
+        "whose truncation_side is 'right'. Use pool='mean', and shorten any text that is too long."
+    )
 
 
 def padded(found: Any, padding: int, length: int = 1) -> dict[str, Any]:
@@ -72,12 +102,17 @@ def one_step_behind(model: Any, targets: torch.Tensor) -> torch.Tensor:
     return shifted
 
 
-def to_mask(ids: np.ndarray, real: np.ndarray, tokenizer: Any, seed: int) -> np.ndarray:
-    """Those that a text has masked already; or else some of its words, by the seed and the text."""
-    chosen = real & (ids == tokenizer.mask_token_id)
+def masked(
+    input_ids: Any, real: np.ndarray | None, skipped: int, tokenizer: Any, seed: int
+) -> dict[str, np.ndarray]:
+    """A text that has masks keeps them. Any other gets some, by the seed and its own tokens."""
+    ids = to_numpy(input_ids, "input_ids")
+    real = np.ones(ids.shape, bool) if real is None else real
+    real = real & (real.cumsum(axis=1) > skipped)
+    asked = real & (ids == tokenizer.mask_token_id)
     free = real & ~np.isin(ids, tokenizer.all_special_ids)
-    for row in np.flatnonzero(~chosen.any(axis=1)):
+    for row in np.flatnonzero(~asked.any(axis=1)):
         places = np.flatnonzero(free[row])
         rng = stream("masked tokens", seed, zlib.crc32(ids[row, places].astype(np.int64).tobytes()))
-        chosen[row, rng.permutation(places)[: max(1, round(MASKED_SHARE * len(places)))]] = True
-    return np.asarray(chosen)
+        asked[row, rng.permutation(places)[: max(1, round(MASKED_SHARE * len(places)))]] = True
+    return {"input_ids": np.where(asked, tokenizer.mask_token_id, ids), ASKED: asked}

@@ -5,11 +5,13 @@ fewer examples, and on smaller ones, to see which axes follow.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from twinlens.errors import InputError
+from twinlens.lens.sources.models.batches import changed, columns_of
 from twinlens.lens.sources.models.model import Model
 
 Shape = tuple[int, ...]
@@ -112,18 +114,39 @@ def find_layout(
 
 
 def _presumed(model: Model, name: str, axes: Shape, shape: Shape) -> int:
-    """The axis of features where no trial shows it: by the kind of layer, or a square map."""
+    """The axis of features where no trial shows it: by the kind of layer."""
     first, last = axes[0], axes[-1]
     if model.source.pool == "flatten":
         return first if len(axes) > 2 else last
-    sizes = [shape[axis] for axis in axes]
     if (channels_first := model.channels_first(name, len(shape))) is not None:
         return first if channels_first else last
-    if len(axes) > 2 and sizes[0] != sizes[-2] == sizes[-1]:
-        return first
-    if len(axes) > 2 and sizes[0] == sizes[1] != sizes[-1]:
-        return last
     raise InputError(
         f"{model.name}/{name} has shape {shape}, and the model takes no other size of input that "
         "would show which axis holds its features. Pass feature_axis=1 or -1 to twinlens.subject."
     )
+
+
+def try_halved(model: Model, batch: Any) -> tuple[Any, dict[str, Shape]]:
+    """The way of halving that the model gets furthest with. Two equally good show nothing."""
+    tried = [(each, model.shapes(each)) for each in _halved(batch)]
+    tried.sort(key=lambda each: -len(each[1]))
+    tie = len(tried) > 1 and len(tried[0][1]) == len(tried[1][1])
+    return (None, {}) if tie or not tried else tried[0]
+
+
+def _halved(batch: Any) -> list[Any]:
+    """The batch with half its positions, once for each place that its channels could be in."""
+    first = max(columns_of(batch), key=lambda column: getattr(column, "ndim", 0))
+    shape = tuple(getattr(first, "shape", ()))
+    axes = range(1, len(shape))
+    choices = [axes] if len(shape) == 2 else [axes[1:], axes[:-1]]
+
+    def halve(column: Any, which: range) -> Any:
+        own = tuple(getattr(column, "shape", ()))
+        fits = [a in which and a < len(own) and own[a] == shape[a] for a in range(len(own))]
+        kept = tuple(
+            slice((size + 1) // 2 if fit else None) for size, fit in zip(own, fits, strict=True)
+        )
+        return getattr(column, "iloc", column)[kept] if own else column
+
+    return [changed(batch, partial(halve, which=which)) for which in choices if which]
