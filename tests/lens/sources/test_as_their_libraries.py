@@ -184,7 +184,7 @@ def test_masked_language_models_are_asked_about_the_same_masked_tokens():
         ids[0, asked] = TOKENIZER.mask_token_id
         same.append((a(ids).logits.argmax(2) == b(ids).logits.argmax(2))[0, asked])
     table = tl.compare(reading(a, b), inputs=TEXTS, layers="hidden.1").table
-    assert list(table["value"]) == pytest.approx([1, 1, torch.cat(same).float().mean()])
+    assert list(table["value"]) == pytest.approx([1, 1, np.concatenate(same).mean()])
     assert table["value"].iloc[-1] < 0.9
     no_mask = tl.compare({"a": a, "b": b}, "same_prediction", inputs=torch.randint(5, 30, (9, 6)))
     assert "masked tokens" in no_mask.table["note"][0]

@@ -371,7 +371,8 @@ class HubModel(TorchModel):
         return self.module if whole else self._core.base_model
 
     def _extras(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        config, extras = self._core.config, {}
+        config = self._core.config
+        extras: dict[str, Any] = {}
         if "input_ids" in options and getattr(config, "use_cache", False):
             extras["use_cache"] = False
         writes = config.is_encoder_decoder and "decoder_input_ids" in self._parameters
