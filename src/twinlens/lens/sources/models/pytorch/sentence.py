@@ -1,20 +1,17 @@
 """A sentence-transformers model: its hidden states, and the embedding that it gives itself."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from twinlens.errors import InputError
+from twinlens.lens.sources.models.batches import TextPair
 from twinlens.lens.sources.models.pytorch import hooks
 from twinlens.lens.sources.models.pytorch.hooks import Site
 from twinlens.lens.sources.models.pytorch.hugging_face import HubModel
-from twinlens.lens.sources.models.pytorch.wrappers import EMBEDDING
+from twinlens.lens.sources.models.pytorch.wrappers import EMBEDDING, gives_embedding
 from twinlens.lens.sources.source import Source
-
-_TEXTS = "texts"
 
 
 class SentenceModel(HubModel):
@@ -24,7 +21,9 @@ class SentenceModel(HubModel):
         if inner is None:
             raise InputError(f"{name} holds no Transformer. Pass its .encode as the subject.")
         others = tuple(layer for layer in source.layers or () if layer != EMBEDDING)
-        super().__init__(name, replace(source, value=inner, layers=others))
+        self._embeds = gives_embedding(source)
+        layers = others if self._embeds else source.layers
+        super().__init__(name, replace(source, value=inner, layers=layers))
 
     @property
     def whole(self) -> Any:
@@ -58,24 +57,24 @@ class SentenceModel(HubModel):
         return own
 
     def _texts(self, texts: Sequence[str]) -> dict[str, Any]:
-        return super()._texts(texts) | {_TEXTS: list(texts)}
+        if not self._embeds:
+            return super()._texts(texts)
+        if isinstance(texts[0], TextPair):
+            raise InputError(f"{self.name} embeds single texts. For pairs, pass layers='hidden.*'.")
+        limit = {"text": {"max_length": self.max_tokens}}
+        return dict(self.whole.preprocess(list(texts), self.prefix, processing_kwargs=limit))
 
-    def _keywords(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: x for key, x in super()._keywords(inputs).items() if key != _TEXTS}
-
-    def __call__(
-        self, batch: Any, components: Collection[str] | None = None
-    ) -> dict[str, np.ndarray]:
-        others = None if components is None else set(components) - {EMBEDDING}
-        found = super().__call__(batch, others) if self.source.layers and others != set() else {}
-        if components is None or EMBEDDING in components:
-            if not isinstance(batch, Mapping) or _TEXTS not in batch:
-                raise InputError(f"The embedding of {self.name} needs texts, not their tokens.")
-            with hooks.evaluating(self.whole):
-                found[EMBEDDING] = self.whole.encode(
-                    batch[_TEXTS], prompt=self.prefix, batch_size=64, show_progress_bar=False
-                )
-        return found
+    def _forward(self, batch: Any, with_logits: bool) -> Mapping[str, Any]:
+        """What `encode` does, with the hidden states of the same pass."""
+        if not self._embeds:
+            return super()._forward(batch, with_logits)
+        with (
+            hooks.evaluating(self.whole, self.draw),
+            hooks.configured(self.module.config, output_hidden_states=True),
+        ):
+            found = self.whole(dict(batch))
+        embedding = found["sentence_embedding"][:, : self.whole.truncate_dim]
+        return {"hidden_states": found.get("all_layer_embeddings"), EMBEDDING: embedding}
 
     def _site(self, layer: str, batch: Any) -> Site | None:
         return None if layer == EMBEDDING else super()._site(layer, batch)
