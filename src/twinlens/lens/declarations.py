@@ -45,7 +45,7 @@ class Option:
             fits = fits and not isinstance(value, bool) and math.isfinite(value)
         if fits and (self.rule is None or self.rule.allows(value)):
             return kind(value) if kind in _KINDS else value
-        wanted = ", ".join(filter(None, [wanted, self.rule and self.rule.description]))
+        wanted = ", ".join(filter(None, [wanted, self.rule.description if self.rule else ""]))
         raise InputError(f"Option {self.name} of {measure} must be {wanted}; found {value!r}.")
 
     def parse(self, text: str) -> Any:

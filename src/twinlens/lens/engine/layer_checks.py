@@ -53,7 +53,7 @@ class LayerChecks:
     def one_value_throughout(self, x: Array) -> np.ndarray:
         ends_alike = to_host(x[:, 0] == x[:, -1]) & (x.shape[1] > 1)
         if not ends_alike.any():
-            return ends_alike
+            return np.asarray(ends_alike)
         return to_host(self._device.xp.all(x == x[:, :1], axis=1))
 
     def add(self, x: Array, rows: RowIndex, *, closely: bool) -> np.ndarray | None:

@@ -101,7 +101,8 @@ def of_a_quantile(values: np.ndarray, blocks: np.ndarray, quantile: float) -> tu
     rows = min(len(values), quantile * (1 - quantile) / max(variance, 1e-24))
     rows *= (scipy.special.ndtri((1 + CONFIDENCE) / 2) / _student(max(1, len(sizes) - 1))) ** 2
     tails = (1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2
-    low, high = scipy.stats.binom.ppf(tails, max(1, round(rows)), quantile) / max(1, round(rows))
+    count = max(1, round(rows))
+    low, high = (float(scipy.stats.binom.ppf(tail, count, quantile)) / count for tail in tails)
     return (
         float(np.quantile(values, low, method="lower")) if low > 0 else -math.inf,
         float(np.quantile(values, high, method="higher")) if high < 1 else math.inf,
