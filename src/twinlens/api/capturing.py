@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from numbers import Integral
 from typing import Any, get_args
 
 import numpy as np
@@ -49,12 +50,17 @@ def subject(
     outputs: Outputs | None = None,
     prefix: str | None = None,
     kind: TableKind | None = None,
+    dtype: Any = None,
+    device: Any = None,
+    batch_size: int | None = None,
+    corpus_prefix: str | None = None,
 ) -> Source:
     """Anything that `compare` takes, with options for reading it. Nothing is opened yet.
 
     Args:
-        source: A PyTorch module, `"hf:NAME"`, a path, a checkpoint or arrays; or a function
-            from a batch to an array, or to a nested dictionary of arrays.
+        source: A PyTorch module, `"hf:NAME"`, the path of arrays or of an ONNX or GGUF model, a
+            checkpoint or arrays; or a function from a batch to an array, or to a nested
+            dictionary of arrays.
         layers: Names or patterns, in which `*` stands for one part of a dotted name and `**` for
             any number, and `hidden.-1` is the last. By default a module's blocks, or a Hugging Face
             model's hidden states, and the `embedding` of a sentence-transformers model.
@@ -76,6 +82,10 @@ def subject(
         prefix: Put before each text, such as `"query: "`. It is read but not scored.
         kind: For arrays that are not activations, but tables of `"distances"` between the items,
             square or as SciPy's condensed vector; or of their inner products, `"gram"`.
+        dtype, device: For a PyTorch model, such as `"bfloat16"` and `"cuda:1"`. A module is copied
+            first. One that is named loads by default in float32, on a GPU if there is one.
+        batch_size: The most examples in one call of the model.
+        corpus_prefix: In place of `prefix` for the corpus of a `check`, such as `"passage: "`.
 
     Example:
         >>> import numpy as np
@@ -90,6 +100,8 @@ def subject(
         raise unknown("kind of outputs", outputs, get_args(Outputs))
     if kind not in (None, *get_args(TableKind)):
         raise unknown("kind of table", kind, get_args(TableKind))
+    if batch_size is not None and not (isinstance(batch_size, Integral) and batch_size > 0):
+        raise InputError(f"batch_size must be a whole number, at least 1; found {batch_size!r}.")
     delimiter = _DELIMITER_NAMES.get(delimiter or "", delimiter)
     if len(delimiter or " ") != 1 or decimal not in (None, ".", ","):
         raise InputError("A delimiter is one character, 'tab' or 'space'; decimal is '.' or ','.")
@@ -111,6 +123,10 @@ def subject(
         outputs=outputs,
         prefix=prefix,
         kind=kind,
+        dtype=dtype,
+        device=device,
+        batch_size=batch_size,
+        corpus_prefix=corpus_prefix,
     )
     return as_source(own, source) if isinstance(source, Source) else own
 

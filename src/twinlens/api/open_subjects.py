@@ -7,7 +7,7 @@ from os import PathLike
 from typing import Any
 
 from twinlens.errors import InputError, listing, naming, unknown
-from twinlens.lens.sources.models.adapters import is_model, open_models
+from twinlens.lens.sources.models.adapters import is_model, open_models, refuse_placement
 from twinlens.lens.sources.models.setup import open_on_sets
 from twinlens.lens.sources.models.texts import without_openings
 from twinlens.lens.sources.open_arrays import open_arrays
@@ -100,6 +100,10 @@ def open_sets(sources: Mapping[str, Source], sets: Mapping[str, Shared]) -> dict
         )
     if "model" in kinds:
         return _alike(open_on_sets(open_models(sources), sets))
+    for name, source in sources.items():
+        refuse_placement(name, source)
+    if any(shared.generate for shared in sets.values()):
+        raise InputError("Only a chat model can generate answers. Leave out generate.")
     opened = {}
     for split, shared in sets.items():
         with naming(split):

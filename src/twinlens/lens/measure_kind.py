@@ -8,11 +8,10 @@ from itertools import combinations_with_replacement, product
 from types import MappingProxyType
 from typing import Any, Literal
 
-from twinlens.lens.subjects import Outputs, Side, Subject, layers_of
+from twinlens.lens.subjects import LAST_STATE, Outputs, Side, Subject, layers_of
 from twinlens.support.patterns import from_the_end
 
 Components = Literal["all", "matching", "depth"] | Sequence[str]
-_LAST_STATE = "last_hidden_state"
 
 
 class Kind:
@@ -75,10 +74,10 @@ def pair_names(
 def _last_states(ours: Sequence[str], theirs: Sequence[str]) -> dict[str, str]:
     """An exported model gives only the last of its hidden states, under a name of its own."""
     own, other = (
-        _LAST_STATE if _LAST_STATE in names else from_the_end("hidden.-1", names)
+        LAST_STATE if LAST_STATE in names else from_the_end("hidden.-1", names)
         for names in (ours, theirs)
     )
-    return {own: other} if _LAST_STATE in (own, other) and other in theirs else {}
+    return {own: other} if LAST_STATE in (own, other) and other in theirs else {}
 
 
 def _by_depth(ours: Sequence[str], theirs: Sequence[str]) -> Iterator[tuple[str, str]]:

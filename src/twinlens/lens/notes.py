@@ -6,15 +6,7 @@ from typing import Literal, NamedTuple, get_args
 
 from twinlens.errors import counted, listing
 
-Cause = Literal[
-    # The score may not be of what was meant.
-    "table", "random weights", "random model", "batch", "padding", "encoding", "whole numbers",
-    "ids", "classes", "layout", "header", "outputs", "probabilities", "identical", "constant",
-    # It is, but it may mislead.
-    "first", "heavy rows", "repeats", "groups", "few rows", "few groups",
-    # Something was settled that the user may want otherwise.
-    "left out", "order", "cut", "pooled", "sample",
-]  # fmt: skip
+Cause = Literal["identical", "constant", "heavy rows", "few rows", "cut", "sample"]
 """The gravest first."""
 
 
@@ -55,7 +47,7 @@ def condense(warnings: Iterable[InputWarning]) -> list[str]:
     """One warning for each cause, the gravest first: one case in full, and the others by name."""
     by_cause: dict[Cause, dict[str, str]] = {cause: {} for cause in get_args(Cause)}
     for cause, about, text, fix in warnings:
-        by_cause[cause].setdefault(about, f"{text} {fix}".strip())
+        by_cause.setdefault(cause, {}).setdefault(about, f"{text} {fix}".strip())
     condensed = []
     for texts in filter(None, by_cause.values()):
         first, *others = texts

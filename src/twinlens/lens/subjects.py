@@ -19,6 +19,12 @@ LOGITS = "logits"
 NO_LABEL = -100
 """The label of a row that has none, such as a text's last token. It is PyTorch's too."""
 
+EMBEDDING = "embedding"
+"""The one vector that a model gives for a whole text."""
+
+LAST_STATE = "last_hidden_state"
+"""All that an exported model gives of its hidden states."""
+
 UNNAMED = "activations"
 """The component of a subject that is a single array."""
 
@@ -149,11 +155,6 @@ class Inputs(Protocol):
         return False
 
     @property
-    def only_scored(self) -> bool:
-        """Whether likeness too is taken only on the rows whose outputs count."""
-        return False
-
-    @property
     def one_pass(self) -> bool:
         """Whether a second pass might not bring the same batches."""
         return False
@@ -204,6 +205,8 @@ class Subject:
     """Even names such as `1` and `2` are then the classes themselves, and not mere headings."""
     output_fault = ""
     """Why outputs that it has cannot be compared, if that is so."""
+    predicts_tokens = False
+    """Whether it is a language model, whose labels are the text's own tokens."""
     saved = False
     """Its rows are there already, to `take`."""
 
@@ -342,6 +345,18 @@ class Runnable(Subject):
 
     def patched(self, batch: Batch, layer: str, values: np.ndarray) -> Int[np.ndarray, " row"]:
         """The predictions, when the layer's rows are replaced by these."""
+        raise NotImplementedError
+
+    def singly(self, batch: Batch) -> Iterator[Batch]:
+        """A batch for each example, to pass to the next two."""
+        raise Undefined("only a PyTorch model can have its activations put back")
+
+    def states(self, batch: Batch, layers: Collection[str]) -> Mapping[str, np.ndarray]:
+        """Just as the network holds them, with every position."""
+        raise NotImplementedError
+
+    def read_with(self, batch: Batch, name: str, states: Mapping[str, np.ndarray]) -> np.ndarray:
+        """What `read` gives of one component, when these stand in for the network's own."""
         raise NotImplementedError
 
     def gradients(

@@ -58,13 +58,15 @@ def test_no_invariance_is_left_undeclared(name):
 @given(seeds, st.integers(30, 90), st.integers(3, 7), st.integers(3, 7))
 def test_range_symmetry_and_direction(name, seed, rows, p, q):
     measure = BUILT_IN[name]
-    x, y = related(seed, rows, (p, p if measure.needs == "outputs" else q))
+    x, y = related(seed, rows, (p, p if measure.kind.averages_rows else q))
     forward, backward, itself = score(x, y, name), score(y, x, name), score(x, x, name)
     assert measure.range[0] <= forward <= measure.range[1]
-    assert (forward == pytest.approx(backward, rel=1e-8, abs=1e-9)) == measure.symmetric
+    by_chance = measure.reads == "classes" and not measure.symmetric  # two counts can be equal
+    assert by_chance or (forward == pytest.approx(backward, 1e-8, 1e-9)) == measure.symmetric
     if name == "capa":  # which is 1 only for a network that is sure
         itself = score(1e6 * x, 1e6 * x, name)
-    assert itself == pytest.approx(0 if measure.direction == "distance" else 1, abs=1e-5)
+    best = 0 if measure.direction == "distance" and name != "perplexity_ratio" else 1
+    assert itself == pytest.approx(best, abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ def test_debiased_cka_is_not_clipped_at_zero():
 
 
 def test_a_constant_layer_empties_only_its_own_cells():
-    result = tl.compare({"a": {"good": X, "flat": np.full((200, 3), 0.1)}, "b": Y}, INSIDE)
+    result = tl.compare({"a": {"good": X, "flat": np.full((200, 8), 0.1)}, "b": Y}, INSIDE)
     flat = (result.table["component_a"] == "flat") | (result.table["component_b"] == "flat")
     assert (result.table["value"].isna() == flat).all()
     assert set(result.table["note"][flat]) == {"a/flat is constant"}
@@ -187,8 +187,7 @@ def test_what_is_not_an_array_of_numbers_is_refused(value, message):
 
 def test_data_frames_are_matched_by_their_ids():
     x, y = (pd.DataFrame(each, index=[f"id{i}" for i in range(200)]) for each in (X, Y))
-    with pytest.warns(tl.ScoreWarning, match="matched by id"):
-        assert tl.score(x, y.sample(frac=1, random_state=0)) == pytest.approx(tl.score(X, Y))
+    assert tl.score(x, y.sample(frac=1, random_state=0)) == pytest.approx(tl.score(X, Y))
     with pytest.raises(tl.InputError, match="different ids"):
         tl.score(x, y.rename(index={"id3": "other"}))
 

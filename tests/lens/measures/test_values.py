@@ -31,10 +31,15 @@ def test_reference_values(pair):
 
 
 def test_every_measure_of_representations_has_a_reference_value():
-    assert set(REFERENCE["plain"]) == set(INSIDE) - {
-        "cknna",
-        "predictivity",
-    }  # which are checked below
+    below = {"cknna", "predictivity", "relative_error", "cosine"}
+    assert set(REFERENCE["plain"]) == set(INSIDE) - below
+
+
+def test_paired_measures_match_their_formulas():
+    x, y = related()
+    assert score(x, y, "relative_error") == pytest.approx(np.linalg.norm(y - x) / np.linalg.norm(x))
+    cosines = [1 - distance.cosine(*pair) for pair in zip(x, y, strict=True)]
+    assert score(x, y, "cosine") == pytest.approx(np.mean(cosines))
 
 
 def test_behavioural_measures_match_loops():
@@ -59,6 +64,9 @@ def test_behavioural_measures_match_loops():
         "error_consistency": kappa(list(first == labels), list(second == labels)),
         "jensen_shannon": np.mean(distance.jensenshannon(*odds, base=2, axis=1) ** 2),
         "accuracy_gap": abs(agreement(first, labels) - agreement(second, labels)),
+        "right_to_wrong": np.mean((first == labels) & (second != labels)),
+        "wrong_to_right": np.mean((first != labels) & (second == labels)),
+        "perplexity_ratio": stats.gmean(np.divide(*odds)[np.arange(200), labels]),
     }
     assert {name: score(a, b, name, labels=labels) for name in expected} == pytest.approx(expected)
 
@@ -105,8 +113,9 @@ def test_cknna_and_capa_match_their_authors_code():
 def test_kl_divergence_matches_scipy():
     a, b = related()
     a[:, 0] = -np.inf
-    expected = stats.entropy(special.softmax(a, axis=1), special.softmax(b, axis=1), axis=1).mean()
-    assert score(a, b, "kl_divergence") == pytest.approx(expected)
+    expected = stats.entropy(special.softmax(a, axis=1), special.softmax(b, axis=1), axis=1)
+    assert score(a, b, "kl_divergence") == pytest.approx(expected.mean())
+    assert score(a, b, "kl_divergence", quantile=0.9) == pytest.approx(np.quantile(expected, 0.9))
     with pytest.raises(tl.InputError, match="undefined"):
         score(b, a, "kl_divergence")
 

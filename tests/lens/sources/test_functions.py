@@ -114,12 +114,13 @@ def test_classes_that_are_first_met_in_a_late_batch():
     assert value == pytest.approx(cohen_kappa_score(a, b))
 
 
-def test_classes_that_can_never_agree_get_a_warning_and_values_are_no_classes():
+def test_classes_that_can_never_agree_are_asked_about_and_values_are_no_classes():
     subjects = {
         "a": tl.subject(NUMBERS, outputs="classes"),
         "b": tl.subject(WORDS, outputs="classes"),
     }
-    assert "so they never agree" in tl.compare(subjects).warnings[0]
+    with pytest.raises(tl.InputError, match="so they never agree"):
+        tl.compare(subjects)
     with pytest.raises(tl.InputError, match="outputs='values'"):
         tl.compare(subjects | {"b": tl.subject(X[:, 0], outputs="classes")})
     with pytest.raises(tl.InputError, match="one class for each row"):

@@ -18,7 +18,7 @@ OF_FEATURES = {"pwcca", "eigenspace_overlap", "hard_match", "soft_match", "permu
 @pytest.mark.parametrize("kind", TABLES)
 @pytest.mark.parametrize("precision", [np.float64, np.float32])
 def test_a_measure_gives_what_it_gives_on_the_activations_or_says_why_not(kind, precision):
-    names = [name for name in INSIDE if name != "rsa"]
+    names = [name for name in INSIDE if name != "rsa" and BUILT_IN[name].needs != "paired"]
     subjects = {"x": tl.subject(precision(TABLES[kind](X)), kind=kind), "y": Y}
     table = tl.compare(subjects, names, intervals=False).table.drop_duplicates("measure")
     for row in table.itertuples():

@@ -50,8 +50,6 @@ def look(
 ) -> tuple[Activations, Mapping[Side, LayerChecks], Settled]:
     """It gives the layers on the rows that count, with their summaries, and refuses a row that is
     not numbers."""
-    if inputs.only_scored:
-        layers = replace(layers, rows=layers.rows.counted())
     found, settled, rows = survey(layers, room, closely=closely), Settled(), layers.rows
     if not inputs.as_given:
         counts = np.ones(len(rows), bool)

@@ -16,7 +16,7 @@ from twinlens.lens.sources.files.columns import read_column
 from twinlens.lens.sources.ids import counts_up
 from twinlens.lens.sources.numbers import to_numpy
 from twinlens.lens.sources.source import Shared
-from twinlens.lens.subjects import RowIndex, Side
+from twinlens.lens.subjects import NO_LABEL, RowIndex, Side
 from twinlens.support.text import TextFile
 
 _BY_POSITION = (
@@ -53,7 +53,9 @@ def align(subjects: Mapping[str, Arrays], shared: Shared) -> ArrayInputs:
     labels = known.labels if shared.labels is None else shared.labels
     groups = known.groups if shared.groups is None else shared.groups
     columns = Columns(rows, order, need_ids=moved)
-    labels, numbers = columns.labels(labels, classes), columns.groups(groups)
+    of_tokens = shared.labels is None and labels is not None and NO_LABEL in labels
+    labels = labels if of_tokens else columns.labels(labels, classes)
+    numbers = columns.groups(groups)
     ids = np.arange(rows, dtype=np.int32 if rows < 2**30 else np.int64)
     groups = ids if numbers is None else numbers
     index = RowIndex(ids, groups, labels, known.scored, positions=known._positions)
@@ -67,10 +69,9 @@ def _captured_rows(subjects: Mapping[str, Arrays]) -> Captured:
     captures = {name: s.captured for name, s in subjects.items() if s.captured.groups is not None}
     first, known = next(iter(captures.items()), ("", Captured()))
     for name, other in captures.items():
-        if not all(
-            np.array_equal(getattr(known, f), getattr(other, f))
-            for f in ("groups", "labels", "_shuffle")
-        ):
+        both = known.labels is not None and other.labels is not None
+        fields = ("groups", "_shuffle", *["labels"] * both)
+        if not all(np.array_equal(getattr(known, f), getattr(other, f)) for f in fields):
             raise InputError(
                 f"{first} and {name} were captured on different inputs, or on "
                 "different shuffles of them. Use the same ones, in one order."

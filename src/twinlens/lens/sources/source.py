@@ -29,6 +29,10 @@ class Source:
     outputs: Outputs | None = None
     prefix: str | None = None
     kind: TableKind | None = None
+    dtype: Any = None
+    device: Any = None
+    batch_size: int | None = None
+    corpus_prefix: str | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class Shared:
     drop_first: bool | None = None
     seed: int = 0
     fit_inputs: Any = None
+    generate: bool | int = False
     every_row: bool = False
     """Whether the opening of each text has rows too, as `capture` wants."""
 

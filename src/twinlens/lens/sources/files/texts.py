@@ -7,12 +7,13 @@ from typing import Any
 
 from twinlens.errors import InputError, listing, unknown
 from twinlens.lens.notes import Notes
+from twinlens.lens.sources.chats import with_chats
 from twinlens.lens.sources.files.columns import DELIMITERS, ONE_COLUMN, table_in
 from twinlens.lens.sources.files.dialect import Cells, is_blank
 from twinlens.lens.sources.ids import is_unnamed
 from twinlens.support.text import WESTERN, TextFile, decoded
 
-_TEXT_NAMES = ("text", "sentence", "input", "prompt")
+_TEXT_NAMES = ("text", "sentence", "input", "prompt", "messages")
 
 
 def read_texts(file: TextFile, column: str | None, notes: Notes) -> list[str]:
@@ -53,11 +54,11 @@ def read_texts(file: TextFile, column: str | None, notes: Notes) -> list[str]:
         )
     if column is not None and column not in records[0]:
         raise unknown(f"column of {path}:", column, records[0])
-    texts = [record.get(column or usual[0]) for record in records]
+    texts = with_chats([record.get(column or usual[0]) for record in records])
     for number, each in enumerate(texts, start=1):
         if not isinstance(each, str) or not each.strip():
             raise InputError(f"Example {number} of {path} has no text. Fill it in, or remove it.")
-    return [str(each) for each in texts]
+    return list(texts)
 
 
 def _table(content: str, path: Path, column: str | None) -> list[Cells]:
@@ -95,7 +96,8 @@ def _json_records(content: str, path: Path) -> list[dict[str, Any]]:
             place = space.match(content, place).end()  # type: ignore[union-attr]
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not JSON ({error}). Correct it.") from None
-    if len(found) == 1 and isinstance(found[0], list):
+    one_chat = len(found) == 1 and path.suffix.lower() != ".json" and with_chats(found) != found
+    if len(found) == 1 and isinstance(found[0], list) and not one_chat:
         found = found[0]
     elif len(found) == 1 and isinstance(found[0], dict) and path.suffix.lower() == ".json":
         raise InputError(f"{path} holds one object. Save a list of texts, or of objects with one.")

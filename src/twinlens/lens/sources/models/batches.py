@@ -3,17 +3,23 @@
 import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from twinlens.errors import InputError
+from twinlens.lens.sources.chats import Chat, with_chats
 from twinlens.lens.sources.numbers import to_numpy
 
 LABEL_KEYS = ("labels", "label", "y", "target")
 ASKED = "asked"
 """In a masked language model's batch, the key that marks the tokens that it must fill in."""
+SCORED = "scored_positions"
+"""The key that marks the positions that count, if not all do: those that foretell an answer."""
+TARGETS = "target_tokens"
+"""The key of the token that is right at each position, if the batch came with labels."""
 
 
 class TextPair(str):
@@ -29,8 +35,9 @@ class TextPair(str):
         return pair
 
 
-def with_pairs(items: Any) -> Any:
-    """A list of tuples of two texts is a list of pairs. Anything else stays as it is."""
+def as_texts(items: Any) -> Any:
+    """Chats, and tuples of two texts, become one text each. Anything else stays as it is."""
+    items = with_chats(items)
     if not isinstance(items, list | tuple) or not items:
         return items
     if not all(is_texts(each) and len(each) == 2 for each in items):
@@ -44,7 +51,9 @@ def with_pairs(items: Any) -> Any:
 
 
 def as_given(texts: Sequence[str], prefix: str) -> list[Any]:
-    """For the user's own code: after the prefix, and with pairs as tuples."""
+    """For the user's own code: after the prefix, with pairs as tuples and chats as messages."""
+    if chats := [text.messages for text in texts if isinstance(text, Chat)]:
+        return deepcopy(chats)
     return [(prefix + t.first, t.second) if isinstance(t, TextPair) else prefix + t for t in texts]
 
 
@@ -210,6 +219,9 @@ def shortened(batch: Any, most: int = 32) -> Any:
 
 
 def _first_words(text: str, count: int) -> str:
+    if isinstance(text, Chat):
+        turns = [turn | {"content": _first_words(turn["content"], count)} for turn in text.messages]
+        return Chat.of(turns)
     if isinstance(text, TextPair):
         return TextPair.of(_first_words(text.first, count), _first_words(text.second, count))
     return " ".join(text.split(" ")[:count])[: 8 * count] if text[: 8 * count].strip() else text

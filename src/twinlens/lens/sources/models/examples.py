@@ -13,13 +13,13 @@ from twinlens.lens.notes import Notes
 from twinlens.lens.sources.files.images import images_in
 from twinlens.lens.sources.files.texts import read_texts
 from twinlens.lens.sources.models.batches import (
+    as_texts,
     columns_of,
     fingerprint,
     is_raw,
     is_texts,
     rows_of,
     size_of,
-    with_pairs,
 )
 from twinlens.lens.sources.models.random_state import with_own_draws
 from twinlens.lens.sources.source import Shared
@@ -46,6 +46,8 @@ class Listed:
         self.texts: list[str] | None = items if is_texts(items) else None
         self.images = isinstance(items, list) and not self.texts
         self.part_size = 8 if self.images else 64
+        self.part_tokens = 384
+        """Texts are run this many tokens at a time, padding included."""
 
     def take(self, numbers: np.ndarray) -> Part:
         return Part(rows_of(self.items, numbers), numbers)
@@ -97,7 +99,7 @@ class Streamed:
         start, collate = 0, getattr(self.batches, "collate_fn", None)
         by_column = getattr(collate, "__name__", "") == "default_collate"
         for given in with_own_draws(self.batches):
-            batch = given if by_column else with_pairs(given)
+            batch = given if by_column else as_texts(given)
             if size := size_of(batch):
                 yield Part(batch, start + np.arange(size))
             start += size
@@ -121,7 +123,9 @@ class Streamed:
         return len(dataset) if isinstance(dataset, Sized) else None
 
     def describe(self, example: int) -> str:
-        return self._listed.describe(example) if self._listed else f"example {example}"
+        if self._listed:
+            return self._listed.describe(example)
+        return self.texts[example] if self.texts else f"example {example}"
 
 
 def open_examples(inputs: Any, shared: Shared, notes: Notes) -> Listed | Streamed:
@@ -137,9 +141,10 @@ def open_examples(inputs: Any, shared: Shared, notes: Notes) -> Listed | Streame
         raise InputError("The inputs are a sparse matrix. Convert it with .toarray().")
     if isinstance(inputs, Sequence | Mapping) and not inputs:
         raise InputError("The inputs are empty. Give some examples.")
-    if getattr(getattr(inputs, "dtype", None), "kind", "f") in "OUT":
-        inputs = list(inputs)  # a pandas column of texts, say
-    if is_raw(inputs := with_pairs(inputs)):
+    of_objects = getattr(getattr(inputs, "dtype", None), "kind", "f") in "OUT"
+    if of_objects or "messages" in getattr(inputs, "column_names", ()):
+        inputs = list(inputs)  # a pandas column of texts, say, or a data set of chats
+    if is_raw(inputs := as_texts(inputs)):
         return Listed(list(inputs))
     if isinstance(inputs, Sequence) and any(isinstance(each, str) for each in inputs):
         odd = next(number for number, each in enumerate(inputs) if not isinstance(each, str))

@@ -9,12 +9,9 @@ from twinlens.errors import InputError
 from twinlens.lens.sources.classes import ClassNumbers
 from twinlens.lens.sources.models.batches import labels_of
 from twinlens.lens.sources.models.examples import Listed, Part, Streamed
-from twinlens.lens.sources.models.subject import Piece
+from twinlens.lens.sources.models.subject import Piece, Tokens
 from twinlens.lens.subjects import Batch, Inputs, RowIndex
 from twinlens.support.randomness import stream
-
-FORWARD_TOKENS = 384
-"""Texts are run this many tokens at a time, padding included."""
 
 
 @dataclass(frozen=True)
@@ -28,25 +25,33 @@ class Annotations:
     """Whether the outputs are one prediction for each example, not for each position."""
     starts: tuple[int, int] = (0, 0)
     """The position of each example's first row, and of its first output."""
-    asked: Callable[[Piece], np.ndarray] | None = None
-    """For masked language models, which of the outputs are about masked tokens."""
+    tokens: Callable[[Piece], Tokens] | None = None
+    """For language models."""
 
     def batch(self, pieces: Sequence[Piece], first_rows: np.ndarray) -> Batch:
         """`first_rows` is 2 × examples: the id of each one's first row, and first output."""
         examples = np.concatenate([piece.part.numbers for piece in pieces])
         counts = np.concatenate([piece.counts for piece in pieces])
         rows, outputs = self._rows(examples, counts, first_rows[0], self.starts[0]), None
-        asked = np.concatenate([self.asked(piece) for piece in pieces]) if self.asked else None
         if pieces[0].output_counts is not None:
             of_outputs = np.concatenate([piece.counts_of_outputs for piece in pieces])
             outputs = self._rows(examples, of_outputs, first_rows[1], self.starts[1])
-            outputs = replace(outputs, scored=asked)
-        elif asked is not None:
-            rows = replace(rows, scored=asked)
+            outputs = self._with_tokens(outputs, pieces)
+        else:
+            rows = self._with_tokens(rows, pieces)
         labels = [self.labels_of(piece) for piece in pieces]
         known = [each for each in labels if each is not None]
         own = {"labels": np.concatenate(known)} if len(known) == len(labels) else {}
         return Batch(**vars(rows) | own, content=pieces, outputs=outputs)
+
+    def _with_tokens(self, rows: RowIndex, pieces: Sequence[Piece]) -> RowIndex:
+        if self.tokens is None:
+            return rows
+        labels, positions, asked = (
+            None if own[0] is None else np.concatenate(own)
+            for own in zip(*map(self.tokens, pieces), strict=True)
+        )
+        return replace(rows, labels=labels, positions=positions, scored=asked)
 
     def _rows(
         self, examples: np.ndarray, counts: np.ndarray, first_rows: np.ndarray, start: int
@@ -69,6 +74,9 @@ class Annotations:
         given = own if self.labels is None else self.labels[part.numbers]
         return np.repeat(given, piece.counts) if given is not None and self.per_example else None
 
+    def has_labels(self, piece: Piece) -> bool:
+        return self.labels_of(piece) is not None or bool(self.tokens and self.labels is None)
+
     def group_count(self, examples: int) -> int:
         return examples if self.groups is None else int(self.groups.max()) + 1
 
@@ -89,7 +97,7 @@ class ListedInputs(Inputs):
         self._examples, self._whole, self._sizes, self._known = examples, whole, sizes, known
         self._order = stream("examples", seed).permutation(examples.count)
         self.rows, self.groups = int(whole.counts.sum()), known.group_count(examples.count)
-        self.labelled = known.labels_of(self._piece(np.arange(1))) is not None
+        self.labelled = known.has_labels(self._piece(np.arange(1)))
 
     @property
     def output_rows(self) -> int:
@@ -125,7 +133,7 @@ class ListedInputs(Inputs):
         while len(chosen):
             size = self._examples.part_size
             if self._sizes is not None:
-                size = min(size, max(1, FORWARD_TOKENS // self._sizes[chosen[0]]))
+                size = min(size, max(1, self._examples.part_tokens // int(self._sizes[chosen[0]])))
             yield chosen[:size]
             chosen = chosen[size:]
 
@@ -146,7 +154,7 @@ class StreamedInputs(Inputs):
         expected = examples.count or len(first.counts)
         self.rows = max(1, round(first.counts.mean() * expected))
         self.groups = known.group_count(expected)
-        self.labelled = known.labels_of(first) is not None
+        self.labelled = known.has_labels(first)
 
     @property
     def texts(self) -> list[str] | None:

@@ -1,20 +1,21 @@
 """What an adapter makes of a framework's model: a function from a batch to named arrays."""
 
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import numpy as np
 
 from twinlens.errors import InputError
 from twinlens.lens.notes import Notes
+from twinlens.lens.sources.chats import Chat
 from twinlens.lens.sources.models.batches import columns_of, field_of
 from twinlens.lens.sources.numbers import to_numpy
 from twinlens.lens.sources.source import Source
 from twinlens.lens.subjects import Outputs
 
-MASKED = "a masked token"
-"""What a masked language model `predicts`."""
+MASKED, NEXT = "a masked token", "the next token"
+"""What a language model `predicts`."""
 
 
 class Model:
@@ -49,6 +50,8 @@ class Model:
     reads_text = False
     """If so, it has `tokens`, `spans` and `max_tokens`."""
     max_tokens = prefix_tokens = 0
+    others: Sequence["Model"] = ()
+    """Those that it is compared with, which may have a tokeniser or a template to lend."""
 
     def __init__(self, name: str, source: Source) -> None:
         self.name, self.source = name, source
@@ -77,6 +80,24 @@ class Model:
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         """Where in the text each of its tokens begins and ends, with none cut off."""
+        raise NotImplementedError
+
+    def written(self, chat: Chat) -> np.ndarray:
+        """The tokens that are the assistant's."""
+        raise NotImplementedError
+
+    def answered(self, chats: Sequence[Chat], most_tokens: int) -> list[Chat]:
+        raise InputError(f"{self.name} cannot write answers. Put a chat model first.")
+
+    def targets(self, batch: Any) -> np.ndarray | None:
+        """Examples × positions: the token that a language model should give, or `NO_LABEL`."""
+        return None
+
+    def decoded(self, token: int) -> str:
+        raise NotImplementedError
+
+    def context(self, text: str, position: int) -> str:
+        """The last words before what is predicted at a position."""
         raise NotImplementedError
 
     def masked(self, batch: Any, skipped: int, seed: int) -> Any:
@@ -133,10 +154,10 @@ class Model:
         """Why a layer can be neither patched nor differentiated, if that is so."""
         return f"{self.name} can only be called, so {layer} cannot be changed"
 
-    def patched(
-        self, batch: Any, layer: str, edit: Callable[[np.ndarray], np.ndarray]
-    ) -> np.ndarray:
-        """The outputs, when the layer's array x is replaced by `edit(x)`."""
+    def patching(
+        self, batch: Any, layers: Collection[str], edit: Callable[[str, np.ndarray], np.ndarray]
+    ) -> AbstractContextManager[None]:
+        """Meanwhile, each layer's array x is replaced by `edit(layer, x)`, for one call."""
         raise NotImplementedError
 
     def gradients(

@@ -120,6 +120,12 @@ class Probe:
                 f"{model.name} must be asked about masked tokens; pass a tokenizer= that has a "
                 "mask token, or batches that are masked and have labels"
             )
+        targets = (
+            None if model.source.forward or LOGITS not in arranged else model.targets(self.batch)
+        )
+        self.has_targets = targets is not None and self.positions(LOGITS) in [
+            (targets.shape[1] + virtual,) for virtual in (0, model.virtual_tokens)
+        ]
         if self.outputs == "classes" and self.class_count > 1:
             one_class_each(arranged[LOGITS], f"{model.name}/{LOGITS}")
 
@@ -168,18 +174,20 @@ class Probe:
     # The real pass
 
     def batches(self, part: Part) -> Iterator[tuple[slice, Any]]:
-        """What the model is given for these examples: all, each run of one length, or each alone.
+        """What the model is given for these examples: in batches, in runs of one length, or alone.
 
         Run each before taking the next, since that seeds a random model for its example.
         """
-        if not self.model.one_at_a_time:
-            yield from self._by_length(self.model.encode(part.content))
-            return
-        for place, number in enumerate(part.numbers):
+        count = len(part.numbers)
+        size = 1 if self.model.one_at_a_time else self.model.source.batch_size or count
+        for start in range(0, count, size):
             if self._random:
-                self.model.draw = int(stream("draws", self.seed, number).integers(2**32))
-            for _, batch in self._by_length(self.model.encode(rows_of(part.content, [place]))):
-                yield slice(place, place + 1), batch
+                draws = stream("draws", self.seed, part.numbers[start])
+                self.model.draw = int(draws.integers(2**32))
+            places = range(start, min(start + size, count))
+            content = part.content if size >= count else rows_of(part.content, places)
+            for some, batch in self._by_length(self.model.encode(content)):
+                yield slice(places[some].start, places[some].stop), batch
 
     def _by_length(self, batch: Any) -> Iterator[tuple[slice, Any]]:
         mask = self.model.mask(batch) if self.by_length else None

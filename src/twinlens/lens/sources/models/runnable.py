@@ -1,6 +1,7 @@
 """What a running model offers beyond activations: attention, patches and gradients, as rows."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from functools import cached_property, partial
 from math import prod
 from typing import Any
@@ -10,7 +11,7 @@ import scipy
 
 from twinlens.errors import InputError, Undefined
 from twinlens.lens.sources import pooling
-from twinlens.lens.sources.models.batches import ASKED
+from twinlens.lens.sources.models.batches import ASKED, rows_of
 from twinlens.lens.sources.models.subject import ModelSubject, Piece, no_and_yes
 from twinlens.lens.sources.numbers import to_numpy
 from twinlens.lens.subjects import LOGITS, Batch, Rows, Runnable, draws, look_like_probabilities
@@ -84,17 +85,43 @@ class RunnableModel(ModelSubject, Runnable):
         if reason := model.fixed(layer, self.probe.batch):
             raise Undefined(reason)
 
-        def edit(x: np.ndarray, given: Any, piece: Piece) -> np.ndarray:
+        def edit(_: str, x: np.ndarray, given: Any, piece: Piece) -> np.ndarray:
             nonlocal values
             index, changed = self._where(layer, x, given, piece).values, x.flatten()
             changed[index], values = values[: len(index)], values[len(index) :]
             return changed.reshape(x.shape)
 
         for piece, given in self.pieces(batch, masked=True):
-            logits = model.patched(given, layer, partial(edit, given=given, piece=piece))
-            logits = self.probe.arrange(LOGITS, logits, len(piece.counts))
+            with model.patching(given, [layer], partial(edit, given=given, piece=piece)):
+                logits = self.probe.run(given, [LOGITS])[LOGITS]
             predictions.append(self._predictions(logits, given, piece).values)
         return np.concatenate(predictions)
+
+    def singly(self, batch: Batch) -> Iterator[Batch]:
+        for piece in batch.content:
+            for place in np.flatnonzero(piece.counts).tolist():
+                one = piece.some(np.array([place]), rows_of(piece.part.content, [place]))
+                rows = batch[np.isin(batch.examples, one.part.numbers)]  # type: ignore[arg-type]
+                outputs = batch.of_outputs[: one.counts_of_outputs[0]]  # only their number matters
+                yield Batch(**vars(rows), content=[one], outputs=outputs)
+
+    def states(self, batch: Batch, layers: Collection[str]) -> dict[str, np.ndarray]:
+        ((_, given),) = self.pieces(batch, masked=True)
+        found = self.probe.model(given, layers)
+        return {layer: found[layer] for layer in layers}
+
+    def read_with(self, batch: Batch, name: str, states: Mapping[str, np.ndarray]) -> np.ndarray:
+        model = self.probe.model
+        if reason := next(filter(None, (model.fixed(x, self.probe.batch) for x in states)), ""):
+            raise Undefined(reason)
+
+        def edit(layer: str, own: np.ndarray) -> np.ndarray:
+            if own.shape != states[layer].shape:
+                raise Undefined(f"the models hold {layer} in different shapes")
+            return states[layer]
+
+        with model.patching(self.probe.batch, states, edit) if states else nullcontext():
+            return self.read(batch, [name])[name]
 
     def gradients(
         self, batch: Batch, layers: Collection[str], seed: int

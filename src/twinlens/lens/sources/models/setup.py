@@ -11,7 +11,8 @@ from twinlens.errors import InputError, counted, naming
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources.alignment import Columns, Order
 from twinlens.lens.sources.classes import ClassNumbers, match_classes
-from twinlens.lens.sources.models.batches import changed, field_of, inputs_of, is_texts
+from twinlens.lens.sources.models.answers import with_answers
+from twinlens.lens.sources.models.batches import SCORED, changed, field_of, inputs_of, is_texts
 from twinlens.lens.sources.models.examples import Listed, Part, Streamed, open_examples
 from twinlens.lens.sources.models.inputs import Annotations, ListedInputs, StreamedInputs, no_rows
 from twinlens.lens.sources.models.model import Model
@@ -34,7 +35,11 @@ def open_on_sets(models: Sequence[Model], sets: Mapping[str, Shared]) -> dict[st
     probes: dict[str, list[Probe]] = {split: [] for split in sets}
     for split, shared in sets.items():
         with naming(split):
-            examples[split] = open_examples(shared.inputs, shared, notes[split])
+            found = open_examples(shared.inputs, shared, notes[split])
+            examples[split] = found = with_answers(found, models[0], shared.generate)
+            sizes = [model.source.batch_size for model in models if model.source.batch_size]
+            if sizes and isinstance(found, Listed):
+                found.part_size, found.part_tokens = max(sizes), 2**62
     # A flattened layer's width depends on the length, and only these models are known to take any.
     shorten = all(model.reads_text and model.source.pool != "flatten" for model in models)
     for model in models:
@@ -125,8 +130,8 @@ class Setup:
             )
         of_rows, of_outputs = self._starts(tokens, words, openings, pools[0])
         starts = (of_rows, of_outputs if levels - {()} else 0)
-        askers = [each.asked for each in self._subjects.values() if each.probe.masks and not fault]
-        known = Annotations(self._classes, labels, groups, not several, starts, *askers[:1])
+        readers = [x.tokens for x in self._subjects.values() if x.probe.has_targets and not fault]
+        known = Annotations(self._classes, labels, groups, not several, starts, *readers[:1])
         inputs = self._inputs(self._examples, tokens.lengths if tokens else {}, known, once=True)
         return Opened(self._subjects, inputs, self._sample, self._notes.warnings)
 
@@ -267,7 +272,13 @@ class Setup:
             if pool not in ("positions", "words"):
                 return np.ones(examples.count, np.int64)
             own = lengths.get(subject.probe.model)
-            if pool == "positions" and own is not None and subject.probe.follows_mask(name):
+            every = field_of(subject.probe.batch, SCORED) is None
+            if (
+                pool == "positions"
+                and own is not None
+                and every
+                and subject.probe.follows_mask(name)
+            ):
                 return np.asarray(np.maximum(0, own - subject.skipped(name)))
             return np.concatenate([subject.counted(part, name, pool) for part in examples.parts()])
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from twinlens.errors import InputError, counted
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources import pooling
 from twinlens.lens.sources.classes import ClassNumbers
-from twinlens.lens.sources.models.batches import ASKED, size_of
+from twinlens.lens.sources.models.batches import ASKED, SCORED, field_of, size_of
 from twinlens.lens.sources.models.deferred import HEAD_INPUT, DeferredScores
 from twinlens.lens.sources.models.examples import Part
 from twinlens.lens.sources.models.probe import Found, Probe
@@ -43,6 +43,15 @@ class Piece:
     def some(self, places: np.ndarray | slice, content: Any) -> "Piece":
         of_outputs = None if self.output_counts is None else self.output_counts[places]
         return Piece(Part(content, self.part.numbers[places]), self.counts[places], of_outputs)
+
+
+class Tokens(NamedTuple):
+    """What is known of each of a language model's outputs."""
+
+    labels: np.ndarray
+    positions: np.ndarray
+    asked: np.ndarray | None
+    """Which are about masked tokens."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +103,10 @@ class ModelSubject(Subject):
         return self.probe.outputs
 
     @property
+    def predicts_tokens(self) -> bool:  # type: ignore[override]
+        return bool(self.probe.predicts)
+
+    @property
     def weight_bytes(self) -> int:
         return self.probe.weight_bytes
 
@@ -117,6 +130,9 @@ class ModelSubject(Subject):
             said.append(
                 "pooled without the first position, which dominates (drop_first=False keeps it)"
             )
+        if field_of(self.probe.batch, SCORED) is not None:
+            whose = "the assistant's turns" if self.probe.on_texts else "the tokens with labels"
+            said.append(f"scored where it predicts {whose}")
         if self._row_for_each_label:
             said.append("a prediction of yes or no for each label")
         if self.probe.masks and not self.output_fault:
@@ -141,14 +157,26 @@ class ModelSubject(Subject):
         probe = self.probe
         return probe.model.masked(given, self.skipped(LOGITS), probe.seed) if probe.masks else given
 
-    def asked(self, piece: Piece) -> np.ndarray:
-        """Which of a masked language model's outputs are about masked tokens."""
-        found = []
+    def tokens(self, piece: Piece) -> Tokens:
+        """Of a language model whose probe `has_targets`."""
+        model, parts = self.probe.model, []
         for _, given in self.probe.batches(piece.part):
-            asked = to_numpy(self._masked(given)[ASKED], ASKED)
-            real = self.real(LOGITS, given, asked.shape[1])
-            found.append(asked.ravel() if real is None else asked[real])
-        return np.concatenate(found)
+            targets = cast(np.ndarray, model.targets(given))
+            every = np.ones(targets.shape, bool)
+            own, real = model.mask(given, LOGITS), self.real(LOGITS, given, targets.shape[1])
+            positions = (every if own is None else own).cumsum(axis=1) - 1 - model.prefix_tokens
+            asked = to_numpy(self._masked(given)[ASKED], ASKED) if self.probe.masks else every
+            parts.append([x[every if real is None else real] for x in (targets, positions, asked)])
+        labels, positions, asked = map(np.concatenate, zip(*parts, strict=True))
+        return Tokens(labels, positions, asked if self.probe.masks else None)
+
+    def answer(self, prediction: int) -> str:
+        is_token = prediction < (self.probe.vocabulary or 0)
+        return self.probe.model.decoded(prediction) if is_token else super().answer(prediction)
+
+    def context(self, example: str, position: int) -> str:
+        known = self.probe.on_texts and self.probe.has_targets
+        return self.probe.model.context(example, position) if known else ""
 
     def skipped(self, name: str) -> int:
         """How many of each example's first positions do not count in a component."""
@@ -163,7 +191,10 @@ class ModelSubject(Subject):
         mask = self.probe.real(given, name, positions)
         if skipped := self.skipped(name):
             mask = np.ones((size_of(given), positions), bool) if mask is None else mask
-            return np.asarray(mask & (mask.cumsum(axis=1) > skipped))
+            mask = mask & (mask.cumsum(axis=1) > skipped)
+        if (scored := field_of(given, SCORED)) is not None:
+            scored = np.pad(to_numpy(scored, SCORED), [(0, 0), (positions - scored.shape[1], 0)])
+            return np.asarray(scored if mask is None else mask & scored)
         return mask
 
     def read(self, batch: Batch, components: Collection[str]) -> dict[str, np.ndarray]:

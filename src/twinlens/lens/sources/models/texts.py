@@ -10,6 +10,7 @@ import numpy as np
 
 from twinlens.errors import InputError
 from twinlens.lens.notes import Notes
+from twinlens.lens.sources.chats import Chat
 from twinlens.lens.sources.models.model import Model
 from twinlens.lens.sources.source import Source
 
@@ -24,7 +25,7 @@ class Tokenised:
     texts: list[str]
     """Cut, if models with different tokenisers would stop at different places."""
     same: bool
-    """Whether every model has the same tokens, after its opening."""
+    """Whether every model has the same tokens, after its opening or in its answers."""
     lengths: dict[Model, np.ndarray]
     openings: dict[Model, int]
     """How many tokens of each text are read but not scored."""
@@ -33,7 +34,8 @@ class Tokenised:
 def tokenise(models: Sequence[Model], texts: list[str], notes: Notes) -> Tokenised:
     """It lowers the models' `max_tokens` to the least among them, if they have the same tokens."""
     tokens = {model: tokens_of(model, texts, cut=False) for model in models}
-    openings, long = _openings(tokens), set()
+    chats = [text for text in texts if isinstance(text, Chat)]
+    openings, long = dict.fromkeys(models, 0) if chats else _openings(tokens), set()
     for model, own in tokens.items():
         if over := [number for number, ids in enumerate(own) if len(ids) > model.max_tokens]:
             long.update(over)
@@ -48,13 +50,15 @@ def tokenise(models: Sequence[Model], texts: list[str], notes: Notes) -> Tokenis
             room = min(model.max_tokens - openings[model] for model in models)
             for model in models:
                 model.max_tokens = openings[model] + room
-        else:
+        elif not chats:
             texts = [_cut(text, models) if n in long else text for n, text in enumerate(texts)]
         tokens = {model: tokens_of(model, texts) for model in models}
-        openings = _openings(tokens)
+        openings = openings if chats else _openings(tokens)
     lengths = {model: np.array([len(ids) for ids in own]) for model, own in tokens.items()}
     if not (least := np.min([*lengths.values()], axis=0)).all():
         raise InputError(f"Text {least.argmin() + 1} has no tokens. Remove it.")
+    if chats:  # their templates may differ
+        tokens = {model: [model.written(chat) for chat in chats] for model in models}
     return Tokenised(texts, _same(tokens, openings), lengths, openings)
 
 

@@ -1,9 +1,10 @@
 """Loading a Hugging Face model and its processors from the hub or a folder, but never its code."""
 
+import io
 import json
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, redirect_stderr, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,9 @@ import transformers
 
 from twinlens.errors import InputError, first_line
 from twinlens.lens.notes import Notes
+from twinlens.lens.sources.models.pytorch.precision import placement
 from twinlens.lens.sources.models.random_state import own_draws
+from twinlens.lens.sources.source import Source
 from twinlens.lens.subjects import LOGITS
 from twinlens.support.extras import require
 
@@ -27,12 +30,23 @@ _ADAPTED = {
 
 
 class Place:
-    def __init__(self, spec: str, subject: str, kind: str | None = None) -> None:
-        """`kind` is a class of transformers, in place of the one that the config names."""
-        self.name, self._subject, self._kind = spec, subject, kind
+    def __init__(
+        self,
+        spec: str,
+        subject: str,
+        kind: str | None = None,
+        *,
+        source: Source | None = None,
+        gguf: str | None = None,
+    ) -> None:
+        """`kind` is a class of transformers, in place of the one that the config names. The
+        `source` may give a dtype and a device, and `gguf` the file there that is the model."""
+        self.name, self._subject, self._source, self.gguf = spec, subject, source, gguf
+        self._kind = "AutoModelForCausalLM" if gguf else kind
         self.missing: list[str] = []
         """The weights that the checkpoint lacks. They hold NaN, to show what rests on them."""
         self._options: dict[str, Any] = {"trust_remote_code": False}
+        self._options |= {"gguf_file": gguf} if gguf else {}
         if "@" in spec and not Path(spec).expanduser().is_dir():
             self.name, _, self._options["revision"] = spec.rpartition("@")
         if self.name.startswith("~"):
@@ -45,7 +59,7 @@ class Place:
         logging.set_verbosity_error()
         logging.disable_progress_bar()
         try:
-            with own_draws():
+            with own_draws(), redirect_stderr(io.StringIO()) if self.gguf else nullcontext():
                 yield
         except (InputError, MemoryError):
             raise
@@ -54,6 +68,11 @@ class Place:
                 raise InputError(
                     f"{self.name} needs code of its own, which twinlens never runs. If you trust "
                     "it, load it yourself and pass the module."
+                ) from None
+            if self.gguf:
+                raise InputError(
+                    f"Cannot load {self.gguf}: it is damaged, or transformers does not read its "
+                    f"kind of model. Convert or download it again. ({first_line(error)})"
                 ) from None
             raise InputError(
                 f"Cannot load the {what} of {self.name or self._subject!r}. Check its name, its "
@@ -70,7 +89,7 @@ class Place:
         with self._loading("model"):
             utils: Any = transformers.utils
             path = utils.find_adapter_config_file(self.name, revision=self._options.get("revision"))
-            if path is None:
+            if path is None or self.gguf:
                 return None
             settings = json.loads(Path(path).read_bytes())
             if settings.get("task_type") in ("SEQ_CLS", "TOKEN_CLS", "QUESTION_ANS"):
@@ -80,12 +99,15 @@ class Place:
                 )
             own = (settings.get("auto_mapping") or {}).get("base_model_class")
             spec = filter(None, [settings["base_model_name_or_path"], settings.get("revision")])
-            return Place(
-                "@".join(spec), self._subject, _ADAPTED.get(settings.get("task_type"), own)
-            )
+            kind = _ADAPTED.get(settings.get("task_type"), own)
+            return Place("@".join(spec), self._subject, kind, source=self._source)
 
     def model(self, notes: Notes) -> Any:
-        """In float32, on a GPU if there is one."""
+        """By default in float32, and on a GPU if there is one."""
+        dtype, device = placement(self._source)
+        options = dict(self._options)
+        if self.gguf and hasattr(transformers, "GgufConfig"):  # or it may download a kernel
+            options["quantization_config"] = transformers.GgufConfig(dequantize=True)
         if self._base:
             return self._adapted(self._base, notes)
         with self._loading("model"), torch.inference_mode(False):
@@ -100,12 +122,12 @@ class Place:
             capped = getattr(config, "attn_logit_softcapping", None)
             model, report = kind.from_pretrained(
                 self.name,
-                dtype=torch.float32,
+                dtype=dtype or torch.float32,
                 attn_implementation="eager" if capped else None,
                 output_loading_info=True,
-                **self._options,
+                **options,
             )
-            model = model.to("cuda" if torch.cuda.is_available() else "cpu")
+            model = model.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self.missing = sorted(report["missing_keys"])
         self._spoil(model)
         return model
@@ -168,9 +190,12 @@ class Place:
     def sentence_transformer(self) -> Any:
         from sentence_transformers import SentenceTransformer
 
-        settings = {"dtype": torch.float32, "attn_implementation": "eager"}
+        dtype, device = placement(self._source)
+        settings = {"dtype": dtype or torch.float32, "attn_implementation": "eager"}
         with self._loading("model"), torch.inference_mode(False):
-            whole = SentenceTransformer(self.name, model_kwargs=settings, **self._options)
+            whole = SentenceTransformer(
+                self.name, device=device and str(device), model_kwargs=settings, **self._options
+            )
         # It does not say which weights it found, so its Transformer is loaded once more to see.
         bare = Place(self.name, self._subject, type(whole.transformers_model).__name__)
         bare._options = self._options

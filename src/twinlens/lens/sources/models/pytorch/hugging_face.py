@@ -3,7 +3,6 @@
 import inspect
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -12,9 +11,13 @@ import torch
 import transformers
 
 from twinlens.errors import InputError
+from twinlens.lens.sources.chats import Chat
 from twinlens.lens.sources.files.images import open_image
+from twinlens.lens.sources.models import tokenising
 from twinlens.lens.sources.models.batches import (
     ASKED,
+    SCORED,
+    TARGETS,
     as_given,
     changed,
     field_of,
@@ -25,15 +28,16 @@ from twinlens.lens.sources.models.batches import (
     targets_of,
 )
 from twinlens.lens.sources.models.deferred import HEAD_INPUT
-from twinlens.lens.sources.models.model import MASKED
-from twinlens.lens.sources.models.pytorch import hooks, tokens
+from twinlens.lens.sources.models.model import MASKED, NEXT
+from twinlens.lens.sources.models.pytorch import hooks, token_tensors, writing
 from twinlens.lens.sources.models.pytorch.hooks import Site, sources_of
 from twinlens.lens.sources.models.pytorch.hub import Place
 from twinlens.lens.sources.models.pytorch.module import TorchModel
-from twinlens.lens.sources.models.pytorch.wrappers import EMBEDDING, unwrapped
+from twinlens.lens.sources.models.pytorch.wrappers import unwrapped
+from twinlens.lens.sources.models.text_model import TextModel
 from twinlens.lens.sources.numbers import to_numpy
 from twinlens.lens.sources.source import Source
-from twinlens.lens.subjects import LOGITS, Outputs
+from twinlens.lens.subjects import EMBEDDING, LOGITS, NO_LABEL, Outputs
 from twinlens.support.patterns import select
 
 _STATES = {
@@ -41,12 +45,11 @@ _STATES = {
     "encoder_hidden_states": "hidden",
     "decoder_hidden_states": "decoder.hidden",
 }
-_TARGETS = "decoder_targets"
-"""In a batch, the key that marks the positions of a decoder that have a label."""
+_DECODER_TARGETS = "decoder_targets"
 
 
-class HubModel(TorchModel):
-    def __init__(self, name: str, source: Source) -> None:
+class HubModel(TorchModel, TextModel):
+    def __init__(self, name: str, source: Source, gguf: str | None = None) -> None:
         super().__init__(name, source)
         self._given = not isinstance(source.value, str)
         self._loaded = unwrapped(source.value) if self._given else None
@@ -55,10 +58,10 @@ class HubModel(TorchModel):
             if self._loaded is not None
             else source.value.removeprefix("hf:")
         )
-        self._place = Place(spec, name)
+        self._place = Place(spec, name, source=source, gguf=gguf)
         self.reads_text = not source.forward
         self._traced: Mapping[str, Site | None] = {}
-        self._withheld = {ASKED, _TARGETS}
+        self._withheld = {ASKED, SCORED, TARGETS, _DECODER_TARGETS}
         """The keys of a batch that are not for the model."""
 
     @property
@@ -95,7 +98,7 @@ class HubModel(TorchModel):
     # Text and images
 
     @cached_property
-    def tokenizer(self) -> Any:
+    def own_tokenizer(self) -> Any:
         if self.source.tokenizer is not None:
             return self.source.tokenizer
         if "input_ids" not in self._parameters:
@@ -105,20 +108,28 @@ class HubModel(TorchModel):
         return self._place.tokenizer()
 
     @cached_property
-    def max_tokens(self) -> int:  # type: ignore[override]
-        return tokens.most_tokens(self._core, self._text_config, self.tokenizer)
+    def tokenizer(self) -> Any:
+        """That of a GGUF file is rebuilt, and may split text otherwise than its original does."""
+        if not self._place.gguf or self.source.tokenizer is not None:
+            return self.own_tokenizer
+        try:
+            own = self.own_tokenizer
+        except InputError:
+            return self._borrowed_tokenizer()
+        files = [m.name for m in self.others if isinstance(m, HubModel) and m._place.gguf]
+        for name, other in self._others_tokenizers().items():
+            if other.get_vocab().items() <= own.get_vocab().items() and name not in files:
+                self.notes.said.append(f"with the tokeniser of {name}, whose tokens are the same")
+                return other
+        return own
 
     @cached_property
-    def prefix_tokens(self) -> int:  # type: ignore[override]
-        prefixed = self.reads_text and self.prefix
-        return len(self.tokenizer.tokenize(self.prefix.rstrip(" "))) if prefixed else 0
+    def max_tokens(self) -> int:  # type: ignore[override]
+        return token_tensors.most_tokens(self._core, self._text_config, self.tokenizer)
 
-    def tokens(self, texts: Sequence[str], *, cut: bool = True) -> list[list[int]]:
-        return list(self._tokenised(texts, cut=cut)["input_ids"])
-
-    def _tokenised(self, texts: Sequence[str], *, cut: bool = True) -> Any:
-        limit = {"truncation": True, "max_length": self.max_tokens} if cut else {}
-        return tokens.tokenised(self.tokenizer, self.prefix, texts, **limit)
+    def answered(self, chats: Sequence[Chat], most_tokens: int) -> list[Chat]:
+        writes = self.predicts == NEXT and not self.source.forward
+        return writing.answered(self, chats, most_tokens) if writes else super().answered(chats, 0)
 
     @cached_property
     def keeps_padding(self) -> bool:  # type: ignore[override]
@@ -129,9 +140,6 @@ class HubModel(TorchModel):
     def virtual_tokens(self) -> int:  # type: ignore[override]
         adapter = getattr(self.module, "active_peft_config", None)
         return getattr(adapter, "num_virtual_tokens", None) or 0
-
-    def spans(self, text: str) -> list[tuple[int, int]]:
-        return tokens.spans(self.tokenizer, self.prefix, text, self.max_tokens, self.name)
 
     @cached_property
     def _processor(self) -> Any:
@@ -161,30 +169,24 @@ class HubModel(TorchModel):
         if self.virtual_tokens and "input_ids" in batch:
             batch.setdefault("attention_mask", torch.ones(batch["input_ids"].shape).long())
         if getattr(targets, "ndim", 0) == 2:
-            batch |= self._targets(batch, torch.as_tensor(targets))
+            batch = self._with_labels(batch, targets)
         padded = "input_ids" in batch and "attention_mask" in batch and not self.keeps_padding
-        return tokens.with_padding_last(batch) if padded else batch
+        return token_tensors.with_padding_last(batch) if padded else batch
 
-    def _targets(self, batch: Mapping[str, Any], labels: torch.Tensor) -> dict[str, Any]:
-        """What labels for each token tell: what a decoder is to write, or what was masked."""
-        counts = labels != tokens.IGNORED
-        if self.predicts == MASKED:
-            real = torch.as_tensor(batch.get("attention_mask", 1)) != 0
-            return {ASKED: counts} if (real & ~counts).any() else {}
+    def _with_labels(self, batch: dict[str, Any], given: Any) -> dict[str, Any]:
+        """They are what a decoder is to write."""
         if not self.predicts or not self._core.config.is_encoder_decoder:
-            return {}
-        counts &= labels != getattr(self._text_config, "pad_token_id", None)
-        given = batch.get("decoder_input_ids")
-        ids = tokens.one_step_behind(self._core, labels) if given is None else given
-        return {"decoder_input_ids": ids, _TARGETS: counts}
+            return super()._with_labels(batch, given)
+        labels, ids = torch.as_tensor(given), batch.get("decoder_input_ids")
+        ids = token_tensors.one_step_behind(self._core, labels) if ids is None else ids
+        padding = getattr(self._text_config, "pad_token_id", None)
+        labels = labels if padding is None else labels.masked_fill(labels == padding, NO_LABEL)
+        return batch | {"decoder_input_ids": ids, _DECODER_TARGETS: labels}
 
-    def masked(self, batch: Any, skipped: int, seed: int) -> Any:
-        can = "input_ids" in batch and self.vocabulary and self.tokenizer.mask_token_id is not None
-        if ASKED in batch or not can:
-            return batch
-        return batch | tokens.masked(
-            batch["input_ids"], self.mask(batch), skipped, self.tokenizer, seed
-        )
+    def targets(self, batch: Any) -> np.ndarray | None:
+        if field_of(batch, "decoder_input_ids") is None:
+            return super().targets(batch)
+        return to_numpy(batch[_DECODER_TARGETS], "labels") if _DECODER_TARGETS in batch else None
 
     def _input_name(self, tensor: Any) -> str:
         pictures = getattr(tensor, "ndim", 0) == 4 and "pixel_values" in self._parameters
@@ -195,9 +197,11 @@ class HubModel(TorchModel):
         if self.keeps_padding:
             self._withheld |= {"attention_mask"} - found.keys()
             self.notes.said.append(f"padded to {config.max_position_embeddings} tokens, as trained")
-            return tokens.padded(found, self.tokenizer.pad_token_id, config.max_position_embeddings)
+            return tokenising.padded(
+                found, self.tokenizer.pad_token_id, config.max_position_embeddings
+            )
         padding = getattr(config, "pad_token_id", None) or 0
-        return tokens.padded(
+        return tokenising.padded(
             found, padding if 0 <= padding < getattr(config, "vocab_size", np.inf) else 0
         )
 
@@ -211,17 +215,12 @@ class HubModel(TorchModel):
         decoded = component == LOGITS or "decoder" in component
         if not decoded or self.source.mask or field_of(batch, "decoder_input_ids") is None:
             return super().mask(batch)
-        own = field_of(batch, _TARGETS)
-        own = field_of(batch, "decoder_attention_mask") if own is None else own
+        if (targets := self.targets(batch)) is not None:
+            return np.asarray(targets != NO_LABEL)
+        own = field_of(batch, "decoder_attention_mask")
         return None if own is None else to_numpy(own, "The mask").astype(bool)
 
     # Outputs
-
-    @cached_property
-    def vocabulary(self) -> int | None:  # type: ignore[override]
-        with suppress(InputError):  # given batches of ids, a model needs no tokeniser
-            return len(self.tokenizer) if self.predicts else None
-        return None
 
     @cached_property
     def classes(self) -> Sequence[str] | None:  # type: ignore[override]
@@ -230,7 +229,7 @@ class HubModel(TorchModel):
             return None if re.fullmatch(r"LABEL_\d+", names[0]) else names
         if not self.vocabulary:
             return None
-        return tokens.names(
+        return tokenising.names(
             self.tokenizer, getattr(self._text_config, "vocab_size", self.vocabulary)
         )
 
@@ -239,10 +238,10 @@ class HubModel(TorchModel):
         if "Classification" in self._kind or "Detection" in self._kind:
             return None
         if "MaskedLM" in self._kind or self._kind.startswith(("XLMWith", "FlaubertWith")):
-            return "the next token" if getattr(self._core.config, "causal", False) else MASKED
+            return NEXT if getattr(self._core.config, "causal", False) else MASKED
         if self._core.config.is_encoder_decoder:
             return "its own token"
-        return "the next token" if self._core.can_generate() else None
+        return NEXT if self._core.can_generate() else None
 
     @cached_property
     def output_fault(self) -> str:  # type: ignore[override]
@@ -380,7 +379,9 @@ class HubModel(TorchModel):
             if "input_ids" not in options:
                 raise InputError(f"{self.name} needs targets. Put labels in each batch.")
             self.notes.said.append("its decoder asked to write the input out again")
-            extras["decoder_input_ids"] = tokens.one_step_behind(self._core, options["input_ids"])
+            extras["decoder_input_ids"] = token_tensors.one_step_behind(
+                self._core, options["input_ids"]
+            )
         return extras
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -149,17 +149,15 @@ class TorchModel(Model):
             return f"no module of {self.name} returns {layer}, so it cannot be changed"
         return ""
 
-    def patched(
-        self, batch: Any, layer: str, edit: Callable[[np.ndarray], np.ndarray]
-    ) -> np.ndarray:
-        site = self._site(layer, batch)
-        assert site is not None
+    def patching(
+        self, batch: Any, layers: Collection[str], edit: Callable[[str, np.ndarray], np.ndarray]
+    ) -> AbstractContextManager[None]:
+        names = {site: layer for layer in layers if (site := self._site(layer, batch))}
 
         def patch(at: Site, x: torch.Tensor) -> torch.Tensor:
-            return torch.as_tensor(edit(hooks.to_array(x))).to(x) if at == site else x
+            return torch.tensor(edit(names[at], hooks.to_array(x))).to(x) if at in names else x
 
-        with hooks.tapping(self.module, {site[0]}, patch):
-            return self(batch, [LOGITS])[LOGITS]
+        return hooks.tapping(self.module, {name for name, _ in names}, patch)
 
     def gradients(
         self, batch: Any, layers: Collection[str], slope: Callable[[np.ndarray], np.ndarray]

@@ -6,12 +6,14 @@ from functools import cached_property
 from typing import Any
 
 from twinlens.errors import InputError
+from twinlens.lens.sources.chats import Chat
 from twinlens.lens.sources.models.batches import TextPair
 from twinlens.lens.sources.models.pytorch import hooks
 from twinlens.lens.sources.models.pytorch.hooks import Site
 from twinlens.lens.sources.models.pytorch.hugging_face import HubModel
-from twinlens.lens.sources.models.pytorch.wrappers import EMBEDDING, gives_embedding
+from twinlens.lens.sources.models.pytorch.wrappers import gives_embedding
 from twinlens.lens.sources.source import Source
+from twinlens.lens.subjects import EMBEDDING
 
 
 class SentenceModel(HubModel):
@@ -40,7 +42,7 @@ class SentenceModel(HubModel):
             self._whole = None
 
     @cached_property
-    def tokenizer(self) -> Any:
+    def own_tokenizer(self) -> Any:
         return self.whole.tokenizer
 
     @cached_property
@@ -59,8 +61,10 @@ class SentenceModel(HubModel):
     def _texts(self, texts: Sequence[str]) -> dict[str, Any]:
         if not self._embeds:
             return super()._texts(texts)
-        if isinstance(texts[0], TextPair):
-            raise InputError(f"{self.name} embeds single texts. For pairs, pass layers='hidden.*'.")
+        if isinstance(texts[0], TextPair | Chat):
+            raise InputError(
+                f"{self.name} embeds single texts. For others, pass layers='hidden.*'."
+            )
         limit = {"text": {"max_length": self.max_tokens}}
         return dict(self.whole.preprocess(list(texts), self.prefix, processing_kwargs=limit))
 

@@ -5,9 +5,8 @@ from typing import Any
 
 from twinlens.errors import InputError
 from twinlens.lens.sources.source import Source
+from twinlens.lens.subjects import EMBEDDING
 from twinlens.support.extras import is_a, require
-
-EMBEDDING = "embedding"
 
 
 def unwrapped(module: Any) -> Any:

@@ -1,36 +1,25 @@
-"""The tokens that a Hugging Face model is given: of texts, for its decoder, and masked."""
+"""What a Hugging Face tokeniser makes of texts and chats: their tokens, padded and masked."""
 
 import zlib
 from collections.abc import Sequence
 from typing import Any
 
+import jinja2
 import numpy as np
-import torch
 
-from twinlens.errors import InputError
-from twinlens.lens.sources.models.batches import ASKED, TextPair
+from twinlens.errors import InputError, first_line
+from twinlens.lens.sources.chats import Chat, Messages
+from twinlens.lens.sources.models.batches import ASKED, SCORED, TextPair
 from twinlens.lens.sources.numbers import to_numpy
 from twinlens.support.randomness import stream
 
-IGNORED = -100
-"""The label of a position that has no target."""
 MASKED_SHARE = 0.15
-_NO_LIMIT = 10**6  # a tokeniser without a limit gives a huge number for it
-
-
-def most_tokens(model: Any, config: Any, tokenizer: Any) -> int:
-    positions = getattr(config, "max_position_embeddings", None) or 0
-    positions = positions if positions > 0 else _NO_LIMIT  # XLNet's is -1
-    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
-    if (reserved := getattr(table, "padding_idx", None)) is not None:
-        positions -= reserved + 1  # RoBERTa counts positions from just after its padding
-    return int(min(tokenizer.model_max_length, positions, _NO_LIMIT))
+_MARKS = str.maketrans("Ġ▁Ċ", "␣␣↵")
+_STAND_IN = "\ue000"  # a character that is for private use
 
 
 def names(tokenizer: Any, size: int) -> list[str]:
-    known = {
-        n: name.replace("Ġ", "␣").replace("▁", "␣") for name, n in tokenizer.get_vocab().items()
-    }
+    known = {number: name.translate(_MARKS) for name, number in tokenizer.get_vocab().items()}
     return [known.get(number) or f"token {number}" for number in range(size)]
 
 
@@ -51,8 +40,51 @@ def tokenised(tokenizer: Any, prefix: str, texts: Sequence[str], **options: Any)
     return found
 
 
+def rendered(tokenizer: Any, template: Any, messages: Messages, *, prompt: bool = False) -> str:
+    try:
+        return str(
+            tokenizer.apply_chat_template(
+                messages, chat_template=template, tokenize=False, add_generation_prompt=prompt
+            )
+        )
+    except jinja2.TemplateError as error:
+        raise InputError(
+            f"The chat template refuses the chat that begins {messages[0]['content'][:40]!r}: "
+            f"{first_line(error)}. Correct that chat."
+        ) from None
+
+
+def of_a_chat(tokenizer: Any, template: Any, chat: Chat) -> tuple[np.ndarray, np.ndarray]:
+    """Its tokens, and which of them the assistant wrote, with those that end its turns.
+
+    Few templates mark the assistant's text, so it is found by what changes when it is replaced.
+    """
+    text = rendered(tokenizer, template, chat.messages)
+    found = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+    ids, (starts, ends) = np.array(found["input_ids"]), np.array(found["offset_mapping"]).T
+    written = np.zeros(len(ids), bool)
+    for turn, message in enumerate(chat.messages):
+        if message["role"] != "assistant":
+            continue
+        messages = [*chat.messages[:turn], message | {"content": _STAND_IN}]
+        other = rendered(tokenizer, template, [*messages, *chat.messages[turn + 1 :]])
+        start = _alike_for(text, other)
+        end = len(text) - _alike_for(text[start:][::-1], other[start:][::-1])
+        written |= (ends > start) & (starts < end)
+        closing = np.flatnonzero(starts >= end)[:1]
+        if not (chat.unfinished and turn == len(chat.messages) - 1):
+            written[closing] |= np.isin(ids[closing], list(tokenizer.added_tokens_decoder))
+    return ids, written
+
+
+def _alike_for(a: str, b: str) -> int:
+    return next(
+        (n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b))
+    )
+
+
 def spans(tokenizer: Any, prefix: str, text: str, limit: int, whose: str) -> list[tuple[int, int]]:
-    if tokenizer.is_fast and not isinstance(text, TextPair):
+    if tokenizer.is_fast and not isinstance(text, TextPair | Chat):
         found = tokenised(tokenizer, prefix, [text], return_offsets_mapping=True)["offset_mapping"]
         if len(found[0]) <= limit or tokenizer.truncation_side == "right":
             return [(max(0, a - len(prefix)), max(0, b - len(prefix))) for a, b in found[0]]
@@ -62,44 +94,22 @@ def spans(tokenizer: Any, prefix: str, text: str, limit: int, whose: str) -> lis
     )
 
 
-def padded(found: Any, padding: int, length: int = 1) -> dict[str, Any]:
+def padded(found: Any, padding: int, length: int = 1) -> dict[str, np.ndarray]:
     """On the right, where it shifts no position; to at least this length."""
     lengths = np.array([len(each) for each in found["input_ids"]])
     real = np.arange(max(length, lengths.max())) < lengths[:, None]
 
-    def filled(rows: Any, filler: int) -> torch.Tensor:
-        values = np.full(real.shape, filler)
+    def filled(rows: Any, filler: int) -> np.ndarray:
+        values = np.full(real.shape, filler, np.int64)
         values[real] = np.concatenate(rows)
-        return torch.tensor(values)
+        return values
 
     batch = {"input_ids": filled(found["input_ids"], padding)}
     if any(map(any, types := found.get("token_type_ids", ()))):
         batch["token_type_ids"] = filled(types, 0)
-    return batch | {"attention_mask": torch.tensor(real).long()}
-
-
-def with_padding_last(batch: dict[str, Any]) -> dict[str, Any]:
-    padding = torch.as_tensor(batch["attention_mask"]) == 0
-    order = padding.to(torch.uint8).argsort(dim=1, stable=True)
-    return batch | {
-        key: torch.as_tensor(value).gather(1, order)
-        for key, value in batch.items()
-        if getattr(value, "shape", None) == padding.shape and "decoder" not in key
-    }
-
-
-def one_step_behind(model: Any, targets: torch.Tensor) -> torch.Tensor:
-    """What a decoder is given, to write these tokens."""
-    config, generation = model.config, getattr(model, "generation_config", None)
-    padding = getattr(config, "pad_token_id", None) or 0
-    starts = [getattr(each, "decoder_start_token_id", None) for each in (config, generation)]
-    shifted = targets.masked_fill(targets == IGNORED, padding)
-    if config.model_type in ("mbart", "plbart"):  # these start from the last token, its language
-        last = (shifted != padding).sum(dim=1, keepdim=True) - 1
-        return torch.cat([shifted.gather(1, last.clamp(min=0)), shifted[:, :-1]], dim=1)
-    shifted = shifted.roll(1, dims=1)
-    shifted[:, 0] = next((each for each in starts if each is not None), padding)
-    return shifted
+    if SCORED in found:
+        batch[SCORED] = filled(found[SCORED], 0).astype(bool)
+    return batch | {"attention_mask": real.astype(np.int64)}
 
 
 def masked(
