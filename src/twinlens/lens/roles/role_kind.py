@@ -11,7 +11,7 @@ import numpy as np
 from twinlens.errors import Undefined
 from twinlens.lens.declarations import Choice, Only, Option
 from twinlens.lens.engine.budget import Budget, Progress, Settings, part_of
-from twinlens.lens.engine.outputs import RowMeans
+from twinlens.lens.engine.means import RowMeans
 from twinlens.lens.engine.scores import Outcome, Score, Variant
 from twinlens.lens.measure_kind import Kind
 from twinlens.lens.requests import Request, by_kind
@@ -145,8 +145,8 @@ def shuffle_within(kinds: np.ndarray, draws: np.ndarray) -> np.ndarray:
 class RunningScore(Score):
     def __init__(self, request: Request, swapped: bool, inputs: Inputs) -> None:
         super().__init__(request, swapped, inputs.groups)
-        self._real = RowMeans(request.choice.measure)
-        self._shuffled = RowMeans(request.choice.measure)
+        self._real = RowMeans(request)
+        self._shuffled = RowMeans(request)
 
     def add(self, x: np.ndarray, y: np.ndarray, blocks: np.ndarray, *, shuffled: bool) -> None:
         measure = self.request.choice.measure
