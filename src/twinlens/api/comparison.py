@@ -138,12 +138,10 @@ class Comparison:
 
         Without `split`, several sets of inputs are shown side by side, for like-named layers.
         """
-        from twinlens.lens.report.figures import by_set, scores
+        from twinlens.lens.report.figures import plot
 
-        name, cells = self._cells(measure or next(iter(self._measures)), split)
-        if cells["split"].nunique() == 1:
-            return scores(cells, name, distance=is_distance(self._measures, name))
-        if (chart := by_set(cells, name)) is None:
+        _, cells = self._cells(measure or next(iter(self._measures)), split)
+        if (chart := plot(cells, self._measures)) is None:
             raise self._which_split()
         return chart
 

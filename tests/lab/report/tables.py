@@ -11,6 +11,7 @@ from tests.lab.models.plans import dyck
 from twinlens.lab.analysis.effects import effects_table
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.report.study_page import study_page
+from twinlens.lab.study.study_file import load_config
 from twinlens.lens.declarations import declarations
 from twinlens.lens.links import link_table
 from twinlens.lens.measures.choice import choose_all
@@ -42,14 +43,18 @@ def made_up(slope, *, swept=False):
     keys = scores[scores["component_a"] != "layer2.query"]
     links = link_table(keys, measures, list(models["model"]), hold=hold)
     accuracy = pd.concat(
-        models.assign(step=9, split=split, accuracy=top - ~second / 5)
+        models.assign(step=9, split=split, accuracy=top - ~second / 5, accuracy_on_fewer=np.nan)
         for split, top in (("unseen_structure", 0.99), ("unseen_depth", 0.7))
     )
     tables = {"models": models, "similarity": scores, "accuracy": accuracy}
     study = StudyTables(
         tables | {"link": tidy(links.assign(among="all"))}, measures, dyck().outline
     )
-    return with_tables(study, effects=effects_table(study))
+    return with_settings(with_tables(study, effects=effects_table(study)), "quick")
+
+
+def with_settings(study, preset):
+    return replace(study, facts={**study.facts, "config": load_config(str(preset)).model_dump()})
 
 
 def with_tables(study, **tables):

@@ -118,7 +118,7 @@ def attention(study: StudyTables) -> Iterator[Figure]:
     ).drop(columns=["component", "head"])
     controls = {
         field: alt.param(
-            name=f"shown_{field}",
+            name=field,
             value=table[field].iloc[0],
             bind=alt.binding_select(options=list(table[field].unique()), name=f"{title} "),
         )
@@ -132,17 +132,16 @@ def attention(study: StudyTables) -> Iterator[Figure]:
         ),
         tooltip=tooltip(names, "weight", "Weight", interval=False),
     )
-    shades = alt.Scale(domain=[0, 1], range=["white", ACCENT], interpolate="rgb")
-    weight = alt.Color("weight:Q", title="Weight", scale=shades)
+    weight = alt.Opacity("weight:Q", title="Weight").scale(domain=[0, 1], range=[0, 1])
     matches = base.transform_filter("datum.match").mark_point(color="#e8590c", size=70, opacity=1)
-    layers = [base.mark_rect().encode(weight)]
+    layers = [base.mark_rect(color=ACCENT).encode(weight)]
     if table["match"].any():
         layers.append(keyed_point(matches, _OPENER, {_OPENER: "circle"}, "transparent"))
     chart = (
         alt.layer(*layers)
         .facet(alt.Facet("panel:N"), data=data(table), columns=2)
         .add_params(*controls.values())
-        .transform_filter("datum.model == shown_model && datum.split == shown_split")
+        .transform_filter("datum.model == model && datum.split == split")
     )
     yield Figure(
         "attention",

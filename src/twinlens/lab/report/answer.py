@@ -6,17 +6,73 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from twinlens.errors import joined
 from twinlens.lab.analysis.effects import ACCURACY, ordered_levels
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.charts import NAMES
+from twinlens.lab.report.claim_listings import tally
+from twinlens.lab.report.wording import what_is_counted
 from twinlens.lab.study.conditions import as_text, short_name, swept
+from twinlens.lens.report.digits import percent
 from twinlens.lens.report.summary import SIGNIFICANT
 from twinlens.lens.stats.mantel import FEWEST_MODELS
 from twinlens.lens.subjects import LOGITS
 
+FLAT = 0.02
+"""Means that lie within this of each other are called level."""
+
 
 def answer(study: StudyTables) -> list[str]:
-    return [*_sweep(study), *_two_seeds(study), _link(study)]
+    return [*_sweep(study), *_two_seeds(study), _link(study), *tally(study)]
+
+
+def headline(study: StudyTables) -> str:
+    """The answer's first finding, as a title."""
+    where = study.outline.phrase(study.outline.shifted)
+    for last in _last_levels(study):
+        first = last.iloc[0]
+        return f"{setting_changed(first)}, on {where}, {change(first, with_interval=False)}"
+    pairs, learned = _fairest_pairs(study)
+    if not (found := _scores(study, pairs, with_baselines=False)):
+        return "No two seeds of one kind have been compared"
+    which = " that learned the task" if learned else ""
+    return f"On {where}, two seeds{which} {found}"
+
+
+def condition_means(study: StudyTables) -> dict[tuple[str, str], "pd.Series[float]"]:
+    """Inside and in behaviour: the mean between each condition's seeds, on the shifted split."""
+    if study.points.empty:
+        return {}
+    last = study.points[study.points["last"] & (study.points["split"] == study.outline.shifted)]
+    found = {}
+    for key in [*((name, study.inside) for name in study.focus[:1]), (LOGITS, study.outside)]:
+        points = last[(last["component"] == key[0]) & (last["measure"] == key[1])]
+        if len(points):
+            means = points.groupby("condition")["value"].mean()
+            found[key] = means.reindex(study.conditions).dropna()
+    return found
+
+
+def trend(values: "pd.Series[float]") -> str:
+    steps = np.diff(values)
+    if np.ptp(values) < FLAT:
+        return "stays level"
+    return "rises" if (steps > 0).all() else "falls" if (steps < 0).all() else "has no steady trend"
+
+
+def across_conditions(study: StudyTables) -> str:
+    """What `condition_means` show, as a title."""
+    said = []
+    for (_, measure), means in condition_means(study).items():
+        name = "agreement" if measure == "same_prediction" else NAMES.get(measure, measure)
+        if len(means) == 1:
+            said.append(f"{name} is {means.iloc[0]:.2f}")
+        elif study.ordered:
+            said.append(f"{name} {trend(means)}")
+        else:
+            said.append(f"{name} is highest for {study.named(str(means.idxmax()))}")
+    rising = f"As {study.held} grows, " if study.ordered and len(study.conditions) > 1 else ""
+    return f"{rising or 'Between seeds, '}{joined(said)}"
 
 
 def setting_changed(effect: "pd.Series[Any]") -> str:
@@ -45,37 +101,44 @@ def change(effect: "pd.Series[Any]", *, with_interval: bool) -> str:
     return f"{found} (95% interval of the change {ends})"
 
 
-def _sweep(study: StudyTables) -> Iterator[str]:
-    """Each factor's last value against its first. To pick the value that did most would flatter
-    it."""
+def _last_levels(study: StudyTables) -> Iterator[pd.DataFrame]:
+    """The effects of each factor's last value against its first, with that on behaviour first.
+    To pick the value that did most would flatter it."""
     if (table := study["effects"]).empty:
         return
-    shifted = study.outline.shifted
-    for factor, rows in table[table["split"] == shifted].groupby("factor", sort=False):
+    for _, rows in table[table["split"] == study.outline.shifted].groupby("factor", sort=False):
         last = rows[rows["level"] == rows["level"].iloc[-1]]
-        last = last.sort_values("measure", key=lambda names: names != study.outside, kind="stable")
+        yield last.sort_values("measure", key=lambda names: names != study.outside, kind="stable")
+
+
+def _sweep(study: StudyTables) -> Iterator[str]:
+    for last in _last_levels(study):
         changes = "; ".join(
             change(row, with_interval=row["measure"] == study.outside) for _, row in last.iterrows()
         )
-        more = len(ordered_levels(study.models, str(factor))) > 2
-        others = " Its other values are given below." if more else ""
+        more = len(ordered_levels(study.models, last["factor"].iloc[0])) > 2
+        others = what_is_counted(study) if last["measure"].nunique() > 1 else ""
+        others += " Its other values are given below." if more else ""
         if ((last["low"] <= 0) & (last["high"] >= 0)).any():
             others += " More seeds would tell small changes from chance."
         if not study.has_learned.all():
             others += " This counts models that did not learn the task."
-        where = study.outline.phrase(shifted)
+        where = study.outline.phrase(study.outline.shifted)
         yield f"{setting_changed(last.iloc[0])}, on {where}: {changes}.{others}"
 
 
-def _two_seeds(study: StudyTables) -> Iterator[str]:
-    """Among the models that learned the task, if two of those differ only in seed."""
+def _fairest_pairs(study: StudyTables) -> tuple[pd.DataFrame, bool]:
+    """The pairs of seeds that both learned the task, and True; or failing any, all of them."""
     if (pairs := study.seed_pairs).empty:
-        return
+        return pairs, False
     able = study.has_learned.index[study.has_learned]
-    both_learned = pairs["model_a"].isin(able) & pairs["model_b"].isin(able)
-    if both_learned.any():
-        pairs = pairs[both_learned]
+    both = pairs["model_a"].isin(able) & pairs["model_b"].isin(able)
+    return (pairs[both], True) if both.any() else (pairs, False)
 
+
+def _scores(study: StudyTables, pairs: pd.DataFrame, *, with_baselines: bool) -> str:
+    if pairs.empty:
+        return ""
     familiar, shifted = study.outline.familiar, study.outline.shifted
 
     def values(component: str, measure: str, split: str = shifted) -> "pd.Series[float]":
@@ -86,27 +149,33 @@ def _two_seeds(study: StudyTables) -> Iterator[str]:
     if study.focus and len(inside := values(study.focus[0], study.inside)):
         name = NAMES.get(study.inside, study.inside)
         untrained = _untrained(study, pairs[pairs["split"] == shifted])
-        floor = "" if pd.isna(untrained) else f"; {untrained:.2f} before training"
+        shown = with_baselines and not pd.isna(untrained)
+        floor = f"; {untrained:.2f} before training" if shown else ""
         found.append(f"score {inside.mean():.2f} for likeness inside ({name}{floor})")
     if len(outside := values(LOGITS, study.outside)):
         if study.outside == "same_prediction":
-            found.append(f"disagree on {1 - outside.mean():.1%} of predictions")
-            if familiar != shifted and len(usual := values(LOGITS, study.outside, familiar)):
-                found[-1] += (
-                    f" (against {1 - usual.mean():.1%} on {study.outline.phrase(familiar)})"
-                )
+            found.append(f"disagree on {percent(1 - outside.mean())} of predictions")
+            usual = values(LOGITS, study.outside, familiar)
+            if with_baselines and familiar != shifted and len(usual):
+                where = study.outline.phrase(familiar)
+                found[-1] += f" (against {percent(1 - usual.mean())} on {where})"
         else:
             found.append(f"score {outside.mean():.2f} in behaviour ({study.outside})")
-    if not found:
+    return ", and ".join(found)
+
+
+def _two_seeds(study: StudyTables) -> Iterator[str]:
+    pairs, learned = _fairest_pairs(study)
+    if not (found := _scores(study, pairs, with_baselines=True)):
         return
     who, caveat = "two models that learned the task and differ only in their seed", ""
-    if not both_learned.any():
+    if not learned:
         who = "two models that differ only in their seed"
         if len(study.has_learned):
             caveat = " In each pair one or both did not learn the task, and may just be guessing."
     where = study.outline.phrase(study.outline.shifted)
     average = "on average over the settings" if swept(study.models) else "on average"
-    yield f"Take {who}. On {where}, they {', and '.join(found)}, {average}.{caveat}"
+    yield f"Take {who}. On {where}, they {found}, {average}.{caveat}"
 
 
 def _untrained(study: StudyTables, pairs: pd.DataFrame) -> float:

@@ -10,7 +10,7 @@ from twinlens.errors import joined
 from twinlens.lab.analysis.effects import ACCURACY, ordered_levels, outcomes
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.charts import MEAN, mean_tooltip, name_of, score_axis, score_grid
-from twinlens.lab.report.wording import panel_terms, split_terms
+from twinlens.lab.report.wording import panel_terms, split_terms, what_is_counted
 from twinlens.lab.study.conditions import as_text, levels, short_labels, short_name, swept
 from twinlens.lens.report.marks import (
     INTERVAL,
@@ -100,7 +100,8 @@ def factors(study: StudyTables) -> Iterator[Figure]:
             f"factor_{short_name(factor)}",
             f"What {short_name(factor)} does",
             "At the end of training, on each split. A dot is one model's accuracy, or "
-            "the score of two models that differ only in seed. Lines join their means.",
+            "the score of two models that differ only in seed. Lines join their means."
+            + what_is_counted(study),
             score_grid(study, table, partial(_panel, study, factor, others)),
             terms=split_terms(study) | terms,
         )

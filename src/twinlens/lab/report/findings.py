@@ -2,26 +2,35 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 
 from twinlens.errors import joined
 from twinlens.lab import paper
 from twinlens.lab.analysis.study_tables import LEARNED, StudyTables
 from twinlens.lab.models.blueprint import SEES_FUTURE
-from twinlens.lab.report.answer import change, headline_links, setting_changed
-from twinlens.lab.report.wording import component_in_words, score_in_words, split_in_words
+from twinlens.lab.report.answer import (
+    change,
+    condition_means,
+    headline_links,
+    setting_changed,
+    trend,
+)
+from twinlens.lab.report.wording import (
+    component_in_words,
+    score_in_words,
+    split_in_words,
+    what_is_counted,
+)
 from twinlens.lab.study.conditions import swept
 from twinlens.lens.report.summary import adjusted, in_numbers
 from twinlens.lens.roles.parting import blame
-from twinlens.lens.subjects import LOGITS
 
-FLAT = 0.02
-"""Means that lie within this of each other are called level."""
+FEWEST_RANKED = 20
+"""With fewer models, the measures' intervals are too wide to put them in any order."""
 
 
 def findings(study: StudyTables) -> list[str]:
-    parts = [_learning, _effects, _between_seeds, _links, _leader, _parting, _sees_future, _claims]
+    parts = [_learning, _effects, _between_seeds, _links, _leader, _parting, _sees_future]
     return [sentence for part in parts for sentence in part(study)]
 
 
@@ -67,34 +76,16 @@ def _learning(study: StudyTables) -> Iterator[str]:
             sentences.append(f"Nothing could be scored on {where}.")
         else:
             sentences.append(f"On {where}, mean accuracy is {_each(study, means[split], '.1%')}.")
-    yield " ".join(sentences)
-
-
-def _trend(values: "pd.Series[float]") -> str:
-    steps = np.diff(values)
-    if np.ptp(values) < FLAT:
-        return "stays level"
-    return "rises" if (steps > 0).all() else "falls" if (steps < 0).all() else "has no steady trend"
+    yield " ".join(sentences) + what_is_counted(study)
 
 
 def _between_seeds(study: StudyTables) -> Iterator[str]:
-    if study.points.empty:
-        return
-    last = study.points[study.points["last"] & (study.points["split"] == study.outline.shifted)]
     sentences = []
-    for component, measure in [
-        *((name, study.inside) for name in study.focus[:1]),
-        (LOGITS, study.outside),
-    ]:
-        points = last[(last["component"] == component) & (last["measure"] == measure)]
-        means = points.groupby("condition")["value"].mean().reindex(study.conditions).dropna()
-        if len(means):
-            form = ".1%" if measure == "same_prediction" else ".2f"
-            trend = (
-                f", so with width it {_trend(means)}" if study.by_width and len(means) > 1 else ""
-            )
-            name = score_in_words(component, measure)
-            sentences.append(f"{name[0].upper()}{name[1:]} is {_each(study, means, form)}{trend}.")
+    for (component, measure), means in condition_means(study).items():
+        form = ".1%" if measure == "same_prediction" else ".2f"
+        so = f", so with width it {trend(means)}" if study.by_width and len(means) > 1 else ""
+        name = score_in_words(component, measure)
+        sentences.append(f"{name[0].upper()}{name[1:]} is {_each(study, means, form)}{so}.")
     if (
         sentences
         and paper.applies_to(study.outline)
@@ -140,16 +131,18 @@ def _links(study: StudyTables) -> Iterator[str]:
 
 
 def _leader(study: StudyTables) -> Iterator[str]:
-    if (table := study["leaderboard"]).empty or pd.isna(table["correlation_held"].iloc[0]):
+    if (table := study["leaderboard"]).empty:
         return
-    best = table.iloc[0]
-    held = best.filter(like="_held").rename(lambda name: name.removesuffix("_held"))
-    if held["p_least"] * len(table) >= 1:
+    if (models := table["models"].max()) < FEWEST_RANKED:
+        which = " that learned the task" if table["among"].iloc[0] == "learned" else ""
         yield (
             "There are too few seeds to rank the measures by how well they foretell agreement. "
-            "That takes about twenty."
+            f"That takes {FEWEST_RANKED} {study.linked}{which}, and this run has {models}."
         )
         return
+    if pd.isna((best := table.iloc[0])["correlation_held"]):
+        return
+    held = best.filter(like="_held").rename(lambda name: name.removesuffix("_held"))
     name = best["measure"]
     if best["kind"] != "rival":
         name = score_in_words(best["component"], name)
@@ -185,17 +178,4 @@ def _sees_future(study: StudyTables) -> Iterator[str]:
             f"The encoder families ({joined(seeing)}) see the future: the whole "
             "sentence, with only its answers hidden. Their task differs from the others', so "
             "their accuracy and loss do not rank them against the rest."
-        )
-
-
-def _claims(study: StudyTables) -> Iterator[str]:
-    verdicts = list(study["claims"].get("verdict", []))
-    if set(verdicts) - {"not tested"}:
-        kinds = ("holds", "contradicted", "inconclusive", "not tested")
-        counts = joined(
-            f"“{kind}” for {verdicts.count(kind)}" for kind in kinds if kind in verdicts
-        )
-        yield (
-            f"The verdicts on the {len(verdicts)} claims of Friedman et al. (2023), at this run's "
-            f"budget: {counts}."
         )

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from twinlens.lab.analysis.study_tables import StudyTables
+from twinlens.lab.report.findings import FEWEST_RANKED
 from twinlens.lens.report.leaderboard_chart import leaderboard_chart
-from twinlens.lens.report.parting_chart import parting_figure
+from twinlens.lens.report.parting_chart import parting_figure, parting_rows
 from twinlens.lens.report.style import Figure
 from twinlens.lens.report.terms import GLOSSARY
 
@@ -13,14 +14,13 @@ def parting(study: StudyTables) -> Iterator[Figure]:
     if not (table := study.parting).empty:
         panel = table["condition"].map(study.named)
         where = study.outline.phrase(study.outline.shifted)
-        yield from parting_figure(
-            table.assign(panel=panel), f"Where two seeds, A and B, disagree on {where}"
-        )
+        if len(rows := parting_rows(table.assign(panel=panel))):
+            yield parting_figure(rows, f" on {where}")
 
 
 def leaderboard(study: StudyTables) -> Iterator[Figure]:
     table = study["leaderboard"]
-    if table.empty:
+    if table.empty or table["models"].max() < FEWEST_RANKED:
         return
     titles = {"_held": f"{study.held.capitalize()} held fixed", "": "Overall"}
     if table["correlation"].equals(table["correlation_held"]):  # there is only one condition

@@ -18,7 +18,8 @@ from twinlens.lab.charts import (
     score_axis,
     score_grid,
 )
-from twinlens.lab.report.wording import panel_terms
+from twinlens.lab.report.answer import across_conditions, condition_means
+from twinlens.lab.report.wording import component_in_words, panel_terms
 from twinlens.lens.measures.registry import kind_of
 from twinlens.lens.report.marks import INTERVAL, SOLID, intervals, keyed_line, tooltip
 from twinlens.lens.report.style import GREY, INK, Chart, Figure, data, styled
@@ -85,7 +86,7 @@ def _floors(study: StudyTables, base: Chart, scored: list[str]) -> Chart:
     )
 
 
-def _by_condition(study: StudyTables, points: pd.DataFrame, width: int) -> Chart:
+def _by_condition(study: StudyTables, points: pd.DataFrame, width: int, height: int = 140) -> Chart:
     """The last checkpoint: each model, its condition's mean, and whichever floors were scored."""
     keys = ["model", "split", "panel"]
     untrained = points[points["step"] == 0].set_index(keys)["value"].rename("untrained")
@@ -100,7 +101,7 @@ def _by_condition(study: StudyTables, points: pd.DataFrame, width: int) -> Chart
     x = alt.X("condition:O", title=study.condition_title, sort=conditions).axis(
         labelAngle=0 if study.ordered else -40
     )
-    base = alt.Chart(width=width, height=140).encode(x)
+    base = alt.Chart(width=width, height=height).encode(x)
     own = tooltip({"model": "Model"}, title="Mean score", interval=False)
     own.append(alt.Tooltip("against:N", title=f"Against ({INTERVAL})"))
 
@@ -135,6 +136,21 @@ def _lines(study: StudyTables, table: pd.DataFrame, *, width: int, height: int) 
     return over_training(study, table, y, "Mean score", width=width, height=height)
 
 
+def overview(study: StudyTables) -> Iterator[Figure]:
+    if panels := list(condition_means(study)):
+        points = _select(study, panels)
+        points = points[points["split"] == study.outline.shifted]
+        names = ["outputs" if c == LOGITS else component_in_words(c) for c, _ in panels]
+        yield Figure(
+            "overview",
+            across_conditions(study),
+            "Each dot is one model's mean score against the other seeds of its kind, on "
+            f"{' and on '.join(names)}.",
+            _by_condition(study, points, width=370, height=330),
+            terms=_terms(study, points),
+        )
+
+
 def similarity_by_width(study: StudyTables) -> Iterator[Figure]:
     points = _select(study, headline_panels(study))
     if _has_last(points):
@@ -142,7 +158,7 @@ def similarity_by_width(study: StudyTables) -> Iterator[Figure]:
             "similarity_by_width",
             "Alike inside, and alike outside",
             "At the end of training. Each dot is one model's mean score against the models that "
-            "differ from it only in seed, and black marks the mean of the dots. A score says "
+            "differ from it only in seed, and a bar marks the mean of the dots. A score says "
             "little unless it is well clear of its floors, in grey.",
             _by_condition(study, points, width=220),
             terms=_terms(study, points),
@@ -154,7 +170,7 @@ def similarity_over_training(study: StudyTables) -> Iterator[Figure]:
     if not points.empty and len(table := _curves(points)):
         yield Figure(
             "similarity_over_training",
-            "The same, over training",
+            "Likeness between seeds, over training",
             "Each line is one model's mean score against the other seeds of its kind. "
             f"{LAST_POINT}",
             score_grid(study, table, lambda part: _lines(study, part, width=230, height=140)),

@@ -1,6 +1,7 @@
-"""What a study's report says before its answer: the task, the models and what was compared."""
+"""What a study did: the task, the models and what was compared."""
 
 from twinlens.errors import counted, joined
+from twinlens.lab import paper
 from twinlens.lab.analysis.effects import ordered_levels
 from twinlens.lab.analysis.study_tables import LEARNED, StudyTables
 from twinlens.lab.charts import NAMES
@@ -21,13 +22,21 @@ def opening(study: StudyTables) -> list[Paragraph]:
     task = outline.description or "Read an example from the left, and predict its next token."
     example = outline.worked_example or f"One example: {outline.example[:100]}"
     return [
-        Paragraph("The task", task, example, plain=True),
-        Paragraph("What was trained", _trained(study) + _learned(study), plain=True),
-        Paragraph("What was compared", _compared(study), plain=True),
+        Paragraph("The task", task, example),
+        Paragraph("What was trained", _trained(study) + _learned(study)),
+        Paragraph("What was compared", _compared(study)),
     ]
 
 
-def _trained(study: StudyTables) -> str:
+def subtitle(study: StudyTables) -> str:
+    """What was compared, in one line."""
+    # The title of the paper's task would mean nothing to a newcomer.
+    of_paper = paper.applies_to(study.outline)
+    task = "predicting closing brackets" if of_paper else study.outline.title
+    return f"A study on {task}. {_models(study)}"
+
+
+def _models(study: StudyTables) -> str:
     trained = study.models[study.models["steps"] > 0]
     if trained.empty:
         return "Nothing: the model's weights were set by hand."
@@ -44,13 +53,16 @@ def _trained(study: StudyTables) -> str:
     steps = ""
     if trained["steps"].nunique() == 1:
         steps = f", for {counted(study.steps, 'step')}"
+    seeds = counted(trained["seed"].nunique(), "seed")
+    return f"{counted(len(trained), noun)}{steps}: {'; '.join(kinds)}; {seeds} of each."
+
+
+def _trained(study: StudyTables) -> str:
     text = (
-        f"{counted(len(trained), noun)}{steps}: {'; '.join(kinds)}; "
-        f"{counted(trained['seed'].nunique(), 'seed')} of each. Width is the length of a model's "
-        "activation vectors. A seed sets its random first weights and the order of its training "
-        "data."
+        f"{_models(study)} Width is the length of a model's activation vectors. A seed sets its "
+        "random first weights and the order of its training data."
     )
-    if len(trained) < len(study.models):
+    if (study.models["steps"] > 0).nunique() > 1:
         text += " Beside them is “construction”, a network whose weights were set by hand."
     return text
 

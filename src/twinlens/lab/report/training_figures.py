@@ -23,9 +23,8 @@ def accuracy(study: StudyTables) -> Iterator[Figure]:
     column, caveat = "accuracy", LAST_POINT
     if table["accuracy_on_fewer"].notna().all():
         column = "accuracy_on_fewer"
-        caveat = (
-            "A line is on the same examples throughout. Final accuracies elsewhere can be on more."
-        )
+        most = study.facts["config"]["analysis"]["earlier_sentences"]
+        caveat = f"A line keeps to the same examples, {most:,} at most; the table uses them all."
     table = study.with_condition(table.assign(value=table[column]))
     y = alt.Y("value:Q", title="Accuracy", scale=alt.Scale(domain=[0, 1]))
     chart = over_training(study, table, y, "Accuracy", width=260, height=200).facet(

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterable
 
+from twinlens.lab import paper
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.charts import NAMES
+from twinlens.lab.tasks.dyck.accuracy import MIN_DISTANCE
 from twinlens.lab.tasks.outline import Outline
 from twinlens.lens.report.terms import GLOSSARY, meaning
 from twinlens.lens.subjects import LOGITS
@@ -68,6 +70,16 @@ def split_in_words(outline: Outline, split: str) -> str:
     return f"{outline.phrase(split)} ({outline.splits[split].meaning})"
 
 
+def what_is_counted(study: StudyTables) -> str:
+    """To follow a text that gives both accuracy and agreement, if they count different things."""
+    if not paper.applies_to(study.outline):
+        return ""
+    return (
+        f" Accuracy counts only closing brackets at least {MIN_DISTANCE} positions from their "
+        "opener, while agreement counts them all."
+    )
+
+
 def split_terms(study: StudyTables) -> dict[str, str]:
     return {name: f"{split.meaning}." for name, split in study.outline.splits.items()}
 
@@ -88,13 +100,8 @@ def panel_terms(study: StudyTables, panels: Iterable[tuple[str, str]]) -> dict[s
 
 
 def glossary(study: StudyTables) -> dict[str, str]:
-    """All but the terms that the opening and the findings explain as they go."""
     shared = {term: GLOSSARY[term] for term in ("interval", "p", "component", "readout")}
-    measures = {
-        NAMES.get(name, name): meaning(declared)
-        for name, declared in study.measures.items()
-        if name != study.inside
-    }
+    measures = {NAMES.get(name, name): meaning(each) for name, each in study.measures.items()}
     # A split that is named like an ordinary word, such as `test`, is left to the figures.
     splits = {name: said for name, said in split_terms(study).items() if "_" in name}
     components = {name: f"{component_in_words(name)}." for name in study.components if "." in name}

@@ -1,5 +1,6 @@
 """A comparison's report."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -11,13 +12,12 @@ from twinlens.lens.declarations import Declarations, is_distance
 from twinlens.lens.links import labelled
 from twinlens.lens.report import figures, summary
 from twinlens.lens.report.explorer import explorer
-from twinlens.lens.report.introduction import answer, opening
 from twinlens.lens.report.leaderboard_chart import leaderboard_chart
 from twinlens.lens.report.page import Page
-from twinlens.lens.report.parting_chart import parting_of_pairs
-from twinlens.lens.report.style import Figure
+from twinlens.lens.report.parting_chart import parting_figure, parting_rows
+from twinlens.lens.report.style import Figure, drawable, label_of
 from twinlens.lens.report.terms import glossary
-from twinlens.lens.stats.mantel import FEWEST_MODELS
+from twinlens.lens.stats.mantel import FEWEST_MODELS, TRUSTED_MODELS
 from twinlens.lens.subjects import LOGITS
 
 
@@ -27,32 +27,43 @@ def comparison_page(
     warnings: Sequence[str],
     readings: Mapping[str, str],
 ) -> Page:
-    table, links = tables["similarity"], tables["link"]
-    scores, subjects = labelled(table), {*table["model_a"].unique(), *table["model_b"].unique()}
+    table, links, ranked = tables["similarity"], tables["link"], tables["leaderboard"]
+    cells = figures.prepared(labelled(table), measures)
     findings = summary.findings(table, tables["parting"], links, tables["noise_ceiling"], measures)
-    if 1 < len(subjects) < FEWEST_MODELS and (table["component_a"] == LOGITS).any():
+    subjects, needed = len(summary.subjects_of(cells)), _fewest_to_rank(ranked)
+    if not (table["component_a"] == LOGITS).any():
+        findings.append("No score compares outputs, so this does not show how they behave.")
+    elif 1 < subjects < FEWEST_MODELS:
         findings.append(
             f"Testing whether likeness inside explains behaviour takes {FEWEST_MODELS} subjects "
             "or more: add other seeds, checkpoints or models."
         )
-    # The page draws these from its menus instead.
-    files = [*_scores(scores, links, measures), *parting_of_pairs(tables["parting"])]
+    elif len(ranked) and subjects < needed:
+        findings.append(f"Ranking these measures takes {needed} subjects, so none is shown.")
+    files = list(_scores(cells, drawable(links), measures))
+    if len(rows := parting_rows(tables["parting"])):
+        shown = rows["panel"].isin(rows["panel"].unique()[: figures.MOST_PANELS])
+        files.append(parting_figure(rows[shown]))
     drawn = [
-        *_leaderboards(tables["leaderboard"]),
-        *(replace(figure, in_page=False) for figure in files),
+        *(_leaderboards(ranked) if len(ranked) and subjects >= needed else ()),
+        *(replace(figure, in_page=False) for figure in files),  # the page has menus for these
     ]
     return Page(
-        title="Do these networks look alike, and behave alike?",
-        subtitle="A twinlens comparison.",
-        opening=opening(scores),
-        answer=answer(scores, links, measures),
+        title=summary.headline(cells),
+        subtitle=summary.compared(cells),
         glossary=glossary(measures),
         findings=findings,
         warnings=list(warnings),
         readings=dict(readings),
         figures=list(_named_apart(drawn)),
-        explorer=explorer(scores, tables, measures),
+        explorer=explorer(cells, tables, measures),
     )
+
+
+def _fewest_to_rank(ranked: pd.DataFrame) -> int:
+    """Enough subjects for intervals, and for the best of so many tries to be told from chance."""
+    tries = len(ranked[["component", "measure"]].drop_duplicates())
+    return next(n for n in count(TRUSTED_MODELS) if tries / math.factorial(n) < summary.SIGNIFICANT)
 
 
 def _named_apart(drawn: Sequence[Figure]) -> Iterator[Figure]:
@@ -71,8 +82,6 @@ def _on(split: object, joint: str = " on ") -> str:
 
 
 def _leaderboards(table: pd.DataFrame) -> Iterator[Figure]:
-    if table.empty:
-        return
     for (split, other, behaviour), own in table.groupby(
         ["split", "behaviour_split", "behaviour"], sort=False
     ):
@@ -88,36 +97,29 @@ def _leaderboards(table: pd.DataFrame) -> Iterator[Figure]:
             )
 
 
-def _scores(table: pd.DataFrame, links: pd.DataFrame, measures: Declarations) -> Iterator[Figure]:
+def _scores(cells: pd.DataFrame, links: pd.DataFrame, measures: Declarations) -> Iterator[Figure]:
     leading = summary.leading_links(links)
-    for name in measures:
-        cells, distance = table[table["measure"] == name], is_distance(measures, name)
-        caption = measures[name]["summary"]
-        if cells["value"].isna().all():
+    for measure, declared in measures.items():
+        name, caption = label_of(measure), declared["summary"]
+        if (own := cells[cells["measure"] == name])["value"].isna().all():
             continue
-        together = figures.by_set(cells, name) if cells["split"].nunique() > 1 else None
+        together = figures.by_set(own) if own["split"].nunique() > 1 else None
         if together:
             yield Figure(f"sets_{name}", f"{name} on each set of inputs", caption, together)
-        if not together or (cells["component_a"] != cells["component_b"]).any():
-            domain = figures.colour_domain(cells, distance=distance)
-            for split, own in cells.groupby("split", sort=False):
-                chart = figures.scores(own, name, distance=distance, domain=domain)
+        if not together or (own["component_a"] != own["component_b"]).any():
+            scale = figures.colour_scale(own, distance=is_distance(measures, measure))
+            for split, part in own.groupby("split", sort=False):
+                chart = figures.scores(part, scale)
                 yield Figure(f"scores_{name}{_on(split, '_')}", name + _on(split), caption, chart)
-        for link in (
-            leading[leading["measure"] == name].drop_duplicates("behaviour_split").itertuples()
-        ):
-            of_outputs = (table["measure"] == link.behaviour) & (
-                table["split"] == link.behaviour_split
-            )
-            inside, outside = (
-                name + _on(link.split),
-                f"{link.behaviour!s}{_on(link.behaviour_split)}",
-            )
+        tested = leading[leading["measure"] == name].drop_duplicates("behaviour_split")
+        for split, other, behaviour in tested[["split", "behaviour_split", "behaviour"]].to_numpy():
+            outputs = cells[(cells["measure"] == behaviour) & (cells["split"] == other)]
+            points = figures.with_behaviour(own[own["split"] == split], outputs)
+            points = points.assign(panel=points["component_a"])
+            inside, outside = name + _on(split), behaviour + _on(other)
             yield Figure(
-                f"link_{name}{_on(link.behaviour_split, '_')}",
+                f"link_{name}{_on(other, '_')}",
                 f"Does {inside} predict {outside}?",
                 "Each point is a pair of subjects.",
-                figures.link(
-                    cells[cells["split"] == link.split], table[of_outputs], inside, outside
-                ),
+                figures.filled(figures.link(points, inside, outside), points),
             )

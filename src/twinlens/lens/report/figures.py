@@ -1,239 +1,266 @@
-"""Figures of scores between subjects."""
+"""Charts of scores between subjects, each defined once for `.plot()`, the files and the page.
 
+A chart is laid out for classified scores, but holds none until `filled`. The page fills it with
+whichever of them its menus choose.
+"""
+
+import json
 from itertools import pairwise
 
 import altair as alt
 import pandas as pd
 
+from twinlens.lens.declarations import Declarations, is_distance
+from twinlens.lens.report.digits import ROUNDING
 from twinlens.lens.report.marks import (
+    DASHED,
     INTERVAL,
     SOLID,
     TICK,
     colour,
-    intervals,
     keyed_line,
     keyed_point,
-    tooltip,
 )
-from twinlens.lens.report.style import (
-    ACCENT,
-    INK,
-    MISSING,
-    Chart,
-    data,
-    drawable,
-    label_of,
-    score,
-    styled,
-)
+from twinlens.lens.report.matches import classified
+from twinlens.lens.report.style import ACCENT, GREY, INK, MISSING, Chart, data, drawable, styled
 
 MOST_PANELS = 12
+ROWS = alt.NamedData("rows")
+"""Stands for a chart's rows until it is filled."""
+_MOST_DOTS = 40
 _SCORE, _FLOOR, _NO_SCORE = "Score", "Floor (rows shuffled)", "No score"
-_SIDES = {
-    "model_a": "Subject A",
-    "component_a": "Layer of A",
-    "model_b": "Subject B",
-    "component_b": "Layer of B",
-}
 
 
-def _tooltip(cells: pd.DataFrame, **more: str) -> list[alt.Tooltip]:
-    lines = tooltip(_SIDES | more)
-    if cells["floor"].notna().any():
-        lines.append(score("floor", "Floor"))
-    if (cells["note"] != "").any():
-        lines.append(alt.Tooltip("note:N", title="Note"))
-    return lines
+def prepared(scores: pd.DataFrame, measures: Declarations) -> pd.DataFrame:
+    """Labelled scores, with all that the charts here read."""
+    cells = drawable(classified(scores.drop(columns=["step_a", "step_b", "options"]), measures))
+    return cells.assign(state=cells["value"].notna().map({True: _SCORE, False: _NO_SCORE}))
 
 
-def _shown(cells: pd.DataFrame) -> pd.DataFrame:
-    """Each mark gets a `description`, or Vega-Lite would write the axes' titles into code."""
-    names = cells["model_a"] + "/" + cells["component_a"] + " and " + cells["model_b"]
-    said = names + "/" + cells["component_b"] + ": " + cells["value"].map("{:.3f}".format)
-    shown = cells.drop(columns=["step_a", "step_b", "split", "options", "measure"])
-    return shown.assign(said=said, interval=intervals(cells))
+def filled(chart: Chart, rows: pd.DataFrame) -> Chart:
+    return styled(chart.properties(data=data(rows)))
 
 
-def colour_domain(cells: pd.DataFrame, *, distance: bool) -> list[float]:
-    """The ends of a colour scale that all of these scores can share."""
-    values = cells["value"].dropna()
-    if values.empty or (not distance and values.between(0, 1).all()):
-        return [0, 1]
-    return [float(values.min()), float(values.max())]
+def _marks(lines: dict[str, str] | None = None, **size: object) -> Chart:
+    """Each has a tooltip, with any more `lines` from headings to expressions. It also has a
+    description, or Vega-Lite would write the axes' titles into code."""
+
+    def written(field: str) -> str:
+        return f"format(datum.{field}, '.' + datum.decimals + 'f')"
+
+    lines = {
+        "A": "datum.model_a + ' / ' + datum.component_a",
+        "B": "datum.model_b + ' / ' + datum.component_b",
+        "Inputs": "datum.split",
+        "Score": f"isValid(datum.value) ? {written('value')} : 'none'",
+        INTERVAL: f"isValid(datum.low) ? {written('low')} + ' to ' + {written('high')} : 'none'",
+        "Floor": "isValid(datum.floor) ? format(datum.floor, '.3f') : ''",
+        "Note": "datum.note",
+    } | (lines or {})
+    return (
+        alt.Chart(ROWS, **size)  # type: ignore[arg-type]
+        .transform_calculate(**lines, said="datum.A + ' and ' + datum.B + ': ' + datum.Score")
+        .encode(description="said:N", tooltip=[f"{heading}:N" for heading in lines])
+    )
 
 
-def _heat_map(
-    cells: pd.DataFrame, measure: str, rows: str, columns: str, scale: alt.Scale
-) -> Chart:
-    """Labels keep the order in which the table has them, which is forward order."""
-    across, down = (list(cells[field].unique()) for field in (columns, rows))
-    step = alt.Step(max(10, min(40, 400 // max(len(across), len(down)))))
-    shown = _shown(cells)
+def _score_scale() -> alt.Scale:
+    return alt.Scale(zero=False, nice=False, padding=12)
+
+
+def _coloured_by_set(base: Chart, cells: pd.DataFrame) -> Chart:
+    sets, drawn = list(cells["split"].unique()), cells.dropna(subset="value")["split"]
+    if len(sets) == 1:
+        return base.encode(color=alt.value(ACCENT))
+    return base.encode(colour("split", "Inputs", sets, drawn))
+
+
+def side_by_side(chart: Chart, cells: pd.DataFrame) -> Chart:
+    """A panel for each set of inputs."""
+    if cells["split"].nunique() == 1:
+        return chart
+    order = list(cells["split"].unique())
+    return chart.facet(alt.Facet("split:N", sort=order), columns=2)
+
+
+def colour_scale(cells: pd.DataFrame, *, distance: bool) -> alt.Scale:
+    """One that all of these scores can share. Yellow is most alike."""
+    values, ends = cells["value"].dropna(), [0.0, 1.0]
+    if len(values) and (distance or not values.between(0, 1).all()):
+        ends = [float(values.min()), float(values.max())]
+    return alt.Scale(scheme="viridis", reverse=distance, domain=ends)
+
+
+def heat_map(cells: pd.DataFrame, of: str, titles: tuple[str, str], scale: alt.Scale) -> Chart:
+    """Each `model` or each `component` against each, in the table's order, which is forward."""
+    down, across = (list(cells[f"{of}_{side}"].unique()) for side in "ab")
+    if set(down) == set(across):
+        across = down
+    step = alt.Step(max(12, min(56, 380 // max(len(across), len(down)))))
     chart = (
-        alt.Chart(data(shown), width=step, height=step)
+        _marks(width=step, height=step)
         .mark_rect(invalid="show")
         .encode(
-            alt.X(f"{columns}:N", scale=alt.Scale(domain=across)).axis(labelAngle=-45),
-            alt.Y(f"{rows}:N", scale=alt.Scale(domain=down)),
-            alt.Color("value:Q", title=measure, scale=scale),
-            description="said:N",
-            tooltip=_tooltip(cells),
+            alt.Y(f"{of}_a:N", title=titles[0]).scale(domain=down),
+            alt.X(f"{of}_b:N", title=titles[1]).scale(domain=across).axis(labelAngle=-45),
+            alt.Color("value:Q", title=cells["measure"].iloc[0], scale=scale),
         )
     )
     if cells["value"].notna().all():
         return chart
     # An encoding that changes nothing, for the sake of its legend.
-    legend = alt.Legend(
-        title=None, values=[_NO_SCORE], symbolType="square", symbolFillColor=MISSING
-    )
+    key = alt.Legend(title=None, values=[_NO_SCORE], symbolType="square", symbolFillColor=MISSING)
     opaque = alt.Scale(domain=[_SCORE, _NO_SCORE], range=[1, 1])
-    return chart.transform_calculate(
-        state=f"isValid(datum.value) ? '{_SCORE}' : '{_NO_SCORE}'"
-    ).encode(alt.Opacity("state:N", scale=opaque, legend=legend))
+    return chart.encode(alt.Opacity("state:N", scale=opaque, legend=key))
 
 
-def _estimates(base: Chart, cells: pd.DataFrame, title: str) -> Chart:
-    """A dot for each score, with its interval and its floor if there are such."""
-    scale, floors = alt.Scale(zero=False, nice=False, padding=10), cells["floor"].notna().any()
-    shapes = {_SCORE: "circle", _FLOOR: TICK} if floors else {_SCORE: "circle"}
-
-    def points(field: str, label: str) -> Chart:
-        marks = base.mark_point(color=INK, filled=True, size=50, opacity=1)
-        x = alt.X(f"{field}:Q", title=title, scale=scale)
-        return keyed_point(marks.encode(x), label, shapes, INK)
-
-    layers = [points("floor", _FLOOR)] if floors else []
-    if cells["low"].notna().any():
-        ends = alt.X("low:Q", title=title, scale=scale), alt.X2("high:Q")
-        rules = base.mark_rule(color=INK).encode(*ends)
-        layers.append(keyed_line(rules, INTERVAL, {INTERVAL: SOLID}))
-    return alt.layer(*layers, points("value", _SCORE))
-
-
-def _profile(cells: pd.DataFrame, measure: str) -> Chart:
-    """One score for each pair and component: the value, its interval and its floor."""
-    pair = cells["model_a"] + " and " + cells["model_b"]
-    several = cells["component_a"].nunique() > 1
-    cells = cells.assign(label=pair + ": " + cells["component_a"] if several else pair)
-    y = alt.Y("label:N", title=None, scale=alt.Scale(domain=list(cells["label"].unique())))
-    base = alt.Chart(data(_shown(cells)), width=360).encode(
-        y.axis(labelLimit=400),
-        description="said:N",
-        tooltip=_tooltip(cells),
+def curve(points: pd.DataFrame) -> Chart:
+    """One pair's scores through the layers, with a line for each set of inputs."""
+    if points.groupby(["model_a", "model_b"])["layer"].nunique().max() == 1:
+        return _dots(points, "layer")
+    layers = list(points["layer"].unique())
+    x = alt.X("layer:N", title="Layer").scale(domain=layers, padding=0.3)
+    base = _coloured_by_set(_marks(width=760, height=290), points).encode(
+        x.axis(labelAngle=-35, labelOverlap=True, labelLimit=130)
     )
-    return _estimates(base, cells, measure)
+
+    def y(field: str) -> alt.Y:
+        return alt.Y(f"{field}:Q", title=points["measure"].iloc[0], scale=_score_scale())
+
+    def keyed(field: str, label: str) -> Chart:
+        known = base.transform_filter(f"isValid(datum.{field})")
+        return known.transform_calculate(key=json.dumps(label))
+
+    band = keyed("low", INTERVAL).mark_area().encode(y("low"), y2="high:Q")
+    shade = alt.Legend(title=None, symbolType="square", symbolFillColor=GREY, symbolOpacity=0.4)
+    # A floor that lies far below would flatten the curve.
+    spread = "(datum.top - datum.bottom)"
+    floor = (
+        keyed("floor", _FLOOR)
+        .transform_joinaggregate(top="max(value)", bottom="min(value)", usual="mean(floor)")
+        .transform_filter(f"{spread} < {ROUNDING} || abs(datum.top - datum.usual) < 5 * {spread}")
+        .mark_line(strokeWidth=1.5)
+    )
+    dashes = alt.StrokeDash("key:N").scale(range=[list(DASHED)])
+    return alt.layer(
+        band.encode(alt.Opacity("key:O", legend=shade).scale(range=[0.2])),
+        floor.encode(y("floor"), dashes.legend(title=None, symbolStrokeColor=INK)),
+        base.mark_line(strokeWidth=2.5).encode(y("value")),
+        base.mark_circle(size=70, opacity=1).encode(y("value")),
+    )
 
 
-def series(cells: pd.DataFrame) -> tuple[dict[tuple[str, str], str], str] | None:
-    """If the pairs form a chain or share one subject: each one's place, and the axis title."""
+def _dots(cells: pd.DataFrame, label: str) -> Chart:
+    """A row for each `label`: a dot for its score on each set, with any interval and floor."""
+    labels, sets = list(cells[label].unique()), cells["split"].nunique()
+    row = max(20, 12 * sets, 120 // len(labels))
+    base = _coloured_by_set(_marks(width=560, height=row * len(labels)), cells).encode(
+        alt.Y(f"{label}:N", title=None).scale(domain=labels).axis(labelLimit=300, grid=True),
+        alt.YOffset("split:N", sort=None),
+    )
+
+    def x(field: str) -> alt.X:
+        return alt.X(f"{field}:Q", title=cells["measure"].iloc[0], scale=_score_scale())
+
+    drawn = {"floor": _FLOOR} if cells["floor"].notna().any() else {}
+    shapes = {_SCORE: "circle"} | dict.fromkeys(drawn.values(), TICK)
+    points = base.mark_point(filled=True, size=90, opacity=1)
+    layers = [
+        keyed_point(points.encode(x(field)), name, shapes, INK)
+        for field, name in (drawn | {"value": _SCORE}).items()
+    ]
+    if cells["low"].notna().any():
+        rules = base.mark_rule(strokeWidth=2).encode(x("low"), x2="high:Q")
+        layers.insert(0, keyed_line(rules, INTERVAL, {INTERVAL: SOLID}))
+    return alt.layer(*layers)
+
+
+def series(cells: pd.DataFrame) -> tuple[Chart, pd.DataFrame] | None:
+    """If the pairs form a chain or share one subject: a line for each layer, and its rows."""
+    every = list(zip(cells["model_a"], cells["model_b"], strict=True))
     first_seen: dict[frozenset[str], tuple[str, str]] = {}
-    for pair in zip(cells["model_a"], cells["model_b"], strict=True):
+    for pair in every:
         first_seen.setdefault(frozenset(pair), pair)
-    pairs = list(first_seen.values())
-    if len(pairs) < 2:
+    if len(pairs := list(first_seen.values())) < 2:
         return None
     if all(first[1] == second[0] for first, second in pairwise(pairs)):
-        return {pair: pair[1] for pair in pairs}, "Each subject, against the one before"
-    for hub in set.intersection(*map(set, pairs)):
-        return {(a, b): b if a == hub else a for a, b in pairs}, f"Each subject, against {hub}"
-    return None
-
-
-def _curves(
-    cells: pd.DataFrame, measure: str, places: dict[tuple[str, str], str], title: str
-) -> Chart:
-    """A line for each layer along a series, in the order that each pair was first scored."""
-    pairs = zip(cells["model_a"], cells["model_b"], strict=True)
-    cells = cells.assign(place=[places.get(pair, "") for pair in pairs]).query("place != ''")
-    layers, drawn = list(cells["component_a"].unique()), cells.dropna(subset="value")
-    return (
-        alt.Chart(data(_shown(cells)), width=max(360, 24 * len(places)), height=260)
-        .mark_line(point=True)
-        .encode(
-            alt.X("place:O", title=title).scale(domain=list(places.values())).axis(labelAngle=-45),
-            alt.Y("value:Q", title=measure).scale(zero=False),
-            colour("component_a", "Layer", layers, drawn["component_a"], ordered=True),
-            description="said:N",
-            tooltip=_tooltip(cells),
-        )
-    )
-
-
-def scores(
-    cells: pd.DataFrame, measure: str, *, distance: bool, domain: list[float] | None = None
-) -> Chart:
-    """One measure's cells: layers against layers, curves, a list, or models against models.
-
-    `domain` gives the ends of a colour scale that is shared with other figures.
-    """
-    cells, measure = drawable(cells), label_of(measure)
-    domain = domain or colour_domain(cells, distance=distance)
-    scale = alt.Scale(scheme="viridis", reverse=distance, domain=domain)
-    pairs = cells.groupby(["model_a", "model_b"], sort=False)
-    crossed = cells["component_a"] != cells["component_b"]
-    matching = cells[~crossed]
-    if crossed.any() and (pairs.ngroups <= MOST_PANELS or crossed.all()):
-        panels = []
-        for (a, b), part in list(pairs)[:MOST_PANELS]:
-            panel = _heat_map(part, measure, "component_a", "component_b", scale)
-            panel.encoding.y.title, panel.encoding.x.title = str(a), str(b)
-            panels.append(panel)
-    elif along := series(matching):
-        return styled(_curves(matching, measure, *along))
-    elif len(matching) <= 40:
-        return styled(_profile(matching, measure))
+        places, other = {pair: pair[1] for pair in pairs}, "the one before"
+    elif hubs := set.intersection(*map(set, pairs)):
+        other = hubs.pop()
+        places = {(a, b): b if a == other else a for a, b in pairs}
     else:
-        panels = []
-        for component, part in matching.groupby("component_a", sort=False):
-            panel = _heat_map(part, measure, "model_a", "model_b", scale)
-            panel.encoding.y.title = panel.encoding.x.title = "Model"
-            panels.append(panel.properties(title=str(component)))
-    chart = panels[0] if len(panels) == 1 else alt.concat(*panels, columns=2)
-    return styled(chart).configure_scale(invalid={"color": {"value": MISSING}})
-
-
-def by_set(cells: pd.DataFrame, measure: str) -> Chart | None:
-    """The sets of inputs side by side, for like-named components. None if they are too many."""
-    cells = drawable(cells[cells["component_a"] == cells["component_b"]])
-    pair = cells["model_a"] + " and " + cells["model_b"]
-    labels = cells["component_a"] if pair.nunique() == 1 else pair + ": " + cells["component_a"]
-    if not 0 < labels.nunique() <= 40:
         return None
-    sets, title = list(cells["split"].unique()), label_of(measure)
-    shown = _shown(cells).assign(label=labels, inputs=cells["split"])
-    base = alt.Chart(data(shown), width=360, height=alt.Step(max(6, 20 // len(sets)))).encode(
-        alt.Y("label:N", title=None).scale(domain=list(labels.unique())).axis(labelLimit=400),
-        alt.YOffset("inputs:N").scale(domain=sets),
-        colour("inputs", "Inputs", sets, cells.dropna(subset="value")["split"]),
-        description="said:N",
-        tooltip=_tooltip(cells, inputs="Inputs"),
+    rows = cells.assign(place=[places.get(pair) for pair in every]).dropna(subset="place")
+    layers, drawn = list(rows["component_a"].unique()), rows.dropna(subset="value")
+    x = alt.X("place:O", title=f"Each subject, against {other}").scale(domain=list(places.values()))
+    chart = _marks(width=760 // min(2, rows["split"].nunique()), height=290).encode(
+        x.axis(labelAngle=-35, labelOverlap=True),
+        alt.Y("value:Q", title=rows["measure"].iloc[0], scale=_score_scale()),
+        colour("component_a", "Layer", layers, drawn["component_a"], ordered=True),
     )
-    return styled(_estimates(base, cells, title))
+    return chart.mark_line(point=True), rows
 
 
-def link(inside: pd.DataFrame, outside: pd.DataFrame, measure: str, behaviour: str) -> Chart:
-    """Each pair's behavioural score against its representational one, for each component."""
+def scores(cells: pd.DataFrame, scale: alt.Scale) -> Chart:
+    """One measure on one set of inputs, in the chart that suits its pairs and layers."""
+    cells = cells.assign(split="")
+    pairs = cells.groupby(["model_a", "model_b"], sort=False)
+    matching = cells[cells["component_a"] == cells["component_b"]]
+    if pairs.ngroups == 1 and cells["on_curve"].all():
+        return filled(curve(cells), cells)
+    if len(matching) < len(cells) and (pairs.ngroups <= MOST_PANELS or matching.empty):
+        panels = [
+            heat_map(own, "component", (str(a), str(b)), scale).properties(data=data(own))
+            for (a, b), own in list(pairs)[:MOST_PANELS]
+        ]
+    elif along := series(matching):
+        return filled(*along)
+    elif chart := by_set(matching):
+        return chart
+    else:
+        panels = [
+            heat_map(own, "model", ("Model", "Model"), scale).properties(data=data(own), title=name)
+            for name, own in matching.groupby("component_a", sort=False)
+        ]
+    return styled(panels[0] if len(panels) == 1 else alt.concat(*panels, columns=2))
+
+
+def by_set(cells: pd.DataFrame) -> Chart | None:
+    """The sets of inputs together, for like-named components. None if they are too many."""
+    cells = cells[cells["component_a"] == cells["component_b"]]
+    labels = cells["model_a"] + " and " + cells["model_b"]
+    if labels.nunique() == 1:
+        return filled(curve(cells), cells)
+    if cells["component_a"].nunique() > 1:
+        labels += ": " + cells["component_a"]
+    cells = cells.assign(label=labels)
+    return filled(_dots(cells, "label"), cells) if 0 < labels.nunique() <= _MOST_DOTS else None
+
+
+def plot(table: pd.DataFrame, measures: Declarations) -> Chart | None:
+    """One measure's labelled scores. None if they are on several sets, and too many to show so."""
+    cells = prepared(table, measures)
+    if cells["split"].nunique() > 1:
+        return by_set(cells)
+    distance = is_distance(measures, table["measure"].iloc[0])
+    return scores(cells, colour_scale(cells, distance=distance))
+
+
+def with_behaviour(inside: pd.DataFrame, outputs: pd.DataFrame) -> pd.DataFrame:
+    """Each score of like-named layers, beside each score of the same pair's outputs."""
+    kept = {name: f"behaviour_{name}" for name in ("split", "value", "low", "high")}
+    kept |= {"measure": "behaviour", "model_a": "model_a", "model_b": "model_b"}
     inside = inside[inside["component_a"] == inside["component_b"]]
-    keys = ["model_a", "model_b"]
-    inside, outside = (cells.assign(interval=intervals(cells)) for cells in (inside, outside))
-    points = inside[[*keys, "component_a", "value", "interval"]].merge(
-        outside[[*keys, "value", "interval"]], on=keys, suffixes=("", "_outside")
+    return inside.merge(outputs[list(kept)].rename(columns=kept), on=["model_a", "model_b"])
+
+
+def link(points: pd.DataFrame, inside: str, outside: str) -> Chart:
+    """Each pair's behaviour against its likeness inside, in each `panel` of `with_behaviour`."""
+    behaviour = {"Behaviour": "format(datum.behaviour_value, '.4~g')"}
+    chart = _marks(behaviour, width=250, height=220).encode(
+        alt.X("value:Q", title=inside, scale=_score_scale()).axis(tickCount=4),
+        alt.Y("behaviour_value:Q", title=outside, scale=_score_scale()),
     )
-    points = drawable(points).assign(place=pd.factorize(points["component_a"])[0])
-    measure, behaviour = label_of(measure), label_of(behaviour)
-    chart = (
-        alt.Chart(data(points), width=200, height=180)
-        .mark_circle(size=50, color=ACCENT, opacity=0.75)
-        .encode(
-            alt.X("value:Q", title=measure).scale(zero=False, padding=10).axis(tickCount=4),
-            alt.Y("value_outside:Q", title=behaviour).scale(zero=False, padding=10),
-            description="model_a:N",
-            tooltip=[
-                *tooltip({"model_a": "Subject A", "model_b": "Subject B"}, title="Inside"),
-                score("value_outside", "Behaviour"),
-                alt.Tooltip("interval_outside:N", title=f"Its {INTERVAL}"),
-            ],
-        )
-        .facet(alt.Facet("component_a:N", sort=alt.EncodingSortField("place", "min")), columns=4)
-    )
-    return styled(chart.resolve_axis(x="independent"))
+    panels = alt.Facet("panel:N", sort=list(points["panel"].unique()))
+    dots = chart.mark_circle(size=55, color=ACCENT, opacity=0.75)
+    return dots.facet(panels, columns=3).resolve_axis(x="independent")

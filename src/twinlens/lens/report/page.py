@@ -14,8 +14,9 @@ import jinja2
 import pandas as pd
 import vl_convert
 
-from twinlens.lens.report.style import Figure
-from twinlens.lens.report.terms import Explainer
+from twinlens.lens.report.digits import number
+from twinlens.lens.report.style import DARK, Figure, records
+from twinlens.lens.report.terms import used_in
 from twinlens.support.files import write_whole
 from twinlens.support.terminal import printable
 
@@ -25,14 +26,12 @@ _VEGA_LITE = ".".join(alt.SCHEMA_VERSION.lstrip("v").split(".")[:2])
 
 @dataclass(frozen=True)
 class Paragraph:
-    """One labelled part of a page's opening."""
+    """One labelled part of the account of what was done."""
 
     label: str
     text: str
     example: str = ""
     """Shown under the text in monospace, with its spaces and line breaks."""
-    plain: bool = False
-    """It explains its own terms, so its words are not looked up in the glossary."""
 
 
 @dataclass(frozen=True)
@@ -58,24 +57,27 @@ class Listing:
 
 @dataclass(frozen=True)
 class Page:
+    """It opens on its title and its first figure, and what is not a figure folds away."""
+
     title: str
+    """The finding or the verdict, in one sentence."""
     subtitle: str
+    """What was compared."""
     findings: list[str]
     warnings: list[str]
     figures: list[Figure]
     readings: dict[str, str] = field(default_factory=dict)
     listings: list[Listing] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
-    claims: pd.DataFrame = field(default_factory=pd.DataFrame)
     opening: list[Paragraph] = field(default_factory=list)
     answer: list[str] = field(default_factory=list)
-    """Two or three sentences that end the opening. The findings then come later, as detail."""
+    """A few sentences to stand under the first figure. The findings then fold away, as detail."""
     leading: list[Listing] = field(default_factory=list)
-    """Tables that come straight after the answer."""
+    """Tables that come before the other figures, unfolded."""
     glossary: Mapping[str, str] = field(default_factory=dict)
-    """Each term is explained under the first text that uses it, in any case or with an s."""
+    """The page lists the terms that it uses."""
     explorer: dict[str, Any] | None = None
-    """A comparison's scores, to be drawn as its menus choose."""
+    """Figures and tables that menus choose. The page then opens on the first of them."""
 
 
 def publish(folder: Path, page: Page) -> None:
@@ -114,15 +116,14 @@ def html(page: Page, specs: Mapping[str, Any]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["cell"] = _cell
-    environment.filters["records"] = _records
+    environment.filters |= {"cell": _cell, "records": _records, "terms": used_in}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     shown = [figure for figure in page.figures if figure.in_page]
     return environment.get_template("page.html").render(
         page=page,
         figures=shown,
         specs={figure.name: specs[figure.name] for figure in shown},
-        explain=Explainer(page.glossary),
+        dark=DARK,
         source=_source,
         settings=json.dumps(page.settings, indent=2, ensure_ascii=False),
         bundle=vl_convert.javascript_bundle(vl_version=_VEGA_LITE),  # type: ignore[call-arg]
@@ -134,12 +135,10 @@ def _source(name: str) -> str:
 
 
 def _records(table: pd.DataFrame) -> Any:
-    """The rows with all their digits, for the page to save as CSV."""
-    plain = table.map(lambda value: value.text if isinstance(value, FigureLink) else value)
-    return json.loads(plain.to_json(orient="records", double_precision=15))
+    return records(table.map(lambda value: value.text if isinstance(value, FigureLink) else value))
 
 
 def _cell(value: Any) -> str:
     if pd.isna(value):
         return "–"
-    return f"{value:.3f}" if isinstance(value, float) else str(value)
+    return number(value) if isinstance(value, float) else str(value)

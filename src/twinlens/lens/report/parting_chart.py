@@ -1,24 +1,44 @@
 """The figure of where two networks part ways."""
 
-from collections.abc import Iterator
-
 import altair as alt
 import pandas as pd
 
-from twinlens.lens.report.figures import MOST_PANELS
+from twinlens.lens.report.figures import ROWS, filled
 from twinlens.lens.report.marks import colour, tooltip
-from twinlens.lens.report.style import Chart, Figure, data, drawable, styled
+from twinlens.lens.report.style import Chart, Figure, drawable
 from twinlens.lens.roles.parting import READOUT
 
+TITLE = "Where they part ways"
+CAPTION = (
+    "Where two models, A and B, disagree{where}, one component of A is put into B. Its share is "
+    "how often B then takes A's side. A layer that carries all that came before it gives a running "
+    "total, and what the last one leaves goes to the readout, with any difference that stitching's "
+    "map undoes. Each dot is one pair of models, and lines and bars are their means."
+)
 _TOTAL, _PART = "Running total", "This part alone"
 
 
-def _parting_panel(table: pd.DataFrame, kinds: alt.Color) -> Chart:
+def parting_rows(table: pd.DataFrame) -> pd.DataFrame:
+    """With each component's place in its `panel`, which is by default one pair on one set."""
+    table = drawable(table.dropna(subset="share"))
+    if "panel" not in table:
+        on = (" on " + table["split"]).where(table["split"] != "", "")
+        into = table["model_a"] + " into " + table["model_b"]
+        table = table.assign(panel=table["measure"] + " " + into + on)
+    order = table.groupby(["panel", "component_b"], sort=False).ngroup()
+    return table.assign(
+        kind=table["kind"].map({"total": _TOTAL, "part": _PART}),
+        order=order.where(table["component_b"] != READOUT, len(table)),
+    )
+
+
+def parting_chart(rows: pd.DataFrame) -> Chart:
     """Each panel has an axis of its own, since each model has its own layers."""
-    order = sorted(table["component_b"].unique(), key=lambda name: name == READOUT)
-    x = alt.X("component_b:N", title="Component put in", scale=alt.Scale(domain=order))
-    base = alt.Chart(width=max(200, 26 * len(order)), height=190).encode(
-        x.axis(labelAngle=-45), kinds
+    layers = rows.groupby("panel")["component_b"].nunique().max()
+    forward = alt.EncodingSortField("order", "min")
+    base = alt.Chart(ROWS, width=max(300, 26 * int(layers)), height=190).encode(
+        alt.X("component_b:N", title="Component put in", sort=forward).axis(labelAngle=-45),
+        colour("kind", "", [_TOTAL, _PART], rows["kind"]),
     )
     y = alt.Y("share:Q", title="Share of disagreements turned", scale=alt.Scale(domain=[0, 1]))
     of_all = {"panel": "Models", "component_b": "Component"}
@@ -27,39 +47,16 @@ def _parting_panel(table: pd.DataFrame, kinds: alt.Color) -> Chart:
     )
     of_one = {"model_a": "From", "component_a": "Component", "model_b": "Into"}
     of_one |= {"disagreements": "Disagreements"}
-    return alt.layer(
+    chart = alt.layer(
         means.transform_filter(alt.datum.kind == _PART).mark_bar(opacity=0.45),
         means.transform_filter(alt.datum.kind == _TOTAL).mark_line(strokeWidth=2),
         base.mark_circle(size=24, opacity=0.8).encode(
             y, tooltip=tooltip(of_one, "share", "Share", interval=False)
         ),
-        data=data(table),
-        title=table["panel"].iloc[0],
     )
+    panels = alt.Facet("panel:N", sort=forward)
+    return chart.facet(panels, columns=2).resolve_scale(x="independent")
 
 
-def parting_figure(table: pd.DataFrame, whose: str) -> Iterator[Figure]:
-    table = table.dropna(subset="share")
-    table = table.assign(kind=table["kind"].map({"total": _TOTAL, "part": _PART}))
-    kinds = colour("kind", "", [_TOTAL, _PART], table["kind"])
-    groups = table.groupby("panel", sort=False)
-    if not (panels := [_parting_panel(part, kinds) for _, part in groups]):
-        return
-    chart = alt.concat(*panels, columns=2)
-    yield Figure(
-        "parting",
-        "Where they part ways",
-        f"{whose}, one component of A is put into B. Its share is how often B then takes A's "
-        "side. A layer that carries all that came before it gives a running total, and what the "
-        "last one leaves goes to the readout, with any difference that stitching's map undoes. "
-        "Each dot is one pair of models, and lines and bars are their means.",
-        styled(chart),
-    )
-
-
-def parting_of_pairs(table: pd.DataFrame) -> Iterator[Figure]:
-    table = drawable(table)
-    on = (" on " + table["split"]).where(table["split"] != "", "")
-    panel = table["measure"] + " " + table["model_a"] + " into " + table["model_b"] + on
-    shown = table.assign(panel=panel)[panel.isin(panel.unique()[:MOST_PANELS])]
-    return parting_figure(shown, "Where two subjects disagree")
+def parting_figure(rows: pd.DataFrame, where: str = "") -> Figure:
+    return Figure("parting", TITLE, CAPTION.format(where=where), filled(parting_chart(rows), rows))

@@ -1,25 +1,74 @@
-"""A comparison in brief: which layers match, whether the subjects behave alike, and the link."""
+"""All that is said of a comparison, in its summary, in the terminal and on its page."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice, pairwise
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
 
-from twinlens.errors import counted
-from twinlens.lens.declarations import Declarations, is_distance
+from twinlens.errors import counted, joined, listing
+from twinlens.lens.declarations import Declarations
 from twinlens.lens.links import labelled
+from twinlens.lens.report.digits import ROUNDING, decimals, number, percent
+from twinlens.lens.report.matches import Cell, classified, side, with_interval
 from twinlens.lens.roles.parting import READOUT, blame
 from twinlens.lens.subjects import LOGITS
 
 MOST_PAIRS = 6
+SIGNIFICANT = 0.05
 _FEW_DISAGREEMENTS = 50
 
 
-def with_interval(cell: "pd.Series[Any]") -> str:
-    if pd.isna(cell["value"]):
-        return f"undefined ({cell['note']})"
-    interval = "" if pd.isna(cell["low"]) else f" ({cell['low']:z.3f} to {cell['high']:z.3f})"
-    return f"{cell['value']:z.4f}{interval}"
+def subjects_of(cells: pd.DataFrame) -> list[str]:
+    return list(pd.unique(cells[["model_a", "model_b"]].to_numpy().ravel()))
+
+
+def compared(cells: pd.DataFrame) -> str:
+    """What was compared, and on what."""
+    subjects, rows = subjects_of(cells), cells.groupby("split", sort=False)["rows"].max()
+    who = joined(subjects) if len(subjects) <= 2 else listing(subjects)
+    inputs = f"{counted(rows.iloc[0], 'row')} of the same inputs"
+    if len(rows) > 1:
+        sets = listing(f"{name} ({counted(count, 'row')})" for name, count in rows.items())
+        inputs = f"{len(rows)} sets of inputs: {sets}"
+    return f"A comparison of {who}, on {inputs}."
+
+
+def headline(cells: pd.DataFrame) -> str:
+    """Classified scores in one line: by the first measure of layers, and the first of outputs."""
+    points = cells[cells["on_curve"]].dropna(subset="value")
+    inside, outputs = (points[(points["component_a"] == LOGITS) == each] for each in (False, True))
+    found = []
+    if len(inside):
+        found.append(f"score {_range(inside)} inside, by {inside['measure'].iloc[0]}")
+    if len(same := outputs[outputs["measure"] == "same_prediction"]):
+        found.append(f"disagree on {_differing(same)} of predictions")
+    elif len(outputs):
+        found.append(f"score {_range(outputs)} in behaviour, by {outputs['measure'].iloc[0]}")
+    subjects = subjects_of(cells)
+    who = {1: f"The layers of {subjects[0]}", 2: joined(subjects)}.get(
+        len(subjects), f"Pairs of these {len(subjects)} subjects"
+    )
+    return f"{who} {', and '.join(found) or 'have no score'}"
+
+
+def _score(cell: Cell) -> str:
+    return number(cell["value"], cell["decimals"])
+
+
+def _range(cells: pd.DataFrame) -> str:
+    """Of the first measure's scores."""
+    values = cells["value"][cells["measure"] == cells["measure"].iloc[0]]
+    low, high = values.min(), values.max()
+    scale = high - low if high - low > ROUNDING else high
+    return " to ".join(dict.fromkeys(number(end, decimals(end, scale)) for end in (low, high)))
+
+
+def _differing(agreement: pd.DataFrame) -> str:
+    shares = 1 - agreement["value"]
+    return " to ".join(dict.fromkeys(map(percent, (shares.min(), shares.max()))))
 
 
 def findings(
@@ -30,12 +79,13 @@ def findings(
     measures: Declarations,
 ) -> list[str]:
     """A short paragraph for each set of inputs, then one for each link between them."""
-    paragraphs = []
-    for split, cells in labelled(table).groupby("split", sort=False):
+    paragraphs, scores = [], labelled(table)
+    for split, own in scores.groupby("split", sort=False):
+        cells = classified(own, measures)
         outputs = cells["component_a"] == LOGITS
         sentences = [
-            *_likeness(cells[~outputs], measures),
-            *_against_chance(cells[~outputs]),
+            *_inside(cells[cells["on_curve"] & ~outputs]),
+            *_against_chance(own[own["component_a"] != LOGITS]),
             *_ceilings(ceilings[ceilings["split"] == split]),
             *_behaviour(cells[outputs]),
             *_partings(parting[parting["split"] == split]),
@@ -45,42 +95,82 @@ def findings(
     return [*paragraphs, *_links(links)] or [f"No score is defined: {table['note'].iloc[0]}."]
 
 
-def _likeness(cells: pd.DataFrame, measures: Declarations) -> Iterator[str]:
-    """By the first measure that has a score, and by matching layers if there are such."""
-    same_name = cells["component_a"] == cells["component_b"]
-    itself = same_name & (cells["model_a"] == cells["model_b"])
-    if (scored := cells[~itself].dropna(subset="value")).empty:
-        return
-    measure = scored["measure"].iloc[0]
-    own, scored = (each[each["measure"] == measure] for each in (cells, scored))
-    names = [set(own[f"component_{side}"]) for side in "ab"]
-    matching = scored[scored["component_a"] == scored["component_b"]]
-    one_architecture = names[0] == names[1] and len(matching) > 0
-    ranked = (matching if one_architecture else scored).sort_values(
-        "value", ascending=is_distance(measures, measure), kind="stable"
-    )
-    best, worst = ranked.iloc[0], ranked.iloc[-1]
-    subjects = list(dict.fromkeys([*own["model_a"], *own["model_b"]]))
-    a, b = (f"{best[f'model_{side}']}/{best[f'component_{side}']}" for side in "ab")
-    floor = "" if pd.isna(best["floor"]) else f" ({best['floor']:z.3f} with rows shuffled)"
-    if len(ranked) == 1 or (len(subjects) == 2 and len(names[0] | names[1]) == 1):
-        yield f"By {measure}, {a} and {b} score {best['value']:z.3f}{floor}."
-    elif one_architecture and len(subjects) == 2:
-        yield (
-            f"Layer by layer, {subjects[0]} and {subjects[1]} are most alike at "
-            f"{best['component_a']} ({measure} {best['value']:z.3f}) and least at "
-            f"{worst['component_a']} ({worst['value']:z.3f})."
-        )
-    elif one_architecture:
-        yield (
-            f"Over all the pairs, matching layers have a {measure} from "
-            f"{ranked['value'].min():z.3f} to {ranked['value'].max():z.3f}."
-        )
+def _inside(points: pd.DataFrame) -> Iterator[str]:
+    """The first measure in full, and a sentence on each of the others."""
+    for place, (_, own) in enumerate(points.groupby("measure", sort=False)):
+        yield from islice(likeness(own.to_dict("records")), 1 if place else None)
+
+
+def likeness(points: Sequence[Cell]) -> Iterator[str]:
+    """What one measure's curves show on one set of inputs. The first sentence can stand alone."""
+    by, curves = f"By {points[0]['measure']}", defaultdict(list)
+    for point in points:
+        if not pd.isna(point["value"]):
+            curves[point["model_a"], point["model_b"]].append(point)
+    if not curves:
+        yield f"{by}, no score is defined: {points[0]['note']}."
+    elif len({frozenset(pair) for pair in curves}) > 1:
+        yield from _of_many_pairs(by, list(curves.values()))
     else:
-        yield (
-            f"By {measure}, the most alike layers are {a} and {b}, at {best['value']:z.3f}{floor}; "
-            f"the least alike score {worst['value']:z.3f}."
-        )
+        for (a, b), curve in curves.items():
+            direction = f" from {a} to {b}" if len(curves) > 1 else ""
+            yield from _of_one_curve(by + direction, curve)
+
+
+def _at(point: Cell) -> str:
+    layers = " against ".join(dict.fromkeys([point["component_a"], point["component_b"]]))
+    return f"{layers} ({_score(point)})"
+
+
+def _of_one_curve(by: str, curve: Sequence[Cell]) -> Iterator[str]:
+    least, most = (pick(curve, key=lambda point: point["likeness"]) for pick in (min, max))
+    a, b = least["model_a"], least["model_b"]
+    who = f"the layers of {a}" if a == b else f"{a} and {b}"
+    if len(curve) == 1:
+        floor = "" if pd.isna(least["floor"]) else f" ({least['floor']:z.3f} with rows shuffled)"
+        yield f"{by}, {side(least, 'a')} and {side(least, 'b')} score {_score(least)}{floor}."
+        return
+    how = ", with each layer against its best match" if least["best_for"] else ""
+    if most["likeness"] - least["likeness"] < ROUNDING:
+        yield f"{by}, {who} score {_score(least)} at every layer{how}."
+        return
+    if how and a != b:
+        other = a if least["best_for"] == b else b
+        who = f"{least['best_for']} is least like {other}"
+        low, high = (f"{point['layer']} ({_score(point)})" for point in (least, most))
+    else:
+        who, low, high = f"{who} are least alike", _at(least), _at(most)
+    yield f"{by}, {who} at {low} and most at {high}{how}."
+    yield from _steepest_fall({point["layer"]: point["likeness"] for point in curve})
+
+
+def _of_many_pairs(by: str, curves: Sequence[Sequence[Cell]]) -> Iterator[str]:
+    points = [point for curve in curves for point in curve]
+    least, most = (pick(points, key=lambda point: point["likeness"]) for pick in (min, max))
+    if (spread := most["likeness"] - least["likeness"]) < ROUNDING:
+        yield f"{by}, every pair scores {_score(least)}."
+        return
+    low, high = (
+        f"{point['model_a']} and {point['model_b']} at "
+        + _at({**point, "decimals": decimals(point["value"], spread)})
+        for point in (least, most)
+    )
+    yield f"{by}, the least alike are {low}, and the most alike are {high}."
+    if len({tuple(point["layer"] for point in curve) for curve in curves}) == 1:
+        layers = zip(*curves, strict=True)
+        means = {own[0]["layer"]: fmean(point["likeness"] for point in own) for own in layers}
+        if len(means) > 1:
+            yield f"On average, pairs are least alike at {min(means, key=means.__getitem__)}."
+            yield from _steepest_fall(means)
+
+
+def _steepest_fall(curve: dict[str, float]) -> Iterator[str]:
+    """With only two layers, their scores have said it already."""
+    falls = {(early, late): curve[early] - curve[late] for early, late in pairwise(curve)}
+    (early, late), fall = max(falls.items(), key=lambda each: each[1])
+    if len(falls) > 1 and fall > ROUNDING:
+        size = number(fall, decimals(0, fall))
+        yield f"Likeness falls fastest from {early} to {late}, by {size}."
 
 
 def _against_chance(cells: pd.DataFrame) -> Iterator[str]:
@@ -98,7 +188,7 @@ def _against_chance(cells: pd.DataFrame) -> Iterator[str]:
         )
     elif len(least):
         best = own.sort_values(["p_adjusted", "calibrated"], ascending=[True, False]).iloc[0]
-        a, b = (f"{best[f'model_{side}']}/{best[f'component_{side}']}" for side in "ab")
+        a, b = (side(best.to_dict(), which) for which in "ab")
         verdict = "is more than chance" if best["p_adjusted"] <= SIGNIFICANT else "could be chance"
         which = f"Allowing for all {len(own):,} tried, the best score, of {a} with {b},"
         yield f"{which if len(own) > 1 else 'That'} {verdict} ({_p(best['p_adjusted'])})."
@@ -114,27 +204,22 @@ def _ceilings(ceilings: pd.DataFrame) -> Iterator[str]:
 
 def _behaviour(outputs: pd.DataFrame) -> Iterator[str]:
     for measure, cells in outputs.groupby("measure", sort=False):
-        values, agreement = cells["value"].dropna(), measure == "same_prediction"
-        if len(values) > 2 and agreement:
-            least, most = 1 - values.max(), 1 - values.min()
-            yield f"A pair's answers differ on {least:.1%} to {most:.1%} of predictions."
-        elif len(values) > 2:
-            yield f"In behaviour, {measure!s} runs from {values.min():z.3f} to {values.max():z.3f}."
+        if cells["value"].count() <= 2:
+            yield from map(_of_one_pair, cells.head(MOST_PAIRS).to_dict("records"))
+        elif measure == "same_prediction":
+            yield f"A pair's answers differ on {_differing(cells)} of predictions."
         else:
-            for _, cell in cells.head(MOST_PAIRS).iterrows():
-                yield _of_one_pair(cell, agreement=agreement)
+            yield f"In behaviour, {measure!s} is {_range(cells)}."
 
 
-def _of_one_pair(cell: "pd.Series[Any]", *, agreement: bool) -> str:
+def _of_one_pair(cell: Cell) -> str:
     pair = f"{cell['model_a']} and {cell['model_b']}"
     if pd.isna(cell["value"]):
         return f"There is no {cell['measure']} between {pair}: {cell['note']}."
-    if agreement:
-        interval = f" (95% interval {1 - cell['high']:.1%} to {1 - cell['low']:.1%})"
-        return (
-            f"The answers of {pair} differ on {1 - cell['value']:.1%} of {cell['rows']:,} "
-            f"predictions{'' if pd.isna(cell['low']) else interval}."
-        )
+    if cell["measure"] == "same_prediction":
+        share, low, high = (percent(1 - cell[name]) for name in ("value", "high", "low"))
+        interval = "" if pd.isna(cell["low"]) else f" (95% interval {low} to {high})"
+        return f"The answers of {pair} differ on {share} of {cell['rows']:,} predictions{interval}."
     floor = "" if pd.isna(cell["floor"]) else f"; with rows shuffled it is {cell['floor']:z.3f}"
     return f"In behaviour, {cell['measure']} between {pair} is {with_interval(cell)}{floor}."
 
@@ -182,9 +267,6 @@ def _links(links: pd.DataFrame) -> Iterator[str]:
     for (split, other, behaviour), family in families:
         sets = f" on {other} from {split} alone" if split != other else ""
         yield f"As a predictor of {behaviour}{sets}, {strongest(family)}"
-
-
-SIGNIFICANT = 0.05
 
 
 def _p(value: float) -> str:

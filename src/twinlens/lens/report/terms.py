@@ -1,4 +1,4 @@
-"""The terms that reports use, and explaining each where it first appears."""
+"""The terms that reports use, and their meanings."""
 
 import re
 from collections.abc import Mapping
@@ -51,25 +51,10 @@ def glossary(measures: Declarations) -> dict[str, str]:
     return GLOSSARY | meanings
 
 
-class Explainer:
-    """Is shown a page's texts from the top, and gives each term the first time that it is used."""
-
-    def __init__(self, terms: Mapping[str, str]) -> None:
-        self._terms = terms
-        self._explained: set[str] = set()
-
-    def __call__(self, *texts: str, own: Mapping[str, str] | None = None) -> dict[str, str]:
-        """`own` are terms to explain here even if the texts lack them, such as an axis's title."""
-        text = " ".join(texts)
-        used = {term: said for term, said in self._terms.items() if _is_used(term, text)}
-        new = {
-            term: said
-            for term, said in (used | dict(own or {})).items()
-            if term.lower() not in self._explained
-        }
-        self._explained.update(term.lower() for term in new)
-        return new
-
-
-def _is_used(term: str, text: str) -> bool:
-    return bool(re.search(rf"(?<!\w){re.escape(term)}s?(?!\w)", text, re.IGNORECASE))
+def used_in(text: str, terms: Mapping[str, str]) -> dict[str, str]:
+    """Those that the text uses, in any case or with an s."""
+    return {
+        term: said
+        for term, said in terms.items()
+        if re.search(rf"(?<!\w){re.escape(term)}s?(?!\w)", text, re.IGNORECASE)
+    }

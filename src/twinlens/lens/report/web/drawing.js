@@ -3,7 +3,6 @@
 
 const LEAST_SCALE = 0.75; // a chart that would shrink further is reflowed
 const PHONE = 500;
-const FOR_DRAWING_ONLY = ["said", "interval", "interval_outside", "dot"];
 
 const drawings = new Map();
 let turns = Promise.resolve();
@@ -23,7 +22,7 @@ function inTurn(work) {
     });
 }
 
-// Every row that a chart was given.
+// Every row that a chart was given, or those that its own menus choose.
 function tableOf(spec) {
   const tables = new Set();
   const visit = node => {
@@ -31,19 +30,27 @@ function tableOf(spec) {
     partsOf(node).forEach(visit);
   };
   visit(spec);
-  const wanted = ([name]) => !FOR_DRAWING_ONLY.includes(name);
-  return [...tables].flat().map(row => Object.fromEntries(Object.entries(row).filter(wanted)));
+  return [...tables].flat().filter(row => menusOf(spec).every(({ name, value }) => row[name] === value));
+}
+
+// Each is named for the column that it chooses by.
+function menusOf(spec) {
+  return (spec.params ?? []).filter(param => param.bind?.options);
+}
+
+function embedded(place, spec) {
+  const options = { mode: "vega-lite", actions: false, renderer: "svg", tooltip: () => {} };
+  return vegaEmbed(place, structuredClone(spec), options);
 }
 
 async function embed(drawing, spec) {
   drawing.embedded?.finalize();
-  const options = { mode: "vega-lite", actions: false, renderer: "svg" };
-  drawing.embedded = await vegaEmbed(drawing.place, structuredClone(spec), options);
+  drawing.embedded = await embedded(drawing.place, spec);
   return Number(drawing.place.querySelector("svg").getAttribute("width"));
 }
 
 async function fit(drawing) {
-  const { place, spec, onClick } = drawing;
+  const { id, place, spec } = drawing;
   const room = (drawing.room = place.clientWidth);
   place.style.minHeight = `${place.offsetHeight}px`; // or the page would jump while it is empty
   if (room < PHONE || (await embed(drawing, spec)) * LEAST_SCALE > room) {
@@ -55,35 +62,34 @@ async function fit(drawing) {
     }
   }
   place.style.minHeight = "";
-  if (onClick) {
-    drawing.embedded.view.addEventListener("click", (_, item) => item?.datum && onClick(item.datum));
+  for (const param of menusOf(spec)) {
+    drawing.embedded.view.addSignalListener(param.name, (name, value) => {
+      param.value = value;
+      remember({ [`${id}.${name}`]: value });
+    });
   }
 }
 
-// Without a `spec`, hides the figure. `rows` is its table, if that is not all of the chart's data.
-async function draw(id, spec, { name = id, rows, onClick } = {}) {
+// `view` has the choices of the page's menus that led to this chart.
+async function draw(id, spec, view = {}) {
   const figure = document.querySelector(`figure[id="${CSS.escape(id)}"]`);
-  const place = figure.querySelector(".chart");
-  drawings.get(id)?.embedded?.finalize();
-  drawings.delete(id);
-  figure.hidden = !spec;
-  if (!spec) return place.replaceChildren();
-
-  const drawing = { place, spec, onClick };
+  for (const param of menusOf(spec)) {
+    const wanted = remembered(`${id}.${param.name}`);
+    if (param.bind.options.includes(wanted)) param.value = wanted;
+  }
+  const drawing = { ...drawings.get(id), id, place: figure.querySelector(".chart"), spec };
   drawings.set(id, drawing);
   await fit(drawing);
-  offer(figure, name, format =>
-    format === "csv" ? csvFile(rows ?? tableOf(spec)) : imageFile(drawing.embedded.view, format),
+  const chosen = () => ({ ...view, ...Object.fromEntries(menusOf(spec).map(each => [each.name, each.value])) });
+  offer(figure, id, chosen, format =>
+    format === "csv"
+      ? csvFile(tableOf(spec))
+      : imageFile(spec, figure.querySelector("h3").textContent, chosen(), format),
   );
 }
 
-// Fits the charts to a new width. Those with menus of their own keep their choices.
 async function refit() {
   for (const drawing of drawings.values()) {
-    if (drawing.room === drawing.place.clientWidth) continue;
-    for (const param of drawing.spec.params ?? []) {
-      if (param.bind && !param.select) param.value = drawing.embedded.view.signal(param.name);
-    }
-    await fit(drawing);
+    if (![0, drawing.room].includes(drawing.place.clientWidth)) await fit(drawing);
   }
 }

@@ -1,182 +1,126 @@
-// A comparison's menus. Only what they choose is unpacked and drawn.
+// A comparison's menus. They choose rows for the charts and tables that explorer.py laid out.
 "use strict";
 
-const menus = Object.fromEntries(
-  ["pair", "measure", "inputs", "layer"].map(name => [name, document.getElementById(`menu-${name}`)]),
-);
+const { parts, sets, meanings } = JSON.parse(document.getElementById("explorer").textContent);
+const MENU_OF = { measure: "measure", pair: "pair", model_a: "from", component_a: "layer" };
+const LAYER_FIELDS = ["component_a", "component_b", "layer"];
+const ALL_SETS = "All, side by side";
 const MOST_SIDE_BY_SIDE = 4;
 
-// Keeps the menu's choice if it is still among the `labels`.
-function fillMenu(menu, labels) {
-  const chosen = menu.selectedOptions[0]?.textContent;
-  menu.replaceChildren(...labels.map(label => new Option(label, label)));
-  menu.selectedIndex = Math.max(0, labels.indexOf(chosen));
-}
+const menu = name => document.getElementById(`menu-${name}`);
+const choice = column => menu(MENU_OF[column]).value;
+const distinct = values => [...new Set(values)];
 
-function chosenMeasure() {
-  return comparison.measures[menus.measure.selectedIndex];
-}
-
-// The menu's last option, after the sets themselves, is all of them.
-function onChosenInputs(rows) {
-  const split = comparison.sets[menus.inputs.selectedIndex];
-  return split === undefined ? rows : rows.filter(row => row.split === split);
-}
-
-function isScored(row) {
-  return row.value !== null;
-}
-
-function haveOneName(row) {
-  return row.component_a === row.component_b;
-}
-
-// A subject against itself has each pair of its layers once, if the measure is symmetric.
-function withMirrorImages(rows, measure) {
-  if (!measure.symmetric) return rows;
-  const once = rows.filter(row => row.model_a === row.model_b && !haveOneName(row));
-  const mirrored = row => ({ ...row, component_a: row.component_b, component_b: row.component_a });
-  return [...rows, ...once.map(mirrored)];
-}
-
-function bestMatches(rows, measure) {
-  const sign = measure.distance ? -1 : 1;
-  const others = rows.filter(row => isScored(row) && !(row.model_a === row.model_b && haveOneName(row)));
-  return groupsOf(others, row => [row.split, row.model_a, row.component_a]).map(own =>
-    own.reduce((best, row) => (sign * row.value > sign * best.value ? row : best)),
+async function unpacked(pack) {
+  const bytes = Uint8Array.from(atob(pack), character => character.charCodeAt(0));
+  const inflated = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
+  const { length, columns } = await new Response(inflated).json();
+  return Array.from({ length }, (_, place) =>
+    Object.fromEntries(Object.entries(columns).map(([name, cells]) => [name, cells[place % cells.length]])),
   );
 }
 
-function haveTheSameLayers(rows) {
-  const [first, second] = ["component_a", "component_b"].map(side => distinct(rows, side).sort());
-  return JSON.stringify(first) === JSON.stringify(second);
+// Its choice is the address's if that is among the `options`. A menu with no choice is hidden.
+function fillMenu(name, options, usual = options[0]) {
+  menu(name).replaceChildren(...options.map(option => new Option(option, option)));
+  menu(name).value = options.includes(remembered(name)) ? remembered(name) : usual;
+  menu(name).parentElement.hidden = options.length < 2;
 }
 
-async function showPair() {
-  const [measure, pair] = [chosenMeasure(), menus.pair.selectedIndex];
-  const [a, b] = comparison.pairs[pair];
-  const chosen = async packs => onChosenInputs(await unpacked(packs[pair]));
-  const fileName = stem => `${stem} ${a} ${b}${on(comparison.sets[menus.inputs.selectedIndex])}`;
+// Each menu offers what some figure has, given the menus before it.
+function fillMenus() {
+  fillMenu("measure", meanings.map(([name]) => name));
+  for (const column of ["pair", "model_a", "component_a"]) {
+    const options = parts.flatMap(({ menus, views }) => {
+      const place = menus.indexOf(column);
+      const follows = ([key]) => menus.slice(0, place).every((each, at) => key[at] === choice(each));
+      return place > 0 ? views.filter(follows).map(([key]) => key[place]) : [];
+    });
+    fillMenu(MENU_OF[column], distinct(options), options.at(column === "component_a" ? -1 : 0));
+  }
+  const together = sets.length > 1 && sets.length <= MOST_SIDE_BY_SIDE;
+  fillMenu("inputs", sets.length > 1 ? [...sets, ALL_SETS] : sets, together ? ALL_SETS : sets[0]);
+  document.getElementById("meaning").textContent = meanings[menu("measure").selectedIndex].join(": ");
+}
 
-  const rows = withMirrorImages(await chosen(measure.pairs), measure);
-  const crossed = groupsOf(rows, row => [row.split, row.model_a]).some(
-    own => own.length > 1 && !own.every(haveOneName),
-  );
-  const matches = bestMatches(rows, measure);
-  const matching = rows.filter(row => haveOneName(row) && isScored(row));
-  const profile = a !== b && haveTheSameLayers(rows) && matching.length ? matching : matches;
-
-  const unscored = document.getElementById("unscored");
-  const reason = rows.find(row => row.note)?.note;
-  unscored.textContent = `This pair has no ${measure.name} here${reason ? `: ${reason}` : ""}.`;
-  unscored.hidden = rows.some(isScored);
-
-  await draw("layers", crossed && layersChart(rows, measure), { name: fileName(measure.name), rows });
-  await draw("profile", profile.length && profileChart(profile, measure), {
-    name: fileName(`${measure.name} by layer`),
-    rows: profile,
+// The chart with these rows, and with only their subjects, layers and entries in a legend.
+function filled(chart, rows) {
+  const spec = JSON.parse(JSON.stringify(chart), (key, node) => {
+    if (key === "title" && /^\{model_[ab]\}$/.test(node)) return rows[0][node.slice(1, -1)];
+    if (!node?.field || !(node.field in rows[0])) return node;
+    const present = distinct(rows.map(row => row[node.field]));
+    if (["x", "y"].includes(key) && LAYER_FIELDS.includes(node.field) && node.scale) {
+      node.scale.domain = present;
+    }
+    if (node.legend?.values) node.legend.values = node.legend.values.filter(each => present.includes(each));
+    return node;
   });
-  list("matches", crossed ? matches : [], fileName(`${measure.name} matches`));
-  list("outputs", await chosen(comparison.outputs), fileName("outputs"));
-  const parting = await chosen(comparison.parting);
-  await draw("parting", parting.length && partingChart(parting), { name: fileName("parting"), rows: parting });
-  list("disagreements", await chosen(comparison.disagreements), fileName("disagreements"));
+  return { ...spec, data: { values: rows } };
 }
 
-function choosePair({ model_a, model_b }) {
-  const place = comparison.pairs.findIndex(
-    ([a, b]) => (a === model_a && b === model_b) || (a === model_b && b === model_a),
-  );
-  if (place < 0) return;
-  menus.pair.selectedIndex = place;
-  update(showPair);
-  document.getElementById("explorer").scrollIntoView();
-}
-
-async function alongTheSeries(measure) {
-  if (!measure.series) return [];
-  const places = new Map(measure.series.places.map(([pair, place]) => [JSON.stringify(pair), place]));
-  const layers = await Promise.all(measure.layers.map(layer => unpacked(layer.pack)));
-  return onChosenInputs(layers.flat())
-    .map(row => ({ ...row, place: places.get(JSON.stringify([row.model_a, row.model_b])) }))
-    .filter(row => isScored(row) && row.place !== undefined);
-}
-
-// Scores inside on the first of their sets, each with the pair's behaviour on every set.
-async function withBehaviour(rows) {
-  const behaviour = comparison.measures.find(measure => measure.behavioural);
-  const pairOf = row => JSON.stringify([row.model_a, row.model_b]);
-  const first = rows.filter(row => isScored(row) && row.split === rows[0].split);
-  const inside = new Map(first.map(row => [pairOf(row), row]));
-  return (await unpacked(behaviour?.layers[0]?.pack))
-    .filter(row => isScored(row) && inside.has(pairOf(row)))
-    .map(row => ({
-      ...inside.get(pairOf(row)),
-      behaviour: row.measure,
-      behaviour_split: row.split,
-      behaviour_value: row.value,
-      behaviour_low: row.low,
-      behaviour_high: row.high,
-    }));
-}
-
-async function showAllPairs() {
-  const measure = chosenMeasure();
-  const shown = comparison.pairs.length > 1 && measure.layers.length > 0;
-  document.getElementById("all-pairs").hidden = !shown;
-  if (!shown) return;
-
-  const layer = measure.layers[menus.layer.selectedIndex];
-  const name = `${measure.name} ${layer.name}`;
-  const rows = onChosenInputs(await unpacked(layer.pack));
-  await draw("subjects", rows.length && subjectsChart(rows, measure), { name, rows, onClick: choosePair });
-  const series = await alongTheSeries(measure);
-  await draw("series", series.length && seriesChart(series, measure), {
-    name: `${measure.name} series`,
-    rows: series,
-  });
-  const links = onChosenInputs(await unpacked(measure.links));
-  const points = links.length ? await withBehaviour(rows) : [];
-  await draw("link", points.length && linkChart(points), { name: `link ${name}`, rows: points });
-  list("links", links, `links ${measure.name}`);
-}
-
-// A key held down on a menu changes it faster than charts are drawn, so a redraw waits only once.
-const stale = new Set();
-function update(...parts) {
-  for (const part of parts) {
-    if (stale.has(part)) continue;
-    stale.add(part);
-    inTurn(() => {
-      stale.delete(part);
-      return part();
+// Shows the rows, without the columns that are empty.
+function list(section, headings, rows) {
+  const table = section.querySelector("table");
+  table.replaceChildren();
+  const [head, body] = [table.createTHead().insertRow(), table.createTBody()];
+  const lines = rows.map(() => body.insertRow());
+  for (const heading of headings) {
+    const texts = rows.map(row => row[`shown ${heading}`] ?? "");
+    if (!texts.some(Boolean)) continue;
+    head.appendChild(document.createElement("th")).textContent = heading;
+    texts.forEach((text, place) => {
+      const cell = lines[place].insertCell();
+      cell.textContent = text;
+      cell.dataset.heading = heading;
+      cell.classList.toggle("long", text.length > 24);
     });
   }
 }
 
-function measureChosen() {
-  const measure = chosenMeasure();
-  const term = document.createElement("dfn");
-  term.textContent = measure.name;
-  document.getElementById("meaning").replaceChildren(term, `: ${measure.meaning}`);
-  fillMenu(menus.layer, measure.layers.map(layer => layer.name));
-  update(showPair, showAllPairs);
+async function show(part) {
+  const chosen = part.menus.map(choice);
+  const split = sets[menu("inputs").selectedIndex];
+  const pack = part.views.find(([key]) => key.every((each, at) => each === chosen[at]))?.[1];
+  const rows = (pack ? await unpacked(pack) : []).filter(row => split === undefined || row.split === split);
+  const section = document.getElementById(part.name);
+  section.hidden = !rows.length;
+  if (!rows.length) return;
+
+  const view = Object.fromEntries(part.menus.map((column, at) => [MENU_OF[column], chosen[at]]));
+  if (menu("from").length < 2) delete view.from;
+  if (sets.length > 1) view.inputs = split ?? sets.join(", ");
+  if (part.charts) {
+    section.querySelector("h3").textContent = rows[0].title ?? part.title;
+    await draw(part.name, filled(part.charts[view.measure ?? ""], rows), view);
+  } else {
+    list(section, part.headings, rows);
+    offer(section, part.name, () => view, () => csvFile(rows));
+  }
 }
 
-function setUpMenus() {
-  const { pairs, measures, sets } = comparison;
-  fillMenu(menus.pair, pairs.map(([a, b]) => (a === b ? `${a} with itself` : `${a} and ${b}`)));
-  fillMenu(menus.measure, measures.map(measure => measure.name));
-  fillMenu(menus.inputs, [...sets, "All, side by side"]);
-  menus.measure.selectedIndex = Math.max(0, measures.findIndex(measure => !measure.behavioural));
-  if (sets.length <= MOST_SIDE_BY_SIDE) menus.inputs.selectedIndex = sets.length;
-  menus.inputs.parentElement.hidden = sets.length === 1;
-
-  menus.pair.addEventListener("change", () => update(showPair));
-  menus.measure.addEventListener("change", measureChosen);
-  menus.inputs.addEventListener("change", () => update(showPair, showAllPairs));
-  menus.layer.addEventListener("change", () => update(showAllPairs));
-  measureChosen();
+// A key held down on a menu changes it faster than charts are drawn, so a redraw waits only once.
+let stale = false;
+function choose(choices) {
+  if (choices) remember(choices);
+  fillMenus();
+  const shown = [...document.querySelectorAll("#menus label:not([hidden]) select")];
+  if (choices) remember(Object.fromEntries(shown.map(each => [each.id.slice("menu-".length), each.value])));
+  if (stale) return;
+  stale = true;
+  inTurn(async () => {
+    stale = false;
+    for (const part of parts) await show(part);
+  });
 }
 
-setUpMenus();
+for (const name of [...Object.values(MENU_OF), "inputs"]) {
+  menu(name).addEventListener("change", () => choose({ [name]: menu(name).value }));
+}
+document.querySelector("#subjects .chart")?.addEventListener("click", ({ target, pointerType }) => {
+  const { model_a, model_b } = target.__data__?.datum ?? {};
+  if (model_a === undefined) return;
+  const labels = [`${model_a} and ${model_b}`, `${model_b} and ${model_a}`];
+  choose({ pair: [...menu("pair")].find(option => labels.includes(option.value)).value, from: model_a });
+  if (pointerType !== "touch") goTo("profile"); // a tap is also the only way to see the cell's value
+});
+choose();

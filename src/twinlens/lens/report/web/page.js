@@ -3,8 +3,8 @@
 
 for (const script of document.querySelectorAll(".listing > script")) {
   const section = script.parentElement;
-  const title = section.querySelector("h2").textContent;
-  offer(section, title.toLowerCase(), () => csvFile(JSON.parse(script.textContent)));
+  const title = section.querySelector("summary").textContent;
+  offer(section, title.toLowerCase(), () => ({}), () => csvFile(JSON.parse(script.textContent)));
 }
 
 inTurn(() => {}); // a page without figures is drawn too
