@@ -9,9 +9,9 @@ import pandas as pd
 
 
 @contextmanager
-def opened(browser, folder, width=1200, **options):
+def opened(browser, folder, width=1280, view="", **options):
     """The page is first taken out of its folder, as if it had been sent to a colleague."""
-    viewport = {"width": width, "height": 844}
+    viewport = {"width": width, "height": 800}
     with (
         TemporaryDirectory() as elsewhere,
         browser.new_context(offline=True, viewport=viewport, **options) as context,
@@ -21,15 +21,21 @@ def opened(browser, folder, width=1200, **options):
         page.on("pageerror", lambda error: problems.append(error))
         page.on("console", lambda said: said.type == "error" and problems.append(said.text))
         page.on("request", lambda asked: requests.append(asked.url))
-        page.goto(address)
+        page.goto(address + view)
         drawn(page)
         yield page
         assert not problems
-        assert {url for url in requests if not url.startswith("blob:")} == {address}
+        assert {url.partition("#")[0] for url in requests if not url.startswith("blob:")} == {
+            address
+        }
 
 
 def drawn(page):
     page.wait_for_selector("body[data-drawn]", timeout=120_000)
+
+
+def unfold(page):
+    page.evaluate("document.querySelectorAll('details').forEach(each => (each.open = true))")
 
 
 def choose(page, **labels):
@@ -47,7 +53,8 @@ def saved(page, section, ending):
 
 
 def saved_table(page, section):
-    return pd.read_csv(saved(page, section, "csv"), dtype={"component_a": str, "component_b": str})
+    names = {"component_a": str, "component_b": str}
+    return pd.read_csv(saved(page, section, "csv"), dtype=names, float_precision="round_trip")
 
 
 def legend(page, figure):

@@ -3,7 +3,9 @@
 import os
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import altair as alt
 import numpy as np
@@ -24,15 +26,17 @@ from tests.browser import (
     saved,
     saved_table,
     smallest_text,
+    unfold,
 )
-from tests.lab.report.tables import made_up, page_of
+from tests.lab.report.tables import made_up, page_of, with_settings
 from tests.lens.measures.cases import related
 from twinlens.lens.report.page import FigureLink, Listing, Page, Paragraph, publish
 from twinlens.lens.report.style import Figure, data, styled
 from twinlens.support.tables import read_table
 
-TOOLTIP = "#vg-tooltip-element"
+TOOLTIP = "#tooltip"
 CELLS = ".mark-rect.role-mark path"
+DOTS = ".mark-symbol.role-mark path"
 X = np.random.default_rng(0).standard_normal((200, 4))
 
 
@@ -69,16 +73,28 @@ def compared(tmp_path_factory):
     folder = tmp_path_factory.mktemp("compared")
     models = {f"m{seed}": network(seed) for seed in range(5)}
     sets = {"familiar": X, "shifted": X + 1}
-    tl.compare(models, ["cka", "pwcca", "same_prediction"], input_sets=sets).save(folder)
+    result = tl.compare(models, ["cka", "pwcca", "same_prediction"], input_sets=sets)
+    with patch("twinlens.lens.report.page._write_figure"):
+        result.save(folder)
     return folder
 
 
+def assert_opens_on(page, figure, finding):
+    """The title, and the whole of a large chart, with no scrolling."""
+    expect(page.locator("h1")).to_contain_text(finding)
+    chart = page.locator(f"{figure} svg.marks")
+    expect(chart).to_be_in_viewport(ratio=1)
+    assert chart.bounding_box()["width"] > 400
+    assert chart.locator(".role-mark path").count()
+
+
 def test_a_studys_page(browser, tiny_run):
-    with opened(browser, tiny_run) as page:
-        assert "of the 4 trained models learned the task" in page.inner_text("main")
+    with opened(browser, tiny_run, has_touch=True) as page:
+        assert_opens_on(page, "#overview", "and disagree on")
         assert page.locator("figure svg.marks").count() == page.locator("figure").count() >= 9
         assert not broken_links(page)
-        page.locator("#link .mark-symbol.role-mark path").first.hover(force=True)
+        expect(page.get_by_text("of the 4 trained models learned the task")).to_be_hidden()
+        page.locator(f"#link {DOTS}").first.hover(force=True)
         expect(page.locator(TOOLTIP)).to_contain_text("decoder-w")
 
         before = page.locator("#attention svg.marks").inner_html()
@@ -87,35 +103,94 @@ def test_a_studys_page(browser, tiny_run):
             "before => document.querySelector('#attention svg.marks').innerHTML != before",
             arg=before,
         )
-        assert page.locator("#attention .mark-symbol.role-mark path").count() >= 8
+        assert page.locator(f"#attention {DOTS}").count() >= 8
+        assert set(saved_table(page, "#attention")["model"]) == {"decoder-w8-s0"}
+
+
+def test_a_tap_on_a_phone_shows_a_marks_whole_tooltip(browser, tmp_path, unrendered):
+    study = made_up(1)
+    report = page_of(study)
+    publish(tmp_path, replace(report, figures=report.figures[:1]))
+    means = study.points.query("component == 'layer2.key'").set_index("model")["value"]
+    with opened(browser, tmp_path, 390, has_touch=True, is_mobile=True) as page:
+        dots = page.locator("#overview [fill='#12305e'][opacity='0.85']").all()[:8]
+        highest = min((dot.bounding_box() for dot in dots), key=lambda box: box["y"])
+        page.touchscreen.tap(highest["x"] + highest["width"] / 2, highest["y"] - 4)
+        tooltip = page.locator(TOOLTIP)
+        expect(tooltip).to_contain_text(f"{means.idxmax()}Mean score{means.max():.3f}")
+        expect(tooltip).to_be_in_viewport(ratio=1)
+        page.locator("h1").tap()
+        expect(tooltip).to_be_hidden()
+
+
+def test_a_view_reopens_from_its_address_and_is_saved_whole(browser, compared):
+    view = {"measure": "pwcca", "pair": "m1 and m3", "from": "m3", "inputs": "shifted"}
+    with opened(browser, compared) as page:
+        assert_opens_on(page, "#subjects", "Pairs of these 5 subjects")
+        choose(page, **view)
+        page.get_by_role("link", name="Tables").click()
+        address, title = page.url, page.inner_text("#profile h3")
+    with opened(browser, compared, view="#" + address.partition("#")[2]) as page:
+        assert {menu: page.input_value(f"#menu-{menu}") for menu in view} == view
+        assert page.inner_text("#profile h3") == title
+        assert title.startswith("On shifted: By pwcca, m3 and m1 are least alike at encoder.")
+        assert "familiar" not in legend(page, "#profile")
+
+        wanted = tl.load(compared).table.query(
+            "measure == 'pwcca' and split == 'shifted' and model_a == 'm3' and model_b == 'm1'"
+        )
+        keys = ["measure", "split", "model_a", "model_b", "component_a", "component_b"]
+        columns = [*keys, "value", "low", "high", "floor"]
+        found, wanted = (each.sort_values(keys) for each in (saved_table(page, "#layers"), wanted))
+        assert found[columns].to_numpy().tolist() == wanted[columns].to_numpy().tolist()
+        said = "measure: pwcca; pair: m1 and m3; from: m3; inputs: shifted"
+        assert said in saved(page, "#layers", "svg").read_text()
+        unfold(page)
+        best = wanted.groupby("component_a")["value"].max()
+        assert list(saved_table(page, "#matches")["value"]) == list(best)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("swept", [False, True])
-def test_a_studys_first_screen_has_the_answer(browser, tmp_path, unrendered, swept):
-    publish(tmp_path, page_of(made_up(0, swept=swept)))
+def test_a_figures_own_menus_reopen_from_the_address(browser, tiny_run):
+    with opened(browser, tiny_run) as page:
+        page.locator("#attention select").first.select_option("decoder-w8-s0")
+        page.wait_for_url("**/*#*decoder-w8-s0*")
+        page.reload()
+        drawn(page)
+        expect(page.locator("#attention select").first).to_have_value("decoder-w8-s0")
+
+
+@pytest.mark.slow
+def test_a_sweep_opens_on_what_the_setting_did(browser, tmp_path, unrendered):
+    publish(tmp_path, page_of(made_up(0, swept=True)))
     with opened(browser, tmp_path) as page:
-        page.set_viewport_size({"width": 1280, "height": 800})
-        for text in ("Answer: ]", "16 Transformers", "A seed sets", "centred kernel alignment"):
-            expect(page.locator("#opening")).to_contain_text(text)
-        expect(page.locator("#answer")).to_contain_text("and disagree on")
-        expect(page.locator("#answer")).to_be_in_viewport(ratio=1)
-        assert ("With dropout at 0.5" in page.inner_text("#answer")) == swept
-        assert not re.search(r"layer\d|unseen_|Dyck|ρ", page.inner_text("main").split("In more")[0])
+        assert_opens_on(page, "#overview", "With dropout at 0.5")
+        expect(page.locator("#subtitle")).to_contain_text("16 Transformers")
 
 
 @pytest.mark.slow
 def test_each_verdict_leads_to_its_figure(browser, tmp_path, unrendered):
-    study = published(Path(__file__).parents[1] / "docs/reproduction/long")
+    folder = Path(__file__).parents[1] / "docs/reproduction/long"
+    study = with_settings(published(folder), folder / "study.toml")
     publish(tmp_path, page_of(study))
     with opened(browser, tmp_path) as page:
-        claims, links = study["claims"], page.locator("#claims tbody a")
-        assert links.all_inner_texts() == list(claims["verdict"])
-        table = page.locator("#claims table").text_content()
+        claims, links = study["claims"], page.locator("#leading-1 td a")
+        table = page.locator("#leading-1 table").text_content()
         assert not any(name in table for name in [*claims["claim"], "layer2."])
         for link, figure in zip(links.all(), claims["figure"], strict=True):
             link.click()
-            expect(page.locator(f"#{figure} h2")).to_be_in_viewport()
+            expect(page.locator(f"#{figure} h3")).to_be_in_viewport()
+
+
+@pytest.mark.slow
+def test_a_disagreement_shows_the_text_so_far_and_both_answers(browser, tmp_path, unrendered):
+    result = tl.compare({"a": {"logits": X}, "b": {"logits": -X}})
+    words = {"context": "<b>Once upon", "prediction_a": " a", "prediction_b": "\n"}
+    result.disagreements = result.disagreements.assign(**words)
+    result.save(tmp_path)
+    with opened(browser, tmp_path) as page:
+        cells = page.locator("#disagreements tbody tr").first.locator("td").all_text_contents()
+        assert {"<b>Once upon", "a: “ a”", "b: “\\n”"} < set(cells)
 
 
 def tooltips_by_figure(page):
@@ -148,7 +223,7 @@ def test_every_mark_of_a_study_has_a_tooltip_and_a_legend(browser, tiny_run, tmp
             assert re.search("Model|From", " ".join(tooltip)), (name, tooltip)
             assert re.search(r"\d\.\d{3}", said) or "Deepest in training" in tooltip, (name, said)
             assert not re.search("undefined|NaN|null", said), (name, said)
-    for name in ("similarity_by_width", "link", "leaderboard", "factor_dropout"):
+    for name in ("similarity_by_width", "link", "factor_dropout"):
         assert re.search(r"\d\.\d{3} to -?\d\.\d{3}", str(tooltips[name])), name
 
 
@@ -158,9 +233,10 @@ def test_a_users_names_stay_text(browser, tmp_path, unrendered):
     with opened(browser, tmp_path) as page:
         assert name in page.locator("#layers svg.marks").text_content()
         choose(page, measure="rsa")
+        assert_opens_on(page, "#profile", "=a and <i>b score")
         page.locator(CELLS).first.hover()
         expect(page.locator(TOOLTIP)).to_contain_text(name)
-        expect(page.locator(TOOLTIP)).to_contain_text(f"{tl.score(x, y, 'rsa'):.4f}")
+        expect(page.locator(TOOLTIP)).to_contain_text(f"{tl.score(x, y, 'rsa'):.3f}")
         assert page.locator("b, i").count() == 0
         assert "\n'=a," in saved(page, "#layers", "csv").read_text()
 
@@ -170,33 +246,20 @@ def test_the_menus_show_the_chosen_scores(browser, compared):
     table = tl.load(compared).table
     with opened(browser, compared) as page:
         assert page.locator(f"#layers {CELLS}").count() == 2 * 4
-        assert {"familiar", "shifted", "95% interval"} < set(legend(page, "#profile"))
+        assert {"familiar", "shifted", "Score, 95% interval"} < set(legend(page, "#profile"))
 
-        choose(page, pair="m1 and m3", measure="pwcca", inputs="shifted")
-        assert "familiar" not in legend(page, "#profile")
-        wanted = table.query("measure == 'pwcca' and split == 'shifted'")
-        wanted = wanted[wanted[["model_a", "model_b"]].isin(["m1", "m3"]).all(axis=1)]
-        keys = ["model_a", "component_a", "component_b"]
-        numbers = ["value", "low", "high", "floor"]
-        found, wanted = (each.sort_values(keys) for each in (saved_table(page, "#layers"), wanted))
-        assert found[keys].to_numpy().tolist() == wanted[keys].to_numpy().tolist()
-        np.testing.assert_allclose(found[numbers], wanted[numbers], atol=5.1e-5)
-        best = wanted.groupby(keys[:2])["value"].max()
-        np.testing.assert_allclose(
-            sorted(saved_table(page, "#matches")["value"]), sorted(best), atol=5.1e-5
-        )
-
-        choose(page, measure="cka", layer="encoder.late")
+        choose(page, inputs="shifted", layer="encoder.late")
         last = page.locator(f"#subjects {CELLS}").nth(9)
         last.hover()
         cell = table.query(
             "measure == 'cka' and split == 'shifted' and model_a == 'm3' "
             "and component_a == component_b == 'encoder.late'"
         ).iloc[0]
-        for text in ("m3 / encoder.late", "m4", f"{cell['low']:.4f} to {cell['high']:.4f}"):
+        for text in ("m3 / encoder.late", "m4", f"{cell['low']:.3f} to {cell['high']:.3f}"):
             expect(page.locator(TOOLTIP)).to_contain_text(text)
         last.click()
-        expect(page.locator("#outputs")).to_contain_text("m3 and m4")
+        expect(page.locator("#profile h3")).to_contain_text("m3 and m4")
+        expect(page.locator("#profile h3")).to_be_in_viewport()
 
         choose(page, measure="same_prediction")
         expect(page.locator("#layers")).to_be_hidden()
@@ -216,28 +279,28 @@ def test_every_mark_of_a_comparison_has_a_tooltip(browser, compared):
 @pytest.mark.slow
 def test_the_menus_work_from_the_keyboard(browser, compared):
     with opened(browser, compared) as page:
-        page.locator("#readings summary").focus()
-        for _ in ("pair", "measure"):
-            page.keyboard.press("Tab")
+        page.locator("#menu-measure").focus()
+        for _ in ("measure", "pair", "from"):
             page.keyboard.press("ArrowDown")
+            page.keyboard.press("Tab")
         page.keyboard.press("Tab")
         page.keyboard.press("Home")
         drawn(page)
         expect(page.locator("#menu-inputs")).to_be_focused()
-        page.keyboard.press("Shift+Tab")
-        expect(page.locator("#menu-measure")).to_be_focused()
         page.locator("#layers button").last.focus()
         with page.expect_download() as download:
             page.keyboard.press("Enter")
-        assert download.value.suggested_filename == "pwcca-m0-m2-on-familiar.csv"
+        assert download.value.suggested_filename == "layers-pwcca-m0-and-m2-m2-familiar.csv"
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("folder", ["compared", "tiny_run"])
 def test_a_phone_in_dark_mode_can_read_it_all(browser, folder, request):
     with opened(browser, request.getfixturevalue(folder), 390, color_scheme="dark") as page:
-        page.evaluate("document.querySelectorAll('details').forEach(each => (each.open = true))")
+        unfold(page)
         assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 24, 31)"
+        chart = page.locator("svg.marks").first
+        assert chart.evaluate("svg => getComputedStyle(svg).backgroundColor") == "rgba(0, 0, 0, 0)"
         assert not cut_off(page)
         assert smallest_text(page) >= 8
         assert least_contrast(page) >= 4.5
@@ -264,6 +327,7 @@ def test_a_narrower_window_keeps_every_mark_and_choice(browser, tiny_run):
 def test_the_page_alone_saves_every_figure_and_table(browser, folder, request):
     with opened(browser, request.getfixturevalue(folder)) as page:
         assert not broken_links(page)
+        unfold(page)
         for figure in page.locator("figure:visible").all():
             name = "#" + figure.get_attribute("id")
             assert "role-mark" in saved(page, name, "svg").read_text()
@@ -275,24 +339,14 @@ def test_the_page_alone_saves_every_figure_and_table(browser, folder, request):
 
 
 @pytest.mark.slow
-def test_a_comparisons_first_screen_has_the_answer(browser, compared):
-    with opened(browser, compared) as page:
-        expect(page.locator("#opening")).to_contain_text(
-            "5 subjects (m0, m1, m2, m3, m4), on 2 sets"
-        )
-        expect(page.locator("#opening")).to_contain_text("cka: Centred kernel alignment")
-        expect(page.locator("#answer")).to_contain_text("a pair gives different answers for")
-        expect(page.locator("#answer")).to_be_in_viewport(ratio=1)
-
-
-@pytest.mark.slow
 def test_odd_comparisons_are_drawn(browser, tmp_path, unrendered):
     layers = {"a": X, "b": X**2, "dead": 0 * X}
     tl.compare({"alone": layers}, "cka", intervals=False).save(tmp_path)
     with opened(browser, tmp_path) as page:
         assert page.locator(f"#layers {CELLS}").count() == 9
         assert "No score" in legend(page, "#layers")
-        assert "95% interval" not in legend(page, "#profile")
+        assert "95% interval" not in str(legend(page, "#profile"))
+        unfold(page)
         assert list(saved_table(page, "#matches")["component_b"]) == ["b", "a"]
 
     names = ["C:\\users\\x1", "two\nlines", "a\x1b[31m", 'it\'s "so"', "a.b[0]", "\udc80", "w" * 60]
@@ -308,7 +362,7 @@ def test_odd_comparisons_are_drawn(browser, tmp_path, unrendered):
 
     tl.compare({"a": 0 * X, "b": X}, "cka").save(tmp_path)
     with opened(browser, tmp_path) as page:
-        expect(page.locator("#unscored")).to_contain_text("This pair has no cka here: ")
+        expect(page.locator("#profile h3")).to_contain_text("By cka, no score is defined: ")
 
 
 @pytest.mark.slow
@@ -330,10 +384,11 @@ def test_an_opening_a_table_of_verdicts_and_terms(browser, tmp_path, unrendered)
     )
     publish(tmp_path, report)
     with opened(browser, tmp_path) as page:
+        expect(page.locator("dfn:visible, #opening pre:visible")).to_have_count(0)
+        unfold(page)
         assert page.inner_text("#opening pre") == "( [  ] )\n  ^"
-        assert page.locator("dfn").all_inner_texts() == ["seed", "x"]
-        assert page.locator("#opening dfn").count() == 1
-        assert page.locator("a").all_inner_texts() == ["holds"]
+        assert page.locator("dfn").all_inner_texts() == ["x", "seed"]
+        assert page.locator("td a").all_inner_texts() == ["holds"]
         assert not broken_links(page)
         file = saved(page, ".listing", "csv")
         assert "\n'=1+1,holds,-0.123456\n" in file.read_text()

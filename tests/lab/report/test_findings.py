@@ -1,20 +1,26 @@
 """The sentences follow the tables, whichever way those fall."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import vl_convert
 
 import twinlens as tl
-from tests.lab.report.tables import made_up, with_tables
-from twinlens.lab.report.answer import answer
+from tests.lab.report.tables import made_up, with_settings, with_tables
+from twinlens.lab.report.answer import answer, headline
+from twinlens.lab.report.claim_listings import claim_listings
 from twinlens.lab.report.findings import findings
+from twinlens.lab.report.role_figures import leaderboard
 from twinlens.lab.report.study_introduction import opening
 from twinlens.lab.report.study_page import study_page
 from twinlens.lab.report.wording import component_in_words
 from twinlens.lab.tasks.outline import worked_example
 from twinlens.support.manifest import read_manifest
+
+PUBLISHED = Path(__file__).parents[3] / "docs/reproduction"
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +58,8 @@ def test_the_answers_numbers_are_those_of_seeds_that_learned(study):
     assert "two models that learned the task" in said
     assert f"score {cka:.2f} for likeness inside (CKA), and disagree on {1 - same:.1%} of" in said
 
+    assert headline(study).endswith(f"(CKA), and disagree on {1 - same:.1%} of predictions")
+
     guessing = with_tables(study, accuracy=study["accuracy"].assign(accuracy=0.5))
     assert answer(guessing)[0].endswith("may just be guessing.")
     assert "none learned the task" in opening(guessing)[1].text
@@ -86,6 +94,7 @@ def test_the_answer_says_what_a_swept_setting_did():
     assert first.startswith("With dropout at 0.5 in place of 0, on unseen depths: agreement")
     assert "between seeds rises from 50.0% to 69.8% (95% interval of the change" in first
     assert "accuracy rises from 50.0% to 70.0%;" in first
+    assert "while agreement counts them all" in first
     assert answer(swept)[0].endswith("This counts models that did not learn the task.")
     assert "(95% interval of the change +20.0 to +20.0 points)" in findings(swept)[1]
     for low, doubt in ((-0.1, "which may be chance"), (np.nan, "too few seeds")):
@@ -130,7 +139,28 @@ def test_a_legend_names_only_the_floors_that_were_scored(tiny_run, shuffled):
 def test_a_test_that_could_not_pass_gives_no_verdict(tiny_run):
     page = study_page(tl.load(tiny_run).tables, read_manifest(tiny_run))
     assert page.answer[-1].startswith("This run has too few seeds to test")
-    assert page.findings[-2].startswith("There are too few seeds to rank the measures")
+
+
+@pytest.mark.parametrize("models", [19, 20])
+def test_measures_are_ranked_only_with_enough_models(study, models):
+    table = pd.read_csv(PUBLISHED / "population/leaderboard.csv").fillna({"component": ""})
+    ranked = with_tables(study, leaderboard=table.assign(models=models))
+    assert len(list(leaderboard(ranked))) == (models == 20)
+    assert ("That takes 20 models" in findings(ranked)[-1]) == (models == 19)
+
+
+def test_a_verdict_is_in_plain_words_beside_the_budget(study):
+    claims = pd.read_csv(PUBLISHED / "long/claims.csv")
+    run = with_settings(with_tables(study, claims=claims), PUBLISHED / "long/study.toml")
+    assert answer(run)[-1].endswith(
+        "1/62 of the paper's training budget: 1 seen, 2 not seen and 5 unclear."
+    )
+    (verdicts,), _ = claim_listings(run)
+    agreement = verdicts.table[claims["claim"] == "agreement_falls_with_width"].iloc[0]
+    assert str(agreement["Here"]) == "not seen"
+    assert (
+        "rose by 0.117 (-0.007 to 0.240). The claim needs a fall" in agreement["Its weakest part"]
+    )
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def test_only_a_measure_in_its_own_units_gets_its_own_scale(study):
 @pytest.mark.parametrize(
     ("on_fewer", "drawn", "said"),
     [
-        ({"accuracy_on_fewer": 0.75}, 0.75, "the same examples throughout"),
+        ({"accuracy_on_fewer": 0.75}, 0.75, "the same examples, 100 at most"),
         ({"accuracy_on_fewer": float("nan")}, 0.5, "more examples than the rest"),
     ],
 )

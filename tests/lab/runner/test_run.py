@@ -28,7 +28,7 @@ def stamps(folder, pattern):
 
 
 def test_the_folder_holds_the_tables_and_figures(tiny_run):
-    for name in [*SIX, "link", "leaderboard", "roles", "parting", "algorithm", "loss"]:
+    for name in [*SIX, "overview", "link", "roles", "parting", "algorithm", "loss"]:
         for ending, start in (("svg", b"<svg"), ("png", b"\x89PNG"), ("pdf", b"%PDF")):
             assert (tiny_run / f"figures/{name}.{ending}").read_bytes().startswith(start)
     accuracy = pd.read_csv(tiny_run / "tables/accuracy.csv")

@@ -123,12 +123,12 @@ def test_the_summary_leads_with_matching_layers_and_a_notebook_shows_it():
     other = np.where(np.arange(400)[:, None] < 100, -x, x)
     a, b = {"early": x, "late": y, "logits": x}, {"early": x + y / 9, "late": x, "logits": other}
     result = tl.compare({"a": a, "<b>": b})
-    early, late = tl.score(x, x + y / 9), tl.score(y, x)
+    late = tl.score(y, x)
     assert result.summary.startswith(
-        f"Layer by layer, a and <b> are most alike at early (cka_debiased {early:.3f}) and least "
-        f"at late ({late:.3f}). The answers of a and <b> differ on 25.0% of 400 predictions (95% "
+        f"By cka_debiased, a and <b> are least alike at late ({late:.3f}) and most at early"
     )
-    assert result._repr_html_().startswith("<p>Layer by layer, a and &lt;b&gt;")
+    assert "The answers of a and <b> differ on 25.0% of 400 predictions (95% " in result.summary
+    assert result._repr_html_().startswith("<p>By cka_debiased, a and &lt;b&gt;")
 
 
 @pytest.mark.parametrize(

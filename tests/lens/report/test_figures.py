@@ -1,5 +1,6 @@
-"""What the figures and the first screen say, without a browser."""
+"""What the figures show, without a browser."""
 
+import re
 from itertools import combinations
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 import vl_convert
 
 import twinlens as tl
-from twinlens.lens.report.parting_chart import parting_of_pairs
+from twinlens.lens.report.parting_chart import parting_figure, parting_rows
 from twinlens.lens.report.style import CATEGORIES
 
 X, Y = np.random.default_rng(0).standard_normal((2, 200, 4))
@@ -21,6 +22,7 @@ VISION = {
 }
 
 
+@pytest.mark.heavy
 def test_each_parting_panel_has_its_own_layers_in_forward_order():
     layers = {"deep": ["0", "2", "4", "readout"], "shallow": ["0", "1", "2", "readout"]}
     table = pd.DataFrame(
@@ -28,13 +30,12 @@ def test_each_parting_panel_has_its_own_layers_in_forward_order():
         for name, own in layers.items()
         for layer in own
     )
-    (figure,) = parting_of_pairs(table.assign(split="", measure="stitching"))
-    panels = figure.chart.to_dict()["concat"]
-    axes = [panel["layer"][0]["encoding"]["x"]["scale"]["domain"] for panel in panels]
-    assert axes == list(layers.values())
-    for layer in panels[0]["layer"]:
-        assert layer["encoding"]["color"]["legend"]["values"] == ["Running total"]
-        assert layer["encoding"]["tooltip"]
+    table = table.sort_values("component_b", key=lambda names: names != "readout", kind="stable")
+    figure = parting_figure(parting_rows(table.assign(split="", measure="stitching")))
+    drawn = vl_convert.vegalite_to_svg(figure.chart.to_dict())
+    assert re.findall(r">(\d|readout)</text>", drawn) == [*layers["deep"], *layers["shallow"]]
+    assert ">Running total<" in drawn
+    assert ">This part alone<" not in drawn
 
 
 def as_seen(colour, vision):
@@ -63,10 +64,10 @@ def test_a_legend_names_what_is_drawn(present):
     assert (">No score<" in vl_convert.vegalite_to_svg(cells.to_dict())) == present
 
 
-def test_the_answer_gives_the_scores_in_plain_words():
-    outputs = np.eye(2)[np.arange(200) % 2]
-    flipped = np.concatenate([outputs[:50, ::-1], outputs[50:]])
-    result = tl.compare({"a": {"l": X, "logits": outputs}, "b": {"l": X + Y, "logits": flipped}})
-    inside, outside = result._page().answer
-    assert f"by cka_debiased, their layers score {tl.score(X, X + Y):.3f}." in inside
-    assert outside == "In behaviour, they give different answers for 25.0% of predictions."
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{}, {"components": "matching"}, {"against": "0"}])
+@pytest.mark.parametrize("subjects", [2, 4])
+def test_every_chart_is_valid(subjects, options):
+    sides = {str(n): {"x": X + n * Y, "y": X**n + Y, "logits": X + n * Y} for n in range(subjects)}
+    for figure in tl.compare(sides, **options)._page().figures:
+        figure.chart.to_dict(validate=True)

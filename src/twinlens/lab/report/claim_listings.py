@@ -83,6 +83,9 @@ def claim_listings(study: StudyTables) -> tuple[list[Listing], list[Listing]]:
         {
             "The paper finds": claim["paper"],
             "Every part": with_components_in_words(claim["evidence"]),
+            "Weakest effect": claim["effect"],
+            "From": claim["low"],
+            "To": claim["high"],
             "Left out": claim["why_left_out"],
             "Counting those too": IN_WORDS[claim["verdict_all_models"]],
         }

@@ -22,7 +22,7 @@ from twinlens.lens.report.marks import (
     keyed_point,
 )
 from twinlens.lens.report.matches import classified
-from twinlens.lens.report.style import ACCENT, GREY, INK, MISSING, Chart, data, drawable, styled
+from twinlens.lens.report.style import ACCENT, INK, MISSING, Chart, data, drawable, styled
 
 MOST_PANELS = 12
 ROWS = alt.NamedData("rows")
@@ -127,25 +127,22 @@ def curve(points: pd.DataFrame) -> Chart:
     def y(field: str) -> alt.Y:
         return alt.Y(f"{field}:Q", title=points["measure"].iloc[0], scale=_score_scale())
 
-    def keyed(field: str, label: str) -> Chart:
-        known = base.transform_filter(f"isValid(datum.{field})")
-        return known.transform_calculate(key=json.dumps(label))
+    def line(layer: Chart, field: str, label: str, width: float) -> Chart:
+        """The legend lists the lines that are drawn, and the score's label sorts first."""
+        dashes = alt.StrokeDash("key:N").scale(range=[list(SOLID), list(DASHED)])
+        key = dashes.legend(title=None, symbolStrokeColor=INK, symbolSize=300)
+        keyed = layer.transform_calculate(key=json.dumps(label))
+        return keyed.mark_line(strokeWidth=width).encode(y(field), key)
 
-    band = keyed("low", INTERVAL).mark_area().encode(y("low"), y2="high:Q")
-    shade = alt.Legend(title=None, symbolType="square", symbolFillColor=GREY, symbolOpacity=0.4)
     # A floor that lies far below would flatten the curve.
     spread = "(datum.top - datum.bottom)"
-    floor = (
-        keyed("floor", _FLOOR)
-        .transform_joinaggregate(top="max(value)", bottom="min(value)", usual="mean(floor)")
-        .transform_filter(f"{spread} < {ROUNDING} || abs(datum.top - datum.usual) < 5 * {spread}")
-        .mark_line(strokeWidth=1.5)
-    )
-    dashes = alt.StrokeDash("key:N").scale(range=[list(DASHED)])
+    near = f"{spread} < {ROUNDING} || abs(datum.top - datum.usual) < 5 * {spread}"
+    floor = base.transform_joinaggregate(top="max(value)", bottom="min(value)", usual="mean(floor)")
+    floor = floor.transform_filter(f"isValid(datum.floor) && ({near})")
     return alt.layer(
-        band.encode(alt.Opacity("key:O", legend=shade).scale(range=[0.2])),
-        floor.encode(y("floor"), dashes.legend(title=None, symbolStrokeColor=INK)),
-        base.mark_line(strokeWidth=2.5).encode(y("value")),
+        base.mark_area(opacity=0.2).encode(y("low"), y2="high:Q"),
+        line(floor, "floor", "Shuffled rows (floor)", 1.5),
+        line(base, "value", f"Score, {INTERVAL}" if points["low"].notna().any() else _SCORE, 2.5),
         base.mark_circle(size=70, opacity=1).encode(y("value")),
     )
 
@@ -160,7 +157,8 @@ def _dots(cells: pd.DataFrame, label: str) -> Chart:
     )
 
     def x(field: str) -> alt.X:
-        return alt.X(f"{field}:Q", title=cells["measure"].iloc[0], scale=_score_scale())
+        title = cells["measure"].iloc[0]
+        return alt.X(f"{field}:Q", title=title, scale=_score_scale(), axis=alt.Axis(tickCount=6))
 
     drawn = {"floor": _FLOOR} if cells["floor"].notna().any() else {}
     shapes = {_SCORE: "circle"} | dict.fromkeys(drawn.values(), TICK)

@@ -43,7 +43,8 @@ def parting_chart(rows: pd.DataFrame) -> Chart:
     y = alt.Y("share:Q", title="Share of disagreements turned", scale=alt.Scale(domain=[0, 1]))
     of_all = {"panel": "Models", "component_b": "Component"}
     means = base.encode(
-        y.aggregate("mean"), tooltip=tooltip(of_all, "mean(share)", "Mean share", interval=False)
+        y.aggregate("mean").stack(None),
+        tooltip=tooltip(of_all, "mean(share)", "Mean share", interval=False),
     )
     of_one = {"model_a": "From", "component_a": "Component", "model_b": "Into"}
     of_one |= {"disagreements": "Disagreements"}

@@ -52,7 +52,8 @@ function filled(chart, rows) {
     if (["x", "y"].includes(key) && LAYER_FIELDS.includes(node.field) && node.scale) {
       node.scale.domain = present;
     }
-    if (node.legend?.values) node.legend.values = node.legend.values.filter(each => present.includes(each));
+    const values = node.legend?.values?.filter(each => present.includes(each));
+    if (values) node.legend = values.length ? { ...node.legend, values } : null;
     return node;
   });
   return { ...spec, data: { values: rows } };
@@ -91,7 +92,9 @@ async function show(part) {
   if (sets.length > 1) view.inputs = split ?? sets.join(", ");
   if (part.charts) {
     section.querySelector("h3").textContent = rows[0].title ?? part.title;
-    await draw(part.name, filled(part.charts[view.measure ?? ""], rows), view);
+    const unscored = rows.every(row => row.value === null); // the title then gives the reason
+    for (const each of section.querySelectorAll(".quiet, .chart, .saving")) each.hidden = unscored;
+    if (!unscored) await draw(part.name, filled(part.charts[view.measure ?? ""], rows), view);
   } else {
     list(section, part.headings, rows);
     offer(section, part.name, () => view, () => csvFile(rows));
