@@ -11,6 +11,8 @@ from twinlens.errors import InputError, ScoreWarning
 
 if TYPE_CHECKING:
     from twinlens.api.capturing import capture, subject
+    from twinlens.api.check_result import Check
+    from twinlens.api.checking import check
     from twinlens.api.comparison import Comparison
     from twinlens.api.linking import link
     from twinlens.api.loading import load
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Check",
     "Comparison",
     "InputError",
     "Link",
@@ -29,6 +32,7 @@ __all__ = [
     "ScoreWarning",
     "Task",
     "capture",
+    "check",
     "compare",
     "link",
     "load",
@@ -38,11 +42,13 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Check": "api.check_result",
     "Comparison": "api.comparison",
     "Link": "lens.stats.mantel",
     "Run": "api.stored_run",
     "Task": "lab.tasks.interface",
     "capture": "api.capturing",
+    "check": "api.checking",
     "compare": "api.scoring",
     "link": "api.linking",
     "load": "api.loading",

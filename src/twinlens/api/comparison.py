@@ -78,6 +78,7 @@ class Comparison:
         self._measures: Declarations = about["measures"]
         self._layers: dict[str, list[str]] = dict(about["layers"])
         self._seed = int(about["seed"])
+        self._more: dict[str, Any] = {}
 
     @cached_property
     def links(self) -> pd.DataFrame:
@@ -176,7 +177,7 @@ class Comparison:
             except Exception as error:  # a fault in the drawing must not lose the scores
                 failure = error
             figures = sorted({path.stem for path in staged.glob("figures/*")})
-            write_manifest(staged, "comparison", about | {"figures": figures})
+            write_manifest(staged, "comparison", about | self._more | {"figures": figures})
         if failure:
             raise failure
 

@@ -4,13 +4,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from twinlens.api.check_result import Check
 from twinlens.api.comparison import Comparison
 from twinlens.support.manifest import read_manifest
 from twinlens.support.tables import read_table, read_tables
 
 
 def load(folder: str | PathLike[str]) -> Any:
-    """Reopen a study's folder as a `Run`, or a saved comparison as a `Comparison`.
+    """Reopen a study's folder as a `Run`, or a saved `Comparison` or `Check`.
 
     No code in the folder, or named by it, is run.
 
@@ -24,7 +25,8 @@ def load(folder: str | PathLike[str]) -> Any:
     manifest = read_manifest(path)
     if manifest["kind"] == "comparison":
         tables = {"similarity": read_table(path / "tables" / "similarity.csv")}
-        return Comparison(read_tables(path / "tables", manifest["tables"]) | tables, manifest)
+        kind = Check if "check" in manifest else Comparison
+        return kind(read_tables(path / "tables", manifest["tables"]) | tables, manifest)
     from twinlens.api.stored_run import Run
 
     return Run(path)

@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
@@ -15,24 +14,24 @@ from twinlens.api.capturing import subject
 from twinlens.api.comparison import Comparison
 from twinlens.api.loss import loss
 from twinlens.api.open_subjects import by_set, kind_of, open_sets, open_subjects
+from twinlens.api.running import about, check_settings, watching
 from twinlens.errors import InputError, ScoreWarning, Undefined, naming, unknown
 from twinlens.lens.ceiling import noise_ceilings
 from twinlens.lens.cell_notes import worded
-from twinlens.lens.declarations import Choice, Measure, declarations
+from twinlens.lens.declarations import Choice, Measure
 from twinlens.lens.engine.budget import SAMPLE, Settings
-from twinlens.lens.engine.scores import Outcome, tables_of
+from twinlens.lens.engine.scores import tables_of
 from twinlens.lens.measure_kind import Components
 from twinlens.lens.measures.behaviour import concordance, same_prediction
 from twinlens.lens.measures.choice import choose, choose_all
-from twinlens.lens.notes import condense, condense_sets, reading
-from twinlens.lens.pipeline import Stages, no_stages, run
+from twinlens.lens.notes import condense
+from twinlens.lens.pipeline import run
 from twinlens.lens.requests import Pairs, Request, plan
 from twinlens.lens.sources.pooling import Pool
 from twinlens.lens.sources.source import Shared, Source, as_source
 from twinlens.lens.stats.permutation import MOST_PERMUTATIONS
-from twinlens.lens.subjects import LOGITS, Opened, Side, Subject, layers_of
+from twinlens.lens.subjects import LOGITS, Side, Subject, layers_of
 from twinlens.support.memory import explaining_lack_of_memory
-from twinlens.support.progress import Observer, observer, when_slow
 from twinlens.support.sizes import memory_budget
 from twinlens.support.text import encodable
 
@@ -69,7 +68,7 @@ def score(
         0.16
     """
     choice = choose(measure, **options)
-    _check_settings(sample, seed)
+    check_settings(sample, seed)
     _check_labels([choice], labels is not None)
     if differentiable:
         return loss(x, y, choice, sample, seed)
@@ -103,6 +102,7 @@ def compare(
     inputs: Any = None,
     input_sets: Mapping[str, Any] | Sequence[str] | None = None,
     fit_inputs: Any = None,
+    generate: bool | int = False,
     column: str | None = None,
     encoding: str | None = None,
     labels: Any = None,
@@ -130,13 +130,15 @@ def compare(
             output scores.
         measures: Names, `"NAME:option=value"`, or measures of your own. By default `cka_debiased`
             and `cka`, or `rsa` for tables, and `same_prediction` if the subjects have outputs.
-        inputs: What models are run on: texts or a file of them, a folder of images, a tensor or a
-            loader of batches. For checkpoints, sentences or the name of a split.
+        inputs: What models are run on: texts, chats or a file of them, a folder of images, a
+            tensor or a loader of batches. For checkpoints, sentences or the name of a split.
         input_sets: In place of `inputs`, several by name, such as `familiar` and `shifted`. Then
             `labels` and `groups` are given by set, and saved activations are `{set: arrays}`, for
             which the sets' names are enough.
         fit_inputs: Other inputs, in distribution, on which `stitching` fits its maps. By default
             some of `inputs` are set aside, and checkpoints use their training sentences.
+        generate: Have the first model answer each bare prompt, in up to so many tokens; 128 if it
+            is True. The chats that this makes are the inputs.
         column: Which column of a CSV or JSON Lines file holds the texts.
         encoding: As in `subject`, for every text file: subjects, inputs, labels and groups.
         labels: Each example's true class, as the number of a column of `logits`; or a file.
@@ -178,7 +180,7 @@ def compare(
         raise InputError("Give the subjects by name, as in compare({'a': x, 'b': y}).")
     if intervals not in (True, False, "all"):
         raise InputError(f"intervals must be True, False or 'all'; found {intervals!r}.")
-    _check_settings(sample, seed)
+    check_settings(sample, seed)
     whole = isinstance(permutations, Integral) and not isinstance(permutations, bool)
     if not whole or not 0 <= permutations <= MOST_PERMUTATIONS:
         raise InputError(
@@ -205,6 +207,7 @@ def compare(
         drop_first=drop_first,
         seed=seed,
         fit_inputs=fit_inputs,
+        generate=generate,
     )
     sets = by_set(shared, input_sets, sources)
     for each in sets.values():
@@ -231,26 +234,13 @@ def compare(
             sets=len(sets),
         )
     outcomes = {}
-    with observer() if progress else nullcontext() as shown:
+    with watching(list(opened), progress=progress) as stages:
         for split, own in opened.items():
             with naming(split):
-                outcomes[split] = run(own, work[split], settings, _stages(shown, split))
-    about = {
-        "measures": declarations(choices),
-        "seed": seed,
-        "subjects": list(sources),
-        "layers": {name: layers_of(each) for name, each in first.subjects.items()},
-        "warnings": condense_sets({split: each.warnings for split, each in outcomes.items()}),
-        "readings": _readings(opened, outcomes),
-    }
+                outcomes[split] = run(own, work[split], settings, stages[split])
     ceilings = pd.DataFrame(noise_ceilings(opened, choices))
-    return Comparison(tables_of(outcomes) | {"noise_ceiling": ceilings}, about)
-
-
-def _stages(shown: Observer | None, split: str) -> Stages:
-    if shown is None:
-        return no_stages
-    return lambda title: when_slow(shown, f"{title} on {split}" if split else title)
+    tables = tables_of(outcomes) | {"noise_ceiling": ceilings}
+    return Comparison(tables, about(opened, outcomes, choices, seed))
 
 
 def _check_fit_inputs(inputs: Any, fit_inputs: Any) -> None:
@@ -260,18 +250,6 @@ def _check_fit_inputs(inputs: Any, fit_inputs: Any) -> None:
         same = inputs is not None and inputs is fit_inputs
     if same:
         raise InputError("fit_inputs are the inputs themselves. Give others, or leave them out.")
-
-
-def _readings(opened: Mapping[str, Opened], outcomes: Mapping[str, Outcome]) -> dict[str, str]:
-    lines = {}
-    for split, own in opened.items():
-        for name, each in own.subjects.items():
-            settled = [phrase for whose, phrase in outcomes[split].said if whose in (None, name)]
-            notes = replace(each.notes, said=[*each.notes.said, *settled])
-            lines[f"{name} on {split}" if split else name] = reading(
-                own.inputs.rows, each.widths, notes
-            )
-    return lines
 
 
 def _pairs(names: list[str], pairs: Pairs | None, against: str | None) -> Pairs:
@@ -304,12 +282,6 @@ def _usual_choices(subjects: Mapping[str, Subject], models: bool) -> list[Choice
     regressors = any(each.outputs == "values" for each in subjects.values())
     behaviour = concordance if regressors else same_prediction
     return _choices([*names, behaviour] if outside or not inside else names)
-
-
-def _check_settings(sample: int, seed: int) -> None:
-    for name, value, least in (("sample", sample, 3), ("seed", seed, 0)):
-        if not isinstance(value, Integral) or value < least:
-            raise InputError(f"{name} must be a whole number, at least {least}; found {value!r}.")
 
 
 def _check_labels(choices: Sequence[Choice], labelled: bool) -> None:

@@ -1,7 +1,7 @@
 """The `twinlens` command. Each module parses, calls and prints, and imports its work only when run.
 
 Results go to standard output, and progress and warnings to standard error. The exit status is 0
-when done, 2 for bad input, and 1 for any other failure.
+when done, 2 for bad input, 3 for a check that is not passed, and 1 for any other failure.
 """
 
 import io
@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import twinlens
-from twinlens.cli import compare, dyck, measures, report, status, study
+from twinlens.cli import check, compare, dyck, measures, report, status, study
 from twinlens.errors import Failure, InputError, explain_os_error
 from twinlens.support.terminal import printable
 
@@ -23,7 +23,14 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (study.study, status.status, report.report, compare.compare, measures.measures):
+for command in (
+    compare.compare,
+    check.check,
+    study.study,
+    status.status,
+    report.report,
+    measures.measures,
+):
     app.command()(command)
 app.add_typer(dyck.app, name="dyck")
 

@@ -188,13 +188,15 @@ class Score:
 
     def _extremes(self, value: float) -> tuple[float, float]:
         """The least and greatest score that one block would have alone; for a mean, exactly."""
+        least, most = self.request.choice.measure.range
         if self.ends or len(self.rows_left_out) < _FEWEST_BLOCKS or self.rows < jackknife.BLOCKS:
-            return self.ends or (-math.inf, math.inf)
+            return self.ends or (least, most)
         left_out = [score for variant, score in self.values.items() if isinstance(variant, int)]
         alone = [
             without + (value - without) * self.rows / rows
             for without, rows in zip(left_out, self.rows_left_out, strict=True)
             if rows
         ]
-        least, most = self.request.choice.measure.range
+        if self.is_share:  # or else fewer inputs could pass where more do not
+            alone += jackknife.near_the_ends(value, left_out, self.groups, self.rows) or ()
         return max(least, min(alone)), min(most, max(alone))

@@ -125,6 +125,7 @@ class Place:
                 dtype=dtype or torch.float32,
                 attn_implementation="eager" if capped else None,
                 output_loading_info=True,
+                **{"config": config} if self.gguf else {},  # which takes seconds to read
                 **options,
             )
             model = model.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))

@@ -1,0 +1,76 @@
+"""The result of `check`."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from twinlens.api.comparison import Comparison
+from twinlens.lens.check import requirements
+from twinlens.lens.check.culprit import Blame
+from twinlens.lens.declarations import Measure
+from twinlens.lens.report.check_summary import Account
+from twinlens.support.tables import tidy
+from twinlens.support.terminal import printable
+
+if TYPE_CHECKING:
+    from twinlens.lens.report.page import Page
+
+
+class Check(Comparison):
+    """A `Comparison` whose `model_a` is `"reference"`, and whose `model_b` is `"candidate"`.
+
+    Attributes:
+        passed: Whether every requirement holds.
+        culprit: The component at which the damage begins, or None if no one place stands out.
+        examples: A row for each example: its number from 0, its `text`, and a column for each
+            measure of behaviour.
+        requirements: A row for each: its `outcome`, which is `holds`, `fails` or `unsettled`; the
+            `value`; and the `bound` that was judged.
+
+    Example:
+        >>> import numpy as np
+        >>> import twinlens as tl
+        >>> scores = np.random.default_rng(0).standard_normal((2000, 5))
+        >>> result = tl.check({"logits": scores}, {"logits": scores.round()})
+        >>> result.examples.nlargest(2, "kl_divergence").round(2)
+    """
+
+    def __init__(self, tables: Mapping[str, pd.DataFrame], about: Mapping[str, Any]) -> None:
+        super().__init__(tables, about)
+        self.examples = tidy(tables["examples"])
+        self.requirements = tidy(tables["requirements"].reindex(columns=requirements.COLUMNS))
+        self.passed = bool((self.requirements["outcome"] == requirements.HOLDS).all())
+        self.culprit: str | None = about["check"]["blame"]["culprit"]
+        self._more = {"check": about["check"]}
+
+    def plot(self, measure: str | Measure | None = None, *, split: str | None = None) -> Any:
+        """By default, the relative error through the layers."""
+        usual = "relative_error" if "relative_error" in self._measures else None
+        return super().plot(measure or usual, split=split)
+
+    @cached_property
+    def _account(self) -> Account:
+        own = self._more["check"]
+        return Account(
+            self._tables, self._measures, Blame(**own["blame"]), own["result"], own["names"]
+        )
+
+    @cached_property
+    def _findings(self) -> list[str]:
+        return self._account.paragraphs()
+
+    @property
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        own = {"examples": self.examples, "requirements": self.requirements}
+        return super()._tables | own
+
+    def _page(self) -> "Page":
+        from twinlens.lens.report.check_page import check_page
+
+        return check_page(self._account, self.warnings, self.readings)
+
+    def __repr__(self) -> str:
+        warnings = [f"Warning: {warning}" for warning in self.warnings]
+        return printable("\n".join([*self._findings, *warnings]))

@@ -1,0 +1,101 @@
+"""The options that `compare` and `check` share, and the printing that they share."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from twinlens.errors import InputError, unknown
+from twinlens.support.terminal import printable
+
+if TYPE_CHECKING:
+    from twinlens.api.comparison import Comparison
+
+Names = list[str] | None
+SUBJECT = "A path, hf:NAME[/FILE][@REVISION] or run:DIR/MODEL[@STEP]."
+
+
+def flag(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
+
+
+Inputs = Annotated[str | None, flag("PATH", "Texts, chats, a folder of images, or a split.")]
+InputSets = Annotated[
+    Names, flag("NAME=PATH", "A named set, in place of --inputs. Repeat for more.")
+]
+Column = Annotated[str | None, flag("NAME", "The texts' column, in CSV or JSON Lines.")]
+Generate = Annotated[bool, flag("", "Have the first model answer bare prompts.", "--generate")]
+NewTokens = Annotated[int | None, flag("N", "The longest answer that it writes; by default 128.")]
+Labels = Annotated[Names, flag("[SET=]FILE", "Each example's class.")]
+Groups = Annotated[Names, flag("[SET=]FILE", "Equal for examples of one group.")]
+Layers = Annotated[Names, flag("PATTERN", "Read only these layers. Repeat for more.")]
+Pool = Annotated[
+    str | None, flag("HOW", "What a row is: mean, first, last, flatten, positions or words.")
+]
+Prefix = Annotated[Names, flag("[SUBJECT=]TEXT", "Put before each text: 'query: '.")]
+Dtype = Annotated[Names, flag("[SUBJECT=]TYPE", "Such as bfloat16; by default float32.")]
+Device = Annotated[Names, flag("[SUBJECT=]NAME", "Such as cpu or cuda:1.")]
+BatchSize = Annotated[Names, flag("[SUBJECT=]N", "The most examples in one call.")]
+Outputs = Annotated[str | None, flag("KIND", "What the logits hold: scores, classes or values.")]
+DropFirst = Annotated[
+    bool | None, flag("", "By default, it is dropped if it dominates.", "--drop-first/--keep-first")
+]
+Memory = Annotated[str | None, flag("SIZE", "A budget such as 4GB, weights included.")]
+Seed = Annotated[int, typer.Option(help="For samples, shuffles and permutations.")]
+Encoding = Annotated[str | None, flag("NAME", "Of text files, if not UTF-8: cp1251.")]
+Out = Annotated[Path | None, flag("DIR", "Write the tables, figures and page here.")]
+
+
+def by_subject(
+    names: Sequence[str], specs: Sequence[str], **given: Names
+) -> dict[str, dict[str, Any]]:
+    """Each subject's options. `VALUE` is for all of them, and `SUBJECT=VALUE` for one, by its name
+    or its path."""
+    found: dict[str, dict[str, Any]] = {name: {} for name in names}
+    for option, items in given.items():
+        for item in sorted(items or (), key=lambda item: "=" in item):
+            whose = next((x for x in (*names, *specs) if item.startswith(f"{x}=")), "")
+            if not whose and "=" in item and not option.endswith("prefix"):
+                where = f"subject in --{option.replace('_', '-')}:"
+                raise unknown(where, item.rpartition("=")[0], names)
+            text = item.removeprefix(f"{whose}=") if whose else item
+            value = int(text) if option == "batch_size" and text.isdecimal() else text
+            for name, spec in zip(names, specs, strict=True):
+                if whose in ("", name, spec):
+                    found[name][option] = value
+    return found
+
+
+def by_set(input_sets: Names, labels: Names, groups: Names) -> dict[str, Any]:
+    """Those three keywords. Saved activations need only the sets' bare names."""
+    found: dict[str, Any] = {}
+    for keyword, items in {"labels": labels, "groups": groups}.items():
+        if items:
+            found[keyword] = _named(items, f"--{keyword}") if input_sets else items[-1]
+    return found | {"input_sets": _named(input_sets, "--input-set") if input_sets else None}
+
+
+def _named(items: list[str], option: str) -> dict[str, str | None]:
+    found: dict[str, str | None] = {}
+    for item in items:
+        name, _, path = item.partition("=")
+        if not (path or option == "--input-set") or name in found:
+            raise InputError(f"Write {option} NAME=PATH once for each set; found {item!r}.")
+        found[name] = path or None
+    return found
+
+
+def print_caveats(result: "Comparison") -> None:
+    for name, line in result.readings.items():
+        print(printable(f"Read {name}: {line}."), file=sys.stderr)
+    for warning in result.warnings:
+        print(f"Warning: {printable(warning)}", file=sys.stderr)
+
+
+def save(result: "Comparison", out: Path | None, *, as_json: bool) -> None:
+    if out:
+        result.save(out)
+        report = printable(str(out.expanduser() / "report.html"))
+        print(f"\nReport: {report}", file=sys.stderr if as_json else None)

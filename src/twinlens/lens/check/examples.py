@@ -1,0 +1,87 @@
+"""A check's scores for each example, and the paired test of the answers that changed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from twinlens.lens.cell_notes import Note
+from twinlens.lens.check.retrieval import Corpus
+from twinlens.lens.engine.collected_kind import Collected, or_nan
+from twinlens.lens.engine.disagreements import KEPT
+from twinlens.lens.engine.means import Terms, finished, terms_in_order
+from twinlens.lens.engine.outputs import OUTPUTS
+from twinlens.lens.engine.scores import Outcome, Record
+from twinlens.lens.requests import Request
+from twinlens.lens.subjects import Inputs, RowIndex
+
+
+def _terms(request: Request, collected: Collected) -> Terms:
+    if request.kind.behavioural:
+        return OUTPUTS.terms((request, 0), collected.outputs)
+    return terms_in_order((request, 0), collected.layers)
+
+
+def _examples(rows: RowIndex) -> np.ndarray:
+    return rows.ids if rows.examples is None else rows.examples
+
+
+def by_example(requests: Sequence[Request], collected: Collected, inputs: Inputs) -> pd.DataFrame:
+    """Each measure on the rows of one example alone."""
+    columns = {}
+    for request in requests:
+        measure, parts = request.choice.measure, _terms(request, collected)
+        terms = pd.concat(pd.DataFrame(x, _examples(rows), dtype=float) for rows, x in parts)
+        means = terms.groupby(level=0).mean()
+        values = (
+            [or_nan(finished, measure, x) for x in means.to_numpy()] if measure.finish else means[0]
+        )
+        columns[request.choice.label] = pd.Series(values, means.index)
+    table = pd.DataFrame(columns).reindex(range(len(inputs.texts)) if inputs.texts else None)
+    table.insert(0, "text", [str(inputs.describe(number)) for number in table.index])
+    return table.rename_axis("example").reset_index()
+
+
+def add_paired_test(outcome: Outcome) -> None:
+    """Is an answer as likely to go from right to wrong as from wrong to right?
+
+    It is McNemar's exact test. Where a group's changes can add up to more than one, each group's
+    net change counts once, by the normal approximation (Eliasziw and Donner 1991).
+    """
+    signs = {"right_to_wrong": 1.0, "wrong_to_right": -1.0}
+    flips = [request for request in outcome.records if request.choice.label in signs]
+    if len(flips) < 2 or not all(outcome.records[request][0]["rows"] for request in flips):
+        return
+    changes = pd.concat(
+        pd.Series(signs[request.choice.label] * terms[:, 0], rows.groups)
+        for request in flips
+        for rows, terms in _terms(request, outcome.collected)
+    )
+    net = changes.groupby(level=0).sum().to_numpy()
+    if not len(net := net[net != 0]):
+        p_value = 1.0
+    elif np.ptp(np.abs(net)) == 0:
+        p_value = scipy.stats.binomtest(int(np.sum(net > 0)), len(net)).pvalue
+    else:
+        p_value = float(2 * scipy.special.ndtr(-abs(net.sum()) / np.linalg.norm(net)))
+    for request in flips:
+        outcome.records[request][0]["p_value"] = p_value
+        outcome.add_note(request, Note("own", text="the p-value is of the paired test"))
+
+
+def worst_queries(
+    examples: pd.DataFrame, request: Request, collected: Collected, corpus: Corpus
+) -> list[Record]:
+    """As disagreements, in which a model's answer is the document that it puts first."""
+    overlap = request.choice.label
+    worst = examples[examples[overlap] < 1].nsmallest(KEPT, overlap)
+    found = []
+    for number, text, share in worst[["example", "text", overlap]].itertuples(index=False):
+        a, b = (collected.layers.on_host(x, np.array([number]))[0] for x in request.orders[0])
+        found.append(
+            {"model_a": request.a.subject, "model_b": request.b.subject, "example": number}
+            | {"input": text, "differing": 1 - share, "position": 0}
+            | {"prediction_a": corpus.best(0, a), "prediction_b": corpus.best(1, b)}
+        )
+    return found

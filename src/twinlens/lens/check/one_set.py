@@ -1,0 +1,81 @@
+"""A check on one set of inputs: the lens's own stages, and then what only a check asks."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from twinlens.errors import InputError
+from twinlens.lens.cell_notes import worded
+from twinlens.lens.check import CANDIDATE, REFERENCE, culprit, examples, retrieval
+from twinlens.lens.check.culprit import Blame
+from twinlens.lens.check.planning import result_pair
+from twinlens.lens.engine.budget import Settings
+from twinlens.lens.engine.scores import Outcome
+from twinlens.lens.pipeline import Stages, run
+from twinlens.lens.requests import Request
+from twinlens.lens.subjects import LOGITS, Inputs, Opened, Runnable
+
+
+@dataclass(frozen=True)
+class Checked:
+    outcome: Outcome
+    examples: pd.DataFrame
+    blame: Blame
+
+
+def check_set(
+    opened: Opened,
+    requests: Sequence[Request],
+    settings: Settings,
+    stages: Stages,
+    corpus: retrieval.Corpus | None,
+) -> Checked:
+    sample = opened.sampler(culprit.EXAMPLES, False)[0] if opened.sampler else None
+    outcome, result = run(opened, requests, settings, stages), result_pair(opened)
+    records = {request: own[0] for request, own in outcome.records.items()}
+    of_the_result = [x for x in requests if (x.a.component, x.b.component) == result]
+    if not (scored := [x for x in of_the_result if not math.isnan(records[x]["value"])]):
+        raise InputError(f"No score is defined: {worded(records[of_the_result[0]]['note'])}.")
+
+    by_row = [x for x in scored if x.kind.averages_rows and x.choice.quantile is None]
+    table = examples.by_example(by_row, outcome.collected, opened.inputs)
+    examples.add_paired_test(outcome)
+    for request in scored:
+        if corpus and request.choice.label == retrieval.NAME:
+            outcome.disagreements += examples.worst_queries(
+                table, request, outcome.collected, corpus
+            )
+    outcome.collected = None  # the search needs the room
+    # To be identical is good news here, and the layers' scores decide nothing unless required.
+    judged = any(each.judged and not each.kind.averages_rows for each in requests)
+    beside_the_point = ["identical", *(() if judged else ("few rows", "heavy rows"))]
+    outcome.warnings = [each for each in outcome.warnings if each.cause not in beside_the_point]
+    return Checked(outcome, table, _blame(opened, outcome, sample))
+
+
+def _blame(opened: Opened, outcome: Outcome, sample: Inputs | None) -> Blame:
+    reference, candidate = opened.subjects[REFERENCE], opened.subjects[CANDIDATE]
+    result, other = result_pair(opened)
+    values = {
+        (request.choice.label, request.a.component, request.b.component): own[0]["value"]
+        for request, own in outcome.records.items()
+    }
+    errors = {
+        a: value
+        for (measure, a, b), value in values.items()
+        if measure == "relative_error" and a == b and not math.isnan(value)
+    }
+    last = ("kl_divergence", "rms_difference", "relative_error")
+    moved = next((values[key] for name in last if (key := (name, result, other)) in values), 1)
+    limit = culprit.ROUNDING ** (2 if ("kl_divergence", result, other) in values else 1)
+    if moved <= 10 * limit and max(errors.values(), default=0) <= culprit.ROUNDING:
+        return Blame(None, reason="they differ by no more than rounding")
+    if not (sample and isinstance(reference, Runnable) and isinstance(candidate, Runnable)):
+        return Blame(None, reason="saved activations cannot be put back into a model")
+    if not errors or result != other or not math.isfinite(moved):
+        return Blame(None, reason="the models do not have the same layers")
+    if result != LOGITS and result not in reference.totals:
+        errors.pop(result, None)  # an embedding is made after the last layer
+    return culprit.find(reference, candidate, sample, errors, result)

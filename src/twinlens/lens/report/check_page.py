@@ -1,0 +1,88 @@
+"""A check's report."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import altair as alt
+import pandas as pd
+
+from twinlens.lens.report import figures
+from twinlens.lens.report.check_summary import Account
+from twinlens.lens.report.page import Listing, Page
+from twinlens.lens.report.style import INK, Figure, data, drawable, label_of, styled
+from twinlens.lens.report.terms import glossary
+
+_CAPTIONS = {
+    "relative_error": "How far each of the candidate's layers lies from the reference's, as a "
+    "share of its size: 0 is the same, and a jump shows where damage begins.",
+    "cosine": "1 means that a layer's vectors point the same way in both models.",
+}
+
+
+def check_page(account: Account, warnings: Sequence[str], readings: Mapping[str, str]) -> Page:
+    leading = [
+        Listing("How far behaviour moved", "The candidate, against the reference.", account.moved())
+    ]
+    if len(worst := account.worst()):
+        leading.append(
+            Listing(
+                "The worst examples", "The saved folder's tables/examples.csv has them all.", worst
+            )
+        )
+    if len(rows := account.tables["requirements"]):
+        shown = rows.drop(columns=["measure", "limit"]).rename(columns=str.capitalize)
+        caption = "Each is judged at its bound, which is the worse end of its interval."
+        leading.insert(0, Listing("Requirements", caption, shown.loc[:, (shown != "").any()]))
+    return Page(
+        title=account.verdict(),
+        subtitle=account.checked(),
+        findings=[*account.behaviour(), account.place()],
+        warnings=list(warnings),
+        readings=dict(readings),
+        figures=[*_curves(account), *_spread(account)],
+        leading=leading,
+        glossary=glossary(account.measures),
+    )
+
+
+def _curves(account: Account) -> Iterator[Figure]:
+    cells, culprit = figures.prepared(account.cells, account.measures), account.blame.culprit
+    for measure, caption in _CAPTIONS.items():
+        if (points := cells[cells["measure"] == measure].dropna(subset="value")).empty:
+            continue
+        chart, title = figures.curve(points), "The cosine through the layers"
+        if measure == "relative_error":
+            worst = points["component_a"].iloc[points["value"].argmax()]
+            title = (
+                f"The damage begins at {culprit}"
+                if culprit
+                else f"The error is greatest at {worst}"
+            )
+            title = title if culprit or points["value"].any() else "Every layer is the same"
+            points = points.assign(blamed=points["component_a"] == label_of(culprit or ""))
+            ring = chart.layer[-1].mark_point(size=320, color=INK, strokeWidth=2)
+            chart += ring.encode(color=alt.value(INK)).transform_filter(alt.datum.blamed)
+        yield Figure(measure, title, caption, figures.filled(chart, points))
+
+
+def _spread(account: Account) -> Iterator[Figure]:
+    """A curve of the examples, from the least score to the greatest."""
+    examples = account.tables["examples"]
+    for measure in examples.columns.difference(["example", "text", "split"], sort=False)[:1]:
+        ordered = examples.dropna(subset=measure).sort_values(measure)
+        points = pd.DataFrame({"value": ordered[measure], "example": ordered["example"]})
+        points = points.assign(
+            text=ordered["text"].str[:80], share=points["value"].rank(method="first", pct=True)
+        )
+        some = pd.concat([points[: -1 : 1 + len(points) // 300], points[-1:]])
+        chart = (
+            alt.Chart(data(drawable(some)), width=620, height=260)
+            .mark_line(point=True)
+            .encode(
+                alt.X("share:Q", title="Share of the examples", axis=alt.Axis(format="%")),
+                alt.Y("value:Q", title=measure, scale=alt.Scale(zero=False)),
+                tooltip=["example:Q", "text:N", alt.Tooltip("value:Q", format=".4g")],
+            )
+        )
+        title = f"Half of the examples have a {measure} below {points['value'].median():.3g}"
+        caption = "The examples in order of their score. A steep end means that a few stand apart."
+        yield Figure("examples", title, caption, styled(chart))

@@ -1,0 +1,260 @@
+"""All that is said of a check: its verdict, how far behaviour moved, where, and on what."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from twinlens.errors import counted, joined
+from twinlens.lens.check import retrieval
+from twinlens.lens.check.culprit import Blame
+from twinlens.lens.check.requirements import FAILS, HOLDS
+from twinlens.lens.declarations import Declarations
+from twinlens.lens.links import labelled
+from twinlens.lens.report.digits import number, percent
+from twinlens.lens.subjects import LOGITS
+
+Cell = Mapping[Any, Any]
+_QUOTED = 3
+_LONGEST_QUOTE = 100
+_SHARES = ("same_prediction", "right_to_wrong", "wrong_to_right", retrieval.NAME)
+_IN_WORDS = {
+    "kl_divergence": "Mean KL divergence, in nats",
+    "kl_divergence:quantile=0.5": "Its median",
+    "kl_divergence:quantile=0.99": "Its 99th percentile",
+    "same_prediction": "Answers that are the same",
+    "perplexity_ratio": "Ratio of perplexities",
+    "right_to_wrong": "Answers that went from right to wrong",
+    "wrong_to_right": "Answers that went from wrong to right",
+    "cosine": "Cosine of the two embeddings",
+    "relative_error": "Their relative error",
+    "mutual_knn": "Nearest neighbours kept, among the inputs",
+    retrieval.NAME: f"Top {retrieval.TOP} documents kept",
+}
+
+
+def figure(value: float) -> str:
+    """Three digits of its distance from 0, or two of that from 1."""
+    return number(value) if 0.5 < value < 2 else f"{value:z.3g}"
+
+
+def quoted(text: str) -> str:
+    line = text if len(text) <= _LONGEST_QUOTE else f"{text[: _LONGEST_QUOTE - 1]}…"
+    return "“" + line.replace("\n", "↵") + "”"
+
+
+def _on(split: object) -> str:
+    return f" on {split}" if split else ""
+
+
+@dataclass(frozen=True)
+class Account:
+    tables: Mapping[str, pd.DataFrame]
+    measures: Declarations
+    blame: Blame
+    result: str
+    """The component that the models give in the end."""
+    names: Mapping[str, str]
+
+    @cached_property
+    def cells(self) -> pd.DataFrame:
+        return labelled(self.tables["similarity"])
+
+    @property
+    def results(self) -> pd.DataFrame:
+        return self.cells[self.cells["component_a"] == self.result]
+
+    @property
+    def errors(self) -> pd.DataFrame:
+        return self.cells[self.cells["measure"] == "relative_error"].dropna(subset="value")
+
+    def paragraphs(self) -> list[str]:
+        return [self.verdict(), *self.behaviour(), self.place(), *self._worst()]
+
+    def checked(self) -> str:
+        reference, candidate = (
+            f"the {role} ({name})" if name else f"the {role}" for role, name in self.names.items()
+        )
+        examples = counted(len(self.tables["examples"]), "example")
+        return f"A check of {candidate} against {reference}, on {examples}."
+
+    def verdict(self) -> str:
+        rows = self.tables["requirements"].to_dict("records")
+        if not rows:
+            return f"{self._gist()}; no requirement was set."
+        if not (broken := [row for row in rows if row["outcome"] != HOLDS]):
+            held = joined(row["requirement"] for row in rows)
+            return f"Passed: {held} {'hold' if rows[1:] else 'holds'}."
+        failed = [row for row in broken if row["outcome"] == FAILS]
+        opening = "Failed" if failed else "Not passed, though more inputs would settle it"
+        return f"{opening}: {'; '.join(map(self._broken, failed or broken))}."
+
+    def _broken(self, row: Cell) -> str:
+        where = ("" if row["component"] == self.result else f" at {row['component']}") + _on(
+            row["split"]
+        )
+        at_most = "<=" in row["requirement"]
+        found = f"{row['measure']}{where} is {figure(row['value'])}"
+        if row["outcome"] != FAILS:
+            could = f"could be as {'high' if at_most else 'low'} as {figure(row['bound'])}"
+            found += f" but {could if math.isfinite(row['bound']) else 'has no bound on so few'}"
+        return f"{found}, and must be at {'most' if at_most else 'least'} {row['limit']:.12g}"
+
+    def _gist(self) -> str:
+        known = self.results.dropna(subset="value").sort_values("value")
+        cells = {cell["measure"]: cell for cell in known[::-1].to_dict("records")}
+        if cell := cells.get("same_prediction"):
+            return (
+                f"The candidate gives the reference's answer on {percent(cell['value'])} of "
+                f"{counted(cell['rows'], 'prediction')}{_on(cell['split'])}"
+            )
+        for measure, what in [
+            (retrieval.NAME, "top documents"),
+            ("mutual_knn", "nearest neighbours"),
+        ]:
+            if cell := cells.get(measure):
+                kept = f"{percent(cell['value'])} of the reference's {what}"
+                return f"The candidate keeps {kept}{_on(cell['split'])}"
+        cell = known.iloc[0].to_dict()
+        return f"The candidate's {cell['measure']} is {figure(cell['value'])}"
+
+    def moved(self) -> pd.DataFrame:
+        """How far the result moved, as a table for people."""
+        rows = []
+        for cell in self.results.to_dict("records"):
+            write = percent if cell["measure"] in _SHARES else figure
+            value, low, high = (
+                "" if pd.isna(cell[name]) else write(cell[name])
+                for name in ("value", "low", "high")
+            )
+            rows.append(
+                {
+                    "Inputs": cell["split"],
+                    "What": _IN_WORDS.get(cell["measure"], ""),
+                    "Measure": cell["measure"],
+                    "Value": value or "none",
+                    "95% interval": f"{low} to {high}" if low else "",
+                    "Note": cell["note"],
+                }
+            )
+        return _filled(pd.DataFrame(rows))
+
+    def behaviour(self) -> Iterator[str]:
+        for split, own in self.results.groupby("split", sort=False):
+            cells = {
+                cell["measure"]: cell for cell in own.dropna(subset="value").to_dict("records")
+            }
+            sentences = list((_of_outputs if self.result == LOGITS else _of_embeddings)(cells))
+            sentences += [
+                f"{name} is {_with_interval(cell)}."
+                for name, cell in cells.items()
+                if name not in _IN_WORDS
+            ]
+            yield (f"On {split!s}: " if split else "") + " ".join(sentences)
+
+    def place(self) -> str:
+        """Where it broke."""
+        (culprit, share, reason), errors = self.blame, self.errors
+        if culprit is None:
+            text = f"No culprit is named: {reason}."
+            if len(errors) and (most := errors["value"].max()) > 0:
+                worst = errors["component_a"].iloc[errors["value"].argmax()]
+                text += f" The relative error is greatest at {worst} ({figure(most)})."
+            return text
+        if culprit not in set(errors["component_a"]):
+            return f"The damage begins at {culprit}: every layer before it is the reference's."
+        return (
+            f"The damage begins at {culprit}, where {self._jump(culprit)}. Putting the reference's "
+            f"activation there wins back {share:.0%} of the divergence."
+        )
+
+    def _jump(self, layer: str) -> str:
+        curve = self.errors.groupby("component_a", sort=False)["value"].max()
+        if pd.isna(before := curve.shift()[layer]):
+            return f"the relative error is already {figure(curve[layer])}"
+        return f"the relative error goes from {figure(before)} to {figure(curve[layer])}"
+
+    def worst(self) -> pd.DataFrame:
+        """The worst examples, as a table for people."""
+        rows, examples = self.tables["disagreements"], self.tables["examples"]
+        if len(rows):
+            table = rows.assign(differing=rows["differing"].map(percent))
+            names = {"split": "Inputs", "example": "Example", "input": "Text"}
+            names |= {"context": "After reading", "prediction_a": "Reference"}
+            names |= {"prediction_b": "Candidate", "differing": "Share that differs"}
+            return _filled(table[list(names)].rename(columns=names))
+        for measure in ("kl_divergence", "rms_difference", "relative_error"):
+            if measure in examples:
+                some = examples[examples[measure] > 1e-6].nlargest(10, measure)
+                return _filled(
+                    some.rename(columns={"example": "Example", "text": "Text", "split": "Inputs"})
+                )
+        return pd.DataFrame()
+
+    def _worst(self) -> Iterator[str]:
+        for row in self.worst().head(_QUOTED).to_dict("records"):
+            example = f"Example {row['Example']}{_on(row.get('Inputs'))}"
+            if "Reference" not in row:
+                yield f"{example} is among those that moved most: {quoted(row['Text'])}."
+                continue
+            context = row.get("After reading")
+            read = f"after {quoted(context)}" if context else quoted(row["Text"])
+            if row["Reference"] == row["Candidate"]:
+                yield f"{example}, {read}: {row['Share that differs']} of the top documents change."
+            else:
+                yield (
+                    f"{example}, {read}: the reference answers {quoted(row['Reference'])}, and the "
+                    f"candidate {quoted(row['Candidate'])}."
+                )
+
+
+def _filled(table: pd.DataFrame) -> pd.DataFrame:
+    return table.loc[:, (table != "").any()]
+
+
+def _with_interval(cell: Cell) -> str:
+    write = percent if cell["measure"] in _SHARES else figure
+    value, low, high = (cell[name] for name in ("value", "low", "high"))
+    return write(value) + ("" if math.isnan(low) else f" ({write(low)} to {write(high)})")
+
+
+def _of_outputs(cells: Mapping[str, Cell]) -> Iterator[str]:
+    said = {name: _with_interval(cell) for name, cell in cells.items()}
+    if "same_prediction" in cells:
+        count = counted(cells["same_prediction"]["rows"], "prediction")
+        yield f"Of {count}, {said['same_prediction']} are the same."
+    if {
+        "kl_divergence",
+        "kl_divergence:quantile=0.5",
+        "kl_divergence:quantile=0.99",
+    } <= said.keys():
+        yield (
+            f"The KL divergence has a mean of {said['kl_divergence']}, a median of "
+            f"{said['kl_divergence:quantile=0.5']} and a 99th percentile of "
+            f"{said['kl_divergence:quantile=0.99']}."
+        )
+    if cell := cells.get("perplexity_ratio"):
+        change = cell["note"].partition(";")[0].capitalize()
+        yield f"{change}, a ratio of {said['perplexity_ratio']}."
+    if (lost := cells.get("right_to_wrong")) and (won := cells.get("wrong_to_right")):
+        counts = [round(cell["value"] * cell["rows"]) for cell in (lost, won)]
+        verdict = "could be chance" if lost["p_value"] > 0.05 else "is more than chance"
+        yield (
+            f"{counted(counts[0], 'answer')} went from right to wrong, and {counts[1]:,} from "
+            f"wrong to right. By a paired test, the difference {verdict} "
+            f"(p = {lost['p_value']:.2g})."
+        )
+
+
+def _of_embeddings(cells: Mapping[str, Cell]) -> Iterator[str]:
+    if cell := cells.get("cosine"):
+        yield f"The two models' vectors for one input have a cosine of {_with_interval(cell)}."
+    if not cell or cell["value"] < 0.9:
+        yield "Their vectors cannot be mixed, so any that are stored must be made again."
+    if cell := cells.get("mutual_knn"):
+        yield f"Of an input's nearest neighbours, a share of {_with_interval(cell)} stay so."
+    if cell := cells.get(retrieval.NAME):
+        yield f"Of a query's top {retrieval.TOP} documents, {_with_interval(cell)} survive."
