@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import pandas as pd
+from twinlens.support.tables import read_table
 
 
 @contextmanager
@@ -53,8 +53,7 @@ def saved(page, section, ending):
 
 
 def saved_table(page, section):
-    names = {"component_a": str, "component_b": str}
-    return pd.read_csv(saved(page, section, "csv"), dtype=names, float_precision="round_trip")
+    return read_table(saved(page, section, "csv"))
 
 
 def legend(page, figure):

@@ -142,7 +142,7 @@ def test_a_view_reopens_from_its_address_and_is_saved_whole(browser, compared):
         keys = ["measure", "split", "model_a", "model_b", "component_a", "component_b"]
         columns = [*keys, "value", "low", "high", "floor"]
         found, wanted = (each.sort_values(keys) for each in (saved_table(page, "#layers"), wanted))
-        assert found[columns].to_numpy().tolist() == wanted[columns].to_numpy().tolist()
+        assert found[columns].to_csv(index=False) == wanted[columns].to_csv(index=False)
         said = "measure: pwcca; pair: m1 and m3; from: m3; inputs: shifted"
         assert said in saved(page, "#layers", "svg").read_text()
         unfold(page)
@@ -229,7 +229,9 @@ def test_every_mark_of_a_study_has_a_tooltip_and_a_legend(browser, tiny_run, tmp
 
 def test_a_users_names_stay_text(browser, tmp_path, unrendered):
     name, (x, y) = "</script><b>x", related()
-    tl.compare({"=a": {name: x, "other": -x}, "<i>b": y}, ["cka", "rsa"]).save(tmp_path)
+    tl.compare({"=a": {name: x, "other": -x}, "<i>b": {"y": y, "z": -y}}, ["cka", "rsa"]).save(
+        tmp_path
+    )
     with opened(browser, tmp_path) as page:
         assert name in page.locator("#layers svg.marks").text_content()
         choose(page, measure="rsa")

@@ -14,7 +14,7 @@ from twinlens.lab.report.answer import answer, headline
 from twinlens.lab.report.claim_listings import claim_listings
 from twinlens.lab.report.findings import findings
 from twinlens.lab.report.role_figures import leaderboard
-from twinlens.lab.report.study_introduction import opening
+from twinlens.lab.report.study_introduction import opening, subtitle
 from twinlens.lab.report.study_page import study_page
 from twinlens.lab.report.wording import component_in_words
 from twinlens.lab.tasks.outline import worked_example
@@ -62,23 +62,21 @@ def test_the_answers_numbers_are_those_of_seeds_that_learned(study):
 
     guessing = with_tables(study, accuracy=study["accuracy"].assign(accuracy=0.5))
     assert answer(guessing)[0].endswith("may just be guessing.")
-    assert "none learned the task" in opening(guessing)[1].text
+    assert "none learned the task" in subtitle(guessing)
 
 
 def test_the_opening_says_what_was_done(study):
-    task, trained, compared = opening(study)
-    assert task.example == "Given: [ ( ) ( )    Answer: ]"
-    assert trained.text.startswith("16 Transformers, for 9 steps: widths 16 and 32; 8 seeds of")
-    assert "8 learned the task" in trained.text
-    assert "the second layer's keys" in compared.text
-    assert "centred kernel alignment" in compared.text
+    assert opening(study)[0].example == "Given: [ ( ) ( )    Answer: ]"
+    assert subtitle(study).endswith(
+        "16 Transformers, for 9 steps: widths 16 and 32; 8 seeds of each. "
+        "Of them, 8 learned the task."
+    )
 
 
 def test_a_run_with_nothing_finished_claims_nothing(study):
     bare = replace(study, tables={"models": study["models"].assign(state="waiting")})
-    _, trained, compared = opening(bare)
-    assert "learned" not in trained.text
-    assert compared.text.startswith("No two")
+    assert "learned" not in subtitle(bare)
+    assert headline(bare).startswith("No two")
     assert [said[:20] for said in answer(bare)] == ["This run cannot test"]
     assert not findings(bare)
 

@@ -11,6 +11,7 @@ from twinlens.lab.report.results import draw
 from twinlens.lab.report.similarity_figures import _lines
 from twinlens.lab.report.training_figures import accuracy
 from twinlens.lab.study.folder import RunFolder
+from twinlens.support.files import write_whole
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +61,10 @@ def test_a_curve_of_accuracy_keeps_its_examples_or_says_not(study, on_fewer, dra
 
 @pytest.mark.slow
 def test_figures_that_no_longer_apply_are_removed(tiny_run, tmp_path, monkeypatch):
-    monkeypatch.setattr("twinlens.lens.report.page._write_figure", lambda *_: None)
+    monkeypatch.setattr(
+        "twinlens.lens.report.page._write_figure",
+        lambda folder, name, _: write_whole(folder / f"{name}.svg", ""),
+    )
     folder = shutil.copytree(tiny_run, tmp_path / "run")
     earlier = ["factor_dropout", "accuracy_by_length"]
     with (folder / "report.html").open("a") as page:

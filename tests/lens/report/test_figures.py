@@ -58,9 +58,10 @@ def test_colour_blind_readers_can_tell_the_categories_apart(vision):
 @pytest.mark.slow
 @pytest.mark.parametrize("present", [True, False])
 def test_a_legend_names_what_is_drawn(present):
-    dots = tl.compare({"a": X, "b": Y}, "cka", intervals=present).plot()
+    dots = tl.compare({"a": X, "b": X + Y}, "cka", intervals=present).plot()
     assert (">95% interval<" in vl_convert.vegalite_to_svg(dots.to_dict())) == present
-    cells = tl.compare({"a": {"x": X, "y": 0 * Y if present else Y}, "b": Y}, "cka").plot()
+    a, b = {"x": X, "y": 0 * Y if present else Y}, {"x": X, "y": Y}
+    cells = tl.compare({"a": a, "b": b}, "cka").plot()
     assert (">No score<" in vl_convert.vegalite_to_svg(cells.to_dict())) == present
 
 

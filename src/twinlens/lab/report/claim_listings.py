@@ -70,7 +70,7 @@ def claim_listings(study: StudyTables) -> tuple[list[Listing], list[Listing]]:
     """The verdicts, to be shown, and their evidence, to be folded away."""
     if study["claims"].empty:
         return [], []
-    claims = study["claims"].fillna({"why_left_out": ""}).to_dict("records")
+    claims = study["claims"].to_dict("records")
     verdicts = pd.DataFrame(
         {
             "The paper finds": claim["paper"],
@@ -86,7 +86,7 @@ def claim_listings(study: StudyTables) -> tuple[list[Listing], list[Listing]]:
             "Weakest effect": claim["effect"],
             "From": claim["low"],
             "To": claim["high"],
-            "Left out": claim["why_left_out"],
+            "Left out": claim.get("why_left_out"),
             "Counting those too": IN_WORDS[claim["verdict_all_models"]],
         }
         for claim in claims

@@ -106,11 +106,7 @@ def _between_seeds(study: StudyTables) -> Iterator[str]:
 def _links(study: StudyTables) -> Iterator[str]:
     if (headline := headline_links(study)).empty:
         return
-    sentences = [
-        "The link between likeness inside and agreement is their rank correlation over pairs of "
-        "models, ρ. It is 1 if the pairs that are more alike always agree more, and 0 if the two "
-        "are unrelated."
-    ]
+    sentences = ["The link is the rank correlation, ρ, of likeness inside with agreement."]
     if swept(study.models):
         sentences.append(
             "A seed's models under different settings are not independent, so each pair of seeds "

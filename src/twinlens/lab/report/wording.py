@@ -32,6 +32,9 @@ _OTHER_COMPONENTS = {
 _TERMS = {
     "held fixed": "a pair is ranked only against pairs of the same kind, so that a difference "
     "between kinds cannot pass for a link.",
+    "width": "the length of a model's activation vectors.",
+    "seed": "what sets a model's random first weights, and the order of its training data.",
+    "construction": "a network whose weights were set by hand.",
     "checkpoint": "a model as it was saved at one step of training.",
     "floor": "what a score would be if the models had learned nothing in common: that of the "
     "untrained networks, or that with one model's rows shuffled.",
@@ -100,7 +103,9 @@ def panel_terms(study: StudyTables, panels: Iterable[tuple[str, str]]) -> dict[s
 
 
 def glossary(study: StudyTables) -> dict[str, str]:
-    shared = {term: GLOSSARY[term] for term in ("interval", "p", "component", "readout")}
+    shared = {
+        term: GLOSSARY[term] for term in ("interval", "link", "ρ", "p", "component", "readout")
+    }
     measures = {NAMES.get(name, name): meaning(each) for name, each in study.measures.items()}
     # A split that is named like an ordinary word, such as `test`, is left to the figures.
     splits = {name: said for name, said in split_terms(study).items() if "_" in name}

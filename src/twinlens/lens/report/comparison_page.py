@@ -12,7 +12,7 @@ from twinlens.lens.declarations import Declarations, is_distance
 from twinlens.lens.links import labelled
 from twinlens.lens.report import figures, summary
 from twinlens.lens.report.explorer import explorer
-from twinlens.lens.report.leaderboard_chart import leaderboard_chart
+from twinlens.lens.report.leaderboard_chart import leaderboard_figure
 from twinlens.lens.report.page import Page
 from twinlens.lens.report.parting_chart import parting_figure, parting_rows
 from twinlens.lens.report.style import Figure, drawable, label_of
@@ -85,16 +85,9 @@ def _leaderboards(table: pd.DataFrame) -> Iterator[Figure]:
     for (split, other, behaviour), own in table.groupby(
         ["split", "behaviour_split", "behaviour"], sort=False
     ):
-        if chart := leaderboard_chart(own, {"": "All pairs"}, f"{behaviour}{_on(other)}"):
-            yield Figure(
-                f"leaderboard{_on(other, '_')}",
-                f"Which measure foretells disagreement{_on(other)}?",
-                f"Each measure is taken{_on(split)} for every pair of subjects, and shown at its "
-                "best component with a 95% interval that resamples subjects. The best of "
-                f"{len(own)} tries is flattered by luck: the saved folder's "
-                "tables/leaderboard.csv has them all, with p-values that allow for that.",
-                chart,
-            )
+        name, target = f"leaderboard{_on(other, '_')}", f"{behaviour}{_on(other)}"
+        taken = f"for every pair of subjects{_on(split)}"
+        yield from leaderboard_figure(name, own, {"": "All pairs"}, target, taken)
 
 
 def _scores(cells: pd.DataFrame, links: pd.DataFrame, measures: Declarations) -> Iterator[Figure]:

@@ -81,7 +81,7 @@ def explorer(
     if len(rows := paired(parting_chart.parting_rows(tables["parting"]))):
         chart = styled(parting_chart.parting_chart(rows)).to_dict(validate=False)
         parts.append(_part("parting", ["pair"], rows, charts={"": chart}))
-    matches = matched(cells[cells["crossed"]])
+    matches = matched(cells[cells["crossed"]]).dropna(subset="value")
     outputs = cells[cells["component_a"] == LOGITS]
     worst, links = paired(drawable(tables["disagreements"])), drawable(tables["link"])
     parts += [

@@ -86,7 +86,8 @@ def side_by_side(chart: Chart, cells: pd.DataFrame) -> Chart:
 def colour_scale(cells: pd.DataFrame, *, distance: bool) -> alt.Scale:
     """One that all of these scores can share. Yellow is most alike."""
     values, ends = cells["value"].dropna(), [0.0, 1.0]
-    if len(values) and (distance or not values.between(0, 1).all()):
+    # From 0 to 1, nearly identical subjects would be of one colour.
+    if len(values) and (distance or not values.between(0, 1).all() or values.min() > 0.95):
         ends = [float(values.min()), float(values.max())]
     return alt.Scale(scheme="viridis", reverse=distance, domain=ends)
 
@@ -188,7 +189,7 @@ def series(cells: pd.DataFrame) -> tuple[Chart, pd.DataFrame] | None:
         places = {(a, b): b if a == other else a for a, b in pairs}
     else:
         return None
-    rows = cells.assign(place=[places.get(pair) for pair in every]).dropna(subset="place")
+    rows = cells.assign(place=[places.get(pair, "") for pair in every]).query("place != ''")
     layers, drawn = list(rows["component_a"].unique()), rows.dropna(subset="value")
     x = alt.X("place:O", title=f"Each subject, against {other}").scale(domain=list(places.values()))
     chart = _marks(width=760 // min(2, rows["split"].nunique()), height=290).encode(

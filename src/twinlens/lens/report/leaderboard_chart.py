@@ -1,6 +1,6 @@
 """The figure of a leaderboard."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import altair as alt
 import pandas as pd
@@ -10,7 +10,7 @@ from twinlens.lens.report.style import (
     ACCENT,
     CATEGORIES,
     INK,
-    Chart,
+    Figure,
     data,
     drawable,
     label_of,
@@ -20,10 +20,12 @@ from twinlens.lens.report.style import (
 MOST_CLASSIC = 10
 
 
-def leaderboard_chart(
-    table: pd.DataFrame, titles: Mapping[str, str], target: str, rivals: str = "outputs"
-) -> Chart | None:
-    """Each measure at its best component. `titles` names a panel for each ending of the columns."""
+def leaderboard_figure(
+    name: str, table: pd.DataFrame, titles: Mapping[str, str], target: str, taken: str
+) -> Iterator[Figure]:
+    """Each measure at its best component. `titles` names a panel for each ending of the columns,
+    and `taken` says on which inputs and pairs."""
+    rivals = "outputs, or width" if "width" in set(table["measure"]) else "outputs"
     looks_at = {"role": "a layer's role", "classic": "activations", "rival": rivals}
     table = drawable(table)
     table = table.assign(
@@ -42,7 +44,7 @@ def leaderboard_chart(
         for suffix, title in titles.items()
     ).dropna(subset="correlation")
     if shown.empty:
-        return None
+        return
     shown = shown.assign(interval=intervals(shown))
     scale, title = alt.Scale(domain=[-1, 1]), f"Spearman's ρ with {label_of(target)}"
     axis = alt.Axis(values=[-1, -0.5, 0, 0.5, 1])
@@ -63,4 +65,11 @@ def leaderboard_chart(
     x = alt.X("correlation:Q", title=title, scale=scale, axis=axis)
     chart = alt.layer(*layers, base.mark_circle(size=55, opacity=1).encode(x))
     columns = alt.Column("panel:N", sort=list(titles.values()))
-    return styled(chart.facet(column=columns, data=data(shown)))
+    yield Figure(
+        name,
+        f"Which measure foretells {target}?",
+        f"Each measure is taken {taken}, and shown at its best component with a 95% interval that "
+        f"resamples models. The best of {len(table)} tries is flattered by luck: the folder's "
+        "tables/leaderboard.csv has them all, with p-values that allow for that.",
+        styled(chart.facet(column=columns, data=data(shown))),
+    )

@@ -1,8 +1,10 @@
 """All that is said of a comparison, in its summary, in the terminal and on its page."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
+from operator import itemgetter
 from statistics import fmean
 from typing import Any
 
@@ -103,7 +105,8 @@ def _inside(points: pd.DataFrame) -> Iterator[str]:
 
 def likeness(points: Sequence[Cell]) -> Iterator[str]:
     """What one measure's curves show on one set of inputs. The first sentence can stand alone."""
-    by, curves = f"By {points[0]['measure']}", defaultdict(list)
+    by = f"By {points[0]['measure']}"
+    curves: dict[tuple[str, str], list[Cell]] = defaultdict(list)
     for point in points:
         if not pd.isna(point["value"]):
             curves[point["model_a"], point["model_b"]].append(point)
@@ -117,17 +120,22 @@ def likeness(points: Sequence[Cell]) -> Iterator[str]:
             yield from _of_one_curve(by + direction, curve)
 
 
+def _extremes(points: Sequence[Cell]) -> tuple[Cell, Cell]:
+    return min(points, key=itemgetter("likeness")), max(points, key=itemgetter("likeness"))
+
+
 def _at(point: Cell) -> str:
     layers = " against ".join(dict.fromkeys([point["component_a"], point["component_b"]]))
     return f"{layers} ({_score(point)})"
 
 
 def _of_one_curve(by: str, curve: Sequence[Cell]) -> Iterator[str]:
-    least, most = (pick(curve, key=lambda point: point["likeness"]) for pick in (min, max))
+    least, most = _extremes(curve)
     a, b = least["model_a"], least["model_b"]
     who = f"the layers of {a}" if a == b else f"{a} and {b}"
     if len(curve) == 1:
-        floor = "" if pd.isna(least["floor"]) else f" ({least['floor']:z.3f} with rows shuffled)"
+        shuffled = float(least["floor"])
+        floor = "" if math.isnan(shuffled) else f" ({shuffled:z.3f} with rows shuffled)"
         yield f"{by}, {side(least, 'a')} and {side(least, 'b')} score {_score(least)}{floor}."
         return
     how = ", with each layer against its best match" if least["best_for"] else ""
@@ -146,7 +154,7 @@ def _of_one_curve(by: str, curve: Sequence[Cell]) -> Iterator[str]:
 
 def _of_many_pairs(by: str, curves: Sequence[Sequence[Cell]]) -> Iterator[str]:
     points = [point for curve in curves for point in curve]
-    least, most = (pick(points, key=lambda point: point["likeness"]) for pick in (min, max))
+    least, most = _extremes(points)
     if (spread := most["likeness"] - least["likeness"]) < ROUNDING:
         yield f"{by}, every pair scores {_score(least)}."
         return
