@@ -24,7 +24,7 @@ def subtitle(study: StudyTables) -> str:
     task = "predicting closing brackets" if of_paper else study.outline.title
     text = f"A study on {task}. {_models(study)}"
     if len(able := study.has_learned):
-        text += f" Of them, {able.sum() or 'none'} learned the task."
+        text += f" Of those finished, {able.sum() or 'none'} learned the task."
     if diverged := int((study.models["state"] == "diverged").sum()):
         text += f" Training diverged for {diverged}."
     return text

@@ -97,13 +97,14 @@ def heat_map(cells: pd.DataFrame, of: str, titles: tuple[str, str], scale: alt.S
     down, across = (list(cells[f"{of}_{side}"].unique()) for side in "ab")
     if set(down) == set(across):
         across = down
-    step = alt.Step(max(12, min(56, 380 // max(len(across), len(down)))))
+    size = max(12, min(110, 350 // max(len(across), len(down))))
+    angle = -45 if size > 20 else -90
     chart = (
-        _marks(width=step, height=step)
+        _marks(width=alt.Step(size), height=alt.Step(size))
         .mark_rect(invalid="show")
         .encode(
             alt.Y(f"{of}_a:N", title=titles[0]).scale(domain=down),
-            alt.X(f"{of}_b:N", title=titles[1]).scale(domain=across).axis(labelAngle=-45),
+            alt.X(f"{of}_b:N", title=titles[1]).scale(domain=across).axis(labelAngle=angle),
             alt.Color("value:Q", title=cells["measure"].iloc[0], scale=scale),
         )
     )

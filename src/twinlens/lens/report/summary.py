@@ -90,7 +90,7 @@ def findings(
             *_against_chance(own[own["component_a"] != LOGITS]),
             *_ceilings(ceilings[ceilings["split"] == split]),
             *_behaviour(cells[outputs]),
-            *_partings(parting[parting["split"] == split]),
+            *dict.fromkeys(_partings(parting[parting["split"] == split])),  # each caveat once
         ]
         if sentences:
             paragraphs.append((f"On {split!s}: " if split else "") + " ".join(sentences))
