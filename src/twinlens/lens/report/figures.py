@@ -86,7 +86,8 @@ def side_by_side(chart: Chart, cells: pd.DataFrame) -> Chart:
 def colour_scale(cells: pd.DataFrame, *, distance: bool) -> alt.Scale:
     """One that all of these scores can share. Yellow is most alike."""
     values, ends = cells["value"].dropna(), [0.0, 1.0]
-    if len(values) and (distance or not values.between(0, 1).all()):
+    # From 0 to 1, nearly identical subjects would be of one colour.
+    if len(values) and (distance or not values.between(0, 1).all() or values.min() > 0.95):
         ends = [float(values.min()), float(values.max())]
     return alt.Scale(scheme="viridis", reverse=distance, domain=ends)
 
@@ -96,13 +97,14 @@ def heat_map(cells: pd.DataFrame, of: str, titles: tuple[str, str], scale: alt.S
     down, across = (list(cells[f"{of}_{side}"].unique()) for side in "ab")
     if set(down) == set(across):
         across = down
-    step = alt.Step(max(12, min(56, 380 // max(len(across), len(down)))))
+    size = max(12, min(110, 350 // max(len(across), len(down))))
+    angle = -45 if size > 20 else -90
     chart = (
-        _marks(width=step, height=step)
+        _marks(width=alt.Step(size), height=alt.Step(size))
         .mark_rect(invalid="show")
         .encode(
             alt.Y(f"{of}_a:N", title=titles[0]).scale(domain=down),
-            alt.X(f"{of}_b:N", title=titles[1]).scale(domain=across).axis(labelAngle=-45),
+            alt.X(f"{of}_b:N", title=titles[1]).scale(domain=across).axis(labelAngle=angle),
             alt.Color("value:Q", title=cells["measure"].iloc[0], scale=scale),
         )
     )
@@ -188,7 +190,7 @@ def series(cells: pd.DataFrame) -> tuple[Chart, pd.DataFrame] | None:
         places = {(a, b): b if a == other else a for a, b in pairs}
     else:
         return None
-    rows = cells.assign(place=[places.get(pair) for pair in every]).dropna(subset="place")
+    rows = cells.assign(place=[places.get(pair, "") for pair in every]).query("place != ''")
     layers, drawn = list(rows["component_a"].unique()), rows.dropna(subset="value")
     x = alt.X("place:O", title=f"Each subject, against {other}").scale(domain=list(places.values()))
     chart = _marks(width=760 // min(2, rows["split"].nunique()), height=290).encode(
