@@ -24,7 +24,7 @@ INSIDE, OUTSIDE = ["cka", "procrustes", "mutual_knn"], "same_prediction"
 
 FIRST_PAINT = "performance.getEntriesByName('first-contentful-paint')[0].startTime"
 WATCH_FOR_FIRST_CHART = """new MutationObserver((_, observer) => {
-  if (!document.querySelector("#layers .mark-rect.role-mark path")) return;
+  if (!document.querySelector("#subjects .mark-rect.role-mark path")) return;
   observer.disconnect();
   requestAnimationFrame(() => (window.firstChart = performance.now()));
 }).observe(document, { childList: true, subtree: true })"""
@@ -46,7 +46,8 @@ def comparison(subjects=SUBJECTS, layers=LAYERS):
     value = rng.uniform(0.1, 0.9, len(table))
     below, above, floor = rng.uniform(0.005, 0.03, (3, len(table)))
     table = table.assign(value=value, low=value - below, high=value + above, floor=floor, rows=2000)
-    about = {"warnings": [], "measures": small._measures}
+    about = {"warnings": [], "readings": {}, "measures": small._measures, "seed": 0}
+    about |= {"subjects": models, "layers": dict.fromkeys(models, names)}
     return Comparison({"similarity": table.reindex(columns=small.table.columns)}, about)
 
 

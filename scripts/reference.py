@@ -17,7 +17,19 @@ from twinlens.cli import app
 
 DOCS = Path(__file__).parents[1] / "docs"
 MARK = "<!-- Written by `make docs`. Change the docstrings, not this page. -->"
-FIRST = ["compare", "Comparison", "score", "subject", "capture", "link", "Link", "load", "Run"]
+FIRST = [
+    "compare",
+    "Comparison",
+    "check",
+    "Check",
+    "score",
+    "subject",
+    "capture",
+    "link",
+    "Link",
+    "load",
+    "Run",
+]
 
 
 def signature(name, function):

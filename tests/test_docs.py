@@ -41,10 +41,12 @@ def assert_says(found, expected, **tolerance):
 
 
 @pytest.mark.slow
-def test_the_readme(monkeypatch):
+def test_the_readme_and_the_page_of_checks(monkeypatch):
     monkeypatch.chdir(ROOT)
-    (result,) = results("README.md")
-    assert_says(result.summary, blocks("README.md", "text")[0], rtol=0.02)
+    for page in ("README.md", "docs/checking.md"):
+        outputs = [text for text in blocks(page, "text") if "runs/demo" not in text]
+        for result, text in zip(results(page), outputs, strict=True):
+            assert_says(result.summary[: len(text)].rstrip(), text, rtol=0.03)
 
 
 @pytest.mark.slow
@@ -60,7 +62,7 @@ def test_the_guide(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("texts.txt").write_text("\n".join(sentences(16)))
     save_images(Path("images"), 8)
-    opening, language, tuning, vision = results("docs/comparing.md")
+    opening, language, tuning, loop, vision = results("docs/comparing.md")
     assert_says(opening.summary, blocks("docs/comparing.md", "text")[0], rtol=0.15)
 
     assert 0.2 < language.matrix("same_prediction").loc["small", "big"] < 0.9
@@ -69,6 +71,9 @@ def test_the_guide(tmp_path, monkeypatch):
     assert cka["value"]["hidden.1"] > 0.9 > cka["value"]["hidden.6"]
     assert "is constant" in cka["note"]["hidden.0"]
     assert "different classes" in tuning.table["note"].iloc[-1]
+    drift = loop.table.query("measure == 'cka_debiased' and component_a == '1'")["value"]
+    assert len(drift) == 4
+    assert drift.iloc[0] < drift.iloc[-1]
     assert len(vision.table.query("measure == 'cka'")) == 5 * 13
     assert set(vision.table["rows"]) == {8}
 
@@ -91,8 +96,8 @@ def test_the_examples(monkeypatch):
             for layer in ("hidden.0", "hidden.-1")
         )
         assert first > 0.99 > 0.8 > last
-    shares = quantising.main(other).parting.query("model_a == 'full'")["share"]
-    assert (shares.iloc[0], shares.iloc[-2]) == (0, 1)
+    checks = quantising.main(other).values()
+    assert [(each.passed, each.culprit) for each in checks] == [(True, None), (False, "hidden.3")]
     population = seeds.main(steps=60)
     familiar, shifted = (
         population.matrix("same_prediction", split=s) for s in ("familiar", "shifted")

@@ -12,7 +12,7 @@ SOURCE = ROOT / "src/twinlens"
 
 
 def test_only_the_registry_reads_the_name_of_a_kind():
-    tests = re.compile(r"""(needs|kind\.name)["']?\]? +(==|!=|in|not in) """)
+    tests = re.compile(r"""(if needs|\.needs|needs"\]|kind\.name) +(==|!=|in|not in) """)
     assert [path.name for path in SOURCE.rglob("*.py") if tests.search(path.read_text())] == [
         "registry.py"
     ]

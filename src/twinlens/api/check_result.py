@@ -34,7 +34,8 @@ class Check(Comparison):
         >>> import twinlens as tl
         >>> scores = np.random.default_rng(0).standard_normal((2000, 5))
         >>> result = tl.check({"logits": scores}, {"logits": scores.round()})
-        >>> result.examples.nlargest(2, "kl_divergence").round(2)
+        >>> result.examples.head(2).round(3)
+           example   text  kl_divergence  same_prediction
     """
 
     def __init__(self, tables: Mapping[str, pd.DataFrame], about: Mapping[str, Any]) -> None:

@@ -53,9 +53,10 @@ def test_a_study_compares_what_it_says(tiny_run):
     assert len(last.query("measure == 'pwcca'")) == 2 * len(last.query("measure == 'cka'"))
     assert set(earlier["measure"]) == {"cka", "same_prediction"}
     assert seeds[earlier.index].all()
-    for column in ("low", "high", "floor"):
-        chief = table["measure"].isin(["cka", "pwcca", "procrustes", "same_prediction", *LIVE[:3]])
-        assert (table[column].notna() == (chief & seeds & (table["step_a"] == 150))).all()
+    chief = table["measure"].isin(["cka", "pwcca", "procrustes", "same_prediction", *LIVE[:3]])
+    withheld = table["note"].str.contains("no interval", na=False)
+    for given in (table["floor"].notna(), table["low"].notna() | withheld):
+        assert (given == (chief & seeds & (table["step_a"] == 150))).all()
 
 
 def test_the_leaderboard_ranks_every_measure_on_in_distribution_inputs(tiny_run):
@@ -279,6 +280,6 @@ def test_checkpoints_are_subjects_of_the_compare_command(tiny_run):
         "compare", *specs, "--inputs", "unseen_depth", "--layers", "final", "--json"
     ).stdout
     stored = tl.load(tiny_run).comparison("unseen_depth").matrix("cka", "final")
-    first = json.loads(shown)[0]
+    first = next(row for row in json.loads(shown) if row["measure"] == "cka")
     assert first["model_a"] == "decoder-w8-s0@150"
     assert first["value"] == pytest.approx(stored.loc["decoder-w8-s0", "decoder-w8-s1"], abs=1e-6)

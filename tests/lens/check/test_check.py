@@ -64,7 +64,10 @@ def test_labels_say_which_predictions_count_as_they_do_for_the_loss():
     other, labels = rounded(model, 3), ids.masked_fill(torch.arange(12) < 7, -100)
     found = cell(checked(model, other, {"input_ids": ids, "labels": labels}), "perplexity_ratio")
     before, after = (each(ids, labels=labels).loss for each in (model, other))
-    assert (found["rows"], found["value"]) == (30, pytest.approx((after - before).exp().item(), rel=1e-5))
+    assert (found["rows"], found["value"]) == (
+        30,
+        pytest.approx((after - before).exp().item(), rel=1e-5),
+    )
 
 
 @pytest.mark.parametrize(("family", "fault"), list(product(FAMILIES, FAULTS)))

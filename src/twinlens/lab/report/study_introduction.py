@@ -21,7 +21,7 @@ def subtitle(study: StudyTables) -> str:
     """What was compared, in one line."""
     # The title of the paper's task would mean nothing to a newcomer.
     of_paper = paper.applies_to(study.outline)
-    task = "predicting closing brackets" if of_paper else study.outline.title
+    task = paper.TASK_IN_WORDS if of_paper else study.outline.title
     text = f"A study on {task}. {_models(study)}"
     if len(able := study.has_learned):
         text += f" Of those finished, {able.sum() or 'none'} learned the task."

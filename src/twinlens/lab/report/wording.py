@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from twinlens.lab import paper
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.charts import NAMES
-from twinlens.lab.tasks.dyck.accuracy import MIN_DISTANCE
 from twinlens.lab.tasks.outline import Outline
 from twinlens.lens.report.terms import GLOSSARY, meaning
 from twinlens.lens.subjects import LOGITS
@@ -75,12 +74,7 @@ def split_in_words(outline: Outline, split: str) -> str:
 
 def what_is_counted(study: StudyTables) -> str:
     """To follow a text that gives both accuracy and agreement, if they count different things."""
-    if not paper.applies_to(study.outline):
-        return ""
-    return (
-        f" Accuracy counts only closing brackets at least {MIN_DISTANCE} positions from their "
-        "opener, while agreement counts them all."
-    )
+    return f" {paper.WHAT_IS_COUNTED}" if paper.applies_to(study.outline) else ""
 
 
 def split_terms(study: StudyTables) -> dict[str, str]:

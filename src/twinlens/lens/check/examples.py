@@ -47,7 +47,7 @@ def add_paired_test(outcome: Outcome) -> None:
     """Is an answer as likely to go from right to wrong as from wrong to right?
 
     It is McNemar's exact test. Where a group's changes can add up to more than one, each group's
-    net change counts once, by the normal approximation (Eliasziw and Donner 1991).
+    net change counts once, by the normal approximation (Obuchowski 1998).
     """
     signs = {"right_to_wrong": 1.0, "wrong_to_right": -1.0}
     flips = [request for request in outcome.records if request.choice.label in signs]

@@ -90,7 +90,7 @@ def is_lopsided(sizes: Sequence[int]) -> bool:
 
 
 def of_a_quantile(values: np.ndarray, blocks: np.ndarray, quantile: float) -> tuple[float, float]:
-    """Woodruff's (1952): the quantiles at the ends of an interval for the share of rows below it.
+    """As in Woodruff (1952): the quantiles at the ends of an interval for the share below it.
 
     The share's error is the jackknife's, or that of independent rows if that is more. An end is
     infinite if too few rows lie beyond it to place it.

@@ -50,7 +50,7 @@ class Link:
         >>> scores = np.random.default_rng(0).random((4, 4))
         >>> found = tl.link(scores, scores)  # a perfect link, but among only four models
         >>> round(found.correlation, 2), round(found.p_least, 3), found.note
-        (1.0, 0.042, 'interval may be too narrow: only 4 models')
+        (1.0, 0.042, 'too few models for an interval')
     """
 
     correlation: float
