@@ -36,6 +36,8 @@ class Check(Comparison):
         >>> result = tl.check({"logits": scores}, {"logits": scores.round()})
         >>> result.examples.head(2).round(3)
            example   text  kl_divergence  same_prediction
+        0        0  row 0          0.035              1.0
+        1        1  row 1          0.019              1.0
     """
 
     def __init__(self, tables: Mapping[str, pd.DataFrame], about: Mapping[str, Any]) -> None:

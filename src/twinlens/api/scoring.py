@@ -240,7 +240,10 @@ def compare(
                 outcomes[split] = run(own, work[split], settings, stages[split])
     ceilings = pd.DataFrame(noise_ceilings(opened, choices))
     tables = tables_of(outcomes) | {"noise_ceiling": ceilings}
-    return Comparison(tables, about(opened, outcomes, choices, seed))
+    known = about(opened, outcomes, choices, seed)
+    if measures is None and "cka" in known["measures"]:
+        known["measures"]["cka"]["in_summary"] = False  # unrelated layers can score high on it
+    return Comparison(tables, known)
 
 
 def _check_fit_inputs(inputs: Any, fit_inputs: Any) -> None:

@@ -68,3 +68,11 @@ def test_too_few_subjects_get_no_ranking():
     page = tl.compare(subjects, ["cka", "same_prediction"], intervals=False)._page()
     assert "takes 5 subjects" in page.findings[-1]
     assert not any(figure.in_page for figure in page.figures)
+
+
+def test_plain_cka_is_in_the_summary_only_if_it_was_asked_for():
+    subjects = dict(
+        zip("ab", np.random.default_rng(0).standard_normal((2, 100, 2048)), strict=True)
+    )
+    assert "0.95" not in tl.compare(subjects).summary
+    assert "0.95" in tl.compare(subjects, ["cka_debiased", "cka"]).summary

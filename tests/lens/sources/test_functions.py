@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import cohen_kappa_score
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -170,3 +171,12 @@ def test_classes_are_never_confused():
     assert "different classes" in tl.compare({"a": low, "b": high}, inputs=X).summary
     a, b = (tl.subject(list(letters) * 9, outputs="classes") for letters in ("aAbB", "AaBb"))
     assert tl.score(a, b, "same_prediction") == 0
+
+
+def test_a_function_is_given_opened_photos_upright_in_their_own_mode():
+    pixels = np.random.default_rng(0).integers(0, 256, (5, 4, 4), np.uint8)
+    photos = [Image.fromarray(np.rot90(each)) for each in pixels]
+    for photo in photos:
+        photo.getexif()[0x0112] = 6
+    found = tl.capture(lambda images: np.stack([np.asarray(each)[0] for each in images]), photos)
+    assert np.array_equal(found["activations"], pixels[:, 0])

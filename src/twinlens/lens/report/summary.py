@@ -82,6 +82,8 @@ def findings(
 ) -> list[str]:
     """A short paragraph for each set of inputs, then one for each link between them."""
     paragraphs, scores = [], labelled(table)
+    unsaid = [name for name, declared in measures.items() if not declared.get("in_summary", True)]
+    scores = scores[~scores["measure"].isin(unsaid)]
     for split, own in scores.groupby("split", sort=False):
         cells = classified(own, measures)
         outputs = cells["component_a"] == LOGITS

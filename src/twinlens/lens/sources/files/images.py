@@ -11,19 +11,26 @@ from twinlens.support.patterns import natural
 IMAGE_ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 
 
+def upright(image: Any) -> Any:
+    """A copy of a Pillow image, turned as its orientation tag says."""
+    from PIL import ImageOps
+
+    return ImageOps.exif_transpose(image)
+
+
 def open_image(image: Any) -> Any:
     """From a path or a Pillow image: upright, and on white where it is transparent."""
-    from PIL import Image, ImageOps
+    from PIL import Image
 
     if not isinstance(image, Path):
-        return _in_rgb(ImageOps.exif_transpose(image), "An image")
+        return _in_rgb(upright(image), "An image")
     try:
         with Image.open(image) as opened:
             if opened.format == "TIFF" and getattr(opened, "n_frames", 1) > 1:
                 raise InputError(f"{image} is a stack of pictures. Save each in a file of its own.")
             deep = opened.mode == "I" and opened.format == "PNG"  # as Pillow 10 opens 16 bits
-            upright = ImageOps.exif_transpose(opened)
-            return _in_rgb(upright.convert("I;16") if deep else upright, str(image))
+            turned = upright(opened)
+            return _in_rgb(turned.convert("I;16") if deep else turned, str(image))
     except InputError:
         raise
     except (OSError, ValueError, Image.DecompressionBombError) as error:

@@ -9,7 +9,7 @@ import numpy as np
 
 from twinlens.errors import InputError, listing
 from twinlens.lens.sources.classes import class_name
-from twinlens.lens.sources.files.images import open_image
+from twinlens.lens.sources.files.images import open_image, upright
 from twinlens.lens.sources.models.batches import (
     as_given,
     changed,
@@ -71,7 +71,7 @@ class FunctionModel(Model):
             return column.clone() if hasattr(column, "clone") else column.copy()
         if isinstance(column[0], str):
             return as_given(column, self.prefix)
-        return [open_image(each) if isinstance(each, Path) else each for each in column]
+        return [open_image(each) if isinstance(each, Path) else upright(each) for each in column]
 
     def _check_names(self, names: list[str]) -> None:
         self._names = self._names or names
