@@ -27,7 +27,7 @@ def compact(study):
     followed = (scores["split"] == "unseen_depth") & scores["measure"].isin(
         ["cka", "same_prediction"]
     )
-    at_the_end = scores["last"] & scores["component"].isin(KEYS_AND_QUERIES)
+    at_the_end = scores["last"] & scores["component"].isin([*KEYS_AND_QUERIES, "logits"])
     wanted = (followed | at_the_end) & scores["measure"].isin(PAPERS) & (scores["step"] > 0)
     scores = scores[seeds & wanted]
     table = scores.pivot(index=KEYS, columns="component", values="value")

@@ -13,10 +13,11 @@ if TYPE_CHECKING:
     from twinlens.api.capturing import capture, subject
     from twinlens.api.check_result import Check
     from twinlens.api.checking import check
+    from twinlens.api.comparing import compare
     from twinlens.api.comparison import Comparison
     from twinlens.api.linking import link
     from twinlens.api.loading import load
-    from twinlens.api.scoring import compare, score
+    from twinlens.api.scoring import score
     from twinlens.api.stored_run import Run
     from twinlens.lab.tasks.interface import Task
     from twinlens.lens.measures.registry import measure
@@ -49,7 +50,7 @@ _HOMES = {
     "Task": "lab.tasks.interface",
     "capture": "api.capturing",
     "check": "api.checking",
-    "compare": "api.scoring",
+    "compare": "api.comparing",
     "link": "api.linking",
     "load": "api.loading",
     "measure": "lens.measures.registry",

@@ -10,7 +10,7 @@ import pandas as pd
 from twinlens.api.capturing import subject
 from twinlens.api.check_result import Check
 from twinlens.api.open_subjects import by_set, kind_of, open_sets, open_subjects
-from twinlens.api.running import about, check_settings, watching
+from twinlens.api.shared_steps import about, check_settings, watching
 from twinlens.errors import InputError, naming
 from twinlens.lens.check import CANDIDATE, REFERENCE, requirements
 from twinlens.lens.check.one_set import check_set

@@ -99,11 +99,11 @@ def _name_splits(folder: "RunFolder", observer: "Observer") -> None:
 
 def _fitted(folder: "RunFolder", workers: int | None, observer: "Observer") -> tuple["Engine", int]:
     """The engine, and the number of workers, that suit this machine."""
-    from twinlens.lab.runner.engines import choose_engine
+    from twinlens.lab.runner.engines import choose_engine, keeps_to_the_cores
     from twinlens.lab.runner.estimates.resources import workers_that_fit
 
     engine = choose_engine(folder)
-    workers = workers_that_fit(folder.config, workers, on_cpu=bool(engine.card))
+    workers = workers_that_fit(folder.config, workers, on_cpu=keeps_to_the_cores(engine, folder))
     if engine.reason:
         observer.say(engine.reason)
     return engine, workers

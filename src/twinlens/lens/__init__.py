@@ -1,1 +1,1 @@
-"""The lens compares any networks. `run.py` is the one way in, and it never imports the lab."""
+"""The lens compares any networks. `pipeline.py` is the one way in, and it never imports the lab."""

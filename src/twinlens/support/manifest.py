@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import sys
 from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
@@ -15,7 +16,7 @@ from twinlens.support.upgrade import upgraded_manifest
 
 FORMAT = 2
 NAME = "run.json"
-_LIBRARIES = ("twinlens", "numpy", "scipy", "jax", "jaxlib", "equinox", "optax")
+_LIBRARIES = ("numpy", "scipy", "jax", "jaxlib", "equinox", "optax")
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -77,4 +78,5 @@ def environment() -> dict[str, Any]:
         "processor": processor,
         "cores": os.cpu_count(),
         "python": platform.python_version(),
+        "twinlens": sys.modules["twinlens"].__version__,  # which need not be installed
     } | {name: metadata.version(name) for name in _LIBRARIES}

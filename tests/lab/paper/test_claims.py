@@ -237,3 +237,15 @@ def test_the_page_of_leaderboards_gives_the_published_links(heading, run):
     for measure, component, *shown in rows:
         numbers = stored.loc[(measure, component), ["correlation_held", "low_held", "high_held"]]
         assert list(numbers) == pytest.approx(list(map(float, shown)), abs=0.0051)
+
+
+def test_agreement_must_fall_on_both_unfamiliar_splits():
+    tables = made_up(truth=1, noise=0.002)
+    scores = tables["similarity"]
+    other = (scores["split"] == "unseen_structure") & (scores["measure"] == "same_prediction")
+    rising = scores.assign(value=scores["value"].mask(other, 1.6 - scores["value"]))
+    claim = judged(tables | {"similarity": rising}).loc["agreement_falls_with_width"]
+    assert claim["verdict"] == "contradicted"
+    assert re.findall(r"split: (\w+)", claim["evidence"]) == ["holds", "contradicted"]
+    claim = judged(tables | {"similarity": scores[~other]}).loc["agreement_falls_with_width"]
+    assert (claim["verdict"], "tables lack" in claim["evidence"]) == ("inconclusive", True)

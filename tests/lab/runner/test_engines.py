@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +18,11 @@ import twinlens as tl
 from tests.command import TINY, UNRENDERED, contents, twinlens
 from twinlens.lab.runner import engines
 from twinlens.lab.study.folder import RunFolder
+from twinlens.lab.study.growth import check_growth
 from twinlens.lab.study.study_file import load_config
 from twinlens.lab.training.fused.card import Card
+from twinlens.support.manifest import environment as environment_of_run
+from twinlens.support.manifest import read_manifest
 from twinlens.support.tensors import read_tensors, write_tensors
 
 SMALL = [
@@ -174,6 +178,31 @@ def test_a_wrong_gradient_is_refused_before_any_training(tmp_path):
     errors = study(tmp_path / "run", 4, FUSED, env=environment, status=1).stderr
     assert re.search(r"is 3\.\d% away from JAX's, and the limit is 3%", errors)
     assert not (tmp_path / "run/models").exists()
+    errors = study(tmp_path / "auto", 4, "--set=training.engine=auto", env=environment).stderr
+    assert "since the fused step failed" in errors
+    assert used(tmp_path / "auto") == [{"engine": "jax"}]
+    assert losses(tmp_path / "auto", 4).shape == (2, 4)
+
+
+def test_only_the_papers_own_presets_average_the_loss_by_sentence():
+    names = [path.stem for path in Path(engines.__file__).parents[1].glob("study/presets/*.toml")]
+    by_sentence = [name for name in names if load_config(name).training.loss_average == "sentence"]
+    assert sorted(by_sentence) == ["by_sentence", "paper"]
+
+
+def test_a_finished_run_leaves_the_card_and_says_how_to_carry_on_with_its_loss(tiny_run, tmp_path):
+    config = load_config(*TINY)
+    for path, on_cores in [(tiny_run, True), (tmp_path, False)]:
+        assert engines.keeps_to_the_cores(engines.Engine(), RunFolder(path, config)) == on_cores
+    changed = load_config(*TINY, ["training.loss_average=sentence"])
+    with pytest.raises(tl.InputError, match=r"add: --set training\.loss_average=token"):
+        check_growth(tiny_run, read_manifest(tiny_run), changed)
+
+
+def test_the_environment_is_recorded_without_being_installed(monkeypatch):
+    real = metadata.version
+    monkeypatch.setattr(metadata, "version", lambda name: real(name.replace("twinlens", "absent")))
+    assert environment_of_run()["twinlens"] == tl.__version__
 
 
 @pytest.mark.slow

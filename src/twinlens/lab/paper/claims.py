@@ -27,7 +27,8 @@ class Part:
     effect: Callable[[Chosen], float] | Estimate
     """How to compute it from any of the models, unless it brings its own interval."""
     threshold: float
-    may_hold: bool = True
+    proviso: str = ""
+    """Why the claim cannot hold, whatever the effect."""
 
 
 @dataclass(frozen=True)
@@ -39,17 +40,24 @@ class Claim:
     among_learned: bool
     every_model: bool
     """Whether even the models of a width with too few seeds count."""
+    by_split: bool
+    """Each part is one split, with a verdict and a 95% interval of its own."""
 
 
 CLAIMS: dict[str, Claim] = {}
 
 
 def claim(
-    figure: str, *, widths: int = 1, among_learned: bool = True, every_model: bool = False
+    figure: str,
+    *,
+    widths: int = 1,
+    among_learned: bool = True,
+    every_model: bool = False,
+    by_split: bool = False,
 ) -> Callable[[Callable[[Evidence, Chosen], Iterator[Part]]], None]:
     """The function's name is the claim's, and its docstring is what the paper found."""
     return lambda parts: CLAIMS.update(
-        {parts.__name__: Claim(parts, figure, widths, among_learned, every_model)}
+        {parts.__name__: Claim(parts, figure, widths, among_learned, every_model, by_split)}
     )
 
 
@@ -66,8 +74,8 @@ def _inside(run: Evidence, chosen: Chosen, components: tuple[str, ...], measure:
     return _trend(run, chosen, np.mean(each, axis=0))
 
 
-def _agreement(run: Evidence, chosen: Chosen) -> np.ndarray:
-    return run.likeness(chosen, "unseen_depth", LOGITS, "same_prediction")
+def _agreement(run: Evidence, chosen: Chosen, split: str = "unseen_depth") -> np.ndarray:
+    return run.likeness(chosen, split, LOGITS, "same_prediction")
 
 
 def _span(run: Evidence, among: Chosen) -> str:
@@ -87,7 +95,8 @@ def _earlier(run: Evidence) -> np.ndarray:
 def learns_structure(run: Evidence, among: Chosen) -> Iterator[Part]:
     """Every model ends nearly perfect on unseen structures."""
     worst = lowest(run.accuracy("unseen_structure")[-1], run.widths)
-    yield Part("the worst model's accuracy", worst, LEARNED, may_hold=not run.unfinished)
+    proviso = "not every model finished" if run.unfinished else ""
+    yield Part("the worst model's accuracy", worst, LEARNED, proviso)
 
 
 @claim("accuracy", among_learned=False)
@@ -113,11 +122,22 @@ def cka_rises_with_width(run: Evidence, among: Chosen) -> Iterator[Part]:
         yield Part(f"the rise in the CKA of {name} {_span(run, among)}", rise, SLIGHT)
 
 
-@claim("similarity_by_width", widths=2)
+@claim("similarity_by_width", widths=2, by_split=True)
 def agreement_falls_with_width(run: Evidence, among: Chosen) -> Iterator[Part]:
     """Out of distribution, agreement between seeds falls with width."""
-    name = f"the fall in agreement on unseen depths {_span(run, among)}"
-    yield Part(name, lambda chosen: -_trend(run, chosen, _agreement(run, chosen)[-1]), SLIGHT)
+
+    def fall(chosen: Chosen, split: str) -> float:
+        return -_trend(run, chosen, _agreement(run, chosen, split)[-1])
+
+    splits, proviso = {"unseen_depth": "depths", "unseen_structure": "structures"}, ""
+    try:
+        fall(among, "unseen_structure")
+    except Undefined:
+        del splits["unseen_structure"]
+        proviso = "the tables lack agreement on unseen structures"
+    for split, phrase in splits.items():
+        name = f"the fall in agreement on unseen {phrase} {_span(run, among)}"
+        yield Part(name, partial(fall, split=split), SLIGHT, proviso)
 
 
 @claim("similarity_over_training", widths=2)

@@ -63,7 +63,7 @@ def _judge(claim: Claim, run: Evidence, chosen: Chosen) -> dict[str, Any]:
             raise Undefined(f"it needs {FEWEST_SEEDS} finished decoders{able} at {widths}")
         parts = list(claim.parts(run, chosen))
         found = {
-            part: estimate(part.effect, chosen, run.widths, len(parts))
+            part: estimate(part.effect, chosen, run.widths, 1 if claim.by_split else len(parts))
             if callable(part.effect)
             else part.effect
             for part in parts
@@ -83,16 +83,24 @@ def _judge(claim: Claim, run: Evidence, chosen: Chosen) -> dict[str, Any]:
         reach = own.value - own.low if own.value > part.threshold else own.high - own.value
         return (own.value - part.threshold) / max(reach, 1e-12)
 
+    def verdict(part: Part) -> str:
+        if standing(part) > 1 and not part.proviso:
+            return "holds"
+        return "contradicted" if standing(part) < -1 else "inconclusive"
+
     worst = min(found, key=standing)
-    holds = standing(worst) > 1 and all(part.may_hold for part in found)
+    evidence = [
+        _described(part, own) + (f" On this split: {verdict(part)}." if claim.by_split else "")
+        for part, own in found.items()
+    ]
     return {
-        "verdict": "holds" if holds else "contradicted" if standing(worst) < -1 else "inconclusive",
+        "verdict": verdict(worst),
         "effect": round(found[worst].value, 6),
         "low": round(found[worst].low, 6),
         "high": round(found[worst].high, 6),
         "threshold": worst.threshold,
         "effect_name": worst.name,
-        "evidence": " ".join(_described(*each) for each in found.items()),
+        "evidence": " ".join(evidence),
     }
 
 
@@ -101,7 +109,7 @@ def _sentence(text: object) -> str:
 
 
 def _described(part: Part, found: Estimate) -> str:
-    exception = "" if part.may_hold else ", but not every model finished"
+    exception = f", but {part.proviso}" if part.proviso else ""
     return (
         f"{_sentence(part.name)} is {found.value:z.3f} ({found.low:z.3f} to {found.high:z.3f}), "
         f"and must exceed {part.threshold:g}{exception}."

@@ -47,6 +47,12 @@ def tally(study: StudyTables) -> Iterator[str]:
         )
 
 
+def _evidence(text: str) -> str:
+    for verdict, said in IN_WORDS.items():
+        text = text.replace(f"split: {verdict}.", f"split: {said}.")
+    return with_components_in_words(text)
+
+
 def _weakest_part(claim: Mapping[Any, Any]) -> str:
     if claim["verdict"] == "not tested":
         return with_components_in_words(claim["evidence"])
@@ -82,7 +88,7 @@ def claim_listings(study: StudyTables) -> tuple[list[Listing], list[Listing]]:
     evidence = pd.DataFrame(
         {
             "The paper finds": claim["paper"],
-            "Every part": with_components_in_words(claim["evidence"]),
+            "Every part": _evidence(claim["evidence"]),
             "Weakest effect": claim["effect"],
             "From": claim["low"],
             "To": claim["high"],
@@ -98,7 +104,8 @@ def claim_listings(study: StudyTables) -> tuple[list[Listing], list[Listing]]:
     rule = (
         "A claim has one or more parts, each a number that must exceed a threshold. It is “seen” "
         "if every part's interval is above its threshold, “not seen” if one is below, and "
-        "otherwise “unclear”. The intervals resample seeds, and are 95% for all parts together."
+        "otherwise “unclear”. The intervals resample seeds, and are 95% for all parts together, "
+        "or for each split where a claim is about two."
     )
     return (
         [Listing("The paper's claims", shown, verdicts)],

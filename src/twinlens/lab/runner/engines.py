@@ -37,6 +37,11 @@ def needs_training(folder: RunFolder) -> bool:
     return any(member.steps and not folder.intact(member) for member in unfinished(folder))
 
 
+def keeps_to_the_cores(engine: Engine, folder: RunFolder) -> bool:
+    """Whether JAX stays off any card: the fused step has it, or only analysis is left."""
+    return bool(engine.card) or not needs_training(folder)
+
+
 def choose_engine(folder: RunFolder) -> Engine:
     """For this machine. A study whose training is done needs no card."""
     config = folder.config

@@ -9,7 +9,7 @@ from twinlens.lab.analysis.plan import comparable, missing_comparisons
 from twinlens.lab.analysis.tabulate import population_warnings
 from twinlens.lab.report.results import finish
 from twinlens.lab.runner.checks import check
-from twinlens.lab.runner.engines import Engine, needs_training, note_engine
+from twinlens.lab.runner.engines import Engine, keeps_to_the_cores, needs_training, note_engine
 from twinlens.lab.runner.jobs import Train, TrainFused, training
 from twinlens.lab.runner.machine import gpus
 from twinlens.lab.runner.occupancy import locked, queued_jobs
@@ -62,6 +62,7 @@ def note_environment(path: Path, observer: Observer) -> None:
 def train(pool: Pool, members: list[Member], engine: Engine, *, stacked: bool) -> None:
     folder = pool.folder
     jobs: list[Train | TrainFused] = []
+    given = members
     if engine.card:
         trained = [member.name for member in members if member.steps]
         jobs.append(TrainFused(trained, engine.card.name, engine.card.device))
@@ -70,6 +71,18 @@ def train(pool: Pool, members: list[Member], engine: Engine, *, stacked: bool) -
     firsts = [folder.config.members[job.models[0]] for job in jobs]
     begun = [folder.furthest(member) / max(member.steps, 1) for member in firsts]
     pool.run("Training", jobs, head_start=begun)
+    if engine.card and pool.failures and _may_fall_back(folder):
+        reason = pool.failures[0].strip().splitlines()[-1]
+        pool.observer.warn(f"Training with JAX on the CPU, since the fused step failed. {reason}")
+        pool.failures.clear()
+        note_engine(folder.path, {"engine": "jax"})
+        train(pool, given, Engine(), stacked=False)
+
+
+def _may_fall_back(folder: RunFolder) -> bool:
+    """One engine trains all the models, so not once the fused step has made a start."""
+    untrained = not any(map(folder.furthest, folder.config.members.values()))
+    return folder.config.training.engine == "auto" and untrained
 
 
 def run_study(folder: RunFolder, engine: Engine, workers: int, observer: Observer) -> list[str]:
@@ -79,7 +92,7 @@ def run_study(folder: RunFolder, engine: Engine, workers: int, observer: Observe
         members = list(folder.config.members.values())
         if not engine.card and needs_training(folder):
             note_engine(folder.path, {"engine": "jax"})
-        with Pool(folder, workers, observer, on_cpu=bool(engine.card)) as pool:
+        with Pool(folder, workers, observer, on_cpu=keeps_to_the_cores(engine, folder)) as pool:
             train(pool, members, engine, stacked=bool(gpus()))
             for warning in population_warnings(folder):
                 observer.warn(warning)

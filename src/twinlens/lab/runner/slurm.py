@@ -73,7 +73,7 @@ class SlurmJob:
             observer.say(engine.reason)
         if self.stage == "fused training" and not engine.card and needs_training(folder):
             note_engine(self.path, {"engine": "jax"})
-        on_cpu = bool(engine.card)
+        on_cpu = bool(engine.card) or self.stage == "analysis"
         workers = machine.default_workers(on_cpu=on_cpu)
         with Pool(folder, workers, observer, on_cpu=on_cpu) as self._pool:
             if self.stage != "analysis":
@@ -142,7 +142,7 @@ def _parameters(folder: RunFolder, jobs: list[SlurmJob], earlier: dict[str, str]
         "time": settings.time,
         "mem": settings.memory,
         "cpus_per_task": settings.cpus,
-        "gpus_per_node": settings.gpus if stage != "report" else 0,
+        "gpus_per_node": settings.gpus if "training" in stage else 0,
         "signal_delay_s": WARNING_SECONDS,
         # After any ending, not only success: one lost model must not strand the others' report.
         "dependency": f"afterany:{list(earlier.values())[-1]}" if earlier else None,

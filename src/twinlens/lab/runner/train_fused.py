@@ -122,8 +122,8 @@ def finish(
         if not errors[-1] <= GRADIENT_TOLERANCE:
             raise Failure(
                 f"The fused step's gradient for {seeds[0].name} is {errors[-1]:.1%} away from "
-                f"JAX's, and the limit is {GRADIENT_TOLERANCE:.0%}, so nothing was trained. Set "
-                'training.engine to "jax".'
+                f"JAX's, and the limit is {GRADIENT_TOLERANCE:.0%}, so it trained nothing. To do "
+                'without it, set training.engine to "jax".'
             )
     on_checked(max(errors))
 

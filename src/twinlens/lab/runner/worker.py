@@ -66,6 +66,8 @@ def _train_fused(job: Any, folder: Any, tell: Callable[..., None]) -> None:
             on_warning=lambda text: tell(warning=text),
         )
     except Failure as error:  # it holds every model, so nothing is left to go on with
+        if folder.config.training.engine == "auto":  # but for JAX
+            raise
         tell(fatal=str(error))
 
 

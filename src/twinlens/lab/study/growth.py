@@ -32,6 +32,12 @@ def check_growth(folder: Path, manifest: Mapping[str, Any], new: Config) -> None
         differences += _shrinking(
             stored_config({**manifest, "config": manifest["last_finished"]}), new
         )
+    there, here = stored_config(manifest).training.loss_average, new.training.loss_average
+    if there != here and len(differences) == 1:
+        raise InputError(
+            f"{folder} was begun with training.loss_average = {there!r}, and this study has "
+            f"{here!r}. To carry on, add: --set training.loss_average={there}"
+        )
     if differences:
         raise InputError(
             f"{folder} holds a different study: {'; '.join(differences)}. Use another folder. "

@@ -11,7 +11,7 @@ import pandas as pd
 from twinlens.errors import Undefined
 from twinlens.lens.cell_notes import Note, worded
 from twinlens.lens.declarations import Value
-from twinlens.lens.engine import intervals
+from twinlens.lens.engine import interval_rules
 from twinlens.lens.notes import InputWarning
 from twinlens.lens.requests import Request
 from twinlens.lens.stats import jackknife
@@ -112,7 +112,7 @@ class Score:
     def blocks(self) -> range:
         """Those to leave out in turn: none, unless it is to have an interval, or be judged."""
         try:
-            intervals.require_groups(self.request, self.groups, self.width)
+            interval_rules.require_groups(self.request, self.groups, self.width)
         except Undefined:
             if not self.request.judged or self.groups < _FEWEST_BLOCKS:
                 return range(0)
@@ -171,11 +171,11 @@ class Score:
         } | ({"extremes": self._extremes(value)} if self.request.judged else {})
 
     def _interval(self, value: float, floor: float) -> tuple[float, float]:
-        intervals.require_groups(self.request, self.groups, self.width)
+        interval_rules.require_groups(self.request, self.groups, self.width)
         if failed := [why for variant, why in self.reasons.items() if isinstance(variant, int)]:
             raise Undefined(f"without some of the rows, {failed[0]}")
         left_out = [score for variant, score in self.values.items() if isinstance(variant, int)]
-        return intervals.interval(
+        return interval_rules.interval(
             self.request,
             value,
             floor,

@@ -43,8 +43,8 @@ def check(request, processes):
 @pytest.mark.parametrize(
     ("settings", "batch_size", "average"),
     [
-        ({"max_length": 200, "mlp_ratio": 1}, 4, "token"),
-        ({"width": 32, "layers": 1, "mlp_ratio": 3, "max_length": 4}, 2, "sentence"),
+        ({"max_length": 200, "mlp_ratio": 1}, 4, "sentence"),
+        ({"width": 32, "layers": 1, "mlp_ratio": 3, "max_length": 4}, 2, "token"),
     ],
     ids=["two layers", "short, with an odd ratio"],
 )

@@ -1,4 +1,4 @@
-"""What `compare` and `check` share: their settings, their progress, and what they record."""
+"""What `score`, `compare` and `check` share: their settings, their progress and their record."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
@@ -21,6 +21,15 @@ def check_settings(sample: int, seed: int) -> None:
     for name, value, least in (("sample", sample, 3), ("seed", seed, 0)):
         if not isinstance(value, Integral) or value < least:
             raise InputError(f"{name} must be a whole number, at least {least}; found {value!r}.")
+
+
+def check_labels(choices: Sequence[Choice], labelled: bool) -> None:
+    for choice in choices:
+        if choice.measure.needs_labels and not labelled:
+            raise InputError(
+                f"{choice.label} needs true classes. Pass labels: one for each example, of "
+                "subjects that make one prediction for each."
+            )
 
 
 @contextmanager
