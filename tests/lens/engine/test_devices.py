@@ -12,7 +12,7 @@ import torch
 
 import twinlens as tl
 from tests.lens.measures.cases import related, score
-from twinlens.api import scoring
+from twinlens.api import comparing
 from twinlens.lens.engine import activations
 from twinlens.lens.sources import device_arrays
 from twinlens.lens.sources.arrays import Arrays
@@ -78,7 +78,7 @@ def test_scores_intervals_and_floors_are_numpys(move, options, chunks):
 
 def test_jax_sums_in_float64_and_keeps_its_setting(chunks, monkeypatch):
     """Each operation is compiled, so intervals and warnings are left to the slow test."""
-    monkeypatch.setattr(scoring, "Settings", partial(scoring.Settings, inspect_rows=False))
+    monkeypatch.setattr(comparing, "Settings", partial(comparing.Settings, inspect_rows=False))
     x, y = (each[:100, :4].astype(np.float32) for each in (X + 1000, Y))
     assert_as_numpy({"x": x, "y": y}, jnp.asarray, "cka", intervals=False, floors=False)
     assert chunks

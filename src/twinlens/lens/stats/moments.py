@@ -103,11 +103,6 @@ class Layer:
         return float(np.trace(self.scatter))
 
     @cached_property
-    def scatter_norm(self) -> float:
-        """‖XcᵀXc‖"""
-        return float(np.linalg.norm(self.scatter))
-
-    @cached_property
     def column_norms(self) -> Float[np.ndarray, " feature"]:
         return np.asarray(np.sqrt(np.diag(self.scatter)))
 
