@@ -17,7 +17,13 @@ def mapped_cka(folder, rows, call):
     from twinlens import compare, score
 
     x, y = (np.load(folder / name, mmap_mode="r")[:rows] for name in ("x.npy", "y.npy"))
-    return (lambda: score(x, y)) if call == "score" else lambda: compare({"x": x, "y": y}, "cka")
+    return (lambda: score(x, y)) if call == "score" else lambda: compare({"x": x, "y": y})
+
+
+def read_csv(path):
+    from twinlens import compare
+
+    return lambda: compare({"x": path}, "cka", intervals=False, floors=False)
 
 
 def paper_splits():
@@ -43,6 +49,9 @@ def main():
                 case(
                     f"CKA by {call}, {rows:,} × {FEATURES}, mapped", mapped_cka, folder, rows, call
                 )
+        np.savetxt(path := folder / "x.csv", rng.standard_normal((1000, 64)), "%.8g", ",")
+        path.write_bytes(1000 * path.read_bytes())
+        case("A CSV of 1,000,000 × 64, read and scored", read_csv, path)
     case("Sampling the paper's four splits", paper_splits)
 
 

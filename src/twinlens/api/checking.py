@@ -104,7 +104,7 @@ def check(
         "examples": pd.concat(examples, ignore_index=True),
         "requirements": pd.DataFrame([requirements.judge(each, outcomes) for each in required]),
     }
-    blames = [each.blame for each in checked.values()]
+    blames = [each.blame._replace(split=split) for split, each in checked.items()]
     own_part = {
         "blame": next((each for each in blames if each.culprit), blames[0])._asdict(),
         "result": result_pair(next(iter(opened.values())))[0],

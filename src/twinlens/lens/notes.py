@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from twinlens.errors import counted, listing
 
-Cause = Literal["identical", "constant", "heavy rows", "few rows", "cut", "sample"]
+Cause = Literal["one head", "identical", "constant", "heavy rows", "few rows", "cut", "sample"]
 """The gravest first."""
 
 
@@ -25,6 +25,8 @@ class Notes:
     said: list[str] = field(default_factory=list)
     """Phrases such as `ids from column 'image'`."""
     left_out: list[str] = field(default_factory=list)
+    beside: dict[str, Any] = field(default_factory=dict)
+    """What was left out but has a value for each row, and so may show the rows' order."""
     warnings: list[InputWarning] = field(default_factory=list)
 
     def warn(self, cause: Cause, about: object, text: str) -> None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from twinlens.lens.cell_notes import Note
 from twinlens.lens.engine import warnings
+from twinlens.lens.engine.activations import Predictions
 from twinlens.lens.engine.budget import Budget, Progress, Settings, part_of, unwatched
 from twinlens.lens.engine.collect import collect
 from twinlens.lens.engine.collected_kind import Collected, CollectedKind
@@ -102,7 +103,7 @@ def _collect_look_score(
         scores[request] = Score.of(request, rows_of(request).group_count, width)
     faults = {side: summary.fault for side, summary in layers.summaries.items()}
     for request, own in scores.items():
-        if fault := faults.get(request.a) or faults.get(request.b):
+        if fault := faults.get(request.a) or faults.get(request.b) or _no_class(request, outputs):
             for score in own:
                 score.fail(fault, rows=len(layers.rows))
     sound = by_kind(
@@ -121,10 +122,23 @@ def _collect_look_score(
         (side.subject, "outputs taken as probabilities") for side in outputs.probabilities
     ]
     if settings.inspect_rows:
-        pairs = dict.fromkeys((each.a, each.b) for each in requests if each.kind.behavioural)
+        asked = (
+            each for each in requests if each.kind.behavioural and not _no_class(each, outputs)
+        )
+        pairs = dict.fromkeys((each.a, each.b) for each in asked)
         outcome.disagreements += disagreements(pairs, outputs, opened)
         outcome.warnings += warnings.about(requests, layers, checks, settings.sample)
     return collected
+
+
+def _no_class(request: Request, outputs: Predictions) -> str:
+    sides = [side for side in (request.a, request.b) if side in outputs.sigmoids]
+    if not (sides and request.kind.behavioural) or request.choice.measure.reads == "values":
+        return ""
+    return (
+        f"{sides[0]} lies from 0 to 1 but does not sum to 1, as after a sigmoid; give the scores "
+        "before it if one class is the answer, or else say that its outputs are values"
+    )
 
 
 def _require_room(

@@ -286,6 +286,12 @@ def look_like_probabilities(scores: np.ndarray) -> bool:
     return scores.shape[1] > 1 and scores.min() >= 0 and np.allclose(scores.sum(1), 1, atol=0.03)
 
 
+def look_like_sigmoids(scores: np.ndarray) -> bool:
+    """A probability for each label, of which several may hold, so that none is the answer."""
+    spans = len(scores) >= 8 and 0 <= scores.min() < 0.2 and 0.6 < scores.max() <= 1
+    return bool(spans and scores.sum(1).max() > 1.1)
+
+
 def only_numbered(classes: Sequence[str] | None) -> bool:
     """Such as `V1`, `V2`, … or `logit_0`, `logit_1`, …, which say no more than their order."""
     stem = (classes or [""])[0][:-1]

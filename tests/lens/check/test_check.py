@@ -282,3 +282,14 @@ def test_the_command_guards_a_release_and_its_folder_opens_again(tmp_path):
     arrays = ["check", tmp_path / "x.npy", tmp_path / "x.npy", "--outputs", "scores", "--require"]
     assert twinlens(*arrays, "same_prediction>=0.9").stdout.startswith("Passed")
     assert "Cannot read" in twinlens(*arrays, "same_prediction", status=2).stderr
+
+
+def test_what_a_pass_would_hide_is_said():
+    headless = tl.check({"h": SCORES, "logits": SCORES}, {"h": SCORES})
+    assert "Only the reference has a head" in headless.warnings[0]
+    assert "lengths differ" in tl.check(SCORES, 5 * SCORES).summary
+    assert "lengths differ" not in tl.check(SCORES, NOISY).summary
+    assert "no sample can" in of_scores(b=SCORES, require="same_prediction>=1").summary
+    assert "No interval" in of_scores(SCORES[:9], NOISY[:9]).summary
+    with pytest.raises(tl.InputError, match="says nothing"):
+        of_scores(require="same_prediction>=0")

@@ -163,7 +163,7 @@ def test_feature_maps_are_flattened():
     ],
 )
 def test_every_kind_of_array_gives_the_same_score(convert):
-    x = (X > 0.5).astype(float)
+    x = np.eye(X.shape[1])[X.argmax(axis=1)]
     for name in ("cka", "distance_correlation", "same_prediction"):
         assert score(convert(x), Y, name) == pytest.approx(score(x, Y, name))
 

@@ -312,3 +312,29 @@ def test_a_layer_that_sees_its_batch_sorted_by_length():
     batch["input_ids"] %= 40
     expected = model.embed(batch["input_ids"])[batch["attention_mask"] == 1].detach()
     np.testing.assert_allclose(tl.capture(model, [batch])["embed"], expected)
+
+
+def test_a_model_that_rescales_its_weights_as_it_runs():
+    config = hf.RwkvConfig(vocab_size=20, hidden_size=8, num_hidden_layers=2, rescale_every=1)
+    model, ids = hf.RwkvForCausalLM(config).eval(), torch.randint(1, 20, (6, 5))
+    twin = copy.deepcopy(model)
+    found = tl.capture(model, ids)["logits"]
+    torch.testing.assert_close(model.state_dict(), twin.state_dict(), rtol=0, atol=0)
+    np.testing.assert_allclose(found, twin(ids).logits.detach().flatten(0, 1), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda weight: weight.data.mul_(2),
+        lambda weight: weight.__imul__(2),
+        lambda weight: weight.__setitem__(0, 1),
+        lambda weight: setattr(weight, "data", weight + 1),
+    ],
+)
+def test_every_way_of_writing_to_weights_is_undone(write):
+    model = nn.Sequential(nn.Linear(4, 4))
+    model.register_forward_pre_hook(lambda *_: (write(model[0].weight), None)[1])
+    before = model[0].weight.detach().clone()
+    tl.capture(model, torch.randn(9, 4))
+    assert torch.equal(model[0].weight, before)

@@ -68,7 +68,7 @@ def test_a_base_model_borrows_the_template_and_answers_are_readable():
         "tuned": tl.subject(tuned, tokenizer=CHATTY),
     }
     result = tl.compare(subjects, "same_prediction", inputs=CHATS)
-    assert "chat template of tuned" in result.readings["base"]
+    assert "template of tuned" in result.readings["base"]
     for row in result.disagreements.itertuples():
         ids = ids_of(CHATTY.apply_chat_template(CHATS[row.example], tokenize=False))[
             : row.position + 1

@@ -308,3 +308,65 @@ def test_several_columns_of_lists_are_asked_about(tmp_path):
     with pytest.raises(tl.InputError, match="several columns of lists"):
         rows_of(path)
     assert np.array_equal(rows_of(tl.subject(path, ignore_column="early")), Y)
+
+
+@pytest.mark.parametrize("key", ["idx", "indices", "index"])
+def test_an_array_of_row_numbers_gives_the_ids(key):
+    a, b = {"h": X, key: np.arange(ROWS)}, {"h": X[ORDER], key: ORDER}
+    assert value({"a": a, "b": b}) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("beside", [FIRST, ANIMALS[FIRST], np.where(ORDER < 9, "", IDS)])
+def test_labels_in_another_order_show_that_the_rows_are(tmp_path, beside):
+    files = {name: tmp_path / f"{name}.npz" for name in "ab"}
+    np.savez(files["a"], h=X, about=beside)
+    np.savez(files["b"], h=X[ORDER], about=beside[ORDER])
+    with pytest.raises(tl.InputError, match="same values of 'about' in different orders"):
+        value(files)
+    assert value({n: tl.subject(file, ignore_column="ids") for n, file in files.items()}) < 0.1
+    swapped = np.r_[beside[9::-1], beside[10:]]  # as two models' answers might be
+    np.savez(files["b"], h=X, about=swapped)
+    assert value(files) == pytest.approx(1)
+
+
+def test_row_numbers_come_before_a_column_of_words_that_repeat(tmp_path):
+    frame = pd.DataFrame(X).add_prefix("V").assign(animal=ANIMALS[FIRST])
+    files = {name: tmp_path / f"{name}.csv" for name in "ab"}
+    frame.to_csv(files["a"])
+    frame.iloc[ORDER].to_csv(files["b"])
+    assert value(files) == pytest.approx(1)
+    frame.iloc[ORDER].reset_index(drop=True).to_csv(files["b"])
+    with pytest.raises(tl.InputError, match="'animal' in different orders"):
+        value(files)
+
+
+@pytest.mark.parametrize("batches", [2, 25])
+@pytest.mark.parametrize("prefix", ["", "unit"])
+@pytest.mark.parametrize("index", [False, True])
+def test_a_file_that_was_appended_to(tmp_path, batches, prefix, index):
+    for batch in np.split(X, batches):
+        pd.DataFrame(batch).add_prefix(prefix).to_csv(tmp_path / "x.csv", mode="a", index=index)
+    np.testing.assert_array_equal(rows_of(tmp_path / "x.csv"), X)
+
+
+def test_a_saved_list_may_be_layers_or_batches(tmp_path):
+    parts = torch.tensor(X).split(50)
+    torch.save(list(parts), path := tmp_path / "x.pt")
+    with pytest.raises(tl.InputError, match="layers, batches or examples"):
+        tl.capture(path)
+    torch.save({"hidden_states": parts}, path)
+    assert len(tl.capture(path)) == 4
+
+
+def test_class_numbers_are_not_taken_for_a_unit(tmp_path):
+    pd.DataFrame({"id": ORDER, "answer": FIRST}).to_csv(path := tmp_path / "a.csv", index=False)
+    for given in (path, FIRST):
+        with pytest.raises(tl.InputError, match="--outputs classes"):
+            tl.compare({"a": given, "b": given})
+
+
+def test_a_sigmoid_for_each_label_names_no_class():
+    a, b = ({"h": X, "logits": 1 / (1 + np.exp(-X - shift))} for shift in (0, 1))
+    table = tl.compare({"a": a, "b": b}, ["same_prediction", "rms_difference"]).table
+    assert list(table["value"].isna()) == [True, False]
+    assert "sigmoid" in table["note"][0]

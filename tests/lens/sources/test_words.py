@@ -1,5 +1,7 @@
 """Rows of words, layers counted from the end, and sentence-transformers' own embeddings."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -99,6 +101,11 @@ def test_a_sentence_transformer_gives_its_own_embedding(tmp_path):
     assert list(unasked) == ["hidden.0", "hidden.1", "embedding"]
     np.testing.assert_allclose(unasked["embedding"][:31], model.encode(TEXTS), atol=1e-5)
     assert sum(calls) < 6 * len(TEXTS), "the hidden states and the embedding come from one pass"
+    other = copy.deepcopy(model)
+    other.transformers_model.encoder.layer[0].output.dense.weight.data.normal_()
+    assert tl.check(model, other, TEXTS).culprit == "hidden.1"
+    only = tl.check(model, other, TEXTS, layers="embedding")
+    assert only.culprit is None
     both = tl.capture(tl.subject(model, layers=["hidden.-1", "embedding"], pool="first"), TEXTS)
     assert [x.shape for x in both.values()] == [(31, 8), (31, 5)]
     with pytest.raises(tl.InputError, match="no layer 'embedding'"):

@@ -30,6 +30,8 @@ class Blame(NamedTuple):
     """Of the divergence, that putting back the culprit wins back."""
     reason: str = ""
     """Why there is no culprit."""
+    split: str = ""
+    """The set of inputs on which it was found."""
 
 
 def find(
@@ -78,6 +80,8 @@ def find(
         stands_out = alone or (share >= _MOST and error >= _LARGE_ERROR)
     if stands_out:
         return Blame(name, share)
+    if share >= _MOST and name in errors:
+        return Blame(None, reason=f"{name} wins back {share:.0%}, but its error does not stand out")
     return Blame(None, reason="no one layer wins back most of the divergence")
 
 

@@ -8,11 +8,12 @@ import pandas as pd
 
 from twinlens.errors import InputError
 from twinlens.lens.cell_notes import worded
-from twinlens.lens.check import CANDIDATE, REFERENCE, culprit, examples, retrieval
+from twinlens.lens.check import CANDIDATE, DIVERGENCES, REFERENCE, culprit, examples, retrieval
 from twinlens.lens.check.culprit import Blame
 from twinlens.lens.check.planning import result_pair
 from twinlens.lens.engine.budget import Settings
 from twinlens.lens.engine.scores import Outcome
+from twinlens.lens.notes import InputWarning
 from twinlens.lens.pipeline import Stages, run
 from twinlens.lens.requests import Request
 from twinlens.lens.subjects import LOGITS, Inputs, Opened, Runnable
@@ -52,6 +53,10 @@ def check_set(
     judged = any(each.judged and not each.kind.averages_rows for each in requests)
     beside_the_point = ["identical", *(() if judged else ("few rows", "heavy rows"))]
     outcome.warnings = [each for each in outcome.warnings if each.cause not in beside_the_point]
+    for name in (name for name, each in opened.subjects.items() if LOGITS in each.widths):
+        if result[0] != LOGITS:
+            text = f"Only the {name} has a head, so no answers were checked, only {result[0]}."
+            outcome.warnings.append(InputWarning("one head", name, text))
     return Checked(outcome, table, _blame(opened, outcome, sample))
 
 
@@ -67,15 +72,17 @@ def _blame(opened: Opened, outcome: Outcome, sample: Inputs | None) -> Blame:
         for (measure, a, b), value in values.items()
         if measure == "relative_error" and a == b and not math.isnan(value)
     }
-    last = ("kl_divergence", "rms_difference", "relative_error")
-    moved = next((values[key] for name in last if (key := (name, result, other)) in values), 1)
+    keys = ((measure, result, other) for measure in DIVERGENCES)
+    moved = next((values[key] for key in keys if key in values), 1)
     limit = culprit.ROUNDING ** (2 if ("kl_divergence", result, other) in values else 1)
     if moved <= 10 * limit and max(errors.values(), default=0) <= culprit.ROUNDING:
         return Blame(None, reason="they differ by no more than rounding")
     if not (sample and isinstance(reference, Runnable) and isinstance(candidate, Runnable)):
         return Blame(None, reason="saved activations cannot be put back into a model")
-    if not errors or result != other or not math.isfinite(moved):
-        return Blame(None, reason="the models do not have the same layers")
+    if not math.isfinite(moved):
+        return Blame(None, reason="the divergence is infinite")
     if result != LOGITS and result not in reference.totals:
         errors.pop(result, None)  # an embedding is made after the last layer
+    if not errors or result != other:
+        return Blame(None, reason="the models have no layers in common to search")
     return culprit.find(reference, candidate, sample, errors, result)

@@ -48,10 +48,10 @@ def read(text: Any) -> Requirement:
     name, sign = found[1].strip(), 1 if found[2] == "<" else -1
     choice = None if name == retrieval.NAME else choose(name)
     least, most = choice.measure.range if choice else (0, 1)
-    if not least <= limit <= most:
+    if not least <= limit <= most or limit == (most if sign > 0 else least):
         raise InputError(
             f"{name} runs from {least:g} to {most:g}, so {text!r} says nothing of a model. Give a "
-            "number in that range."
+            "number within that range."
         )
     return Requirement(choice.label if choice else name, choice, sign, limit)
 

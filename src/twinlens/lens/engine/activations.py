@@ -92,6 +92,8 @@ class Predictions:
     """Those that are predicted or are labels, in order."""
     probabilities: Set[Side]
     """The outputs that look as if a softmax has already been applied."""
+    sigmoids: Set[Side]
+    """Those that look like a probability for each label, and so name no one class."""
     sample: Activations
     """The outputs themselves, on as many random rows as fit, for floors and permutation tests."""
 

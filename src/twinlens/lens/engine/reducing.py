@@ -18,6 +18,7 @@ from twinlens.lens.subjects import (
     Side,
     Subject,
     look_like_probabilities,
+    look_like_sigmoids,
     predicted,
 )
 
@@ -62,6 +63,7 @@ class OutputReducer:
         self._on_scores = [request for request in requests if needs_scores(request)]
         self._sampled = sides_of(r for r in self._on_scores if r.floor or settings.permutations)
         self._probabilities: dict[Side, bool] = {}
+        self._sigmoids: set[Side] = set()
         self._sample_ids: list[np.ndarray] = []
         self._sample: dict[Side, list[np.ndarray]] = {side: [] for side in self._sampled}
 
@@ -100,6 +102,8 @@ class OutputReducer:
             refuse_row(side, rows.ids, ~np.isfinite(x[every, highest]), "NaN or infinity")
             if side not in self._probabilities:
                 self._probabilities[side] = look_like_probabilities(x[:99])
+                if self._kinds[side] == "scores" and look_like_sigmoids(x[:99]):
+                    self._sigmoids.add(side)
             if self._probabilities[side]:
                 refuse_row(side, rows.ids, x.min(axis=1) < 0, "a negative among probabilities")
             if self._kinds[side] == "classes":
@@ -191,4 +195,5 @@ class OutputReducer:
         readers = {side: reader(side) for side in self._sampled}
         probabilities = {side for side, are in self._probabilities.items() if are}
         sample = Activations(rows[np.searchsorted(rows.ids, ids)], readers, self._widths)
-        return Predictions(rows, self._store.readers(), self._classes, probabilities, sample)
+        stored = self._store.readers()
+        return Predictions(rows, stored, self._classes, probabilities, self._sigmoids, sample)

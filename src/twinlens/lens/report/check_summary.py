@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from twinlens.errors import counted, joined
-from twinlens.lens.check import retrieval
+from twinlens.lens.check import DIVERGENCES, retrieval
 from twinlens.lens.check.culprit import Blame
 from twinlens.lens.check.requirements import FAILS, HOLDS
 from twinlens.lens.declarations import Declarations
@@ -20,7 +20,7 @@ from twinlens.lens.subjects import LOGITS
 Cell = Mapping[Any, Any]
 _QUOTED = 3
 _LONGEST_QUOTE = 100
-_SHARES = ("same_prediction", "right_to_wrong", "wrong_to_right", retrieval.NAME)
+_SHARES = ("same_prediction", "right_to_wrong", "wrong_to_right", "mutual_knn", retrieval.NAME)
 _IN_WORDS = {
     "kl_divergence": "Mean KL divergence, in nats",
     "kl_divergence:quantile=0.5": "Its median",
@@ -90,6 +90,10 @@ class Account:
             return f"Passed: {held} {'hold' if rows[1:] else 'holds'}."
         failed = [row for row in broken if row["outcome"] == FAILS]
         opening = "Failed" if failed else "Not passed, though more inputs would settle it"
+        if not failed and any(
+            row["limit"] in (0, 1) and row["measure"] in _SHARES for row in broken
+        ):
+            opening = "Not passed, since no sample can show that every answer would be so"
         return f"{opening}: {'; '.join(map(self._broken, failed or broken))}."
 
     def _broken(self, row: Cell) -> str:
@@ -153,26 +157,29 @@ class Account:
                 for name, cell in cells.items()
                 if name not in _IN_WORDS
             ]
+            if own["low"].isna().all() and (note := own["note"].iloc[0]):
+                sentences.append(f"{note[0].upper()}{note[1:]}.")
             yield (f"On {split!s}: " if split else "") + " ".join(sentences)
 
     def place(self) -> str:
         """Where it broke."""
-        (culprit, share, reason), errors = self.blame, self.errors
+        (culprit, share, reason, split), errors = self.blame, self.errors
         if culprit is None:
             text = f"No culprit is named: {reason}."
             if len(errors) and (most := errors["value"].max()) > 0:
-                worst = errors["component_a"].iloc[errors["value"].argmax()]
-                text += f" The relative error is greatest at {worst} ({figure(most)})."
+                worst = errors.iloc[errors["value"].argmax()]
+                where = f"{worst['component_a']}{_on(worst['split'])}"
+                text += f" The relative error is greatest at {where} ({figure(most)})."
             return text
         if culprit not in set(errors["component_a"]):
             return f"The damage begins at {culprit}: every layer before it is the reference's."
         return (
-            f"The damage begins at {culprit}, where {self._jump(culprit)}. Putting the reference's "
-            f"activation there wins back {share:.0%} of the divergence."
+            f"The damage begins at {culprit}{_on(split)}, where {self._jump(culprit, split)}. "
+            f"Putting the reference's activation there wins back {share:.0%} of the divergence."
         )
 
-    def _jump(self, layer: str) -> str:
-        curve = self.errors.groupby("component_a", sort=False)["value"].max()
+    def _jump(self, layer: str, split: str) -> str:
+        curve = self.errors[self.errors["split"] == split].set_index("component_a")["value"]
         if pd.isna(before := curve.shift()[layer]):
             return f"the relative error is already {figure(curve[layer])}"
         return f"the relative error goes from {figure(before)} to {figure(curve[layer])}"
@@ -186,7 +193,7 @@ class Account:
             names |= {"context": "After reading", "prediction_a": "Reference"}
             names |= {"prediction_b": "Candidate", "differing": "Share that differs"}
             return _filled(table[list(names)].rename(columns=names))
-        for measure in ("kl_divergence", "rms_difference", "relative_error"):
+        for measure in DIVERGENCES:
             if measure in examples:
                 some = examples[examples[measure] > 1e-6].nlargest(10, measure)
                 return _filled(
@@ -195,7 +202,10 @@ class Account:
         return pd.DataFrame()
 
     def _worst(self) -> Iterator[str]:
-        for row in self.worst().head(_QUOTED).to_dict("records"):
+        rows = self.worst()
+        if "Inputs" in rows:  # each set's worst first
+            rows = rows.iloc[rows.groupby("Inputs").cumcount().to_numpy().argsort(kind="stable")]
+        for row in rows.head(_QUOTED).to_dict("records"):
             example = f"Example {row['Example']}{_on(row.get('Inputs'))}"
             if "Reference" not in row:
                 yield f"{example} is among those that moved most: {quoted(row['Text'])}."
@@ -254,7 +264,9 @@ def _of_embeddings(cells: Mapping[str, Cell]) -> Iterator[str]:
         yield f"The two models' vectors for one input have a cosine of {_with_interval(cell)}."
     if not cell or cell["value"] < 0.9:
         yield "Their vectors cannot be mixed, so any that are stored must be made again."
+    elif cells["relative_error"]["value"] > 0.01 + 2 * math.sqrt(2 * abs(1 - cell["value"])):
+        yield "But their lengths differ, which matters to a search by distance or dot product."
     if cell := cells.get("mutual_knn"):
-        yield f"Of an input's nearest neighbours, a share of {_with_interval(cell)} stay so."
+        yield f"Of an input's nearest neighbours, {_with_interval(cell)} stay so."
     if cell := cells.get(retrieval.NAME):
         yield f"Of a query's top {retrieval.TOP} documents, {_with_interval(cell)} survive."

@@ -45,6 +45,8 @@ def align(subjects: Mapping[str, Arrays], shared: Shared) -> ArrayInputs:
             f"{order.source} has ids, such as {str(order.ids[0])!r}, but {without[0]} has none, so "
             f"their rows may be in different orders. Give both the ids; or if {_BY_POSITION}"
         )
+    if order.ids is None or counts_up(order.ids):
+        _ask_if_shuffled(subjects, rows)
 
     known = _captured_rows(subjects)
     classes = ClassNumbers(subjects.values())
@@ -63,6 +65,25 @@ def align(subjects: Mapping[str, Arrays], shared: Shared) -> ArrayInputs:
         classes.check_shared(name)
     next(iter(subjects.values())).notes.said.extend(order.notes.said)
     return ArrayInputs(index, order.ids)
+
+
+def _ask_if_shuffled(subjects: Mapping[str, Arrays], rows: int) -> None:
+    """Labels or names that two subjects both have, in orders that agree hardly more than chance."""
+    first: dict[str, tuple[str, np.ndarray]] = {}
+    for name, subject in subjects.items():
+        for key, cells in subject.notes.beside.items():
+            if subject.orders or np.shape(cells) not in ((rows,), (rows, 1)):
+                continue
+            own = np.ravel(cells)
+            other, theirs = first.setdefault(key, (name, own))
+            x, y = pd.factorize(np.hstack([own, theirs]), use_na_sentinel=False)[0].reshape(2, -1)
+            counts = np.bincount(x)
+            chance = np.square(counts / rows).sum()
+            if np.array_equal(counts, np.bincount(y)) and np.mean(x == y) < (1 + chance) / 2:
+                raise InputError(
+                    f"{other} and {name} have the same values of {key!r} in different orders, so "
+                    f"their rows may be too. Give both ids that never repeat; or if {_BY_POSITION}"
+                )
 
 
 def _captured_rows(subjects: Mapping[str, Arrays]) -> Captured:

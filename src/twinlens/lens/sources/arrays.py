@@ -106,6 +106,7 @@ class Arrays(Subject):
             self._add(Side(name, encodable(str(key))), value, source)
         if source.columns and IDS in source.columns.ignored:
             self.indexes.clear()
+            notes.beside.clear()
         if LOGITS in self.arrays and self.arrays[LOGITS].ndim > 2:
             raise InputError(
                 f"{name}/{LOGITS} has shape {self.arrays[LOGITS].shape}. Outputs must be "

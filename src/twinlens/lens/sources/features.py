@@ -71,6 +71,8 @@ def choose_features(
     table: Table, choice: ColumnChoice, side: Side, notes: Notes
 ) -> tuple[np.ndarray | None, "pd.Index[Any] | None"]:
     """The columns of the table's `values` that count, if not all do, and the rows' ids."""
+    if table.values.ndim == 1 and ALL not in choice.features:
+        _ask_if_classes(table.values, "", side)
     if table.values.ndim != 2:
         return None, table.index
     if table.names is None and not choice.names:  # without listing what may be a million columns
@@ -102,7 +104,8 @@ def choose_features(
     if long and not choice.features:
         raise InputError(
             f"{side} has one feature, and each of its ids is repeated. If it is a long table with "
-            "a line for each unit, pivot it so that each example is a row. If not, pass "
+            "a line for each unit, pivot it so that each example is a row. If it holds predicted "
+            "classes, pass --outputs classes. If neither, pass "
             f"--feature-column {shlex.quote(names[kept[0]])}."
         )
     return kept if aside else None, index
@@ -155,7 +158,11 @@ def _holds_ids(table: Table, column: int, choice: ColumnChoice) -> bool:
 
 
 def _ask_about_columns(table: Table, kept: np.ndarray, choice: ColumnChoice, side: Side) -> None:
-    if ALL in choice.features or len(kept) < 2:
+    if ALL in choice.features:
+        return
+    if len(kept) == 1:
+        if (name := table.column_names[kept[0]]) not in choice.features:
+            _ask_if_classes(table.values[:1000, int(kept[0])], name, side)
         return
     signs: dict[str, str] = {}
     for column, sign in _signs(table, kept, side):
@@ -170,6 +177,17 @@ def _ask_about_columns(table: Table, kept: np.ndarray, choice: ColumnChoice, sid
             f"{flag} or --feature-column {flag} (ignore_column= and so on, in twinlens.subject). "
             + (f"Likewise: {listing(others)}. " if others else "")
             + f"--feature-column '{ALL}' scores them all."
+        )
+
+
+def _ask_if_classes(column: np.ndarray, name: str, side: Side) -> None:
+    some = np.asarray(column[:1000], np.float64)
+    few = len(some) >= _FEWEST_ROWS and 1 < len(np.unique(some)) <= len(some) / 2
+    if _is_whole(some) and (few or ids.names_a_label(name)):
+        raise InputError(
+            f"{side} is one column of whole numbers. If they are predicted classes, pass --outputs "
+            f"classes (outputs='classes' in twinlens.subject); if a unit's activations, "
+            f"--feature-column '{ALL}'."
         )
 
 
@@ -235,6 +253,7 @@ def _ids_beside(
     elif table.names is not None and index is not None and not isinstance(index, pd.RangeIndex):
         notes.said.append("ids from its index")
     notes.left_out += [f"column {name!r}" for name in columns if name not in used]
+    notes.beside |= {name: x for name, x in columns.items() if name not in used}
     return index
 
 
@@ -245,7 +264,9 @@ def _likely_ids(columns: Mapping[str, Any]) -> list[str]:
     telling.sort(key=lambda name: (indexes[name].dtype.kind == "i", not ids.may_name_an_id(name)))
     unique = [name for name in telling if indexes[name].is_unique]
     named = [name for name in telling if ids.may_name_an_id(name)]
-    return unique[:1] or named or telling[:1] or list(indexes)[:1]
+    return (
+        unique[:1] or named or [name for name in indexes if name not in telling][:1] or telling[:1]
+    )
 
 
 def _joined(levels: Sequence["pd.Index[Any]"]) -> "pd.Index[Any]":

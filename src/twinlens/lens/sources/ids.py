@@ -11,7 +11,7 @@ import pandas as pd
 from twinlens.lens.subjects import LOGITS
 
 _UNNAMED = re.compile(r"|unnamed: ?\d+(_level_\d+)?|__index_level_\d+__")
-_ID = r"(ids?|idx|index|uu?id)"
+_ID = r"(ids?|idxs?|index|indexes|indices|uu?id)"
 _LABEL = re.compile(r"(.*_)?(label|target|class|group|y|prediction|pred)s?")
 
 
@@ -78,7 +78,7 @@ def ids_among(arrays: Mapping[str, Any], *, tables: bool) -> str | None:
             continue
         if own.lower() in ("id", "ids") and x.size in x.shape:
             return name
-        named = x.dtype.kind in "OUS" or (x.dtype.kind in "iu" and names_an_id(own))
+        named = x.dtype.kind in "OUS" or (x.dtype.kind in "iu" and may_name_an_id(own))
         others = (shape for other, shape in shapes.items() if other != name)
         fits = named and x.ndim == 1 and len(x) in id_counts(others, tables=tables)
         if fits and as_index(x).is_unique:

@@ -76,6 +76,8 @@ def read_npy(path: Path, options: FileOptions) -> Named:
 def read_npz(path: Path, options: FileOptions) -> Named:
     """The unpacked files lose their names at once, and last as long as their maps."""
     with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
+        if {"format.npy", "shape.npy", "data.npy"} <= set(archive.namelist()):
+            raise InputError(f"{path} holds a SciPy sparse matrix. Save its .toarray().")
         check_unpacked(path, sum(member.file_size for member in archive.infolist()))
         return {
             name.removesuffix(".npy"): _mapped_npy(archive.extract(name, folder))
@@ -119,10 +121,13 @@ def read_torch(path: Path, options: FileOptions) -> Named:
 
     def flattened(value: Any, name: str) -> Iterator[tuple[str, Any]]:
         if isinstance(value, list | tuple) and any(map(torch.is_tensor, value)):
-            if len(value) > 1 and all(getattr(each, "ndim", 0) == 1 for each in value):
+            # As transformers returns them, or of different widths, they can only be layers.
+            layers = isinstance(value, tuple) and name.endswith("hidden_states")
+            widths = {each.shape[1:][-1:] for each in value if torch.is_tensor(each)}
+            if len(value) > 1 and len(widths) == 1 and not layers:
                 raise InputError(
-                    f"{path} holds a list of {len(value):,} vectors, which may be examples or "
-                    "layers. Stack them into one tensor, or name them in a dictionary."
+                    f"{path} holds a list of {len(value):,} tensors, which may be layers, batches "
+                    "or examples. Name them in a dictionary, or join them into one tensor."
                 )
             value = dict(enumerate(value))
         if isinstance(value, Mapping):

@@ -28,7 +28,7 @@ from twinlens.lens.sources.files.dialect import (
     records,
     to_number,
 )
-from twinlens.lens.sources.files.header import find_header
+from twinlens.lens.sources.files.header import find_header, over_fractions
 from twinlens.lens.sources.files.memmap import mapped
 from twinlens.lens.sources.ids import is_unnamed, may_name_an_id, names_an_id
 from twinlens.lens.subjects import UNNAMED
@@ -63,8 +63,12 @@ def read_delimited(path: Path, options: FileOptions) -> Named:
         others: dict[int, Cells] = {c: [] for c, own in enumerate(numeric) if not own}
         kept = [column for column in others if names[column] not in options.columns.ignored]
 
+        body: Iterator[str] = chain(lines, text)
+        if header:
+            body = _with_one_header(body, lines, start, dialect, options.notes)
+
         def pieces() -> Iterator[np.ndarray]:
-            for above, piece in _in_pieces(chain(lines, text), start, dialect):
+            for above, piece in _in_pieces(body, start, dialect):
                 if (frame := _parsed(piece, numeric, dialect)) is None:
                     rows = _row_by_row(piece, above, features, dialect, path, options.notes)
                     frame = pd.DataFrame(list(rows), columns=range(dialect.width))
@@ -115,6 +119,18 @@ def _is_feature(column: int, name: str, dialect: Dialect, choice: ColumnChoice) 
     cells = dialect.columns[column]
     an_id = names_an_id(name) or (may_name_an_id(name) and max(map(len, cells)) > _EXACT_DIGITS)
     return not (is_unnamed(name) or (an_id and all(map(str.isdecimal, cells))))
+
+
+def _with_one_header(
+    lines: Iterator[str], first: list[str], start: int, dialect: Dialect, notes: Notes
+) -> Iterator[str]:
+    """A file that was appended to has its header again above each batch. Those are made blank."""
+    *_, (at, cells) = islice(records(first, dialect.delimiter), start)
+    could_be_a_row = dialect.is_row(cells) and not over_fractions(dialect, cells)
+    for number, line in enumerate(lines, 1):
+        if again := line == first[at - 1] and number > at and not could_be_a_row:
+            notes.left_out.append("the header where it comes again")
+        yield "\n" if again else line
 
 
 def _in_pieces(

@@ -109,6 +109,7 @@ def _arrays_among(named: Named, path: Path, options: FileOptions) -> Named:
         if name != key and not outputs and (what := _why_left_out(array, beside_matrices=matrices)):
             del arrays[name]
             options.notes.left_out.append(f"{name!r} ({what})")
+            options.notes.beside[name] = array
     if stem_of(path).lower() in ("id", "ids") and isinstance(named.get(UNNAMED), np.ndarray):
         return named  # for the other files of its folder
     if not arrays.keys() - {key}:

@@ -21,7 +21,7 @@ def find_header(dialect: Dialect, stated: bool | None, path: Path) -> tuple[int,
     may_follow = stated is not False and (not names or is_comment(rows[start - 1][0]))
     if may_follow and rows[start + 1 :] and (stated or _heads(dialect, rows[start], path)):
         names, start = _names(rows[start], dialect), start + 1
-        if _over_fractions(dialect, rows[start]):
+        if over_fractions(dialect, rows[start]):
             raise InputError(f"{path} has a second header. Keep one.")
     if start == len(rows):
         raise InputError(f"{path} has a header and no rows. Save it again.")
@@ -58,7 +58,7 @@ def _heads(dialect: Dialect, cells: Cells, path: Path) -> bool:
     values = dict(zip(dialect.numbers, dialect.read(cells), strict=True))
     units = [value for value in values.values() if value is not None]
     whole = sum(cells[column].strip().isdecimal() for column in values) == len(units)
-    distinct, fractions = len(set(units)) == len(units), _over_fractions(dialect, cells)
+    distinct, fractions = len(set(units)) == len(units), over_fractions(dialect, cells)
     rising = len(units) >= _FEWEST_RISING and units == sorted(units)
     if not (fractions or (distinct and (whole or rising))):
         return False
@@ -72,11 +72,12 @@ def _heads(dialect: Dialect, cells: Cells, path: Path) -> bool:
     )
 
 
-def _over_fractions(dialect: Dialect, cells: Cells) -> bool:
+def over_fractions(dialect: Dialect, cells: Cells) -> bool:
     """Whether it has several whole numbers, not all the same, where the rows have fractions."""
     own = [
         cells[column].strip()
         for column in (dialect.numbers if len(cells) == dialect.width else ())
-        if all(dialect.decimal in cell for cell in dialect.columns[column][-10:])
+        if {dialect.decimal in x for x in dialect.columns[column][-10:] if x != cells[column]}
+        == {True}
     ]
     return all(map(str.isdecimal, own)) and len(set(own)) > 1

@@ -54,7 +54,7 @@ class TextModel(Model):
             return self.tokenizer.get_chat_template()
         for name, tokenizer in self._others_tokenizers().items():
             if tokenizer.chat_template:
-                self.notes.said.append(f"with the chat template of {name}")
+                self.notes.said.append(f"any chats by the template of {name}")
                 return tokenizer.get_chat_template()
         raise InputError(
             f"{self.name} has no chat template, and nor has another subject. Give plain texts, or "

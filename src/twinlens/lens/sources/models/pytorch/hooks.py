@@ -15,6 +15,7 @@ from torch import nn
 from twinlens.lens.sources.models.random_state import own_draws
 
 _CONTAINERS = (nn.ModuleList, nn.ModuleDict)
+_SET_DATA = vars(torch._C.TensorBase)["data"].__set__
 _INERT = (nn.Identity, nn.Flatten, nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
 
 
@@ -66,7 +67,31 @@ def evaluating(module: nn.Module, seed: int, *, gradients: bool = False) -> Iter
         mha.set_fastpath_enabled(False)
         if "torch._dynamo" in sys.modules:  # compiled code ignores hooks that were added later
             undo.enter_context(torch.compiler.set_stance("force_eager"))
-        yield
+        with _UndoingWrites(module, undo):
+            yield
+
+
+class _UndoingWrites(torch.overrides.TorchFunctionMode):
+    """Some models write to their weights as they run: RWKV rescales them, and ActNorm fits them."""
+
+    def __init__(self, module: nn.Module, undo: ExitStack) -> None:
+        self._undo, self._weights = undo, set(map(_storage, module.parameters())) - {0}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        in_place = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
+        if in_place and args and _storage(args[0]) in self._weights:
+            self._undo.callback(args[0].data.copy_, args[0].data.clone())
+        elif func == _SET_DATA and _storage(args[0]) in self._weights:
+            self._undo.callback(_SET_DATA, args[0], args[0].data)
+        return func(*args, **kwargs or {})
+
+
+def _storage(x: Any) -> int:
+    """Where a plain tensor's values lie, or else 0."""
+    with suppress(RuntimeError, ValueError):  # it is sparse, lazy or under vmap
+        return x.untyped_storage().data_ptr() if type(x) in (torch.Tensor, nn.Parameter) else 0
+    return 0
 
 
 @contextmanager

@@ -225,8 +225,8 @@ class HubModel(TorchModel, TextModel):
     @cached_property
     def classes(self) -> Sequence[str] | None:  # type: ignore[override]
         if "Classification" in self._kind or "Detection" in self._kind:
-            names = [str(name) for _, name in sorted(self._core.config.id2label.items())]
-            return None if re.fullmatch(r"LABEL_\d+", names[0]) else names
+            names = [str(name) for _, name in sorted((self._core.config.id2label or {}).items())]
+            return names if names and not re.fullmatch(r"LABEL_\d+", names[0]) else None
         if not self.vocabulary:
             return None
         return tokenising.names(

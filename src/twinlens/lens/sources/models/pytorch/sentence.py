@@ -24,7 +24,7 @@ class SentenceModel(HubModel):
             raise InputError(f"{name} holds no Transformer. Pass its .encode as the subject.")
         others = tuple(layer for layer in source.layers or () if layer != EMBEDDING)
         self._embeds = gives_embedding(source)
-        layers = others if self._embeds else source.layers
+        layers = others if self._embeds and source.layers else source.layers
         super().__init__(name, replace(source, value=inner, layers=layers))
 
     @property
