@@ -25,9 +25,9 @@ class Notes:
     said: list[str] = field(default_factory=list)
     """Phrases such as `ids from column 'image'`."""
     left_out: list[str] = field(default_factory=list)
+    warnings: list[InputWarning] = field(default_factory=list)
     beside: dict[str, Any] = field(default_factory=dict)
     """What was left out but has a value for each row, and so may show the rows' order."""
-    warnings: list[InputWarning] = field(default_factory=list)
 
     def warn(self, cause: Cause, about: object, text: str) -> None:
         if (warning := InputWarning(cause, str(about), text)) not in self.warnings:
