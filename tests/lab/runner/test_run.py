@@ -269,7 +269,7 @@ def test_families_share_one_table_with_a_users_measure(tmp_path):
 @pytest.mark.slow
 def test_a_dry_run_lists_the_models_and_writes_nothing(tmp_path):
     shown = twinlens("study", *TINY, "--set=models.widths=[8]", "--dry-run", cwd=tmp_path).stdout
-    for part in ("decoder-w8-s0", "decoder-w8-s1", "Disk: about", "Time: about"):
+    for part in ("decoder-w8-s0", "decoder-w8-s1", "Disk: about", "Time: about", "jobs of up to"):
         assert part in shown
     assert not list(tmp_path.iterdir())
 

@@ -370,3 +370,30 @@ def test_a_sigmoid_for_each_label_names_no_class():
     table = tl.compare({"a": a, "b": b}, ["same_prediction", "rms_difference"]).table
     assert list(table["value"].isna()) == [True, False]
     assert "sigmoid" in table["note"][0]
+
+
+def test_classes_that_are_saved_beside_the_outputs_line_them_up(tmp_path):
+    files = {name: tmp_path / f"{name}.npz" for name in "ab"}
+    np.savez(files["a"], logits=X[:, :3], classes=ANIMALS)
+    np.savez(files["b"], logits=X[:, [2, 0, 1]], classes=ANIMALS[[2, 0, 1]])
+    assert value(files, "same_prediction") == 1
+
+
+@pytest.mark.parametrize("left", [False, True])
+@pytest.mark.parametrize("marks_padding", [False, True])
+def test_a_mask_of_any_name_and_sense(left, marks_padding):
+    states = X.reshape(40, 5, 6)
+    real = (np.arange(5) <= np.arange(40)[:, None] % 5)[:, :: -1 if left else 1]
+    saved = {"h": states, "m": real != marks_padding, "input_ids": FIRST.reshape(40, 5)}
+    expected = np.mean(states, axis=1, where=real[..., None])
+    np.testing.assert_allclose(rows_of(tl.subject(saved, pool="mean")), expected)
+    with pytest.raises(tl.InputError, match="Call it attention_mask"):
+        tl.capture({key: x[~real.all(axis=1)] for key, x in saved.items()})
+
+
+def test_shards_and_arrays_written_as_text_are_named_for_what_they_are(tmp_path):
+    with pytest.raises(tl.InputError, match="parts of one layer"):
+        tl.capture({"batch_0": X, "batch_1": Y})
+    pd.DataFrame({"text": IDS, "vector": list(WIDE[:, :30])}).to_csv(tmp_path / "x.csv")
+    with pytest.raises(tl.InputError, match="lists written as text"):
+        tl.capture(tmp_path / "x.csv")

@@ -29,6 +29,7 @@ from twinlens.lens.sources.features import (
     table_of,
     table_of_words,
 )
+from twinlens.lens.sources.ids import as_index
 from twinlens.lens.sources.numbers import to_numpy, to_real
 from twinlens.lens.sources.source import Source
 from twinlens.lens.stats.devices import Array, Device
@@ -77,7 +78,12 @@ class Arrays(Subject):
     saved = True
 
     def __init__(
-        self, name: str, named: Mapping[Any, Any], source: Source, notes: Notes, mask: Any = None
+        self,
+        name: str,
+        named: Mapping[Any, Any],
+        source: Source,
+        notes: Notes,
+        mask: np.ndarray | None = None,
     ) -> None:
         if not named:
             raise InputError(f"{name} has no components. Give it at least one array.")
@@ -93,15 +99,13 @@ class Arrays(Subject):
         self.column_names: set[str] = set()
         self._tables: dict[str, PairTable] = {}
         self._pool, self._notes = source.pool or "flatten", notes
-        self._mask = None if mask is None else to_numpy(_array_in(mask), name) != 0
+        self._mask = mask
         self._filler_masks: dict[str, np.ndarray] = {}
         self._name, self._classes = name, self.captured._classes
         self.declares_classes = self.captured._declares_classes
         self.outputs = self.captured._outputs or source.outputs or "scores"
-        if self._mask is not None:
-            notes.said.append("without the padding that attention_mask marks")
-            if not self._mask.any(axis=1).all():
-                raise InputError(f"A row of {name} is all padding. Remove it from every subject.")
+        if self._mask is not None and not self._mask.any(axis=1).all():
+            raise InputError(f"A row of {name} is all padding. Remove it from every subject.")
         for key, value in named.items():
             self._add(Side(name, encodable(str(key))), value, source)
         if source.columns and IDS in source.columns.ignored:
@@ -163,6 +167,8 @@ class Arrays(Subject):
             self.indexes[key] = index
         if key == LOGITS and table.headed and self.outputs == "scores":
             self._classes = list(np.array(table.names, object)[self.columns.get(key, slice(None))])
+        elif key == LOGITS and self.outputs == "scores" and columns is None:
+            self._classes = self._classes or _classes_beside(table.values.shape, self._notes)
 
     def _opened(self, value: Any, side: Side, source: Source) -> np.ndarray:
         """An array stays on its device, unless it is a table or has columns to be picked out."""
@@ -269,15 +275,51 @@ class Arrays(Subject):
         return pooling.to_rows(array[:, None] if array.ndim == 1 else array, self._pool, real)
 
 
+def _classes_beside(shape: tuple[int, ...], notes: Notes) -> list[str] | None:
+    """From a vector that was saved with the outputs, and has a name for each of their columns."""
+    for key, x in notes.beside.items():
+        if np.shape(x) == shape[1:] != shape[:1] and (names := as_index(x)).is_unique:
+            notes.said.append(f"classes from {key!r}")
+            notes.left_out[:] = [each for each in notes.left_out if not each.startswith(repr(key))]
+            return list(map(str, names))
+    return None
+
+
 def _array_in(value: Any) -> Any:
     return value.values if isinstance(value, Table) else value
 
 
-def padding_mask(named: Mapping[str, Any]) -> Any:
-    """The array that says which positions of the others are real, if there is one."""
+def take_padding_mask(named: dict[str, Any], name: str, notes: Notes) -> Any:
+    """Take out the array that says which positions of the others are real, if there is one."""
     shapes = {key: tuple(getattr(_array_in(x), "shape", ())) for key, x in named.items()}
     sequences = {shape[:2] for shape in shapes.values() if len(shape) == 3}
-    return named["attention_mask"] if shapes.get("attention_mask") in sequences else None
+    if shapes.get("input_ids") in sequences:
+        del named["input_ids"], shapes["input_ids"]
+        notes.left_out.append("'input_ids'")
+    for key in sorted(shapes, key=lambda key: key != "attention_mask"):
+        if shapes[key] not in sequences:
+            continue
+        x = to_numpy(_array_in(named[key]), name)
+        real = x != 0
+        if key != "attention_mask":
+            if not (np.isin(x, (0, 1)).all() and _ends_in_runs(real)):
+                continue
+            # Masks have either sense. The longest example has no padding, and so shows which.
+            if real.all(axis=1).any() == (~real).all(axis=1).any():
+                raise InputError(
+                    f"{name}/{key} looks like a mask of padding. Call it attention_mask, with 1 "
+                    "at each real position, or remove it."
+                )
+            real = real if real.all(axis=1).any() else ~real
+        del named[key]
+        notes.said.append(f"without the padding that {key} marks")
+        return real
+    return None
+
+
+def _ends_in_runs(real: np.ndarray) -> bool:
+    """Whether what is not real lies all at the ends of the rows, or all at their starts."""
+    return bool((real[:, 1:] <= real[:, :-1]).all() or (real[:, 1:] >= real[:, :-1]).all())
 
 
 def _filler_mask(x: np.ndarray) -> tuple[np.ndarray, float] | None:
@@ -293,8 +335,7 @@ def _filler_mask(x: np.ndarray) -> tuple[np.ndarray, float] | None:
         real = np.concatenate([_unfilled(x[rows], filler) for rows in pieces])
         real[~real.any(axis=1)] = True  # a whole example of filler is the engine's to find
         # Units can be silent, and a picture's margins black: padding of 0 is all on one side.
-        one_side = (real[:, 1:] <= real[:, :-1]).all() or (real[:, 1:] >= real[:, :-1]).all()
-        if not real.all() and (one_side or filler != 0):
+        if not real.all() and (_ends_in_runs(real) or filler != 0):
             return real, filler
     return None
 

@@ -103,9 +103,9 @@ def choose_features(
     long = len(kept) == 1 and index is not None and index.nunique() <= len(index) / 2
     if long and not choice.features:
         raise InputError(
-            f"{side} has one feature, and each of its ids is repeated. If it is a long table with "
-            "a line for each unit, pivot it so that each example is a row. If it holds predicted "
-            "classes, pass --outputs classes. If neither, pass "
+            f"{side} has one column of numbers, beside values that repeat. If those are predicted "
+            "classes, pass --outputs classes. If it is a long table with a line for each unit, "
+            "pivot it so that each example is a row. If neither, pass "
             f"--feature-column {shlex.quote(names[kept[0]])}."
         )
     return kept if aside else None, index

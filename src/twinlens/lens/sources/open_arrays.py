@@ -9,10 +9,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from twinlens.errors import InputError, unknown
+from twinlens.errors import InputError, listing, unknown
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources.alignment import align
-from twinlens.lens.sources.arrays import Arrays, Captured, padding_mask
+from twinlens.lens.sources.arrays import Arrays, Captured, take_padding_mask
 from twinlens.lens.sources.classes import match_classes
 from twinlens.lens.sources.features import ALL, IDS, ColumnChoice
 from twinlens.lens.sources.files.binary_readers import FileOptions
@@ -23,6 +23,7 @@ from twinlens.lens.sources.source import Shared, Source
 from twinlens.lens.subjects import LOGITS, UNNAMED, Opened
 from twinlens.support.patterns import natural, select
 
+_PART = re.compile(r"(?i)(.*[\W_])?(batch|shard|part|chunk|rank)[\W_]?\d+([\W_].*)?")
 _WEIGHT = re.compile(r"(.*[./_])?(weight|bias|kernel)(_[ih]h(_l\d+)?(_reverse)?)?")
 
 
@@ -43,13 +44,17 @@ def open_arrays(sources: Mapping[str, Source], shared: Shared, split: str = "") 
             options = FileOptions(saved, choice, notes, bool(source.kind), classes)
             value = read_saved(Path(value).expanduser(), options)
         named = value if isinstance(value, Mapping) else {UNNAMED: value}
+        mask = None
         if not isinstance(named, Captured):
             named = {str(key): x for key, x in named.items()}
             _refuse_weights(named, name)
             named = with_ids(named, ids_among(named, tables=bool(source.kind)), notes)
-        mask = padding_mask(named)
-        if mask is not None:
-            named = {key: x for key, x in named.items() if x is not mask}
+            mask = take_padding_mask(named, name, notes)
+            if source.layers is None and len(named) > 1 and all(map(_PART.fullmatch, named)):
+                raise InputError(
+                    f"{name} holds {listing(named, 3)}, which look like parts of one layer. Join "
+                    "them into one array; or if they are layers, pass --layers '*'."
+                )
         if source.outputs and list(named) == [UNNAMED]:
             named = {LOGITS: named[UNNAMED]}
         elif source.layers is not None:

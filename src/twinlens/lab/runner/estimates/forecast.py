@@ -29,6 +29,8 @@ class Forecast:
     training_seconds: float
     analysis_seconds: float
     """Both are by the clock, with every worker busy."""
+    longest_comparison: float
+    """The seconds of one job, which no number of workers shortens."""
 
     @property
     def seconds(self) -> float:
@@ -56,7 +58,8 @@ def forecast(
     for seconds in sorted((_training(folder, m, timings, rows) for m in members), reverse=True):
         loads[loads.index(min(loads))] += seconds
     jobs = [t for t in comparisons(config, members) if not t.result(folder).exists()]
-    analysis = sum(_comparing(config, job, timings, rows) for job in jobs) / workers
+    comparing = [_comparing(config, job, timings, rows) for job in jobs]
+    longest = max(comparing, default=0)
     paces = {condition: timing["step"] for condition, timing in timings.items()}
     if card:  # all the models take each step together, while the workers score
         loads.append(fused[0] * max(member.steps - folder.furthest(member) for member in members))
@@ -65,7 +68,8 @@ def forecast(
         resources.disk_needed(folder),
         paces,
         max(loads),
-        analysis,
+        max(sum(comparing) / workers, longest),
+        longest,
     )
 
 

@@ -51,7 +51,8 @@ def read_delimited(path: Path, options: FileOptions) -> Named:
         as_text(cast(BinaryIO, file), path, options.saved.encoding) as decoded,
     ):
         lines = _first_lines(text := map(_with_word_quoted, decoded))
-        if 2 * sum(bool(_LISTED.search(line)) for line in lines[-10:]) > len(lines[-10:]) > 0:
+        last = [line for line in lines if not line.startswith(" ")][-10:]  # NumPy wraps its own
+        if 2 * sum(bool(_LISTED.search(line)) for line in last) > len(last) > 0:
             raise InputError(f"{path} holds lists written as text. Save it as Parquet or .npy.")
         csv.field_size_limit(max(csv.field_size_limit(), sum(map(len, lines))))
         dialect = find_dialect(lines, options.saved, path)
