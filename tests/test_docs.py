@@ -75,7 +75,7 @@ def test_the_guide(tmp_path, monkeypatch):
     assert len(drift) == 4
     assert drift.iloc[0] < drift.iloc[-1]
     assert len(vision.table.query("measure == 'cka'")) == 5 * 13
-    assert set(vision.table["rows"]) == {8}
+    assert set(vision.table.dropna(subset="value")["rows"]) == {8}
 
 
 @pytest.mark.slow

@@ -116,7 +116,7 @@ def test_each_engine_trains_as_the_other_does_and_resumes_its_run(tmp_path):
     ours, theirs = (tl.load(each).tables["similarity"] for each in (mixed, plain))
     assert ours["value"].notna().tolist() == theirs["value"].notna().tolist()
     shutil.rmtree(mixed / "analysis/decoder-w16-s0")
-    study(mixed, 8, interpret=False)  # with nothing left to train, it needs no card
+    study(mixed, 8, FUSED, interpret=False)  # with nothing left to train, it needs no card
     assert "part by the fused step" in tl.load(mixed).tables["warnings"]["warning"].iloc[-1]
     assert tl.load(mixed).config["training"]["engine"] == "fused"
 

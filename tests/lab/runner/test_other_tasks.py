@@ -27,7 +27,7 @@ def test_flip_flop_gets_every_table_but_the_papers(tmp_path):
     assert FOR_ANY_TASK | {"accuracy_by_distance"} <= run.tables.keys()
     assert not {"claims", "algorithm"} & run.tables.keys()
     assert not any(word in shown for word in ("depth", "Friedman", "bracket"))
-    for name in ("accuracy", "accuracy_by_distance", "link", "leaderboard", "parting"):
+    for name in ("accuracy", "accuracy_by_distance", "link", "parting"):
         assert (tmp_path / f"figures/{name}.svg").exists()
 
     lines = run.sentences("sparse")

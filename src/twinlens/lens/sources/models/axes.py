@@ -120,6 +120,8 @@ def _presumed(model: Model, name: str, axes: Shape, shape: Shape) -> int:
         return first if len(axes) > 2 else last
     if (channels_first := model.channels_first(name, len(shape))) is not None:
         return first if channels_first else last
+    if len(axes) > 2 and len(wide := [axis for axis in axes if shape[axis] > 1]) == 1:
+        return wide[0]  # a map of one position
     raise InputError(
         f"{model.name}/{name} has shape {shape}, and the model takes no other size of input that "
         "would show which axis holds its features. Pass feature_axis=1 or -1 to twinlens.subject."
