@@ -200,6 +200,30 @@ def test_long_texts_are_probed_briefly_and_their_scores_made_in_slices(monkeypat
     assert max(scores) < 150
 
 
+def test_a_head_that_is_the_last_step_is_run_without_its_model(monkeypatch):
+    models, texts = language_models(), [" ".join(sentences(80)[n:]) for n in range(3)]
+    for model in models.values():
+        model.config.final_logit_softcapping = None
+    whole = compared(models, texts)
+    monkeypatch.setattr(deferred, "MOST_SCORES", 1000)
+    tokens = shapes_given_to(models["a"].model.embed_tokens)
+    pd.testing.assert_frame_equal(compared(models, texts).table, whole.table, atol=1e-5)
+    assert tokens.count((1, 1)) == 1
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_long_tensors_are_run_a_few_at_a_time(named, monkeypatch):
+    models = language_models()
+    ids = torch.randint(len(TOKENIZER), (12, 256), generator=torch.Generator().manual_seed(0))
+    inputs = {"input_ids": ids} if named else ids
+    whole = compared(models, inputs)
+    three_examples = 3 * 256 * (len(TOKENIZER) + 2 * 16)
+    monkeypatch.setattr("twinlens.lens.sources.models.setup._PART_VALUES", three_examples)
+    shapes = shapes_given_to(models["a"].model.embed_tokens)
+    pd.testing.assert_frame_equal(compared(models, inputs).table, whole.table, atol=1e-5)
+    assert [examples for examples, length in shapes if length == 256] == [3] * 4
+
+
 def test_models_that_do_not_fit_together_take_turns(monkeypatch):
     monkeypatch.setattr("twinlens.lens.sources.models.subject.ModelSubject.releasable", True)
     models, texts = language_models(3), sentences(40)

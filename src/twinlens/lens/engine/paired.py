@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+import numpy as np
+
 from twinlens.lens.engine.activations import FLOAT_BYTES, Activations, chunk_rows
 from twinlens.lens.engine.budget import Progress
 from twinlens.lens.engine.collected_kind import (
@@ -29,10 +31,14 @@ class PairedKind(CollectedKind):
         if layers.rerun:
             size = chunk_rows(collected.room, FLOAT_BYTES * sum(layers.widths.values()))
         real = {cell: RowMeans(cell[0]) for cell in cells}
+        by_pair: dict[tuple[Side, Side], list[Cell]] = {}
+        for cell in cells:
+            by_pair.setdefault((cell[0].a, cell[0].b), []).append(cell)
         for chunk in layers.rows.chunks(size):
-            for (request, swapped), means in real.items():
-                a, b = (layers.on_host(side, chunk.ids) for side in (request.a, request.b))
-                means.add(terms_of(request, swapped, a, b, None), chunk.blocks)
+            for pair, own in by_pair.items():
+                a, b = (layers.on_host(side, chunk.ids).astype(np.float64) for side in pair)
+                for cell in own:
+                    real[cell].add(terms_of(*cell, a, b, None), chunk.blocks)
             progress((done := done + len(chunk)) / len(layers.rows))
         floors = {cell: RowMeans(cell[0]) for cell in cells if cell[0].floor}
         for ids, partners in layers.shuffled(size, collected.settings.seed) if floors else ():

@@ -97,15 +97,17 @@ def kl_divergence(a: Scores, b: Scores, *, quantile: _Quantile = None) -> np.nda
     (gaps, weights, total), (theirs, _, their_total) = _shifted(a), _shifted(b)
     with np.errstate(invalid="ignore"):
         gaps -= theirs
-        gaps[np.isneginf(a)] = 0
+        if a.min() == -np.inf:
+            gaps[np.isneginf(a)] = 0
         divergences = np.vecdot(weights, gaps) / total + np.log(their_total / total)
     return np.asarray(np.where(np.isfinite(divergences), np.maximum(0, divergences), np.nan))
 
 
 def _surprises(scores: Scores, labels: Labels) -> np.ndarray:
-    shifted = scores - scores.max(axis=1, keepdims=True)
-    total = np.exp(shifted, dtype=np.float32).sum(axis=1)  # to seven digits, in far less time
-    return np.asarray(np.log(total, dtype=float) - shifted[np.arange(len(labels)), labels])
+    highest = scores.max(axis=1)
+    weights = np.subtract(scores, highest[:, None], out=np.empty(scores.shape, np.float32))
+    total = np.exp(weights, out=weights).sum(axis=1)  # to seven digits, in far less time
+    return np.asarray(np.log(total, dtype=float) + highest - scores[np.arange(len(labels)), labels])
 
 
 def _ratio_of_perplexities(means: np.ndarray) -> float:

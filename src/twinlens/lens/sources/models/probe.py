@@ -77,7 +77,7 @@ class Probe:
         self._columns: np.ndarray | None = None
         self._random = False
         content = first_examples(examples, images=_EXAMPLES)
-        content = shortened(content) if shorten else content
+        uncut, content = content, shortened(content) if shorten else content
         self.on_texts = is_texts(content)
         if model.source.prefix and not is_texts(
             content if model.source.forward else inputs_of(content)
@@ -94,6 +94,10 @@ class Probe:
 
         arranged = self._arranged(usual, self.examples)
         self.shapes = {name: x.shape for name, x in arranged.items()}
+        self.example_values = sum(x[0].size for x in arranged.values())
+        """About how many numbers one example gives, if the examples are all of one size."""
+        if not is_raw(content) and content is not uncut:
+            self.example_values *= (model.length(uncut) or 1) // (model.length(content) or 1)
         self._read_outputs(arranged)
         self.weight_bytes = model.weight_bytes
         self.first_dominates = any(

@@ -27,6 +27,9 @@ from twinlens.lens.sources.source import Shared
 from twinlens.lens.subjects import LOGITS, Inputs, Opened
 from twinlens.support.text import TextFile
 
+_PART_VALUES = 2**26
+"""The most numbers that one call of a model should give, unless one example gives more."""
+
 
 def open_on_sets(models: Sequence[Model], sets: Mapping[str, Shared]) -> dict[str, Opened]:
     """Each model is tried on every set while it is in memory."""
@@ -36,10 +39,7 @@ def open_on_sets(models: Sequence[Model], sets: Mapping[str, Shared]) -> dict[st
     for split, shared in sets.items():
         with naming(split):
             found = open_examples(shared.inputs, shared, notes[split])
-            examples[split] = found = with_answers(found, models[0], shared.generate)
-            sizes = [model.source.batch_size for model in models if model.source.batch_size]
-            if sizes and isinstance(found, Listed):
-                found.part_size, found.part_tokens = max(sizes), 2**62
+            examples[split] = with_answers(found, models[0], shared.generate)
     # A flattened layer's width depends on the length, and only these models are known to take any.
     shorten = all(model.reads_text and model.source.pool != "flatten" for model in models)
     for model in models:
@@ -53,9 +53,20 @@ def open_on_sets(models: Sequence[Model], sets: Mapping[str, Shared]) -> dict[st
     opened = {}
     for split, shared in sets.items():
         with naming(split):
+            _size_parts(examples[split], probes[split])
             setup = Setup(probes[split], examples[split], fit, shared, notes[split])
             opened[split] = setup.open()
     return opened
+
+
+def _size_parts(examples: Listed | Streamed, probes: Sequence[Probe]) -> None:
+    if not isinstance(examples, Listed):
+        return
+    if asked := [each.model.source.batch_size for each in probes if each.model.source.batch_size]:
+        examples.part_size, examples.part_tokens = max(asked), 2**62
+    elif not examples.texts:
+        fitting = _PART_VALUES // max(1, *(each.example_values for each in probes))
+        examples.part_size = min(examples.part_size, max(1, fitting))
 
 
 def _to_fit_on(model: Model, shared: Shared, notes: Notes, *, shorten: bool) -> Listed | Streamed:
@@ -286,8 +297,6 @@ class Setup:
         if not whole.counts.any():
             raise no_rows()
         sizes = next(iter(lengths.values()), None)
-        if sizes is None and once and (ids := field_of(examples.items, "input_ids")) is not None:
-            sizes = np.full(examples.count, ids.shape[-1])
         return ListedInputs(examples, whole, sizes, self._shared.seed, known)
 
     def _sample(self, count: int, fitting: bool) -> tuple[Inputs, Inputs | None]:

@@ -63,6 +63,9 @@ class HubModel(TorchModel, TextModel):
         self._traced: Mapping[str, Site | None] = {}
         self._withheld = {ASKED, SCORED, TARGETS, _DECODER_TARGETS}
         """The keys of a batch that are not for the model."""
+        self._head_tried = False
+        self._head_takes: torch.Tensor | None = None
+        """A tensor of its type and device, if what the head gives are the scores."""
 
     @property
     def module(self) -> Any:
@@ -304,11 +307,26 @@ class HubModel(TorchModel, TextModel):
         return found | {HEAD_INPUT: given[-1]}
 
     def head(self, states: np.ndarray, batch: Any) -> np.ndarray:
-        """The whole model is run on one token, and its head is handed the states. So whatever the
-        model does to its scores afterwards, such as capping them, is done."""
-        token = changed(rows_of(batch, [0]), lambda column: column[:, :1])
-        with self._before_head(lambda own: torch.as_tensor(states).to(own)[None]):
-            return np.asarray(super().__call__(token, [LOGITS])[LOGITS][0])
+        """At first the whole model is run on one token, and its head is handed the states. That
+        goes on if the model then does more to its scores, such as capping them."""
+        if self._head_takes is not None:
+            return self._bare_head(torch.as_tensor(states).to(self._head_takes)[None])
+        token, given = changed(rows_of(batch, [0]), lambda column: column[:, :1]), []
+
+        def exchange(own: torch.Tensor) -> torch.Tensor:
+            given.append(torch.as_tensor(states).to(own)[None])
+            return given[-1]
+
+        with self._before_head(exchange):
+            scores = np.asarray(super().__call__(token, [LOGITS])[LOGITS][0])
+        if not self._head_tried and np.array_equal(scores, self._bare_head(given[-1])):
+            self._head_takes = given[-1].new_empty(0)
+        self._head_tried = True
+        return scores
+
+    def _bare_head(self, states: torch.Tensor) -> np.ndarray:
+        with hooks.evaluating(head := self._core.get_output_embeddings(), self.draw):
+            return np.asarray(hooks.to_array(head(states))[0])
 
     def _before_head(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
         head = self._core.get_output_embeddings()
