@@ -47,7 +47,7 @@ def comparison(subjects=SUBJECTS, layers=LAYERS):
     below, above, floor = rng.uniform(0.005, 0.03, (3, len(table)))
     table = table.assign(value=value, low=value - below, high=value + above, floor=floor, rows=2000)
     about = {"warnings": [], "readings": {}, "measures": small._measures, "seed": 0}
-    about |= {"subjects": models, "layers": dict.fromkeys(models, names)}
+    about |= {"origins": {}, "texts": 0, "subjects": models, "layers": dict.fromkeys(models, names)}
     return Comparison({"similarity": table.reindex(columns=small.table.columns)}, about)
 
 

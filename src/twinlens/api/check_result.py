@@ -57,7 +57,7 @@ class Check(Comparison):
     def _account(self) -> Account:
         own = self._more["check"]
         return Account(
-            self._tables, self._measures, Blame(**own["blame"]), own["result"], own["names"]
+            self._tables, self._measures, Blame(**own["blame"]), own["result"], self._origins
         )
 
     @cached_property

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from os import PathLike
 from typing import Any
 
 import pandas as pd
@@ -23,7 +22,6 @@ from twinlens.lens.sources.source import Shared, Source, as_source
 from twinlens.lens.subjects import LOGITS, Opened, Side
 from twinlens.support.memory import explaining_lack_of_memory
 from twinlens.support.sizes import memory_budget
-from twinlens.support.text import encodable
 
 
 @explaining_lack_of_memory()
@@ -108,10 +106,9 @@ def check(
     own_part = {
         "blame": next((each for each in blames if each.culprit), blames[0])._asdict(),
         "result": result_pair(next(iter(opened.values())))[0],
-        "names": {name: _described(source) for name, source in sources.items()},
     }
     choices = [request.choice for requests in work.values() for request in requests]
-    return Check(tables, about(opened, outcomes, choices, seed) | {"check": own_part})
+    return Check(tables, about(sources, opened, outcomes, choices, seed) | {"check": own_part})
 
 
 def _embedded(
@@ -135,11 +132,3 @@ def _embedded(
     sides = Side(REFERENCE, ours), Side(CANDIDATE, theirs)
     with naming("corpus"):
         return Corpus.embedded(open_subjects(own, corpus), sides, memory, progress)
-
-
-def _described(source: Source) -> str:
-    """As its user would know it, or nothing."""
-    named = isinstance(source.value, str | PathLike)
-    name = str(source.value) if named else str(getattr(source.value, "name_or_path", ""))
-    dtype = str(source.dtype or "").removeprefix("torch.")
-    return encodable(f"{name} in {dtype}".strip() if dtype else name)

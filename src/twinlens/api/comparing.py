@@ -176,7 +176,7 @@ def compare(
                 outcomes[split] = run(own, work[split], settings, stages[split])
     ceilings = pd.DataFrame(noise_ceilings(opened, choices))
     tables = tables_of(outcomes) | {"noise_ceiling": ceilings}
-    known = about(opened, outcomes, choices, seed)
+    known = about(sources, opened, outcomes, choices, seed)
     if measures is None and "cka" in known["measures"]:
         known["measures"]["cka"]["in_summary"] = False  # unrelated layers can score high on it
     return Comparison(tables, known)

@@ -77,6 +77,8 @@ class Comparison:
         self._subjects: list[str] = list(about["subjects"])
         self._measures: Declarations = about["measures"]
         self._layers: dict[str, list[str]] = dict(about["layers"])
+        self._origins: dict[str, str] = dict(about["origins"])
+        self._texts = int(about["texts"])
         self._seed = int(about["seed"])
         self._more: dict[str, Any] = {}
 
@@ -166,6 +168,8 @@ class Comparison:
             "layers": self._layers,
             "warnings": self.warnings,
             "readings": self.readings,
+            "origins": self._origins,
+            "texts": self._texts,
             "tables": list(self._tables),
             "environments": [environment()],
         }
@@ -200,7 +204,9 @@ class Comparison:
     def _page(self) -> "Page":
         from twinlens.lens.report.comparison_page import comparison_page
 
-        return comparison_page(self._tables, self._measures, self.warnings, self.readings)
+        return comparison_page(
+            self._tables, self._measures, self.warnings, self.readings, self._origins, self._texts
+        )
 
     def _cells(self, measure: str | Measure, split: str | None) -> tuple[str, pd.DataFrame]:
         name, table = stored_label(measure, self._measures), links.labelled(self.table)

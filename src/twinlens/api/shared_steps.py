@@ -5,6 +5,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
+from os import PathLike
 from typing import Any
 
 from twinlens.errors import InputError
@@ -13,8 +14,10 @@ from twinlens.lens.engine.budget import Progress, unwatched
 from twinlens.lens.engine.scores import Outcome
 from twinlens.lens.notes import condense_sets, reading
 from twinlens.lens.pipeline import Stages
+from twinlens.lens.sources.source import Source
 from twinlens.lens.subjects import Opened, layers_of
 from twinlens.support.progress import observer, when_slow
+from twinlens.support.text import encodable
 
 
 def check_settings(sample: int, seed: int) -> None:
@@ -46,6 +49,7 @@ def watching(splits: Sequence[str], *, progress: bool) -> Iterator[dict[str, Sta
 
 
 def about(
+    sources: Mapping[str, Source],
     opened: Mapping[str, Opened],
     outcomes: Mapping[str, Outcome],
     choices: Sequence[Choice],
@@ -66,4 +70,14 @@ def about(
         "layers": {name: layers_of(each) for name, each in subjects.items()},
         "warnings": condense_sets({split: each.warnings for split, each in outcomes.items()}),
         "readings": readings,
+        "origins": {name: _origin(source) for name, source in sources.items()},
+        "texts": sum(len(own.inputs.texts or ()) for own in opened.values()),
     }
+
+
+def _origin(source: Source) -> str:
+    """As its user would know it, or nothing."""
+    named = isinstance(source.value, str | PathLike)
+    name = str(source.value) if named else str(getattr(source.value, "name_or_path", ""))
+    dtype = str(source.dtype or "").removeprefix("torch.")
+    return encodable(f"{name} in {dtype}".strip() if dtype else name)

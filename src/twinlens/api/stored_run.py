@@ -91,6 +91,8 @@ class Run:
             "warnings": warnings,
             "readings": {},
             "layers": {},
+            "origins": {},
+            "texts": 0,
             "seed": 0,
         }
         return Comparison({"similarity": table}, about)

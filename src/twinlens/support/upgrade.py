@@ -26,7 +26,7 @@ _TABLES_OF_FORMAT_1 = {
     ),
 }
 _KEYS_OF_FORMAT_1: dict[str, dict[str, Any]] = {
-    "comparison": {"readings": {}, "layers": {}, "figures": []},
+    "comparison": {"readings": {}, "layers": {}, "origins": {}, "texts": 0, "figures": []},
     "study": {"task": None, "networks": {}, "engines": [], "only_ranked": []},
 }
 

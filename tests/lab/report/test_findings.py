@@ -69,7 +69,7 @@ def test_the_opening_says_what_was_done(study):
     assert opening(study)[0].example == "Given: [ ( ) ( )    Answer: ]"
     assert subtitle(study).endswith(
         "16 Transformers, for 9 steps: widths 16 and 32; 8 seeds of each. "
-        "Of those finished, 8 learned the task."
+        "Of them, 8 learned the task."
     )
 
 

@@ -58,9 +58,17 @@ def test_the_title_gives_likeness_and_disagreement():
     flipped = np.concatenate([outputs[:50, ::-1], outputs[50:]])
     result = tl.compare({"a": {"l": X, "logits": outputs}, "b": {"l": X + Y, "logits": flipped}})
     assert result._page().title == (
-        f"a and b score {tl.score(X, X + Y):.3f} inside, by cka_debiased, "
+        f"a and b have layers that score {tl.score(X, X + Y):.3f} by cka_debiased, "
         "and disagree on 25.0% of predictions"
     )
+
+
+def test_a_saved_page_still_says_where_its_subjects_came_from(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("first.npy", X)
+    tl.compare({"a": "first.npy", "b": Y}).save("out")
+    said = "A comparison of a (first.npy) and b, on 200 rows from the same inputs."
+    assert tl.load("out")._page().subtitle == said
 
 
 def test_too_few_subjects_get_no_ranking():

@@ -35,8 +35,8 @@ def headline(study: StudyTables) -> str:
     pairs, learned = _fairest_pairs(study)
     if not (found := _scores(study, pairs, with_baselines=False)):
         return "No two seeds of one kind have been compared"
-    which = " that learned the task" if learned else ""
-    return f"On {where}, two seeds{which} {found}"
+    which = "learned the task from different seeds" if learned else "differ only in their seed"
+    return f"On {where}, models that {which} {found}"
 
 
 def condition_means(study: StudyTables) -> dict[tuple[str, str], "pd.Series[float]"]:

@@ -144,8 +144,8 @@ def overview(study: StudyTables) -> Iterator[Figure]:
         yield Figure(
             "overview",
             across_conditions(study),
-            "Each dot is one model's mean score against the other seeds of its kind, on "
-            f"{' and on '.join(names)}.",
+            "Each dot is one model's mean score against all the other seeds of its kind, on "
+            f"{' and on '.join(names)}, for {study.outline.splits[study.outline.shifted].meaning}.",
             _by_condition(study, points, width=370, height=330),
             terms=_terms(study, points),
         )

@@ -24,7 +24,8 @@ def subtitle(study: StudyTables) -> str:
     task = paper.TASK_IN_WORDS if of_paper else study.outline.title
     text = f"A study on {task}. {_models(study)}"
     if len(able := study.has_learned):
-        text += f" Of those finished, {able.sum() or 'none'} learned the task."
+        whom = "them" if len(able) == len(study.models) else "those finished"
+        text += f" Of {whom}, {able.sum() or 'none'} learned the task."
     if diverged := int((study.models["state"] == "diverged").sum()):
         text += f" Training diverged for {diverged}."
     return text

@@ -81,8 +81,10 @@ def find(
     if stands_out:
         return Blame(name, share)
     if share >= _MOST and name in errors:
-        return Blame(None, reason=f"{name} wins back {share:.0%}, but its error does not stand out")
-    return Blame(None, reason="no one layer wins back most of the divergence")
+        return Blame(
+            None, reason=f"{name} accounts for {share:.0%}, but its error does not stand out"
+        )
+    return Blame(None, reason="no one layer accounts for most of the divergence")
 
 
 def _first_examples(reference: Runnable, sample: Inputs) -> Iterator[Batch]:

@@ -78,6 +78,8 @@ class Account:
         reference, candidate = (
             f"the {role} ({name})" if name else f"the {role}" for role, name in self.names.items()
         )
+        if len(names := set(self.names.values())) == 1 and all(names):
+            candidate = "a candidate made from the same model"
         examples = counted(len(self.tables["examples"]), "example")
         return f"A check of {candidate} against {reference}, on {examples}."
 
@@ -175,7 +177,7 @@ class Account:
             return f"The damage begins at {culprit}: every layer before it is the reference's."
         return (
             f"The damage begins at {culprit}{_on(split)}, where {self._jump(culprit, split)}. "
-            f"Putting the reference's activation there wins back {share:.0%} of the divergence."
+            f"Putting the reference's activation there removes {share:.0%} of the divergence."
         )
 
     def _jump(self, layer: str, split: str) -> str:
@@ -235,7 +237,8 @@ def _of_outputs(cells: Mapping[str, Cell]) -> Iterator[str]:
     said = {name: _with_interval(cell) for name, cell in cells.items()}
     if "same_prediction" in cells:
         count = counted(cells["same_prediction"]["rows"], "prediction")
-        yield f"Of {count}, {said['same_prediction']} are the same."
+        share = said["same_prediction"].replace("(", "(95% interval ")
+        yield f"Of {count}, {share} are the same."
     if {
         "kl_divergence",
         "kl_divergence:quantile=0.5",

@@ -26,6 +26,8 @@ def comparison_page(
     measures: Declarations,
     warnings: Sequence[str],
     readings: Mapping[str, str],
+    origins: Mapping[str, str],
+    texts: int,
 ) -> Page:
     table, links, ranked = tables["similarity"], tables["link"], tables["leaderboard"]
     cells = figures.prepared(labelled(table), measures)
@@ -50,7 +52,7 @@ def comparison_page(
     ]
     return Page(
         title=summary.headline(cells),
-        subtitle=summary.compared(cells),
+        subtitle=summary.compared(cells, origins, texts),
         glossary=glossary(measures),
         findings=findings,
         warnings=list(warnings),

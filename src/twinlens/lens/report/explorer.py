@@ -27,8 +27,8 @@ _UNPACKED = {"likeness", "crossed", "match", "on_curve", "best_for", "pair"}
 _TEXTS = {
     "profile": (
         "Layer by layer",
-        "Each dot is one layer's score, with its 95% interval, and with the floor that unrelated "
-        "layers would get if that is near.",
+        "Each dot is one layer's score, with its 95% interval. A dashed line, if there is one in "
+        "view, is what unrelated layers would get.",
     ),
     "layers": (
         "Every layer against every layer",

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, pairwise
 from operator import itemgetter
 from statistics import fmean
@@ -27,11 +27,13 @@ def subjects_of(cells: pd.DataFrame) -> list[str]:
     return list(pd.unique(cells[["model_a", "model_b"]].to_numpy().ravel()))
 
 
-def compared(cells: pd.DataFrame) -> str:
+def compared(cells: pd.DataFrame, origins: Mapping[str, str], texts: int) -> str:
     """What was compared, and on what."""
     subjects, rows = subjects_of(cells), cells.groupby("split", sort=False)["rows"].max()
-    who = joined(subjects) if len(subjects) <= 2 else listing(subjects)
-    inputs = f"{counted(rows.iloc[0], 'row')} of the same inputs"
+    named = [f"{name} ({origins[name]})" if origins.get(name) else name for name in subjects]
+    who = joined(named) if len(subjects) <= 2 else listing(subjects)
+    given = counted(texts, "text") if texts else "the same inputs"
+    inputs = f"{counted(rows.iloc[0], 'row')} from {given}"
     if len(rows) > 1:
         sets = listing(f"{name} ({counted(count, 'row')})" for name, count in rows.items())
         inputs = f"{len(rows)} sets of inputs: {sets}"
@@ -42,14 +44,14 @@ def headline(cells: pd.DataFrame) -> str:
     """Classified scores in one line: by the first measure of layers, and the first of outputs."""
     points = cells[cells["on_curve"]].dropna(subset="value")
     inside, outputs = (points[(points["component_a"] == LOGITS) == each] for each in (False, True))
-    found = []
+    found, subjects = [], subjects_of(cells)
     if len(inside):
-        found.append(f"score {_range(inside)} inside, by {inside['measure'].iloc[0]}")
+        verb = "score" if len(subjects) == 1 else "have layers that score"
+        found.append(f"{verb} {_range(inside)} by {inside['measure'].iloc[0]}")
     if len(same := outputs[outputs["measure"] == "same_prediction"]):
         found.append(f"disagree on {_differing(same)} of predictions")
     elif len(outputs):
         found.append(f"score {_range(outputs)} in behaviour, by {outputs['measure'].iloc[0]}")
-    subjects = subjects_of(cells)
     who = {1: f"The layers of {subjects[0]}", 2: joined(subjects)}.get(
         len(subjects), f"Pairs of these {len(subjects)} subjects"
     )
