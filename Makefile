@@ -59,7 +59,6 @@ docs: .venv/.docs
 .venv-bench/.ready: pyproject.toml constraints.txt
 	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/$(PIP) --editable '.[torch]' playwright
-	-$(@D)/bin/$(PIP) ckatorch
 	-$(@D)/bin/$(PIP) pytorch-cka
 	-$(@D)/bin/$(PIP) rsatoolbox
 	touch $@

@@ -79,11 +79,6 @@ def population(side):
 
 def pair(side, rows, measure="cka"):
     x, y = layers(rows, (768, 768))
-    if side == "ckatorch":
-        import torch
-        from ckatorch import cka_base
-
-        return lambda: float(cka_base(torch.from_numpy(x), torch.from_numpy(y)))
     if side == "rsatoolbox":
         from rsatoolbox import data, rdm
 
@@ -100,17 +95,16 @@ def pair(side, rows, measure="cka"):
 CASES = {
     "population": ("3 measures, 15 models, 50,000 rows", population, (), ["textbook"]),
     "long": ("CKA, 100,000 × 768", pair, (100_000,), ["feature space"]),
-    "short": ("CKA, 10,000 × 768", pair, (10_000,), ["n × n", "ckatorch"]),
+    "short": ("CKA, 10,000 × 768", pair, (10_000,), ["n × n"]),
     "rsa": ("RSA, 3,000 × 768", pair, (3000, "rsa"), ["rsatoolbox"]),
 }
 
 
 def contest(title, prepare, arguments, rivals):
     print(title)
-    for absent in {"ckatorch", "rsatoolbox"}.intersection(rivals):
-        if not find_spec(absent):
-            print(f"  {absent} is not installed")
-            rivals = [name for name in rivals if name != absent]
+    if "rsatoolbox" in rivals and not find_spec("rsatoolbox"):
+        print("  rsatoolbox is not installed")
+        return
     sides = {name: Side(prepare, name, *arguments) for name in ("twinlens", *rivals)}
     for _ in range(ROUNDS):
         for side in sides.values():

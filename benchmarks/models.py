@@ -3,11 +3,10 @@
 python -m benchmarks.models [pairs|rival|vocabulary]...
 """
 
-import resource
-import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -64,12 +63,14 @@ def pairs():
         print(f"  forward {bare} s, plain CKA {plain} s, twinlens {ours} s: {share}% of the aim")
 
 
-def blocks(side, batch_size=None):
-    """Every block of the two GPT-2s, on 200 runs of 8 tokens. pytorch-cka flattens each run."""
-    models = [load(name).transformer for name in GPT2]
+def blocks(side, batch_size=None, dtype=torch.float32):
+    """Every block of the two GPT-2s, on 200 different runs of 8 tokens. pytorch-cka flattens each
+    run and keeps its first position, so the other sides are told to."""
+    models = [load(name).transformer.to(dtype) for name in GPT2]
     text = " ".join([*TEXTS, *sentences(300)])
     ids = transformers.AutoTokenizer.from_pretrained(GPT2[0])(text, verbose=False)["input_ids"]
-    ids = torch.tensor(ids[: 200 * 8]).reshape(200, 8)
+    runs = dict.fromkeys(tuple(ids[start : start + 8]) for start in range(0, len(ids) - 8, 8))
+    ids = torch.tensor(list(runs)[:200])
     names = [[f"h.{n}" for n in range(len(model.h))] for model in models]
     subjects = [tl.subject(m, layers=n, pool="flatten") for m, n in zip(models, names, strict=True)]
     if side == "pytorch-cka":
@@ -80,10 +81,11 @@ def blocks(side, batch_size=None):
         return lambda: compute_cka(*models, loader, **options)[0].ravel().tolist()
     if side == "twinlens":
         named = dict(enumerate(subjects))
-        return lambda: list(tl.compare(named, "cka_debiased", inputs=ids).table["value"])
+        options = {"inputs": ids, "drop_first": False}
+        return lambda: list(tl.compare(named, "cka_debiased", **options).table["value"])
 
     def exact():
-        a, b = (tl.capture(subject, ids).values() for subject in subjects)
+        a, b = (tl.capture(subject, ids, drop_first=False).values() for subject in subjects)
         return [obvious_debiased(x, y, np.arange(200)) for x in a for y in b]
 
     return exact
@@ -92,37 +94,37 @@ def blocks(side, batch_size=None):
 def rival():
     with Side(blocks, "exact") as exact:
         exact.run()
-    for arguments in (("twinlens",), ("pytorch-cka", 25), ("pytorch-cka", 200)):
+    theirs = product(["pytorch-cka"], (25, 200), (torch.float32, torch.float64))
+    for arguments in (("twinlens",), *theirs):
         with Side(blocks, *arguments) as side:
             for _ in range(ROUNDS):
                 side.run()
-        error = np.abs(np.subtract(side.results[0], exact.results[0])).max()
-        print(*arguments, f"{spread(side.seconds)} s, {side.extra / 1e6:.0f} MB, error {error:.0e}")
+        errors = np.abs(np.subtract(side.results[0], exact.results[0]))
+        print(
+            *arguments,
+            f"{spread(side.seconds)} s, {side.extra / 1e6:.0f} MB, "
+            f"errors of {np.median(errors):.2g} at the median and {errors.max():.2g} at most",
+        )
 
 
-def vocabulary(folder=None):
-    """The whole process's peak, in a process of its own, beside what its libraries take."""
-    if folder is None:
-        with tempfile.TemporaryDirectory() as folder:
-            sizes = {"hidden_size": 128, "intermediate_size": 256, "num_attention_heads": 4}
-            config = transformers.LlamaConfig(vocab_size=150_000, num_hidden_layers=2, **sizes)
-            for name in "ab":
-                transformers.LlamaForCausalLM(config).save_pretrained(f"{folder}/{name}")
-            code = f"from benchmarks.models import vocabulary; vocabulary({folder!r})"
-            subprocess.run([sys.executable, "-c", code], check=True)
-        return
+def many_classes(folder):
+    sizes = {"hidden_size": 128, "intermediate_size": 256, "num_attention_heads": 4}
+    config = transformers.LlamaConfig(vocab_size=150_000, num_hidden_layers=2, **sizes)
+    for name in "ab":
+        transformers.LlamaForCausalLM(config).save_pretrained(f"{folder}/{name}")
     tokenizer, text = transformers.AutoTokenizer.from_pretrained(GPT2[0]), " ".join(sentences(600))
     tokenizer.model_max_length = 2000
     models = {name: tl.subject(f"hf:{folder}/{name}", tokenizer=tokenizer) for name in "ab"}
-    texts, measures = (
-        [text[start:] for start in range(2)],
-        ["cka", "same_prediction"],
+    return lambda: tl.compare(models, inputs=[text, text[1:]], memory="1GB")
+
+
+def vocabulary():
+    with tempfile.TemporaryDirectory() as folder, Side(many_classes, folder) as side:
+        side.run()
+    print(
+        f"150,000 classes, texts of 2,000 tokens, memory='1GB': {side.extra / 1e9:.2f} GB, "
+        f"beside {side.ready / 1e9:.2f} GB for Python and its libraries"
     )
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    tl.compare(models, measures, inputs=texts, memory="1GB")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    print(f"150,000 classes, texts of 2,000 tokens, memory='1GB': {(peak - before) / 1e6:.2f} GB")
-    print(f"  beside {before / 1e6:.2f} GB for Python and its libraries")
 
 
 if __name__ == "__main__":

@@ -67,7 +67,7 @@ def jax_padded(plan):
     ours = trainer(plan, RECIPE)
 
     def plain_loss(weights, tile):  # a tap that touches the weights gets the textbook attention
-        return loss(lambda tile: unflatten(plan, weights)(tile, lambda name, x: 1 * x), tile)
+        return loss(unflatten(plan, weights), tile, lambda name, x: 1 * x)
 
     def whole_step(state, tile):
         value, gradient = jax.value_and_grad(plain_loss)(state.weights, tile)
@@ -165,5 +165,5 @@ def contest(width, best_rate):
 
 if __name__ == "__main__":
     rate = limit()
-    for asked in map(int, sys.argv[1:] or (16, 32, 64, 128, 256)):
+    for asked in map(int, sys.argv[1:] or (16, 64, 256)):
         contest(asked, rate)
