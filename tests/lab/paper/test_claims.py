@@ -15,6 +15,7 @@ from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.paper.claims import CLAIMS
 from twinlens.lab.paper.evidence import estimate, lowest
 from twinlens.lab.paper.verdicts import claims_table
+from twinlens.lab.report.claim_listings import IN_WORDS
 from twinlens.lab.tasks.dyck.splits import EVALUATION
 from twinlens.lens.declarations import declarations
 from twinlens.lens.measures.choice import choose_all
@@ -216,8 +217,8 @@ def test_the_page_gives_every_published_verdict():
     for column, path in enumerate(files, start=1):
         shown = {row[0].split("`")[1]: row[column].strip(" *").lower() for row in rows}
         stored = {
-            row.claim: row.verdict
-            + f" ({row.verdict_all_models})" * (row.verdict != row.verdict_all_models)
+            row.claim: IN_WORDS[row.verdict]
+            + f" ({IN_WORDS[row.verdict_all_models]})" * (row.verdict != row.verdict_all_models)
             for row in pd.read_csv(path).itertuples()
         }
         assert shown == stored
