@@ -1,5 +1,6 @@
 """What a study's figures share: names, colours, axes and tooltips."""
 
+import json
 from collections.abc import Callable, Mapping
 
 import altair as alt
@@ -123,11 +124,17 @@ def score_grid(
     in_own_units = table["value"].abs().groupby(table["measure"]).transform("max") > 1
     grids = []
     for _, part in table.groupby(table["measure"].where(in_own_units, "")):
-        panels = list(part["panel"].unique())
-        columns = alt.Column("panel:N", sort=panels)
+        panels, splits = list(part["panel"].unique()), list(study.splits)
+        # By number, since Vega-Lite misplaces the panels of a sorted grid that lacks a cell.
+        part = part.assign(
+            panel_number=part["panel"].map(panels.index),
+            split_number=part["split"].map(splits.index),
+        )
+        title = f"{json.dumps(panels)}[datum.value]"
         if len(panels) > 3:  # narrow panels get their titles on two lines
-            columns = columns.header(labelExpr="split(datum.label, ' of ')")
-        rows = alt.Row("split:N", sort=study.splits)
+            title = f"split({title}, ' of ')"
+        columns = alt.Column("panel_number:O").header(labelExpr=title)
+        rows = alt.Row("split_number:O").header(labelExpr=f"{json.dumps(splits)}[datum.value]")
         shown = data(part.drop(columns="measure"))
         grids.append(panel(part).facet(row=rows, column=columns, data=shown))
     return styled(grids[0] if len(grids) == 1 else alt.vconcat(*grids))

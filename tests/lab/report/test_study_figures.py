@@ -2,8 +2,10 @@
 
 import shutil
 
+import altair as alt
 import pandas as pd
 import pytest
+import vl_convert
 
 from tests.lab.report.tables import made_up, with_tables
 from twinlens.lab.charts import condition_colour, last_scores, score_axis, score_grid
@@ -32,14 +34,33 @@ def test_a_legend_names_only_the_conditions_that_are_drawn(study):
     assert colour["scale"]["domain"] == ["16", "32"]
 
 
+def test_a_grid_that_lacks_a_cell_keeps_each_panel_under_its_titles(study):
+    cells = [(split, panel) for split in study.splits for panel in "qcb"]
+    del cells[4]
+    table = pd.DataFrame(cells, columns=["split", "panel"]).assign(measure="cka", value=0.5)
+    table["cell"] = table["split"] + " " + table["panel"]
+    panel = alt.Chart(width=100, height=100).mark_text().encode(text="cell:N")
+    places = {}
+
+    def note(item, x=0, y=0):
+        x, y = x + (item.get("x") or 0), y + (item.get("y") or 0)
+        places[str(item.get("text"))] = x, y
+        for inner in item.get("items", ()):
+            note(inner, x, y)
+
+    spec = score_grid(study, table, lambda part: panel).to_dict()
+    note(vl_convert.vegalite_to_scenegraph(spec)["scenegraph"])
+    for split, name in cells:
+        expected = places[name][0], places[split][1]
+        assert places[f"{split} {name}"] == pytest.approx(expected, abs=10)
+
+
 def test_only_a_measure_in_its_own_units_gets_its_own_scale(study):
     table = pd.DataFrame({"measure": ["cka", "rsa", "far"], "value": [0.5, 0.9, 70]})
     table = table.assign(panel=table["measure"], split="unseen_depth", condition="16")
     spec = score_grid(study, table, lambda part: _lines(study, part, width=9, height=9)).to_dict()
-    assert [grid["facet"]["column"]["sort"] for grid in spec["vconcat"]] == [
-        ["cka", "rsa"],
-        ["far"],
-    ]
+    panels = [[row["panel"] for row in rows] for rows in spec["datasets"].values()]
+    assert panels == [["cka", "rsa"], ["far"]]
     assert "independent" not in str(spec)
     assert score_axis(table[["value"]][:2]).to_dict()["scale"]["domain"] == [0, 1]
 

@@ -126,6 +126,8 @@ def test_an_export_borrows_the_tokeniser_and_pairs_with_the_last_hidden_state(tm
     assert (row.component_a, row.component_b) == ("hidden.2", "last_hidden_state")
     assert row.value < 1e-5
     assert "tokeniser of reference" in result.readings["candidate"]
+    every = tl.check(saved(model, tmp_path / "original"), file, TEXTS[:9], layers="hidden.*")
+    assert every.table["value"].equals(result.table["value"])
 
 
 @exports

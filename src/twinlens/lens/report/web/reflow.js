@@ -28,14 +28,15 @@ function columnsIn(room, node) {
 }
 
 // A grid of rows and columns becomes one run of panels, each named by both.
+// A field called NAME_number gives the order of the field NAME.
 function runOfPanels({ row, column }, rows) {
-  const [down, across] = [row, column].map(({ field, sort }) =>
-    Array.isArray(sort) ? sort : [...new Set(rows.map(each => each[field]))].sort(),
+  const [down, across] = [row, column].map(({ field }) =>
+    [...new Set(rows.map(each => each[field]))].sort((a, b) => (a < b ? -1 : 1)),
   );
   for (const each of rows) {
-    const [first, second] = [each[row.field], each[column.field]];
-    each.reflowed_panel = `${first}\n${second}`;
-    each.reflowed_place = down.indexOf(first) * across.length + across.indexOf(second);
+    const names = [row, column].map(({ field }) => each[field.replace(/_number$/, "")]);
+    each.reflowed_panel = names.join("\n");
+    each.reflowed_place = down.indexOf(each[row.field]) * across.length + across.indexOf(each[column.field]);
   }
   return {
     field: "reflowed_panel",

@@ -1,7 +1,7 @@
 // Saving a figure or a table from the page itself, with no other file and no network.
 "use strict";
 
-const FOR_DRAWING_ONLY = /^(shown .*|title|decimals|state|layer|order|interval|interval_outside|dot)$/;
+const FOR_DRAWING_ONLY = /^(shown .*|(panel|split)_number|title|decimals|state|layer|order|interval|interval_outside|dot)$/;
 
 // As in support/tables.py: an apostrophe keeps a spreadsheet from taking text for a formula.
 function csvCell(value) {

@@ -20,6 +20,8 @@ from twinlens.support.extras import require
 from twinlens.support.patterns import select
 
 _RENAMED = {"sentence_embedding": EMBEDDING, "token_embeddings": LAST_STATE}
+_LAST_HIDDEN = ("hidden.-1", "hidden.*")
+"""Of the hidden states, an exported model gives only the last."""
 _TYPES = {"float": "float32", "double": "float64"}
 
 
@@ -104,7 +106,7 @@ class OnnxModel(TextModel):
     ) -> dict[str, np.ndarray]:
         names = list(self._outputs if components is None else components)
         if components is None and self.source.layers is not None:
-            layers = [LAST_STATE if n == "hidden.-1" else n for n in self.source.layers]
+            layers = [LAST_STATE if n in _LAST_HIDDEN else n for n in self.source.layers]
             chosen = select(names, [n for n in layers if n != LOGITS], self.name)
             names = [name for name in names if name in (*chosen, LOGITS)]
         feed, count = {name: self._input(name, batch) for name in self._inputs}, size_of(batch)

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -30,6 +30,7 @@ from twinlens.lens.sources.models.batches import (
 from twinlens.lens.sources.models.deferred import HEAD_INPUT
 from twinlens.lens.sources.models.model import MASKED, NEXT
 from twinlens.lens.sources.models.pytorch import hooks, token_tensors, writing
+from twinlens.lens.sources.models.pytorch.head import Head, before
 from twinlens.lens.sources.models.pytorch.hooks import Site, sources_of
 from twinlens.lens.sources.models.pytorch.hub import Place
 from twinlens.lens.sources.models.pytorch.module import TorchModel
@@ -63,9 +64,7 @@ class HubModel(TorchModel, TextModel):
         self._traced: Mapping[str, Site | None] = {}
         self._withheld = {ASKED, SCORED, TARGETS, _DECODER_TARGETS}
         """The keys of a batch that are not for the model."""
-        self._head_tried = False
-        self._head_takes: torch.Tensor | None = None
-        """A tensor of its type and device, if what the head gives are the scores."""
+        self._head = Head()
 
     @property
     def module(self) -> Any:
@@ -302,35 +301,14 @@ class HubModel(TorchModel, TextModel):
             given.append(hooks.to_array(states, copy=True))
             return states[:, :1]
 
-        with self._before_head(keep):
+        with before(self._core.get_output_embeddings(), keep):
             found = super().__call__(batch, {*(components or ()), LOGITS})
         return found | {HEAD_INPUT: given[-1]}
 
     def head(self, states: np.ndarray, batch: Any) -> np.ndarray:
-        """At first the whole model is run on one token, and its head is handed the states. That
-        goes on if the model then does more to its scores, such as capping them."""
-        if self._head_takes is not None:
-            return self._bare_head(torch.as_tensor(states).to(self._head_takes)[None])
-        token, given = changed(rows_of(batch, [0]), lambda column: column[:, :1]), []
-
-        def exchange(own: torch.Tensor) -> torch.Tensor:
-            given.append(torch.as_tensor(states).to(own)[None])
-            return given[-1]
-
-        with self._before_head(exchange):
-            scores = np.asarray(super().__call__(token, [LOGITS])[LOGITS][0])
-        if not self._head_tried and np.array_equal(scores, self._bare_head(given[-1])):
-            self._head_takes = given[-1].new_empty(0)
-        self._head_tried = True
-        return scores
-
-    def _bare_head(self, states: torch.Tensor) -> np.ndarray:
-        with hooks.evaluating(head := self._core.get_output_embeddings(), self.draw):
-            return np.asarray(hooks.to_array(head(states))[0])
-
-    def _before_head(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-        head = self._core.get_output_embeddings()
-        return head.register_forward_pre_hook(lambda _, inputs: (change(inputs[0]), *inputs[1:]))
+        token = changed(rows_of(batch, [0]), lambda column: column[:, :1])
+        layer = self._core.get_output_embeddings()
+        return self._head.scores(layer, states, lambda: self(token, [LOGITS])[LOGITS])
 
     def _site(self, layer: str, batch: Any) -> Site | None:
         return self._sites(batch)[layer] if _names_states(layer) else super()._site(layer, batch)
