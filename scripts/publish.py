@@ -1,47 +1,37 @@
-"""Copy a finished run's verdicts, and the little that they rest on, into the docs.
+"""Copy a finished run into the docs, as a run folder that is small enough to keep there.
 
-python -m scripts.publish RUN docs/reproduction/NAME [FIGURE]...
+python -m scripts.publish RUN docs/reproduction/NAME
+
+It keeps the splits, each model's final weights, and the tables that the verdicts rest on.
 """
 
 import json
 import math
+import shutil
 import sys
 from pathlib import Path
 
-from PIL import Image
-
-from twinlens.lab.analysis.study_tables import StudyTables
+from twinlens.lab.analysis.study_tables import StudyTables, last_step
 from twinlens.lab.paper.claims import KEYS_AND_QUERIES
+from twinlens.lab.report.results import current_tables
+from twinlens.lab.study.folder import RunFolder
 from twinlens.lab.study.study_file import load_config
-from twinlens.support.manifest import read_manifest
+from twinlens.support.manifest import read_manifest, write_manifest
 from twinlens.support.tables import read_tables, write_table
+from twinlens.support.tensors import read_tensors, write_tensors
 
 PAPERS = ["cka", "pwcca", "procrustes", "same_prediction"]
-KEYS = ["step", "split", "measure", "model_a", "model_b"]
-
-
-def compact(study):
-    """The scores between seeds that a verdict reads, with a column for each component."""
-    scores, condition = study.scores, study.models["condition"]
-    seeds = scores["model_a"].map(condition) == scores["model_b"].map(condition)
-    followed = (scores["split"] == "unseen_depth") & scores["measure"].isin(
-        ["cka", "same_prediction"]
-    )
-    at_the_end = scores["last"] & scores["component"].isin([*KEYS_AND_QUERIES, "logits"])
-    wanted = (followed | at_the_end) & scores["measure"].isin(PAPERS) & (scores["step"] > 0)
-    scores = scores[seeds & wanted]
-    table = scores.pivot(index=KEYS, columns="component", values="value")
-    return (
-        table[[name for name in study.scores["component"].unique() if name in table]]
-        .round(5)
-        .reset_index()
-    )
+WHOLE = ["models", "accuracy", "claims", "loss", "warnings"]
 
 
 def published(folder):
-    """What `publish` wrote, as the rules for the claims take it."""
+    """A published run, as the rules for the claims take it. Those without weights are no run
+    folders: their scores are between seeds alone, with a column for each component."""
+    if (folder / "tables").exists():
+        return StudyTables.of(current_tables(RunFolder.open(folder)), read_manifest(folder))
     tables = read_tables(folder, [path.stem for path in folder.glob("*.csv")])
-    scores = tables["similarity"].melt(KEYS, var_name="component").dropna(subset="value")
+    keys = ["step", "split", "measure", "model_a", "model_b"]
+    scores = tables["similarity"].melt(keys, var_name="component").dropna(subset="value")
     sides = {f"{name}_{side}": scores[name] for name in ("step", "component") for side in "ab"}
     tables["similarity"] = scores.assign(**sides, options="", floor=math.nan)
     facts = {"only_ranked": []} | json.loads((folder / "run.json").read_text())
@@ -50,51 +40,39 @@ def published(folder):
     )
 
 
-def shrink(path, folder):
-    with Image.open(path) as image:
-        image.thumbnail((1400, 1400), Image.Resampling.LANCZOS)
-        image.convert("RGB").quantize(128, Image.Quantize.FASTOCTREE).save(
-            folder / path.name, optimize=True
-        )
+def kept_scores(study):
+    """The paper's measures at the last step, in four components; and over training, agreement,
+    and CKA on unseen depths."""
+    scores = study["similarity"]
+    scores = scores[scores["measure"].isin(PAPERS) & (scores["step_a"] > 0)]
+    last = scores.index.isin(last_step(scores, study.models["steps"].to_dict()).index)
+    condition = study.models["condition"]
+    seeds = scores["model_a"].map(condition) == scores["model_b"].map(condition)
+    followed = seeds & (scores["split"] == "unseen_depth") & (scores["measure"] == "cka")
+    chief = last & scores["component_a"].isin([*KEYS_AND_QUERIES, "final"])
+    return scores[followed | chief | (scores["component_a"] == "logits")].round(6)
 
 
-def publish_verdicts(folder, manifest, tables):
-    tables["similarity"] = compact(StudyTables.of(tables, manifest))
-    readings = tables["algorithm"]
-    tables["algorithm"] = readings[readings["step"] == readings["step"].max()]
-    for name in ("models", "accuracy", "similarity", "algorithm", "claims"):
-        write_table(folder / f"{name}.csv", tables[name])
-
-
-def publish(run, folder, *figures):
-    manifest = read_manifest(run)
-    tables = read_tables(run / "tables", manifest["tables"])
+def publish(run, folder):
+    source, manifest = RunFolder.open(run), read_manifest(run)
     assert manifest["finished"], "the run has not finished"
-    facts = {
-        key: manifest[key] for key in ("deepest", "environments", "engines") if key in manifest
-    }
-    if "claims" in tables:
-        publish_verdicts(folder, manifest, tables)
-        facts["measures"] = {name: manifest["measures"][name] for name in PAPERS}
-    else:
-        accuracy = tables["accuracy"]
-        write_table(folder / "accuracy.csv", accuracy[accuracy["step"] == accuracy["step"].max()])
-    if "leaderboard" in tables and tables["leaderboard"]["models"].max() >= 20:
-        write_table(folder / "leaderboard.csv", tables["leaderboard"].round(4))  # fewer cannot rank
-    for name in figures:
-        shrink(run / "figures" / f"{name}.png", folder)
+    study = published(run)
+    tables = {name: study[name] for name in WHOLE if name in study.tables}
+    links = study["link"]
+    tables["link"] = links[links["measure"].isin(PAPERS)].round(6)
+    tables["similarity"] = kept_scores(study)
+    if len(readings := study["algorithm"]):
+        tables["algorithm"] = readings[readings["step"] == study.steps]
+    for name, table in tables.items():
+        write_table(folder / "tables" / f"{name}.csv", table)
 
-    (folder / "run.json").write_text(json.dumps(facts, indent=1) + "\n")
-    lines = []
-    for section in ("data", "models", "training", "analysis"):
-        settings = manifest["config"][section].items()
-        lines += [
-            f"[{section}]",
-            *(f"{k} = {json.dumps(v)}" for k, v in settings if v not in (None, {})),
-            "",
-        ]
-    (folder / "study.toml").write_text("\n".join(lines))
+    shutil.copytree(run / "data", folder / "data", dirs_exist_ok=True)
+    for member in source.config.members.values():
+        stored = read_tensors(path := source.checkpoint(member, member.steps))
+        weights = {name: x for name, x in stored.items() if name.startswith("weights.")}
+        write_tensors(folder / path.relative_to(run), weights)
+    write_manifest(folder, "study", manifest | {"tables": list(tables), "weights_only": True})
 
 
 if __name__ == "__main__":
-    publish(Path(sys.argv[1]), Path(sys.argv[2]), *sys.argv[3:])
+    publish(Path(sys.argv[1]), Path(sys.argv[2]))

@@ -143,8 +143,8 @@ def _preview(folder: "RunFolder", engine: "Engine", workers: int, observer: "Obs
         f"Time: about {duration(expected.seconds)} with "
         f"{counted(workers, 'worker')} on this machine "
         f"({duration(expected.training_seconds)} to train, "
-        f"{duration(expected.analysis_seconds)} to compare, in jobs of up to "
-        f"{duration(expected.longest_comparison)})"
+        f"{duration(expected.analysis_seconds)} to analyse, in jobs of up to "
+        f"{duration(expected.longest_job)})"
     )
 
 

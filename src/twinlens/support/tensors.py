@@ -42,3 +42,11 @@ def read_tensors(path: Path) -> dict[str, np.ndarray]:
     if expected != _checksum(arrays):
         raise Damaged(f"{path} is damaged. Run the study again to restore it.")
     return arrays
+
+
+def is_intact(path: Path) -> bool:
+    try:
+        read_tensors(path)
+    except Damaged:
+        return False
+    return True

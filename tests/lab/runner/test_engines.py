@@ -122,7 +122,7 @@ def test_each_engine_trains_as_the_other_does_and_resumes_its_run(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_fused_study_scores_as_it_goes_saves_on_ctrl_c_and_drops_a_diverged_seed(tmp_path):
+def test_a_fused_study_analyses_as_it_goes_saves_on_ctrl_c_and_drops_a_diverged_seed(tmp_path):
     # A step in the interpreter can take longer than a worker is given to save.
     patient = "import twinlens.lab.runner.pool as pool; pool.SECONDS_TO_SAVE = 200;"
     command = [
@@ -143,6 +143,7 @@ def test_a_fused_study_scores_as_it_goes_saves_on_ctrl_c_and_drops_a_diverged_se
         notes = tmp_path / "models/decoder-w16-s1/progress.json"
         while not (
             list(tmp_path.glob("analysis/*s1/accuracy-0-*"))
+            and list(tmp_path.glob("analysis/unseen_depth-0-*/*.json"))
             and json.loads(notes.read_text())["step"]
         ):
             assert time.monotonic() < deadline
@@ -167,7 +168,7 @@ def test_a_fused_study_scores_as_it_goes_saves_on_ctrl_c_and_drops_a_diverged_se
 
 
 @pytest.mark.slow
-def test_a_wrong_gradient_is_refused_before_any_training(tmp_path):
+def test_a_wrong_gradient_is_refused_before_any_training_and_checked_once(tmp_path):
     from twinlens.lab import training
 
     broken = tmp_path / "src"
@@ -182,6 +183,13 @@ def test_a_wrong_gradient_is_refused_before_any_training(tmp_path):
     assert "since the fused step failed" in errors
     assert used(tmp_path / "auto") == [{"engine": "jax"}]
     assert losses(tmp_path / "auto", 4).shape == (2, 4)
+
+    # A condition that has passed the check on this card is not checked again, but a new one is.
+    study(tmp_path / "sound", 2, FUSED)
+    study(tmp_path / "sound", 3, FUSED, env=environment)
+    wider = "--set=models.widths=[16,32]"
+    errors = study(tmp_path / "sound", 3, FUSED, wider, env=environment, status=1).stderr
+    assert "gradient for decoder-w32-s0" in errors
 
 
 def test_only_the_papers_own_presets_average_the_loss_by_sentence():

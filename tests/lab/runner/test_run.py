@@ -12,6 +12,7 @@ import twinlens as tl
 from tests.command import DATA, TINY, UNRENDERED, contents, twinlens
 from tests.lens.measures.cases import DECLARED, LIVE
 from twinlens.lab.runner.checks import check
+from twinlens.lab.runner.jobs import Answer, Score, meanwhile, missing_scores
 from twinlens.lab.study.folder import RunFolder
 from twinlens.support.tensors import read_tensors
 
@@ -128,6 +129,48 @@ def test_the_report_is_redrawn_from_the_tables_alone(tiny_run, tmp_path):
     shutil.copytree(tiny_run / "tables", tmp_path / "tables")
     assert "of the 4 trained models learned the task" in twinlens("report", tmp_path).stdout
     assert contents(tmp_path, "figures/*.png") == contents(tiny_run, "figures/*.png")
+
+
+def test_likeness_on_a_sample_leaves_accuracy_and_agreement_on_every_sentence(tiny_run, tmp_path):
+    for name in ("data", "models"):
+        shutil.copytree(tiny_run / name, tmp_path / name)
+    shutil.copy(tiny_run / "run.json", tmp_path)
+    fewer = ["likeness_sentences=30", "ranked_measures=[]", "role_measures=[stitching]"]
+    command = ["study", *TINY, *(f"--set=analysis.{each}" for each in fewer), "--out", tmp_path]
+    twinlens(*command, "--workers=1", command=UNRENDERED)
+    ours, whole = tl.load(tmp_path), tl.load(tiny_run)
+
+    def last(run, table, query):
+        return run.tables[table].query(query).reset_index(drop=True)
+
+    for table, query in [
+        ("accuracy", "step == 150"),
+        ("accuracy_by_depth", "step == 150"),
+        ("similarity", "step_a == 150 and measure == 'same_prediction'"),
+    ]:
+        pd.testing.assert_frame_equal(last(ours, table, query), last(whole, table, query))
+    assert set(last(ours, "accuracy", "step == 0")["sentences"]) == {30}
+    assert len(ours.tables["parting"]) == len(whole.tables["parting"])
+    networks = {name: ours.subject(name) for name in ours.models}
+    first = ours.sentences("unseen_depth")[:30]
+    expected = tl.compare(networks, "cka", inputs=first, components=["final"]).matrix(
+        "cka", "final"
+    )
+    found = ours.comparison("unseen_depth").matrix("cka", "final")
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+    next(tmp_path.glob("analysis/decoder-w8-s1/answers-*depth*.safetensors")).write_bytes(b"")
+    assert missing_scores(RunFolder.open(tmp_path)) == [Answer("decoder-w8-s1", "unseen_depth")]
+
+
+def test_a_step_that_training_has_passed_is_analysed_meanwhile_but_not_the_last(tiny_run, tmp_path):
+    shutil.copytree(tiny_run / "models", tmp_path / "models")
+    folder = RunFolder(tmp_path, RunFolder.open(tiny_run).config)
+    assert meanwhile(folder, 150) == []
+    (tmp_path / "models/decoder-w4-s0/step-000000100.safetensors").unlink()
+    jobs = meanwhile(folder, 100)
+    assert jobs[:3] == [Score(name, 100) for name in list(folder.config.members)[1:]]
+    assert [job.models for job in jobs[3:]] == [["decoder-w8-s0", "decoder-w8-s1"]] * 3
 
 
 def test_a_different_study_is_refused_with_the_settings_that_differ(tiny_run):

@@ -1,36 +1,50 @@
 """Handing a study's checkpoints to the lens, and keeping what it returns."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from twinlens.lab.analysis.network import Network, as_inputs, sampler
-from twinlens.lab.analysis.plan import RANKED_PARTS, Compare, at_last_step, only_ranked, read_result
+from twinlens.lab.analysis.plan import ANSWERS, RANKED_PARTS, Compare, read_result
 from twinlens.lab.study.config import Config
 from twinlens.lab.study.folder import RunFolder
 from twinlens.lab.tasks.examples import Examples
 from twinlens.lens.engine.budget import Settings
 from twinlens.lens.engine.scores import in_words
-from twinlens.lens.measures.choice import choose_all
 from twinlens.lens.pipeline import run
 from twinlens.lens.requests import Request, pair_work, wants_interval
 from twinlens.lens.roles.attention import PLACEHOLDER
-from twinlens.lens.subjects import LOGITS, Opened
+from twinlens.lens.subjects import LOGITS, Opened, Subject
 from twinlens.support.files import write_json
 from twinlens.support.sizes import memory_budget
+from twinlens.support.tensors import read_tensors
 
 PARTING_SEEDS = 3
 """Where seeds part ways is found for the pairs among the first so many."""
 
 
+@dataclass(frozen=True)
+class _Answers(Subject):
+    """What a model picked on every row of a split."""
+
+    picked: np.ndarray
+    outputs, saved = "classes", True
+
+    @property
+    def widths(self) -> dict[str, int]:
+        return {LOGITS: 1}
+
+    def take(self, component: str, ids: np.ndarray) -> np.ndarray:
+        return self.picked[ids, None].astype(np.int64)
+
+
 def _requests(job: Compare, config: Config, networks: Mapping[str, Network]) -> Iterator[Request]:
     analysis = config.analysis
-    if not job.is_last(config):
-        choices = choose_all(analysis.measures if job.step == 0 else analysis.earlier_measures)
-    else:
-        choices = only_ranked(analysis) if job.pairs == "all" else at_last_step(analysis)
+    choices = job.choices(config)
     statistics, places = job.has_statistics(config), {LOGITS: 0}
     for a, b in job.model_pairs(config):
         seeds = config.members[a].condition == config.members[b].condition
@@ -46,13 +60,11 @@ def _requests(job: Compare, config: Config, networks: Mapping[str, Network]) -> 
 
 def _stitches(job: Compare, config: Config, networks: Mapping[str, Network]) -> list[Request]:
     """Every component, stitched in turn, to find where seeds part ways."""
-    chosen = [choice for choice in at_last_step(config.analysis) if choice.kind.swaps_layers]
-    if not (job.has_statistics(config) and job.split == config.outline.shifted):
-        return []
+    chosen = job.stitching(config)
     return [
         Request(*sides, choice)
         for a, b in combinations(job.models[:PARTING_SEEDS], 2)
-        for sides, choice in pair_work(networks, a, b, chosen[:1], "matching", "matching")
+        for sides, choice in pair_work(networks, a, b, chosen, "matching", "matching")
     ]
 
 
@@ -66,10 +78,13 @@ def compare(job: Compare, folder: RunFolder, splits: Mapping[str, Examples]) -> 
     )
     samples = sampler(inputs, replace(inputs, sentences=splits["train"]), seed=0)
     opened = Opened(networks, inputs, samples)
+    if job.part == ANSWERS:
+        stored = {m.name: read_tensors(folder.answers(m)[job.split])["answers"] for m in members}
+        opened = Opened({name: _Answers(picked) for name, picked in stored.items()}, inputs)
     settings = Settings(
         memory_budget(config.analysis.memory),
         sample=config.analysis.sample,
-        inspect_rows=job.has_statistics(config),
+        inspect_rows=job.has_statistics(config) and job.part != ANSWERS,
     )
 
     def key(request: Request) -> str:

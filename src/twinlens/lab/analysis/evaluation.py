@@ -1,45 +1,38 @@
 """A model's accuracy and loss on each split."""
 
-from collections import defaultdict
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 import scipy
 
 from twinlens.lab.analysis.network import Network, as_inputs
+from twinlens.lab.analysis.records import Records
 from twinlens.lab.models.passes import SCORES
 from twinlens.lab.tasks.examples import Examples
 from twinlens.lab.training.batches import trained_rows
 
-Records = dict[str, list[dict[str, Any]]]
-"""Rows for each of several tables."""
 
-
-def accuracy(network: Network, splits: Mapping[str, Examples], most: int | None) -> Records:
-    records: Records = defaultdict(list)
-    for split in network.task.outline.splits:
-        sentences = network.task.fewer(splits[split], most)
-        tally, surprises = network.task.tally(), np.zeros(2)
-        for _, piece, packed in as_inputs([network], sentences).pieces():
-            scores = network.activations(packed, [SCORES])[SCORES]
-            tally.add(piece, network.of_answers(scores))
-            surprises += _surprise(network, piece, scores)
-        records["accuracy"].append(
-            {
-                "split": split,
-                **tally.shares,
-                "loss": round(surprises[0] / surprises[1], 6),
-                tally.unit: tally.scored,
-                "sentences": len(sentences),
-            }
-        )
-        for column, count in tally.breakdowns.items():
-            records[f"accuracy_by_{column}"] += [
-                {"split": split, column: value, "accuracy": share, tally.unit: rows}
-                for value, share, rows in count.shares()
-            ]
-    return dict(records)
+def evaluate(network: Network, split: str, sentences: Examples) -> tuple[Records, np.ndarray]:
+    """Its accuracy, and the place among the task's answers of the one that it picks on each row."""
+    tally, surprises, picked = network.task.tally(), np.zeros(2), []
+    for _, piece, packed in as_inputs([network], sentences).pieces():
+        scores = network.activations(packed, [SCORES])[SCORES]
+        of_answers = network.of_answers(scores)
+        tally.add(piece, of_answers)
+        surprises += _surprise(network, piece, scores)
+        picked.append(of_answers.argmax(axis=1).astype(np.min_scalar_type(of_answers.shape[1])))
+    overall = {
+        "split": split,
+        **tally.shares,
+        "loss": round(surprises[0] / surprises[1], 6),
+        tally.unit: tally.scored,
+        "sentences": len(sentences),
+    }
+    records = {"accuracy": [overall]}
+    for column, count in tally.breakdowns.items():
+        records[f"accuracy_by_{column}"] = [
+            {"split": split, column: value, "accuracy": share, tally.unit: rows}
+            for value, share, rows in count.shares()
+        ]
+    return records, np.concatenate(picked)
 
 
 def _surprise(network: Network, sentences: Examples, scores: np.ndarray) -> tuple[float, int]:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any, Literal
@@ -20,6 +20,7 @@ from twinlens.support.files import read_json
 from twinlens.support.upgrade import upgraded_result
 
 RANKED_PARTS = 7
+LIKENESS, ANSWERS, PARTING = "likeness", "answers", "parting"
 
 
 def at_last_step(analysis: Analysis) -> list[Choice]:
@@ -38,18 +39,25 @@ def every_choice(analysis: Analysis) -> list[Choice]:
     return [*at_last_step(analysis), *choose_all(analysis.earlier_measures), *only_ranked(analysis)]
 
 
+def _part_for(choice: Choice) -> str:
+    if choice.kind.runs_models:
+        return choice.label
+    return ANSWERS if choice.kind.behavioural and choice.measure.reads == "classes" else LIKENESS
+
+
 @dataclass(frozen=True)
 class Compare:
     """Score pairs of models at one step on one split: within a condition, or across conditions.
 
-    The leaderboard's extra measures are taken on all pairs, in several parts.
+    The leaderboard's extra measures are taken on all pairs, in numbered parts. A study that is
+    large enough to take likeness on a sample cuts the rest of its last step into named parts.
     """
 
     models: Sequence[str]
     pairs: Literal["seeds", "across", "all"]
     step: int
     split: str
-    part: int = 0
+    part: int | str = 0
 
     def __str__(self) -> str:
         return f"{self.models[0]} and others at step {self.step:,} on {self.split}"
@@ -62,11 +70,38 @@ class Compare:
         return self.is_last(config) and self.pairs == "seeds"
 
     def in_full(self, config: Config) -> bool:
-        """The last step gets every measure and sentence. So does step 0, which is its floor."""
+        """The last step gets every measure, on more sentences. So does step 0, its floor."""
         return self.step == 0 or self.is_last(config)
 
     def sentences(self, config: Config) -> int | None:
-        return None if self.in_full(config) else config.analysis.earlier_sentences
+        if not self.in_full(config):
+            return config.analysis.earlier_sentences
+        return None if self.part == ANSWERS else config.likeness_sample
+
+    def choices(self, config: Config) -> list[Choice]:
+        analysis = config.analysis
+        if not self.is_last(config):
+            return choose_all(analysis.measures if self.step == 0 else analysis.earlier_measures)
+        if self.pairs == "all":
+            return only_ranked(analysis)
+        return [
+            choice
+            for choice in at_last_step(analysis)
+            if self.part in (0, _part_for(choice))
+            and (self.pairs == "seeds" or not choice.kind.swaps_layers)
+        ]
+
+    def stitching(self, config: Config) -> list[Choice]:
+        """The measure by which it finds where seeds part ways, if it does."""
+        here = self.has_statistics(config) and self.split == config.outline.shifted
+        chosen = [choice for choice in at_last_step(config.analysis) if choice.kind.swaps_layers]
+        return chosen[:1] if here and self.part in (0, PARTING) else []
+
+    def in_parts(self, config: Config) -> list["Compare"]:
+        if not (config.likeness_sample and self.is_last(config)):
+            return [self]
+        parts = [*map(_part_for, self.choices(config)), *[PARTING] * len(self.stitching(config))]
+        return [replace(self, part=part) for part in dict.fromkeys(parts)]
 
     def model_pairs(self, config: Config) -> list[tuple[str, str]]:
         members = [config.members[name] for name in self.models]
@@ -81,6 +116,8 @@ class Compare:
     def cost(self, config: Config) -> float:
         sentences = min(self.sentences(config) or 2**62, config.data.eval_sentences)
         size = sum(token_cost(config.members[name].plan) for name in self.models)
+        if self.part == ANSWERS:  # they are stored, so no model is run
+            size = len(self.models) ** 2 * 1000
         length = config.outline.splits[self.split].mean_rows
         return sentences * size * length * (2 if self.is_last(config) else 1)
 
@@ -91,7 +128,7 @@ class Compare:
         asked: list[object] = [
             asdict(self),
             self.is_last(config),
-            config.analysis.model_dump(exclude={"memory"}),
+            config.analysis.model_dump(exclude={"memory", "likeness_sentences"}),
         ]
         # These two are added only where they matter, so that other results keep their names.
         steps = {name: config.members[name].steps for name in self.models}
@@ -130,6 +167,7 @@ def comparisons(config: Config, members: Sequence[Member]) -> list[Compare]:
             across = step == last or (analysis.earlier_pairs == "all" and wanted(step, longest))
             if len(groups) > 1 and across:
                 jobs.append(Compare(names, "across", step, split))
+    jobs = [part for job in jobs for part in job.in_parts(config)]
     if analysis.ranked_measures and len(members) >= FEWEST_MODELS and last:
         familiar = config.outline.familiar
         jobs += [Compare(names, "all", last, familiar, part) for part in range(RANKED_PARTS)]

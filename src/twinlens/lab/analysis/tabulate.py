@@ -9,6 +9,7 @@ import pandas as pd
 
 from twinlens.lab.analysis.link_tables import link_tables
 from twinlens.lab.analysis.plan import comparable, comparisons, read_result
+from twinlens.lab.analysis.records import merged
 from twinlens.lab.study.config import Config, Member, by_condition
 from twinlens.lab.study.folder import RunFolder
 from twinlens.lens.engine import scores
@@ -93,6 +94,9 @@ def _own_tables(folder: RunFolder, members: Sequence[Member]) -> Tables:
 
 def _evaluation(folder: RunFolder, member: Member, step: int) -> dict[str, Any]:
     found: dict[str, Any] = read_json(folder.evaluation(member, step)) or {}
+    if step == member.steps:  # accuracy on the whole splits replaces that on a sample
+        whole = [read_json(path.with_suffix(".json")) for path in folder.answers(member).values()]
+        found |= merged(filter(None, whole)) if all(whole) else {}
     fewer = read_json(folder.evaluation(member, step, fewer=True)) or {}
     by_split = {row["split"]: row["accuracy"] for row in fewer.get("accuracy", ())}
     for row in found.get("accuracy", ()):
@@ -120,5 +124,7 @@ def _similarity(folder: RunFolder) -> tuple[pd.DataFrame, pd.DataFrame, list[Inp
 def _for_a_study(warning: InputWarning, split: str, config: Config) -> InputWarning:
     """The lens's fix is for someone who chose the inputs. A study has its own."""
     more = "Add lines to its file." if split in config.data.files else "Raise data.eval_sentences."
+    if config.likeness_sample:
+        more = "Raise analysis.likeness_sentences, if the split has more."
     fix = more if warning.cause in ("few rows", "few groups") else ""
     return warning._replace(text=f"On {split}, {warning.text}", fix=fix)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from twinlens.lab.analysis.evaluation import Records
 from twinlens.lab.analysis.network import Network, as_inputs
+from twinlens.lab.analysis.records import Records
 from twinlens.lab.paper import algorithm
 from twinlens.lab.tasks.dyck.language import Sentences
 from twinlens.lab.tasks.dyck.splits import EVALUATION

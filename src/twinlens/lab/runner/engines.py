@@ -91,3 +91,10 @@ def note_engine(path: Path, record: dict[str, Any]) -> None:
     engines = manifest["engines"]
     if engines[-1:] != [record]:
         write_manifest(path, "study", manifest | {"engines": [*engines, record]})
+
+
+def last_trained_on(path: Path, card: str) -> bool:
+    """Whether the fused step was the last to train, on this kind of card and these libraries."""
+    manifest = read_manifest(path)
+    cards = [each.get("card") for each in manifest["engines"][-1:]]
+    return cards == [card] and len(manifest["environments"]) <= 1

@@ -9,9 +9,10 @@ from dataclasses import asdict, dataclass
 from typing import Any, get_args
 
 from twinlens.errors import listing
-from twinlens.lab.analysis.plan import Compare
+from twinlens.lab.analysis.plan import Compare, comparisons
 from twinlens.lab.models.size import token_cost
 from twinlens.lab.study.config import Config, Member, by_condition
+from twinlens.lab.study.folder import RunFolder
 
 MOST_STACKED = 8
 
@@ -32,7 +33,7 @@ class Train:
 
 @dataclass(frozen=True)
 class TrainFused:
-    """Train all these models with the fused step. Each checkpoint then becomes a `Score`."""
+    """Train all these models with the fused step. Others analyse each checkpoint meanwhile."""
 
     models: Sequence[str]
     card: str
@@ -56,7 +57,24 @@ class Score:
         return f"{self.model} at step {self.step:,}"
 
     def cost(self, config: Config) -> float:
-        return token_cost(config.members[self.model].plan)
+        splits = config.outline.splits.values()
+        rows = config.analysis.earlier_sentences * sum(split.mean_rows for split in splits)
+        return rows * token_cost(config.members[self.model].plan)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Run one model's last checkpoint on the whole of a split, and store its answers."""
+
+    model: str
+    split: str
+
+    def __str__(self) -> str:
+        return f"{self.model} on {self.split}"
+
+    def cost(self, config: Config) -> float:
+        rows = config.data.eval_sentences * config.outline.splits[self.split].mean_rows
+        return rows * token_cost(config.members[self.model].plan)
 
 
 @dataclass(frozen=True)
@@ -86,7 +104,7 @@ class Trial:
         return token_cost(config.members[self.model].plan) + 10**6  # compiling is most of it
 
 
-Job = Train | TrainFused | Score | Compare | Trial | FusedTrial
+Job = Train | TrainFused | Score | Answer | Compare | Trial | FusedTrial
 
 
 def to_message(job: Job) -> dict[str, Any]:
@@ -106,3 +124,35 @@ def training(members: Sequence[Member], *, stacked: bool) -> list[Train]:
         for seeds in by_condition(members)
         for start in range(0, len(seeds), size)
     ]
+
+
+def _sound(folder: RunFolder) -> list[Member]:
+    return [each for each in folder.config.members.values() if folder.diverged_at(each) is None]
+
+
+def meanwhile(folder: RunFolder, step: int) -> list[Score | Compare]:
+    """The analysis of a step that the models have just passed, but for those that end there."""
+    config = folder.config
+
+    def has_reached(member: Member) -> bool:
+        return folder.checkpoint(member, min(step, member.steps)).exists()
+
+    members = [member for member in _sound(folder) if has_reached(member)]
+    scores = [Score(m.name, step) for m in members if step in m.checkpoints[:-1]]
+    pairs = [job for job in comparisons(config, members) if job.step == step]
+    pairs = [job for job in pairs if not (job.is_last(config) or job.result(folder).exists())]
+    return [*scores, *pairs]
+
+
+def missing_scores(folder: RunFolder) -> list[Score | Answer]:
+    """Of the models that are trained."""
+    jobs: list[Score | Answer] = []
+    for member in _sound(folder):
+        if set(member.checkpoints) <= folder.saved(member, "step").keys():
+            steps = () if folder.finished(member) else member.checkpoints
+            jobs += [Score(member.name, step) for step in steps]
+            splits = [
+                each for each in folder.answers(member) if not folder.has_answered(member, each)
+            ]
+            jobs += [Answer(member.name, split) for split in splits]
+    return jobs

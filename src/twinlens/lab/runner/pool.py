@@ -92,9 +92,9 @@ class Pool:
         """Do the jobs, costliest first. One that fails joins `failures`, and the rest go on.
 
         `head_start` is the share of each that an earlier run did, for the estimate of time left.
-        A job may name others that are to follow from its work, and those are done too.
+        A job may name others for idle workers to do meanwhile. Those not begun by the end are left.
         """
-        jobs = list(jobs)
+        jobs, given = list(jobs), len(jobs)
         costs = [job.cost(self.folder.config) for job in jobs]
         shares, results = list(head_start or [0.0] * len(jobs)), [None] * len(jobs)
         waiting = sorted(range(len(jobs)), key=lambda i: -costs[i] * (1 - shares[i]))
@@ -117,12 +117,13 @@ class Pool:
                 raise Failure(event["fatal"])
             if "warning" in event:
                 self.observer.warn(event["warning"])
-            elif "then" in event:
-                waiting.append(len(jobs))
-                jobs.append(from_message(event["then"]))
-                costs.append(jobs[-1].cost(self.folder.config))
-                shares.append(0)
-                results.append(None)
+            elif "meanwhile" in event:
+                for message in event["meanwhile"]:
+                    waiting.append(len(jobs))
+                    jobs.append(from_message(message))
+                    costs.append(0)
+                    shares.append(0)
+                    results.append(None)
             elif "progress" in event:
                 shares[busy[worker]] = max(shares[busy[worker]], event["progress"])
             else:
@@ -130,6 +131,8 @@ class Pool:
                 shares[number], results[number] = 1, event.get("done")
                 if "done" not in event:
                     self.failures.append(f"{jobs[number]} did not finish. {_why(event)}")
+                if all(each >= given for each in (*waiting, *busy.values())):
+                    waiting.clear()
         if jobs:
             self._show(shares, costs, len(jobs))
         return results

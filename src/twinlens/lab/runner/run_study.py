@@ -10,7 +10,7 @@ from twinlens.lab.analysis.tabulate import population_warnings
 from twinlens.lab.report.results import finish
 from twinlens.lab.runner.checks import check
 from twinlens.lab.runner.engines import Engine, keeps_to_the_cores, needs_training, note_engine
-from twinlens.lab.runner.jobs import Train, TrainFused, training
+from twinlens.lab.runner.jobs import Train, TrainFused, missing_scores, training
 from twinlens.lab.runner.machine import gpus
 from twinlens.lab.runner.occupancy import locked, queued_jobs
 from twinlens.lab.runner.pool import Pool
@@ -85,6 +85,11 @@ def _may_fall_back(folder: RunFolder) -> bool:
     return folder.config.training.engine == "auto" and untrained
 
 
+def analyse(pool: Pool) -> None:
+    pool.run("Scoring", missing_scores(pool.folder))
+    pool.run("Comparing", missing_comparisons(pool.folder))
+
+
 def run_study(folder: RunFolder, engine: Engine, workers: int, observer: Observer) -> list[str]:
     """Do whatever the folder lacks, on this machine. Gives the report's findings."""
     with opened(folder, observer):
@@ -96,7 +101,7 @@ def run_study(folder: RunFolder, engine: Engine, workers: int, observer: Observe
             train(pool, members, engine, stacked=bool(gpus()))
             for warning in population_warnings(folder):
                 observer.warn(warning)
-            pool.run("Comparing", missing_comparisons(folder))
+            analyse(pool)
         observer.stage("Drawing the report")
         findings = finish(folder)
     if pool.failures:

@@ -22,10 +22,10 @@ from twinlens.lab.runner.engines import (
     note_engine,
     unfinished,
 )
-from twinlens.lab.runner.jobs import training
+from twinlens.lab.runner.jobs import missing_scores, training
 from twinlens.lab.runner.occupancy import locked, record_path
 from twinlens.lab.runner.pool import Pool
-from twinlens.lab.runner.run_study import note_environment, opened, train
+from twinlens.lab.runner.run_study import analyse, note_environment, opened, train
 from twinlens.lab.runner.signals import Stopped, stoppable
 from twinlens.lab.study.folder import RunFolder
 from twinlens.support.extras import require
@@ -80,7 +80,7 @@ class SlurmJob:
                 members = [folder.config.members[name] for name in self.models]
                 train(self._pool, members, engine, stacked=folder.config.slurm.gpus > 0)
             else:
-                self._pool.run("Comparing", missing_comparisons(folder))
+                analyse(self._pool)
         if self._pool.failures:
             raise Failure("\n".join(self._pool.failures))
 
@@ -129,7 +129,7 @@ def _stages(folder: RunFolder, fused: bool) -> dict[str, list[SlurmJob]]:
         stacks = training(models, stacked=folder.config.slurm.gpus > 0)
         jobs = [SlurmJob(folder.path, "training", stack.models) for stack in stacks]
     stages = {f"training of {len(models)}": jobs} if models else {}
-    if models or missing_comparisons(folder):
+    if models or missing_scores(folder) or missing_comparisons(folder):
         stages["analysis"] = [SlurmJob(folder.path, "analysis")]
     return stages | {"report": [SlurmJob(folder.path, "report")]}
 

@@ -8,10 +8,7 @@ from collections.abc import Callable, Sequence
 import jax
 import numpy as np
 
-from twinlens.lab import paper
-from twinlens.lab.analysis import evaluation
-from twinlens.lab.analysis.network import Network
-from twinlens.lab.paper import algorithm, inspection
+from twinlens.lab.analysis.scoring import score
 from twinlens.lab.runner.signals import Stopped, deferred_stop
 from twinlens.lab.study.config import Member
 from twinlens.lab.study.folder import RunFolder
@@ -21,7 +18,6 @@ from twinlens.lab.training import checkpoints
 from twinlens.lab.training.batches import Order
 from twinlens.lab.training.dropout import key_at
 from twinlens.lab.training.step import Loss, State, trainer
-from twinlens.support.files import read_json, write_json
 
 SAVE_SECONDS = 45
 REPORT_SECONDS = 1
@@ -127,23 +123,3 @@ class ModelRun:
         self._read_losses()
         recent = np.array(self._losses[-RECENT_STEPS:])
         self.files.note_progress(self.step, recent, seconds_per_step)
-
-
-def score(folder: RunFolder, member: Member, step: int) -> None:
-    """Measure whatever the folder lacks of one checkpoint alone."""
-    wanted = {folder.evaluation(member, step): folder.sentences_at(member, step)}
-    if step == member.steps:  # so that a change over training is not a change of sentences
-        fewer = folder.config.analysis.earlier_sentences
-        wanted[folder.evaluation(member, step, fewer=True)] = fewer
-    of_paper = paper.applies_to(folder.config.outline)
-    for path, most in wanted.items():
-        if read_json(path) is None:
-            network = Network.load(folder, member, step)
-            records = evaluation.accuracy(network, folder.splits, most)
-            if of_paper:
-                shifted = folder.splits[folder.config.outline.shifted][:most]
-                records["algorithm"] = list(algorithm.readings(network, shifted))
-            write_json(path, records)
-    if step == member.steps and read_json(path := folder.inspection(member)) is None:
-        network = Network.load(folder, member, step)
-        write_json(path, inspection.inspect(network, folder.splits) if of_paper else {})

@@ -9,6 +9,7 @@ import numpy as np
 
 from twinlens.errors import Failure
 from twinlens.lab.models.compiling import compiled
+from twinlens.lab.runner.machine import cores
 from twinlens.lab.runner.signals import Stopped, deferred_stop
 from twinlens.lab.runner.train import REPORT_SECONDS, SAVE_SECONDS, STATUS_SECONDS
 from twinlens.lab.study.config import Member, by_condition
@@ -18,6 +19,7 @@ from twinlens.lab.tasks.examples import Examples
 from twinlens.lab.training.batches import Order
 from twinlens.lab.training.checkpoints import Checkpoint, as_checkpoint, by_name, read_checkpoint
 from twinlens.lab.training.fused.corpus import Corpus
+from twinlens.lab.training.fused.launches import compile_together
 from twinlens.lab.training.fused.stack import Stack, train_to
 from twinlens.lab.training.step import trainer
 
@@ -42,13 +44,16 @@ def stacks_for(conditions: Sequence[Sequence[Member]], train: Examples, device: 
         first = seeds[0]
         orders = [order(each.seed or 0, first.steps * first.recipe.batch_size) for each in seeds]
         stacks.append(Stack(untrained(first), corpus, orders, first.recipe))
+    if device != "cpu":  # the interpreter compiles nothing
+        launches = [x for each in stacks for x in (*each.schedule.gradient, *each.schedule.update)]
+        compile_together(launches, cores())
     return stacks
 
 
 def gradient_error(stack: Stack, seeds: Sequence[Member], train: Examples) -> float:
     """The first seed's first gradient against JAX's: the norm of the gap over that of JAX's.
 
-    Late in training a gradient is mostly noise, so a run that resumes is checked at its start too.
+    It is the first even in a run that resumes, since late in training a gradient is mostly noise.
     """
     first = seeds[0]
     stack.load([untrained(member) for member in seeds])
@@ -110,14 +115,18 @@ def finish(
     members: Sequence[Member],
     device: str,
     *,
+    checked_before: bool,
     on_checked: Callable[[float], None],
     on_progress: Callable[[float], None],
-    on_checkpoint: Callable[[Member, int], None],
+    on_checkpoint: Callable[[int], None],
     on_warning: Callable[[str], None],
 ) -> None:
+    """If the step was `checked_before` here, it is checked only for conditions that are new."""
     conditions, train = by_condition(members), folder.splits["train"]
     stacks, errors = stacks_for(conditions, train, device), []
     for stack, seeds in zip(stacks, conditions, strict=True):
+        if checked_before and any(map(folder.furthest, seeds)):
+            continue
         errors.append(gradient_error(stack, seeds, train))
         if not errors[-1] <= GRADIENT_TOLERANCE:
             raise Failure(
@@ -125,7 +134,8 @@ def finish(
                 f"JAX's, and the limit is {GRADIENT_TOLERANCE:.0%}, so it trained nothing. To do "
                 'without it, set training.engine to "jax".'
             )
-    on_checked(max(errors))
+    if errors:
+        on_checked(max(errors))
 
     groups = [
         Seeds(stack, [ModelFiles(folder, member, on_warning) for member in seeds])
@@ -137,9 +147,7 @@ def finish(
         for group in groups:
             group.resume_for(target)
         _train_to(target, groups, lambda step: on_progress(step / targets[-1]))
-        for each in files:
-            if target in each.member.checkpoints and not each.diverged:
-                on_checkpoint(each.member, target)
+        on_checkpoint(target)
     for each in files:
         each.tidy()
 

@@ -26,7 +26,8 @@ def _listen(inbox: "queue.Queue[dict[str, Any]]") -> None:
     os._exit(0)
 
 
-def _perform(job: Any, folder: Any, tell: Callable[..., None]) -> Any:
+def perform(job: Any, folder: Any, tell: Callable[..., None]) -> Any:
+    from twinlens.lab.analysis import scoring
     from twinlens.lab.analysis.compare import compare
     from twinlens.lab.runner import jobs, train
     from twinlens.lab.runner.estimates import trial
@@ -42,7 +43,9 @@ def _perform(job: Any, folder: Any, tell: Callable[..., None]) -> Any:
     if isinstance(job, jobs.TrainFused):
         return _train_fused(job, folder, tell)
     if isinstance(job, jobs.Score):
-        return train.score(folder, folder.config.members[job.model], job.step)
+        return scoring.score(folder, folder.config.members[job.model], job.step)
+    if isinstance(job, jobs.Answer):
+        return scoring.answer(folder, folder.config.members[job.model], job.split)
     return compare(job, folder, folder.splits)
 
 
@@ -58,10 +61,11 @@ def _train_fused(job: Any, folder: Any, tell: Callable[..., None]) -> None:
             folder,
             [folder.config.members[name] for name in job.models],
             job.device,
+            checked_before=engines.last_trained_on(folder.path, job.card),
             on_checked=record,
             on_progress=lambda share: tell(progress=share),
-            on_checkpoint=lambda model, step: tell(
-                then=jobs.to_message(jobs.Score(model.name, step))
+            on_checkpoint=lambda step: tell(
+                meanwhile=[jobs.to_message(each) for each in jobs.meanwhile(folder, step)]
             ),
             on_warning=lambda text: tell(warning=text),
         )
@@ -95,7 +99,7 @@ def main() -> None:
     while True:
         job = from_message(inbox.get())
         try:
-            tell(done=_perform(job, folder, tell))
+            tell(done=perform(job, folder, tell))
         except Stopped:
             os._exit(0)
         except OSError as error:

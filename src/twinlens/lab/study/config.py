@@ -107,6 +107,14 @@ class Config(Section):
     def outline(self) -> Outline:
         return self._task.outline
 
+    @property
+    def likeness_sample(self) -> int | None:
+        """How many of a split's sentences the last step's likeness is taken on; None for all."""
+        most = self.analysis.likeness_sentences
+        if most == "all" or (most >= self.data.eval_sentences and not self.data.files):
+            return None
+        return most
+
     @cached_property
     def factors(self) -> sweeping.Sweep:
         return sweeping.checked(self.sweep, self.training)

@@ -128,6 +128,7 @@ class Analysis(Section):
     earlier_measures: Annotated[list[str], Once]
     earlier_pairs: Literal["seeds", "all"]
     earlier_sentences: Count
+    likeness_sentences: Count | Literal["all"] = "all"
     role_measures: Annotated[list[str], Once] = []
     stitched: Annotated[list[str], Listed] = ["final"]
     ranked_measures: Literal["all"] | Annotated[list[str], Once] = []

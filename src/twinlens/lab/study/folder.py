@@ -10,7 +10,7 @@ from twinlens.lab.study.study_file import stored_config
 from twinlens.lab.tasks.examples import Examples
 from twinlens.support.files import PARTIAL, read_json
 from twinlens.support.manifest import read_manifest
-from twinlens.support.tensors import Damaged, read_tensors, write_tensors
+from twinlens.support.tensors import is_intact, read_tensors, write_tensors
 
 OURS = ("data", "models", "analysis", "tables", "figures", "report.html")
 
@@ -72,15 +72,28 @@ class RunFolder:
     def sentences_at(self, member: Member, step: int) -> int | None:
         """How many of a split's sentences a checkpoint is scored on; None for all of them.
 
-        The untrained network gets all too, because it is the floor for the last.
+        The untrained network gets as many as the last, because it is its floor.
         """
-        return None if step in (0, member.steps) else self.config.analysis.earlier_sentences
+        if step in (0, member.steps):
+            return self.config.likeness_sample
+        return self.config.analysis.earlier_sentences
 
     def evaluation(self, member: Member, step: int, *, fewer: bool = False) -> Path:
         """With `fewer`, its scores on the sentences that the earlier checkpoints get."""
         most = self.config.analysis.earlier_sentences if fewer else self.sentences_at(member, step)
         size = f"{most or 'all'}-of-{self.config.data.eval_sentences}"
         return self.path / "analysis" / member.name / f"accuracy-{step}-{size}.json"
+
+    def answers(self, member: Member) -> dict[str, Path]:
+        """Where its last step is scored on a sample, also its answers on the whole of each split.
+        The accuracy of those lies beside them, as JSON."""
+        name = f"answers-{member.steps}-{{}}-{self.config.data.eval_sentences}.safetensors"
+        splits = self.config.outline.splits if self.config.likeness_sample else ()
+        return {each: self.path / "analysis" / member.name / name.format(each) for each in splits}
+
+    def has_answered(self, member: Member, split: str) -> bool:
+        path = self.answers(member)[split]
+        return is_intact(path) and read_json(path.with_suffix(".json")) is not None
 
     def inspection(self, member: Member) -> Path:
         name = f"inside-{member.steps}-{self.config.data.eval_sentences}.json"
@@ -91,14 +104,12 @@ class RunFolder:
         needed = [self.checkpoint(member, step) for step in member.checkpoints]
         needed += [self.evaluation(member, step) for step in member.checkpoints]
         needed += [self.evaluation(member, member.steps, fewer=True), self.inspection(member)]
+        needed += self.answers(member).values()
         return all(path.exists() for path in needed)
 
     def intact(self, member: Member) -> bool:
         """Whether every checkpoint is there and passes its checksum."""
-        try:
-            return all(read_tensors(self.checkpoint(member, step)) for step in member.checkpoints)
-        except Damaged:
-            return False
+        return all(is_intact(self.checkpoint(member, step)) for step in member.checkpoints)
 
     def sweep(self) -> None:
         """Remove the half-written files that a killed run left behind."""

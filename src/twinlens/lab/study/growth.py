@@ -27,6 +27,10 @@ def check_growth(folder: Path, manifest: Mapping[str, Any], new: Config) -> None
 
     Only what was finished binds, so growth that was begun by mistake can be taken back.
     """
+    if manifest.get("weights_only"):
+        raise InputError(
+            f"{folder} keeps only final weights, so it cannot train. Use another folder."
+        )
     differences = list(_invalidating(manifest, new))
     if manifest["last_finished"]:
         differences += _shrinking(

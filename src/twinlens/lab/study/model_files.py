@@ -9,7 +9,7 @@ import numpy as np
 from twinlens.lab.study.config import Member
 from twinlens.lab.study.folder import RunFolder
 from twinlens.support.files import read_json, write_json, write_whole
-from twinlens.support.tensors import Damaged, read_tensors, write_tensors
+from twinlens.support.tensors import is_intact, read_tensors, write_tensors
 
 RECENT_STEPS = 100
 """The loss that `status` shows is the mean of so many."""
@@ -37,15 +37,10 @@ class ModelFiles:
 
     def _intact(self, path: Path) -> bool:
         """Whether the file is there and whole. A damaged one is removed, with a warning."""
-        if not path.exists():
-            return False
-        try:
-            read_tensors(path)
-        except Damaged:
+        if path.exists() and not is_intact(path):
             self.on_warning(f"{path} is damaged, so training falls back to the checkpoint before.")
             path.unlink()
-            return False
-        return True
+        return path.exists()
 
     def diverge(self, step: int) -> None:
         if not self.diverged:

@@ -6,6 +6,11 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from tests.lab.training.fused.shapes import blank_stack
+from twinlens.lab.training.fused.launches import compile_together
+
+
+def _refuse(**kernel):
+    raise AssertionError(f"{kernel['repr']} was not compiled with the others")
 
 
 def compile_step(capability, settings, only=None):
@@ -21,8 +26,12 @@ def compile_step(capability, settings, only=None):
     )
     triton.runtime.driver.set_active(driver)
     schedule, found = blank_stack(**settings).schedule, []
-    for launch in (*schedule.gradient, *schedule.update):
-        if only is None or launch.kernel.__name__ in only:
+    launches = (*schedule.gradient, *schedule.update)
+    launches = [each for each in launches if only is None or each.kernel.__name__ in only]
+    compile_together(launches, threads=2)
+    with triton.knobs.runtime.scope():
+        triton.knobs.runtime.jit_cache_hook = _refuse
+        for launch in launches:
             built = launch.kernel.warmup(*launch.arguments, grid=launch.grid, **launch.settings)
             assert built.asm["cubin"]
             found.append((built.name, built.metadata.target.arch, built.metadata.shared))

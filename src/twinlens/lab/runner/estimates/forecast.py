@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from twinlens.errors import Failure
-from twinlens.lab.analysis.plan import RANKED_PARTS, Compare, comparisons
+from twinlens.lab.analysis.plan import ANSWERS, RANKED_PARTS, Compare, comparisons
 from twinlens.lab.runner.engines import Engine
 from twinlens.lab.runner.estimates import resources
 from twinlens.lab.runner.jobs import FusedTrial, Trial
@@ -29,8 +29,8 @@ class Forecast:
     training_seconds: float
     analysis_seconds: float
     """Both are by the clock, with every worker busy."""
-    longest_comparison: float
-    """The seconds of one job, which no number of workers shortens."""
+    longest_job: float
+    """The seconds of one job of analysis, which no number of workers shortens."""
 
     @property
     def seconds(self) -> float:
@@ -54,22 +54,30 @@ def forecast(
     def rows(split: str, most: int | None) -> int:
         return int(splits.sentences[split].row_counts[:most].sum())
 
-    loads = [sum(timing["compiling"] for timing in timings.values())] * workers
-    for seconds in sorted((_training(folder, m, timings, rows) for m in members), reverse=True):
-        loads[loads.index(min(loads))] += seconds
     jobs = [t for t in comparisons(config, members) if not t.result(folder).exists()]
-    comparing = [_comparing(config, job, timings, rows) for job in jobs]
-    longest = max(comparing, default=0)
+    early = [job for job in jobs if card and not job.is_last(config)]
+    comparing = [_comparing(config, job, timings, rows) for job in jobs if job not in early]
+    answering = [
+        rows(split, None) * timings[member.condition]["forward"]
+        for member in members
+        for split, path in folder.answers(member).items()
+        if not path.exists()
+    ]
+    training = [_training(folder, member, timings, rows) for member in members]
+    training += [_comparing(config, job, timings, rows) for job in early]
+    loads = [sum(timing["compiling"] for timing in timings.values())] * workers
+    for seconds in sorted(training, reverse=True):
+        loads[loads.index(min(loads))] += seconds
     paces = {condition: timing["step"] for condition, timing in timings.items()}
-    if card:  # all the models take each step together, while the workers score
+    if card:  # all the models take each step together, while the other workers analyse
         loads.append(fused[0] * max(member.steps - folder.furthest(member) for member in members))
         paces = {member.condition: fused[0] if member.steps else 0 for member in firsts}
     return Forecast(
         resources.disk_needed(folder),
         paces,
         max(loads),
-        max(sum(comparing) / workers, longest),
-        longest,
+        sum(max(sum(each) / workers, *each, 0) for each in (answering, comparing)),
+        max([*answering, *comparing], default=0),
     )
 
 
@@ -100,22 +108,25 @@ def _comparing(config: Config, job: Compare, timings: Timings, rows: Rows) -> fl
         models = sum(of(name, "ranked_model") for name in job.models)
         ranked = models + sum(min(of(a, "ranked_pair"), of(b, "ranked_pair")) for a, b in pairs)
         passes = sum(of(name, "forward") + of(name, "moments") / 4 for name in job.models)
-        return ranked / RANKED_PARTS + passes * rows(job.split, None)
+        return ranked / RANKED_PARTS + passes * rows(job.split, job.sentences(config))
+    if job.part == ANSWERS:  # it runs no model
+        return 0
     # A pair's products cost about half of what a model's own moments and checks do.
     products = sum((of(a, "moments") * of(b, "moments")) ** 0.5 for a, b in pairs) / 2
-    per_row = sum(of(name, "forward") + of(name, "moments") for name in job.models) + products
-    scores = per_sampled_row = 0.0
-    if job.in_full(config):
-        scores = sum(min(of(a, "scores"), of(b, "scores")) for a, b in pairs)
-    if job.is_last(config):
-        per_sampled_row = sum(of(name, "roles") for name in job.models) + products
-    if job.has_statistics(config):
-        analysis = config.analysis
-        per_row += products  # for the floors
-        scores *= 2 + BLOCKS if analysis.intervals else 2
-        stitches = len(pairs) * len(analysis.stitched) * (2 if analysis.floors else 1)
-        if job.split == config.outline.shifted:
-            stitches += min(len(pairs), 3) * round(of(job.models[0], "layers"))
-        per_sampled_row += 2 * stitches * of(job.models[0], "stitch")
-    passes = rows(job.split, job.sentences(config)) * per_row
-    return passes + scores + rows(job.split, _SAMPLED) * per_sampled_row
+    analysis, choices, statistics = config.analysis, job.choices(config), job.has_statistics(config)
+    seconds = per_sampled_row = 0.0
+    if not all(choice.kind.runs_models for choice in choices):
+        per_row = sum(of(name, "forward") + of(name, "moments") for name in job.models) + products
+        per_row += products * statistics  # for the floors
+        seconds = rows(job.split, job.sentences(config)) * per_row
+        if job.in_full(config):
+            times = (2 + BLOCKS * bool(analysis.intervals)) if statistics else 1
+            seconds += times * sum(min(of(a, "scores"), of(b, "scores")) for a, b in pairs)
+    stitches = len(job.stitching(config)) * min(len(pairs), 3) * of(job.models[0], "layers")
+    for choice in choices:
+        if choice.kind.swaps_layers:
+            stitches += len(pairs) * len(analysis.stitched) * (2 if analysis.floors else 1)
+        elif choice.kind.runs_models:
+            per_sampled_row += sum(of(name, choice.label) for name in job.models) + products / 2
+    per_sampled_row += 2 * stitches * of(job.models[0], "stitch")
+    return seconds + rows(job.split, _SAMPLED) * per_sampled_row

@@ -8,7 +8,7 @@ from itertools import combinations
 
 from twinlens.lab import paper
 from twinlens.lab.analysis.network import Network, as_inputs, sampler
-from twinlens.lab.analysis.plan import only_ranked
+from twinlens.lab.analysis.plan import at_last_step, only_ranked
 from twinlens.lab.models.families import build
 from twinlens.lab.paper import algorithm
 from twinlens.lab.study.config import Member, by_condition
@@ -69,7 +69,8 @@ def trial(folder: RunFolder, name: str, *, with_training: bool) -> dict[str, flo
         if paper.applies_to(config.outline):
             list(algorithm.readings(network, some))
 
-    by_role, ranked = choose_all(analysis.role_measures), only_ranked(analysis)
+    by_role = [choice for choice in at_last_step(analysis) if choice.kind.runs_models]
+    ranked = only_ranked(analysis)
     compiling += _seconds(lambda: read(few[:2]))
     compiling += _seconds(lambda: readings(few[:2]))
     # The first run of the measures of role is mostly compiling.
@@ -78,7 +79,6 @@ def trial(folder: RunFolder, name: str, *, with_training: bool) -> dict[str, flo
     # Two models make one pair and four make six, which tells a model's cost from a pair's.
     two, four = (timed(ranked, models, layers[-2:]) * len(layers) / 2 for models in (2, 4))
     pair = max(0, four - 2 * two) / 4
-    stitching = [choice for choice in by_role if choice.kind.swaps_layers]
     sampled = int(few.row_counts[:200].sum())
     return {
         "compiling": compiling,
@@ -88,8 +88,8 @@ def trial(folder: RunFolder, name: str, *, with_training: bool) -> dict[str, flo
         "readings": _seconds(lambda: readings(few)) / sampled,
         "moments": max(0, moments / 2 - forward) / inputs.rows,
         "scores": max(0, timed(choose_all(analysis.measures)) - moments),
-        "roles": timed([choice for choice in by_role if choice not in stitching]) / 2 / sampled,
-        "stitch": 0.7 * forward / inputs.rows * len(stitching),  # it keeps no activations
+        **{c.label: timed([c]) / 2 / sampled for c in by_role if not c.kind.swaps_layers},
+        "stitch": 0.7 * forward / inputs.rows,  # it keeps no activations
         "ranked_model": (two - pair) / 2,
         "ranked_pair": pair,
     }

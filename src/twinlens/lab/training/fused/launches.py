@@ -4,8 +4,12 @@ The sizes are cautious: each kernel's blocks fit the shared memory of any card f
 """
 
 import warnings
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
+
+import triton
 
 from twinlens.lab.training.fused.kernels import attention, backward, forward
 
@@ -27,6 +31,13 @@ class Launch:
         # Overflow is expected, and in the interpreter NumPy would warn of it.
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             self.kernel[self.grid](*self.arguments, **self.settings)
+
+
+def compile_together(launches: Iterable[Launch], threads: int) -> None:
+    """Left to itself, each launch would compile its kernel when it first runs, on one core."""
+    with ThreadPoolExecutor(threads) as executor, triton.AsyncCompileMode(executor):
+        for launch in launches:
+            launch.kernel.warmup(*launch.arguments, grid=launch.grid, **launch.settings)
 
 
 def tiles(kernel: Any, constants: Settings) -> Settings:
