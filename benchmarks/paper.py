@@ -5,10 +5,13 @@ python -m benchmarks.paper [--longest]
 Each kind of job is run on the paper's 15 models and its longest split, with a fiftieth and with a
 tenth of its sentences (a tenth of that again where it takes a whole split). A line through the two
 times gives its time on each split at full size. One earlier checkpoint stands for all 29, and two
-parts of the leaderboard, at full size, for its seven. `--longest` then runs the job that is
-forecast to take longest at its full size.
+parts of a job for its seven. The leaderboard's are run at full size.
+
+A line can miss what happens once activations outgrow the memory, so `--longest` then runs the
+longest job of each kind at full size.
 """
 
+import os
 import shutil
 import sys
 import tempfile
@@ -17,22 +20,23 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from threadpoolctl import threadpool_limits
+import numpy as np
 
 from twinlens.lab.analysis.plan import ANSWERS, PARTING, Compare, comparisons
 from twinlens.lab.runner.checks import check
 from twinlens.lab.runner.jobs import Answer, Score
-from twinlens.lab.runner.machine import start_jax
-from twinlens.lab.runner.train_fused import untrained
+from twinlens.lab.runner.machine import start_jax, worker_environment
 from twinlens.lab.runner.worker import perform
 from twinlens.lab.study.folder import RunFolder
 from twinlens.lab.study.study_file import load_config
+from twinlens.lab.training.checkpoints import by_name
+from twinlens.lab.training.step import trainer
 from twinlens.support.tensors import write_tensors
 
 PAPER = load_config("paper")
 MEMBERS = list(PAPER.members.values())
 EARLIER, LAST, SPLIT = 10, PAPER.training.steps, PAPER.outline.shifted
-EXAMPLES, CORES = 200, 16
+EXAMPLES = 200
 
 
 def every_job(config):
@@ -50,7 +54,7 @@ def kind(job):
         return "Readings"
     if job.pairs == "all":
         return "Leaderboard"
-    return "Agreement" if job.part == ANSWERS else job.part.partition(":")[0]
+    return "Agreement" if job.topic == ANSWERS else job.topic.partition(":")[0]
 
 
 def stand_in(job):
@@ -60,9 +64,7 @@ def stand_in(job):
     job = replace(job, step=job.step if job.step in (0, LAST) else EARLIER)
     if isinstance(job, Score):
         return replace(job, model=job.model[:-1] + "0")
-    if job.pairs == "all":
-        return replace(job, part=min(job.part, 1))
-    return replace(job, split=SPLIT)
+    return replace(job, split=job.split if job.pairs == "all" else SPLIT, part=min(job.part, 1))
 
 
 def shrunk(path, by):
@@ -82,9 +84,9 @@ def prepared(path, config):
     for split, sentences in check(RunFolder(path / "unused", config))[1].sentences.items():
         folder.write_split(split, sentences)
     for member in MEMBERS:
+        weights = trainer(member.plan, member.recipe).start(member.seed).weights
         for step in (0, EARLIER, LAST):
-            if not folder.checkpoint(member, step).exists():
-                write_tensors(folder.checkpoint(member, step), untrained(member))
+            write_tensors(folder.checkpoint(member, step), by_name(member.plan, weights, "weights"))
     shutil.rmtree(path / "analysis", ignore_errors=True)
     assert folder.splits  # it reads them now, before the next folder writes its own
     return folder
@@ -125,9 +127,17 @@ def compiles(job):
     return isinstance(job, Score) or (runs_models and job.pairs == "seeds")
 
 
+def at_full_size(job, folder):
+    if kind(job) == "Agreement":  # guesses stand in for the answers, which take half an hour
+        rng, count = np.random.default_rng(0), len(folder.splits[job.split].targets)
+        for member in MEMBERS:
+            guesses = rng.integers(len(PAPER.outline.answers), size=count, dtype=np.uint8)
+            write_tensors(folder.answers(member)[job.split], {"answers": guesses})
+    return seconds(stand_in(job), folder)
+
+
 def main(path):
     start_jax()
-    threadpool_limits(1)
     measured(shrunk(path, 50), compiles)
     small, large = (
         measured(shrunk(path, by), lambda job: not is_leaderboard(job)) for by in (50, 10)
@@ -139,23 +149,21 @@ def main(path):
         each_row = max(0, taken - small[number][1]) / (most - small[number][0])
         times[number] = taken + each_row * (rows(jobs[number], whole) - most)
 
-    totals, longest = Counter(), Counter()
+    totals = Counter()
     for number, taken in times.items():
-        totals[kind(jobs[number])] += taken
-        longest[kind(jobs[number])] = max(longest[kind(jobs[number])], taken)
-    for name, taken in totals.most_common():
-        print(f"{name}: {taken / 60:.1f} core-minutes, in jobs of up to {longest[name]:.0f} s")
-    print(f"In all: {totals.total() / 60:.0f} core-minutes")
+        totals[kind(jobs[number])] += taken / 60
     after = totals.total() - totals["Earlier checkpoints"] - totals["Step 0"]
-    print(
-        f"After training: {after / 60:.0f} core-minutes, or {after / CORES:.0f} s on {CORES} cores"
-    )
-    if "--longest" in sys.argv:
-        number = max(times, key=times.get)
-        taken = seconds(jobs[number], whole)
-        print(f"{jobs[number]!r} took {taken:.0f} s, and was forecast at {times[number]:.0f} s")
+    print(f"In all: {totals.total():.0f} core-minutes, of which {after:.0f} follow training")
+    for name, minutes in totals.most_common():
+        number = max((each for each in times if kind(jobs[each]) == name), key=times.get)
+        line = f"{name}: {minutes:.1f} core-minutes, in jobs of up to {times[number]:.0f} s"
+        if "--longest" in sys.argv and name != "Leaderboard":
+            line += f"; at full size it took {at_full_size(jobs[number], whole):.0f} s"
+        print(line, flush=True)
 
 
 if __name__ == "__main__":
+    if os.environ.get("PJRT_NPROC") != "1":  # start again, with a worker's single thread
+        os.execve(sys.executable, sys.orig_argv, worker_environment(0, on_cpu=True))
     with tempfile.TemporaryDirectory() as name:
         main(Path(name))

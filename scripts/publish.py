@@ -61,6 +61,8 @@ def publish(run, folder):
     links = study["link"]
     tables["link"] = links[links["measure"].isin(PAPERS)].round(6)
     tables["similarity"] = kept_scores(study)
+    if len(board := study["leaderboard"]) and board["models"].max() >= 20:  # fewer cannot rank
+        tables["leaderboard"] = board.round(4)
     if len(readings := study["algorithm"]):
         tables["algorithm"] = readings[readings["step"] == study.steps]
     for name, table in tables.items():

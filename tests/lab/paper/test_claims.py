@@ -16,9 +16,12 @@ from twinlens.lab.paper.claims import CLAIMS
 from twinlens.lab.paper.evidence import estimate, lowest
 from twinlens.lab.paper.verdicts import claims_table
 from twinlens.lab.report.claim_listings import IN_WORDS
+from twinlens.lab.study.growth import check_growth
+from twinlens.lab.study.study_file import load_config
 from twinlens.lab.tasks.dyck.splits import EVALUATION
 from twinlens.lens.declarations import declarations
 from twinlens.lens.measures.choice import choose_all
+from twinlens.support.manifest import read_manifest
 from twinlens.support.tables import tidy
 
 STEPS = [10, 30, 100, 300, 1000]
@@ -200,12 +203,26 @@ def test_the_worst_models_interval_is_that_of_a_bootstrap():
         assert [found.low, found.high] == list(ends)
 
 
-@pytest.mark.parametrize("path", PUBLISHED, ids=lambda path: path.parent.name)
-def test_the_published_verdicts_follow_from_the_published_tables(path):
-    study = published(path.parent)
+@pytest.mark.parametrize("name", [path.relative_to(PAGE.parent).parts[0] for path in PUBLISHED])
+def test_the_published_verdicts_follow_from_the_published_tables(name):
+    study = published(PAGE.parent / name)
     again = tidy(claims_table(study))
     columns = [name for name in again.columns if not name.startswith("evidence")]
     pd.testing.assert_frame_equal(again[columns], study["claims"][columns], atol=2e-4)
+
+
+def test_two_published_models_are_scored_again_and_agree_as_published():
+    run = tl.load(folder := PAGE.parent / "by_sentence")
+    a, b = names = ["decoder-w64-s0", "decoder-w64-s1"]
+    networks = {name: run.subject(name) for name in names}
+    for split in ("unseen_structure", "unseen_depth"):
+        again = tl.compare(networks, "same_prediction", inputs=run.sentences(split))
+        stored = run.comparison(split).matrix("same_prediction").loc[a, b]
+        assert 0.5 < stored < 1
+        # On another processor, a near tie or two among some 10,000 closers may fall the other way.
+        assert again.table["value"][0] == pytest.approx(stored, abs=2e-4)
+    with pytest.raises(tl.InputError, match="only final weights"):
+        check_growth(folder, read_manifest(folder), load_config("by_sentence"))
 
 
 def test_the_page_gives_every_published_verdict():

@@ -150,6 +150,7 @@ def test_likeness_on_a_sample_leaves_accuracy_and_agreement_on_every_sentence(ti
     ]:
         pd.testing.assert_frame_equal(last(ours, table, query), last(whole, table, query))
     assert set(last(ours, "accuracy", "step == 0")["sentences"]) == {30}
+    assert "likeness inside up to 30 of each split" in (tmp_path / "report.html").read_text()
     assert len(ours.tables["parting"]) == len(whole.tables["parting"])
     networks = {name: ours.subject(name) for name in ours.models}
     first = ours.sentences("unseen_depth")[:30]

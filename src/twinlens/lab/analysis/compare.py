@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from twinlens.lab.analysis.network import Network, as_inputs, sampler
-from twinlens.lab.analysis.plan import ANSWERS, RANKED_PARTS, Compare, read_result
+from twinlens.lab.analysis.plan import ANSWERS, Compare, read_result
 from twinlens.lab.study.config import Config
 from twinlens.lab.study.folder import RunFolder
 from twinlens.lab.tasks.examples import Examples
@@ -51,9 +51,8 @@ def _requests(job: Compare, config: Config, networks: Mapping[str, Network]) -> 
         wanted = [choice for choice in choices if seeds or not choice.kind.swaps_layers]
         work = pair_work(networks, a, b, wanted, analysis.components, analysis.stitched)
         for sides, choice in work:
-            part = places.setdefault(sides[0].component, len(places)) % RANKED_PARTS
-            ours = job.pairs != "all" or part == job.part
-            if ours and PLACEHOLDER not in (side.component for side in sides):
+            part = places.setdefault(sides[0].component, len(places)) % job.parts
+            if part == job.part and PLACEHOLDER not in (side.component for side in sides):
                 interval = statistics and wants_interval(choice, analysis.intervals)
                 yield Request(*sides, choice, interval, statistics and analysis.floors)
 
@@ -78,13 +77,13 @@ def compare(job: Compare, folder: RunFolder, splits: Mapping[str, Examples]) -> 
     )
     samples = sampler(inputs, replace(inputs, sentences=splits["train"]), seed=0)
     opened = Opened(networks, inputs, samples)
-    if job.part == ANSWERS:
+    if job.topic == ANSWERS:
         stored = {m.name: read_tensors(folder.answers(m)[job.split])["answers"] for m in members}
         opened = Opened({name: _Answers(picked) for name, picked in stored.items()}, inputs)
     settings = Settings(
         memory_budget(config.analysis.memory),
         sample=config.analysis.sample,
-        inspect_rows=job.has_statistics(config) and job.part != ANSWERS,
+        inspect_rows=job.has_statistics(config) and job.topic != ANSWERS,
     )
 
     def key(request: Request) -> str:

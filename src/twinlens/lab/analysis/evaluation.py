@@ -9,11 +9,14 @@ from twinlens.lab.models.passes import SCORES
 from twinlens.lab.tasks.examples import Examples
 from twinlens.lab.training.batches import trained_rows
 
+_ROWS_AT_ONCE = 32_768
+"""Only the scores are kept, so many rows fit, and they pack with little padding."""
+
 
 def evaluate(network: Network, split: str, sentences: Examples) -> tuple[Records, np.ndarray]:
     """Its accuracy, and the place among the task's answers of the one that it picks on each row."""
     tally, surprises, picked = network.task.tally(), np.zeros(2), []
-    for _, piece, packed in as_inputs([network], sentences).pieces():
+    for _, piece, packed in as_inputs([network], sentences).pieces(_ROWS_AT_ONCE):
         scores = network.activations(packed, [SCORES])[SCORES]
         of_answers = network.of_answers(scores)
         tally.add(piece, of_answers)

@@ -67,9 +67,9 @@ class SentenceInputs(Inputs):
     def describe(self, example: int) -> str:
         return next(self.task.lines(self.sentences[example : example + 1]))
 
-    def pieces(self) -> Iterator[tuple[int, Examples, Packed]]:
+    def pieces(self, rows: int = BATCH_ROWS) -> Iterator[tuple[int, Examples, Packed]]:
         """Runs of whole sentences, each with the number of its first, and packed."""
-        firsts = np.unique(self.sentences.starts // BATCH_ROWS, return_index=True)[1].tolist()
+        firsts = np.unique(self.sentences.starts // rows, return_index=True)[1].tolist()
         shape = (max(1, TILE_SLOTS // self.row_length), self.row_length)
         if not self.share_rows:  # a few lengths, since each costs a compilation
             shape = (1, min(self.row_length, max(8, 1 << (self.longest - 1).bit_length())))
@@ -216,7 +216,7 @@ def _gather(
     packed: Packed, tiles: Iterable[Mapping[str, Any]], names: Collection[str]
 ) -> dict[str, np.ndarray]:
     """From each tile's slots to the batch's rows."""
-    tiles = list(tiles)
+    tiles = [{name: tile[name] for name in names} for tile in tiles]
     return {name: np.concatenate([tile[name] for tile in tiles])[packed.slots] for name in names}
 
 

@@ -19,7 +19,8 @@ from twinlens.lens.stats.mantel import FEWEST_MODELS
 from twinlens.support.files import read_json
 from twinlens.support.upgrade import upgraded_result
 
-RANKED_PARTS = 7
+PARTS = 7
+"""Work on every model at once may be cut into so many jobs, which share out the components."""
 LIKENESS, ANSWERS, PARTING = "likeness", "answers", "parting"
 
 
@@ -39,7 +40,7 @@ def every_choice(analysis: Analysis) -> list[Choice]:
     return [*at_last_step(analysis), *choose_all(analysis.earlier_measures), *only_ranked(analysis)]
 
 
-def _part_for(choice: Choice) -> str:
+def _topic_of(choice: Choice) -> str:
     if choice.kind.runs_models:
         return choice.label
     return ANSWERS if choice.kind.behavioural and choice.measure.reads == "classes" else LIKENESS
@@ -49,18 +50,25 @@ def _part_for(choice: Choice) -> str:
 class Compare:
     """Score pairs of models at one step on one split: within a condition, or across conditions.
 
-    The leaderboard's extra measures are taken on all pairs, in numbered parts. A study that is
-    large enough to take likeness on a sample cuts the rest of its last step into named parts.
+    The leaderboard's extra measures are taken on all pairs. A study that is large enough to take
+    likeness on a sample has a job for each `topic` at its last step.
     """
 
     models: Sequence[str]
     pairs: Literal["seeds", "across", "all"]
     step: int
     split: str
-    part: int | str = 0
+    part: int = 0
+    topic: str = ""
 
     def __str__(self) -> str:
         return f"{self.models[0]} and others at step {self.step:,} on {self.split}"
+
+    @property
+    def parts(self) -> int:
+        return (
+            PARTS if self.pairs == "all" or (self.pairs, self.topic) == ("across", LIKENESS) else 1
+        )
 
     def is_last(self, config: Config) -> bool:
         return self.step == max(config.members[name].steps for name in self.models)
@@ -76,7 +84,7 @@ class Compare:
     def sentences(self, config: Config) -> int | None:
         if not self.in_full(config):
             return config.analysis.earlier_sentences
-        return None if self.part == ANSWERS else config.likeness_sample
+        return None if self.topic == ANSWERS else config.likeness_sample
 
     def choices(self, config: Config) -> list[Choice]:
         analysis = config.analysis
@@ -87,7 +95,7 @@ class Compare:
         return [
             choice
             for choice in at_last_step(analysis)
-            if self.part in (0, _part_for(choice))
+            if self.topic in ("", _topic_of(choice))
             and (self.pairs == "seeds" or not choice.kind.swaps_layers)
         ]
 
@@ -95,13 +103,14 @@ class Compare:
         """The measure by which it finds where seeds part ways, if it does."""
         here = self.has_statistics(config) and self.split == config.outline.shifted
         chosen = [choice for choice in at_last_step(config.analysis) if choice.kind.swaps_layers]
-        return chosen[:1] if here and self.part in (0, PARTING) else []
+        return chosen[:1] if here and self.topic in ("", PARTING) else []
 
-    def in_parts(self, config: Config) -> list["Compare"]:
+    def by_topic(self, config: Config) -> list["Compare"]:
         if not (config.likeness_sample and self.is_last(config)):
             return [self]
-        parts = [*map(_part_for, self.choices(config)), *[PARTING] * len(self.stitching(config))]
-        return [replace(self, part=part) for part in dict.fromkeys(parts)]
+        topics = [_topic_of(choice) for choice in self.choices(config)]
+        topics += [PARTING] if self.stitching(config) else []
+        return [replace(self, topic=topic) for topic in dict.fromkeys(topics)]
 
     def model_pairs(self, config: Config) -> list[tuple[str, str]]:
         members = [config.members[name] for name in self.models]
@@ -116,7 +125,7 @@ class Compare:
     def cost(self, config: Config) -> float:
         sentences = min(self.sentences(config) or 2**62, config.data.eval_sentences)
         size = sum(token_cost(config.members[name].plan) for name in self.models)
-        if self.part == ANSWERS:  # they are stored, so no model is run
+        if self.topic == ANSWERS:  # they are stored, so no model is run
             size = len(self.models) ** 2 * 1000
         length = config.outline.splits[self.split].mean_rows
         return sentences * size * length * (2 if self.is_last(config) else 1)
@@ -126,7 +135,7 @@ class Compare:
         config = folder.config
         rows = f"{self.sentences(config) or 'all'}-of-{config.data.eval_sentences}"
         asked: list[object] = [
-            asdict(self),
+            {name: value for name, value in asdict(self).items() if value != ""},
             self.is_last(config),
             config.analysis.model_dump(exclude={"memory", "likeness_sentences"}),
         ]
@@ -167,11 +176,11 @@ def comparisons(config: Config, members: Sequence[Member]) -> list[Compare]:
             across = step == last or (analysis.earlier_pairs == "all" and wanted(step, longest))
             if len(groups) > 1 and across:
                 jobs.append(Compare(names, "across", step, split))
-    jobs = [part for job in jobs for part in job.in_parts(config)]
+    jobs = [each for job in jobs for each in job.by_topic(config)]
     if analysis.ranked_measures and len(members) >= FEWEST_MODELS and last:
         familiar = config.outline.familiar
-        jobs += [Compare(names, "all", last, familiar, part) for part in range(RANKED_PARTS)]
-    return jobs
+        jobs.append(Compare(names, "all", last, familiar))
+    return [replace(job, part=part) for job in jobs for part in range(job.parts)]
 
 
 def comparable(folder: RunFolder) -> list[Member]:

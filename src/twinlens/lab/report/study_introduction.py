@@ -14,6 +14,11 @@ def opening(study: StudyTables) -> list[Paragraph]:
     outline = study.outline
     task = outline.description or "Read an example from the left, and predict its next token."
     example = outline.worked_example or f"One example: {outline.example[:100]}"
+    if most := study.facts.get("likeness_sample"):
+        task += (
+            " Final accuracy and agreement count every test example, and likeness inside up to "
+            f"{most:,} of each split."
+        )
     return [Paragraph("The task", task, example)]
 
 

@@ -94,7 +94,7 @@ def note_engine(path: Path, record: dict[str, Any]) -> None:
 
 
 def last_trained_on(path: Path, card: str) -> bool:
-    """Whether the fused step was the last to train, on this kind of card and these libraries."""
+    """Whether the fused step was the last to train, on this kind of card and this machine."""
     manifest = read_manifest(path)
     cards = [each.get("card") for each in manifest["engines"][-1:]]
     return cards == [card] and len(manifest["environments"]) <= 1

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from twinlens.errors import Failure
-from twinlens.lab.analysis.plan import ANSWERS, RANKED_PARTS, Compare, comparisons
+from twinlens.lab.analysis.plan import ANSWERS, Compare, comparisons
 from twinlens.lab.runner.engines import Engine
 from twinlens.lab.runner.estimates import resources
 from twinlens.lab.runner.jobs import FusedTrial, Trial
@@ -108,19 +108,20 @@ def _comparing(config: Config, job: Compare, timings: Timings, rows: Rows) -> fl
         models = sum(of(name, "ranked_model") for name in job.models)
         ranked = models + sum(min(of(a, "ranked_pair"), of(b, "ranked_pair")) for a, b in pairs)
         passes = sum(of(name, "forward") + of(name, "moments") / 4 for name in job.models)
-        return ranked / RANKED_PARTS + passes * rows(job.split, job.sentences(config))
-    if job.part == ANSWERS:  # it runs no model
+        return ranked / job.parts + passes * rows(job.split, job.sentences(config))
+    if job.topic == ANSWERS:  # it runs no model
         return 0
     # A pair's products cost about half of what a model's own moments and checks do.
     products = sum((of(a, "moments") * of(b, "moments")) ** 0.5 for a, b in pairs) / 2
     analysis, choices, statistics = config.analysis, job.choices(config), job.has_statistics(config)
     seconds = per_sampled_row = 0.0
     if not all(choice.kind.runs_models for choice in choices):
-        per_row = sum(of(name, "forward") + of(name, "moments") for name in job.models) + products
-        per_row += products * statistics  # for the floors
+        own = sum(of(name, "moments") for name in job.models)
+        per_row = (own + products * (2 if statistics else 1)) / job.parts  # twice for the floors
+        per_row += sum(of(name, "forward") for name in job.models)
         seconds = rows(job.split, job.sentences(config)) * per_row
         if job.in_full(config):
-            times = (2 + BLOCKS * bool(analysis.intervals)) if statistics else 1
+            times = (2 + BLOCKS * bool(analysis.intervals)) if statistics else 1 / job.parts
             seconds += times * sum(min(of(a, "scores"), of(b, "scores")) for a, b in pairs)
     stitches = len(job.stitching(config)) * min(len(pairs), 3) * of(job.models[0], "layers")
     for choice in choices:
