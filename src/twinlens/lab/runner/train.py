@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import jax
 import numpy as np
 
-from twinlens.lab.analysis.scoring import score
+from twinlens.lab.runner.scoring import score
 from twinlens.lab.runner.signals import Stopped, deferred_stop
 from twinlens.lab.study.config import Member
 from twinlens.lab.study.folder import RunFolder

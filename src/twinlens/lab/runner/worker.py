@@ -27,9 +27,8 @@ def _listen(inbox: "queue.Queue[dict[str, Any]]") -> None:
 
 
 def perform(job: Any, folder: Any, tell: Callable[..., None]) -> Any:
-    from twinlens.lab.analysis import scoring
     from twinlens.lab.analysis.compare import compare
-    from twinlens.lab.runner import jobs, train
+    from twinlens.lab.runner import jobs, scoring, train
     from twinlens.lab.runner.estimates import trial
 
     if isinstance(job, jobs.Trial):
