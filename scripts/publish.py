@@ -11,6 +11,7 @@ import shutil
 import sys
 from pathlib import Path
 
+from twinlens.lab.analysis.plan import comparable
 from twinlens.lab.analysis.study_tables import StudyTables, last_step
 from twinlens.lab.paper.claims import KEYS_AND_QUERIES
 from twinlens.lab.report.results import current_tables
@@ -69,7 +70,7 @@ def publish(run, folder):
         write_table(folder / "tables" / f"{name}.csv", table)
 
     shutil.copytree(run / "data", folder / "data", dirs_exist_ok=True)
-    for member in source.config.members.values():
+    for member in comparable(source):
         stored = read_tensors(path := source.checkpoint(member, member.steps))
         weights = {name: x for name, x in stored.items() if name.startswith("weights.")}
         write_tensors(folder / path.relative_to(run), weights)

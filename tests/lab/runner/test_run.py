@@ -150,7 +150,7 @@ def test_likeness_on_a_sample_leaves_accuracy_and_agreement_on_every_sentence(ti
     ]:
         pd.testing.assert_frame_equal(last(ours, table, query), last(whole, table, query))
     assert set(last(ours, "accuracy", "step == 0")["sentences"]) == {30}
-    assert "likeness inside up to 30 of each split" in (tmp_path / "report.html").read_text()
+    assert "measured on up to 30 examples of each split" in (tmp_path / "report.html").read_text()
     assert len(ours.tables["parting"]) == len(whole.tables["parting"])
     networks = {name: ours.subject(name) for name in ours.models}
     first = ours.sentences("unseen_depth")[:30]
@@ -312,7 +312,10 @@ def test_families_share_one_table_with_a_users_measure(tmp_path):
 
 @pytest.mark.slow
 def test_a_dry_run_lists_the_models_and_writes_nothing(tmp_path):
-    shown = twinlens("study", *TINY, "--set=models.widths=[8]", "--dry-run", cwd=tmp_path).stdout
+    roles = ["role_measures=[stitching]", "earlier_measures=[cka,attention_similarity]"]
+    changes = [f"--set=analysis.{each}" for each in (*roles, "likeness_sentences=30")]
+    changes.append("--set=models.widths=[8]")
+    shown = twinlens("study", *TINY, *changes, "--dry-run", cwd=tmp_path).stdout
     for part in ("decoder-w8-s0", "decoder-w8-s1", "Disk: about", "Time: about", "jobs of up to"):
         assert part in shown
     assert not list(tmp_path.iterdir())

@@ -43,6 +43,7 @@ def test_a_study_file_extends_a_preset_and_set_goes_on_top(tmp_path):
         (["steps=5"], "Did you mean 'training.steps'"),
         (["trainng.steps=5"], "Did you mean 'training'"),
         (["training.steps=many"], "training.steps should be a whole number; found 'many'"),
+        (["analysis.likeness_sentences=some"], 'sentences should be a whole number .* or "all"'),
         (["training.steps=true"], "should be a whole number"),
         (["training.steps=0"], "greater than or equal to 1"),
         (["training.learning_rate=nan"], "finite"),

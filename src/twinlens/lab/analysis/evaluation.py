@@ -3,20 +3,21 @@
 import numpy as np
 import scipy
 
-from twinlens.lab.analysis.network import Network, as_inputs
+from twinlens.lab.analysis.network import BATCH_ROWS, Network, as_inputs
 from twinlens.lab.analysis.records import Records
 from twinlens.lab.models.passes import SCORES
 from twinlens.lab.tasks.examples import Examples
 from twinlens.lab.training.batches import trained_rows
 
-_ROWS_AT_ONCE = 32_768
-"""Only the scores are kept, so many rows fit, and they pack with little padding."""
+_SMALL_VOCABULARY = 128
+"""Only the scores are kept. With so few for each row, more rows fit, and they pack more tightly."""
 
 
 def evaluate(network: Network, split: str, sentences: Examples) -> tuple[Records, np.ndarray]:
     """Its accuracy, and the place among the task's answers of the one that it picks on each row."""
     tally, surprises, picked = network.task.tally(), np.zeros(2), []
-    for _, piece, packed in as_inputs([network], sentences).pieces(_ROWS_AT_ONCE):
+    at_once = BATCH_ROWS * (8 if network.plan.vocabulary <= _SMALL_VOCABULARY else 1)
+    for _, piece, packed in as_inputs([network], sentences).pieces(at_once):
         scores = network.activations(packed, [SCORES])[SCORES]
         of_answers = network.of_answers(scores)
         tally.add(piece, of_answers)

@@ -6,7 +6,7 @@ from typing import Any
 from twinlens.errors import InputError
 from twinlens.lab import paper
 from twinlens.lab.analysis.effects import effects_table
-from twinlens.lab.analysis.plan import missing_comparisons
+from twinlens.lab.analysis.plan import comparable, missing_comparisons
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.analysis.tabulate import Tables, tabulate
 from twinlens.lab.paper.verdicts import claims_table
@@ -21,7 +21,8 @@ from twinlens.support.tables import read_tables, tidy, write_table
 def is_complete(folder: RunFolder) -> bool:
     members = folder.config.members.values()
     settled = all(folder.finished(m) or folder.diverged_at(m) is not None for m in members)
-    return settled and not missing_comparisons(folder)
+    answers = [path for member in comparable(folder) for path in folder.answers(member).values()]
+    return settled and all(path.exists() for path in answers) and not missing_comparisons(folder)
 
 
 def _all_tables(folder: RunFolder, manifest: Mapping[str, Any]) -> Tables:

@@ -16,8 +16,8 @@ def opening(study: StudyTables) -> list[Paragraph]:
     example = outline.worked_example or f"One example: {outline.example[:100]}"
     if most := study.facts.get("likeness_sample"):
         task += (
-            " Final accuracy and agreement count every test example, and likeness inside up to "
-            f"{most:,} of each split."
+            f" Likeness inside is measured on up to {most:,} examples of each split, and final "
+            "accuracy and agreement on them all."
         )
     return [Paragraph("The task", task, example)]
 

@@ -1,6 +1,8 @@
 """Choosing what trains a study: JAX, or the fused step for the paper's decoder on a GPU."""
 
 import os
+import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -93,8 +95,11 @@ def note_engine(path: Path, record: dict[str, Any]) -> None:
         write_manifest(path, "study", manifest | {"engines": [*engines, record]})
 
 
-def last_trained_on(path: Path, card: str) -> bool:
-    """Whether the fused step was the last to train, on this kind of card and this machine."""
-    manifest = read_manifest(path)
-    cards = [each.get("card") for each in manifest["engines"][-1:]]
-    return cards == [card] and len(manifest["environments"]) <= 1
+def fused_record(card: str) -> dict[str, str]:
+    """What the fused step's arithmetic depends on."""
+    versions = {name: sys.modules[name].__version__ for name in ("twinlens", "torch", "triton")}
+    return {"engine": "fused", "card": card, **{name: str(x) for name, x in versions.items()}}
+
+
+def was_last(path: Path, record: Mapping[str, str]) -> bool:
+    return any(record.items() <= each.items() for each in read_manifest(path)["engines"][-1:])

@@ -92,7 +92,8 @@ class Pool:
         """Do the jobs, costliest first. One that fails joins `failures`, and the rest go on.
 
         `head_start` is the share of each that an earlier run did, for the estimate of time left.
-        A job may name others for idle workers to do meanwhile. Those not begun by the end are left.
+        A job may name others for idle workers to do meanwhile. Any that fail, or are not begun by
+        the end, are left to a later stage.
         """
         jobs, given = list(jobs), len(jobs)
         costs = [job.cost(self.folder.config) for job in jobs]
@@ -129,7 +130,7 @@ class Pool:
             else:
                 number = busy.pop(worker)
                 shares[number], results[number] = 1, event.get("done")
-                if "done" not in event:
+                if "done" not in event and number < given:
                     self.failures.append(f"{jobs[number]} did not finish. {_why(event)}")
                 if all(each >= given for each in (*waiting, *busy.values())):
                     waiting.clear()

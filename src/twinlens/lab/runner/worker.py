@@ -51,16 +51,17 @@ def perform(job: Any, folder: Any, tell: Callable[..., None]) -> Any:
 def _train_fused(job: Any, folder: Any, tell: Callable[..., None]) -> None:
     from twinlens.lab.runner import engines, jobs, train_fused
 
+    used = engines.fused_record(job.card)
+
     def record(error: float) -> None:
-        used = {"engine": "fused", "card": job.card, "gradient_error": float(f"{error:.2g}")}
-        engines.note_engine(folder.path, used)
+        engines.note_engine(folder.path, {**used, "gradient_error": float(f"{error:.2g}")})
 
     try:
         train_fused.finish(
             folder,
             [folder.config.members[name] for name in job.models],
             job.device,
-            checked_before=engines.last_trained_on(folder.path, job.card),
+            checked_before=engines.was_last(folder.path, used),
             on_checked=record,
             on_progress=lambda share: tell(progress=share),
             on_checkpoint=lambda step: tell(

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from twinlens.errors import InputError, unknown
 from twinlens.lab.models.blueprint import RECURRENT, Family, Norm, Positions
@@ -21,6 +21,12 @@ def _distinct(values: list[Any]) -> list[Any]:
     if repeated := [value for value, count in Counter(values).items() if count > 1]:
         raise ValueError(f"lists {repeated[0]!r} twice. List each once.")
     return values
+
+
+def _count_or_all(value: Any) -> Any:
+    if value != "all" and not (type(value) is int and value > 0):
+        raise ValueError(f'should be a whole number above 0, or "all"; found {value!r}.')
+    return value
 
 
 Listed = Field(min_length=1, max_length=MAX_MODELS)
@@ -128,7 +134,7 @@ class Analysis(Section):
     earlier_measures: Annotated[list[str], Once]
     earlier_pairs: Literal["seeds", "all"]
     earlier_sentences: Count
-    likeness_sentences: Count | Literal["all"] = "all"
+    likeness_sentences: Annotated[int | Literal["all"], BeforeValidator(_count_or_all)] = "all"
     role_measures: Annotated[list[str], Once] = []
     stitched: Annotated[list[str], Listed] = ["final"]
     ranked_measures: Literal["all"] | Annotated[list[str], Once] = []

@@ -100,11 +100,10 @@ class RunFolder:
         return self.path / "analysis" / member.name / name
 
     def finished(self, member: Member) -> bool:
-        """Whether the model is trained and its own analysis done."""
+        """Whether the model is trained and its checkpoints scored. Its `answers` may follow."""
         needed = [self.checkpoint(member, step) for step in member.checkpoints]
         needed += [self.evaluation(member, step) for step in member.checkpoints]
         needed += [self.evaluation(member, member.steps, fewer=True), self.inspection(member)]
-        needed += self.answers(member).values()
         return all(path.exists() for path in needed)
 
     def intact(self, member: Member) -> bool:

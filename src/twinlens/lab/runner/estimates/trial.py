@@ -69,7 +69,8 @@ def trial(folder: RunFolder, name: str, *, with_training: bool) -> dict[str, flo
         if paper.applies_to(config.outline):
             list(algorithm.readings(network, some))
 
-    by_role = [choice for choice in at_last_step(analysis) if choice.kind.runs_models]
+    taken = [*at_last_step(analysis), *choose_all(analysis.earlier_measures)]
+    by_role = [choice for choice in dict.fromkeys(taken) if choice.kind.runs_models]
     ranked = only_ranked(analysis)
     compiling += _seconds(lambda: read(few[:2]))
     compiling += _seconds(lambda: readings(few[:2]))
