@@ -16,8 +16,8 @@ FOLDER = Path(__file__).parents[1] / "docs/reproduction"
 RUNS = {
     "laptop": "laptop: 20 kinds of bracket, 4 passes",
     "long": "long: 8 kinds, 5 passes",
-    "repeated": "repeated: 8 kinds, 320 passes",
-    "by_sentence": "by_sentence: and the paper's loss",
+    "repeated": "repeated: 320 passes",
+    "by_sentence": "by_sentence: paper's loss",
 }
 SCORES = {
     ("layer2.key", "cka"): "How alike two seeds are inside (CKA of the second layer's keys)",

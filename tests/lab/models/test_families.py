@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from tests.lab.models.plans import PLANS, TYPES, dyck, padded, plan, shaken
-from twinlens.lab.analysis.evaluation import accuracy
+from twinlens.lab.analysis.evaluation import evaluate
 from twinlens.lab.analysis.network import Network, layer_widths
+from twinlens.lab.analysis.records import merged
 from twinlens.lab.models.blueprint import SEES_FUTURE, Blueprint
 from twinlens.lab.models.families import build
 from twinlens.lab.models.positions import linear_bias, rotate, sinusoids
@@ -117,6 +118,6 @@ def test_the_construction_is_always_right_on_the_papers_language():
     extreme = dict.fromkeys(EVALUATION, text.parse([hardest], ""))
     assert (extreme["unseen_depth"].lengths[0], extreme["unseen_depth"].deepest[0]) == (510, 20)
     for each in (splits, extreme):
-        records = accuracy(network, {name: x.examples(20) for name, x in each.items()}, None)
+        records = merged(evaluate(network, name, each[name].examples(20))[0] for name in EVALUATION)
         assert {row["accuracy"] for row in records["accuracy_by_distance"]} == {1}
         assert {row["hewitt"] for row in records["accuracy"]} == {1}
