@@ -11,7 +11,7 @@ import psutil
 from twinlens.api.open_subjects import kind_of, open_subjects
 from twinlens.errors import InputError, ScoreWarning, unknown
 from twinlens.lens.notes import condense, reading
-from twinlens.lens.sources.arrays import Captured
+from twinlens.lens.sources.captured import SCORED, Captured
 from twinlens.lens.sources.features import ColumnChoice
 from twinlens.lens.sources.files.dialect import TextOptions
 from twinlens.lens.sources.pooling import Pool
@@ -144,7 +144,8 @@ def capture(
 
     Each is rows × features, with the rows in the order of the inputs. The result's `groups` gives
     each row's example, `labels` its class if that is known, `scored` the rows whose `logits` count,
-    and `reading` how it was read. Pooled rows have no `logits` if the model predicts at every
+    and `reading` how it was read. If some `logits` do not count, `scored` is among the arrays too,
+    so that it is saved with them. Pooled rows have no `logits` if the model predicts at every
     position. A study's checkpoint also gives `layerN.attention`, as rows × heads × positions in the
     row's own sentence. `compare` explains the other arguments.
 
@@ -201,6 +202,11 @@ def capture(
         captured._outputs = None if model.outputs == "scores" else model.outputs
         if model.outputs == "classes" or model.declares_classes:
             _name_classes(captured, model.classes)
+        captured._lacks_start_token = model.lacks_start_token
+        marks = [x for x in (captured.scored, captured._after_opening) if x is not None]
+        if not np.all(marks):
+            captured[SCORED] = captured.scored = np.logical_and.reduce(marks)
+    captured.follow_arrays()
     captured.reading = reading(
         len(order), {name: model.widths[name] for name in names}, model.notes
     )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from twinlens.api.comparison import Comparison
-from twinlens.lens.check import requirements
+from twinlens.lens.check import Breakdown, examples, verdicts
 from twinlens.lens.check.culprit import Blame
 from twinlens.lens.declarations import Measure
 from twinlens.lens.report.check_summary import Account
@@ -22,12 +22,15 @@ class Check(Comparison):
     """A `Comparison` whose `model_a` is `"reference"`, and whose `model_b` is `"candidate"`.
 
     Attributes:
-        passed: Whether every requirement holds.
+        passed: True if every requirement holds, and False if one does not or the candidate gives
+            NaN or infinity. Otherwise, with no requirement, there is no verdict and it is None.
         culprit: The component at which the damage begins, or None if no one place stands out.
         examples: A row for each example: its number from 0, its `text`, and a column for each
             measure of behaviour.
         requirements: A row for each: its `outcome`, which is `holds`, `fails` or `unsettled`; the
-            `value`; and the `bound` that was judged.
+            `value`; the `bound` that was judged; and a `note` on why, if the bound does not say.
+        first_predictions: For a language model with no start token, the scores of each text's first
+            prediction, which the other scores leave out. It has a row for each set of inputs.
 
     Example:
         >>> import numpy as np
@@ -43,8 +46,14 @@ class Check(Comparison):
     def __init__(self, tables: Mapping[str, pd.DataFrame], about: Mapping[str, Any]) -> None:
         super().__init__(tables, about)
         self.examples = tidy(tables["examples"])
-        self.requirements = tidy(tables["requirements"].reindex(columns=requirements.COLUMNS))
-        self.passed = bool((self.requirements["outcome"] == requirements.HOLDS).all())
+        self.requirements = tidy(tables["requirements"].reindex(columns=verdicts.COLUMNS))
+        firsts = tables.get("first_predictions", pd.DataFrame())
+        self.first_predictions = tidy(firsts.reindex(columns=examples.FIRST_COLUMNS))
+        self._breakdowns = [Breakdown(**each) for each in about["check"]["breakdowns"]]
+        self.passed: bool | None = None
+        if self._breakdowns or len(self.requirements):
+            held = (self.requirements["outcome"] == verdicts.HOLDS).all()
+            self.passed = bool(held and not self._breakdowns)
         self.culprit: str | None = about["check"]["blame"]["culprit"]
         self._more = {"check": about["check"]}
 
@@ -56,8 +65,9 @@ class Check(Comparison):
     @cached_property
     def _account(self) -> Account:
         own = self._more["check"]
+        blame = Blame(**own["blame"])
         return Account(
-            self._tables, self._measures, Blame(**own["blame"]), own["result"], self._origins
+            self._tables, self._measures, blame, self._breakdowns, own["result"], self._origins
         )
 
     @cached_property
@@ -66,8 +76,11 @@ class Check(Comparison):
 
     @property
     def _tables(self) -> dict[str, pd.DataFrame]:
-        own = {"examples": self.examples, "requirements": self.requirements}
-        return super()._tables | own
+        return super()._tables | {
+            "examples": self.examples,
+            "requirements": self.requirements,
+            "first_predictions": self.first_predictions,
+        }
 
     def _page(self) -> "Page":
         from twinlens.lens.report.check_page import check_page

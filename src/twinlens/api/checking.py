@@ -11,9 +11,11 @@ from twinlens.api.check_result import Check
 from twinlens.api.open_subjects import by_set, kind_of, open_sets, open_subjects
 from twinlens.api.shared_steps import about, check_settings, watching
 from twinlens.errors import InputError, naming
-from twinlens.lens.check import CANDIDATE, REFERENCE, requirements
+from twinlens.lens.check import CANDIDATE, REFERENCE, verdicts
+from twinlens.lens.check.culprit import Blame
 from twinlens.lens.check.one_set import check_set
-from twinlens.lens.check.planning import plan, result_pair
+from twinlens.lens.check.planning import plan, refuse_lost_head, result_pair
+from twinlens.lens.check.requirements import read_all
 from twinlens.lens.check.retrieval import Corpus, require_vectors
 from twinlens.lens.engine.budget import SAMPLE, Progress, Settings
 from twinlens.lens.engine.scores import tables_of
@@ -54,7 +56,8 @@ def check(
         reference: The model as it was.
         candidate: Its quantised, exported, pruned or fine-tuned copy.
         require: Such as `"kl_divergence<=0.05"` or `"same_prediction>=0.9"`. Each is judged at the
-            worse end of its interval. One that cannot be read or scored raises `InputError`.
+            worse end of its interval. `InputError` is raised for one that cannot be read or
+            scored, that points the wrong way, or that chance alone would meet.
         corpus: For embedding models, the documents among which each input is a query.
 
     Example:
@@ -68,8 +71,7 @@ def check(
         False
     """
     check_settings(sample, seed)
-    several = isinstance(require, Iterable) and not isinstance(require, str)
-    required = [requirements.read(text) for text in (require if several else [require])]
+    required = read_all(require)
     limit = None if memory is None else memory_budget(memory)
     settings = Settings(limit, seed, sample, drop_first=drop_first, reference=REFERENCE)
     defaults = subject(None, layers=layers, pool=pool, encoding=encoding)
@@ -89,21 +91,35 @@ def check(
         work, checked = {}, {}
         for split, own in opened.items():
             with naming(split):
+                if required and all(source.layers is None for source in sources.values()):
+                    refuse_lost_head(own)
                 work[split] = plan(own, required, documents.overlap if documents else None)
         for split, own in opened.items():
             with naming(split):
-                checked[split] = check_set(own, work[split], settings, stages[split], documents)
+                checked[split] = check_set(
+                    own, work[split], required, settings, stages[split], documents
+                )
 
     outcomes = {split: each.outcome for split, each in checked.items()}
     examples = [
         x.examples.assign(split=name) if name else x.examples for name, x in checked.items()
     ]
+    judged = [
+        verdicts.worst(each, (x.verdicts[n] | {"split": name} for name, x in checked.items()))
+        for n, each in enumerate(required)
+    ]
+    firsts = [row | {"split": name} for name, x in checked.items() for row in x.first_predictions]
     tables = tables_of(outcomes) | {
         "examples": pd.concat(examples, ignore_index=True),
-        "requirements": pd.DataFrame([requirements.judge(each, outcomes) for each in required]),
+        "requirements": pd.DataFrame(judged),
+        "first_predictions": pd.DataFrame(firsts),
     }
-    blames = [each.blame._replace(split=split) for split, each in checked.items()]
+    breakdowns = [x.breakdown._replace(split=name) for name, x in checked.items() if x.breakdown]
+    breakdowns += [documents.breakdown] if documents and documents.breakdown else []
+    blames = [Blame(each.component, split=each.split) for each in breakdowns]
+    blames += [each.blame._replace(split=split) for split, each in checked.items()]
     own_part = {
+        "breakdowns": [each._asdict() for each in breakdowns],
         "blame": next((each for each in blames if each.culprit), blames[0])._asdict(),
         "result": result_pair(next(iter(opened.values())))[0],
     }

@@ -18,10 +18,10 @@ from twinlens.lens.leaderboard import across_sets
 from twinlens.lens.measures.choice import stored_label
 from twinlens.lens.report.summary import findings
 from twinlens.lens.roles import parting
-from twinlens.support.manifest import earlier_results, environment, write_manifest
+from twinlens.support.manifest import earlier_results, environment
 from twinlens.support.patterns import from_the_end
-from twinlens.support.saving import replacing, require_writable
-from twinlens.support.tables import tidy, write_table
+from twinlens.support.saving import exclusive, require_writable
+from twinlens.support.tables import tidy
 from twinlens.support.terminal import printable
 
 if TYPE_CHECKING:
@@ -152,15 +152,12 @@ class Comparison:
         """Write the tables, the figures and `report.html`. `twinlens.load` reads them back.
 
         An earlier comparison in the folder is replaced, whole or not at all. Anything else there is
-        left alone.
+        left alone. If another process is saving there, this one waits for it.
         """
-        from twinlens.lens.report.page import files_of, publish
+        from twinlens.lens.report.folder import save_results
 
-        folder, failure = Path(folder).expanduser(), None
-        earlier = check_folder(folder) or {"tables": [], "figures": []}
-        outdated = [f"tables/{name}.csv" for name in earlier["tables"]] + files_of(
-            earlier["figures"]
-        )
+        folder = Path(folder).expanduser()
+        check_folder(folder)  # before a lock file is put in it
         about = {
             "measures": self._measures,
             "seed": self._seed,
@@ -170,20 +167,11 @@ class Comparison:
             "readings": self.readings,
             "origins": self._origins,
             "texts": self._texts,
-            "tables": list(self._tables),
             "environments": [environment()],
-        }
-        with replacing(folder, outdated) as staged:
-            for name, table in self._tables.items():
-                write_table(staged / "tables" / f"{name}.csv", table)
-            try:
-                publish(staged, self._page())
-            except Exception as error:  # a fault in the drawing must not lose the scores
-                failure = error
-            figures = sorted({path.stem for path in staged.glob("figures/*")})
-            write_manifest(staged, "comparison", about | self._more | {"figures": figures})
-        if failure:
-            raise failure
+        } | self._more
+        with exclusive(folder):
+            earlier = check_folder(folder)
+            save_results(folder, "comparison", self._tables, about, self._page, earlier)
 
     @cached_property
     def _leaderboard(self) -> pd.DataFrame:

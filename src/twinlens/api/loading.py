@@ -7,6 +7,7 @@ from typing import Any
 from twinlens.api.check_result import Check
 from twinlens.api.comparison import Comparison
 from twinlens.support.manifest import read_manifest
+from twinlens.support.saving import read_between_saves
 from twinlens.support.tables import read_table, read_tables
 
 
@@ -22,6 +23,10 @@ def load(folder: str | PathLike[str]) -> Any:
         'dyck'
     """
     path = Path(folder).expanduser().absolute()
+    return read_between_saves(path, lambda: _opened(path))
+
+
+def _opened(path: Path) -> Any:
     manifest = read_manifest(path)
     if manifest["kind"] == "comparison":
         tables = {"similarity": read_table(path / "tables" / "similarity.csv")}

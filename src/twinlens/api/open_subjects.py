@@ -9,7 +9,6 @@ from typing import Any
 from twinlens.errors import InputError, listing, naming, unknown
 from twinlens.lens.sources.models.adapters import is_model, open_models, refuse_placement
 from twinlens.lens.sources.models.setup import open_on_sets
-from twinlens.lens.sources.models.texts import without_openings
 from twinlens.lens.sources.open_arrays import open_arrays
 from twinlens.lens.sources.source import Shared, Source
 from twinlens.lens.subjects import Opened, Runnable
@@ -108,7 +107,7 @@ def open_sets(sources: Mapping[str, Source], sets: Mapping[str, Shared]) -> dict
     for split, shared in sets.items():
         with naming(split):
             if "arrays" in kinds:
-                opened[split] = open_arrays(without_openings(sources, split), shared, split)
+                opened[split] = open_arrays(sources, shared, split)
             else:
                 from twinlens.lab.analysis.open_checkpoints import (
                     open_checkpoints,

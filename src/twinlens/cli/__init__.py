@@ -5,6 +5,7 @@ when done, 2 for bad input, 3 for a check that is not passed, and 1 for any othe
 """
 
 import io
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -57,6 +58,8 @@ def _fail(message: str, exit_status: int) -> NoReturn:
 
 def main() -> None:
     sys.path.append(str(Path.cwd()))  # last, for measures named by import path
+    # As an exit, so that whatever is half written is cleared away.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -89,11 +89,12 @@ def check(
     options.print_caveats(result)
     if as_json:
         found = {"passed": result.passed, "culprit": result.culprit, "summary": result.summary}
-        for name, table in {"requirements": result.requirements, "table": result.table}.items():
+        for name in ("requirements", "first_predictions", "table"):
+            table = getattr(result, name)
             found[name] = json.loads(table.to_json(orient="records", double_precision=15))
         print(json.dumps(found, indent=2))
     else:
         print_paragraphs(result.summary.split("\n"))
     options.save(result, out, as_json=as_json)
-    if not result.passed:
+    if result.passed is False:
         raise typer.Exit(NOT_PASSED)

@@ -18,7 +18,7 @@ def report(
       twinlens report runs/demo
     """
     from twinlens.support.manifest import read_manifest
-    from twinlens.support.saving import replacing, require_writable
+    from twinlens.support.saving import exclusive, require_writable
 
     kind = read_manifest(folder := folder.expanduser())["kind"]
     require_writable(folder)
@@ -29,10 +29,10 @@ def report(
         findings = draw(RunFolder.open(folder))
     else:
         from twinlens.api.loading import load
-        from twinlens.lens.report.page import publish
+        from twinlens.lens.report.folder import redraw
 
-        page = load(folder)._page()
-        with replacing(folder, []) as staged:
-            publish(staged, page)
+        with exclusive(folder):
+            page = load(folder)._page()
+            redraw(folder, page)
         findings = page.findings
     print_paragraphs([*findings, f"Report: {folder / 'report.html'}"])

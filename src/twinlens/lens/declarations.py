@@ -8,6 +8,8 @@ from functools import cache, cached_property
 from numbers import Integral, Real
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
+import numpy as np
+
 from twinlens.errors import InputError, Undefined
 from twinlens.lens.measure_kind import Kind
 from twinlens.lens.stats.moments import View
@@ -99,6 +101,17 @@ class Value(float):
 
 
 @dataclass(frozen=True)
+class Damage:
+    """How a score rises or falls with the mean of one number for each row, such as a squared error.
+    That number is larger where the models differ more, and may be very skewed."""
+
+    of_rows: Callable[[np.ndarray], np.ndarray]
+    """From the measure's terms, rows × terms."""
+    score_at: Callable[[float, np.ndarray], float]
+    """The score for some mean damage, given the means of the terms."""
+
+
+@dataclass(frozen=True)
 class Shortcuts:
     """What the engine may know of a built-in measure besides its declaration."""
 
@@ -110,6 +123,10 @@ class Shortcuts:
     """In place of `prepare`, for a table of distances or inner products. None if it will not do."""
     quantiles: bool = False
     """Its option `quantile` asks for that of its terms, in place of their mean."""
+    damage: Damage | None = None
+    """For a measure that has a `finish`."""
+    resists_outliers: bool = False
+    """A few far rows count for no more than any others."""
     no_interval: str = ""
     """Why it gets none, if its interval covers too seldom in simulation."""
     needs_features: Callable[[Mapping[str, Any]], bool] = lambda options: False
@@ -158,6 +175,19 @@ class Measure:
     def options(self) -> dict[str, Option]:
         prepared = options_of(self.prepare) if self.prepare else {}
         return prepared | options_of(self.function) | dict(self.kind.options)
+
+    @cached_property
+    def damage(self) -> Damage | None:
+        """That of a plain mean is how far each row's term is from the best score."""
+        if self.finish:
+            return self.shortcuts.damage
+        sign, best = (1, self.range[0]) if self.direction == "distance" else (-1, self.range[1])
+        best = best if math.isfinite(best) else 0
+
+        def of_rows(terms: np.ndarray) -> np.ndarray:
+            return np.asarray(sign * (np.clip(terms[:, 0], *self.range) - best))
+
+        return Damage(of_rows, lambda damage, _: best + sign * damage)
 
     def describe(self) -> dict[str, Any]:
         """The declaration as plain data. An open end of the range is None."""

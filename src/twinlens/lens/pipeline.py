@@ -1,17 +1,21 @@
 """The one way into the lens: collect each subject's rows, look at them, and score them."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+
+import numpy as np
 
 from twinlens.lens.cell_notes import Note
 from twinlens.lens.engine import warnings
-from twinlens.lens.engine.activations import Predictions
+from twinlens.lens.engine.activations import Activations, Predictions
 from twinlens.lens.engine.budget import Budget, Progress, Settings, part_of, unwatched
 from twinlens.lens.engine.collect import collect
 from twinlens.lens.engine.collected_kind import Collected, CollectedKind
 from twinlens.lens.engine.disagreements import disagreements
-from twinlens.lens.engine.look import look
+from twinlens.lens.engine.layer_checks import BadValue, LayerChecks
+from twinlens.lens.engine.look import Settled, look, not_finite
 from twinlens.lens.engine.permuting import add_p_values
 from twinlens.lens.engine.scores import Outcome, Score
 from twinlens.lens.pair_table_rules import caveat, obstacle, pair_tables
@@ -83,27 +87,25 @@ def _collect_look_score(
     """It adds the requests' records to the `outcome`."""
     layers, outputs = collect(opened, requests, settings, budget, stages("Collecting"), device)
     _require_room(opened, requests, settings, budget)  # a stream's length is known only now
-    layers, checks, settled = look(
-        layers,
-        opened.inputs,
-        budget.half,
-        drop_first=settings.drop_first,
-        closely=settings.inspect_rows,
-    )
-    layers = replace(layers, rows=jackknife.with_blocks(layers.rows, settings.seed))
-    outputs = outputs.on(jackknife.with_blocks(settled.of_outputs(outputs.rows), settings.seed))
-    collected = Collected(layers, outputs, settings, budget.half)
+    layers, checks, settled, broken = _look(layers, outputs, opened, settings, budget)
+    outcome.not_finite = broken | dict(outputs.not_finite)
+    rows = jackknife.with_blocks(layers.rows, settings.seed)
+    distinct = rows[~np.isin(rows.ids, settled.repeated)] if len(settled.repeated) else None
+    layers = replace(layers, rows=rows, distinct=distinct)
+    collected = _collected(layers, outputs, settled, opened, settings, budget)
+    outputs = collected.outputs
 
     def rows_of(request: Request) -> RowIndex:
+        if request.kind.samples_rows:
+            return layers.without_repeats().rows
         return outputs.rows if request.kind.behavioural else layers.rows
 
     scores = {}
     for request in requests:
         width = max(layers.widths.get(side, 1) for side in (request.a, request.b))
         scores[request] = Score.of(request, rows_of(request).group_count, width)
-    faults = {side: summary.fault for side, summary in layers.summaries.items()}
     for request, own in scores.items():
-        if fault := faults.get(request.a) or faults.get(request.b) or _no_class(request, outputs):
+        if fault := _fault(request, collected, outcome.not_finite):
             for score in own:
                 score.fail(fault, rows=len(layers.rows))
     sound = by_kind(
@@ -123,12 +125,69 @@ def _collect_look_score(
     ]
     if settings.inspect_rows:
         asked = (
-            each for each in requests if each.kind.behavioural and not _no_class(each, outputs)
+            each
+            for each in requests
+            if each.kind.behavioural and not _fault(each, collected, outcome.not_finite)
         )
         pairs = dict.fromkeys((each.a, each.b) for each in asked)
         outcome.disagreements += disagreements(pairs, outputs, opened)
         outcome.warnings += warnings.about(requests, layers, checks, settings.sample)
     return collected
+
+
+def _look(
+    layers: Activations, outputs: Predictions, opened: Opened, settings: Settings, budget: Budget
+) -> tuple[Activations, Mapping[Side, LayerChecks], Settled, dict[Side, np.ndarray]]:
+    """NaN is bad input, but for that in the candidate of a check, whose layers are set aside."""
+    look_at = partial(
+        look,
+        outputs=outputs,
+        inputs=opened.inputs,
+        room=budget.half,
+        drop_first=settings.drop_first,
+        closely=settings.inspect_rows,
+    )
+    try:
+        return *look_at(layers), {}
+    except BadValue:
+        if settings.reference is None:
+            raise
+    found = not_finite(layers, budget.half)
+    broken = {side: x for side, x in found.items() if side.subject != settings.reference}
+    return *look_at(layers.without(broken)), broken
+
+
+def _collected(
+    layers: Activations,
+    outputs: Predictions,
+    settled: Settled,
+    opened: Opened,
+    settings: Settings,
+    budget: Budget,
+) -> Collected:
+    """With no start token, a text's first prediction rests on one token. It can swing so far that
+    it decides a mean, so a check keeps it apart."""
+    rows, first_outputs = settled.of_outputs(outputs.rows), None
+    reference = opened.subjects.get(settings.reference or "")
+    if reference and reference.lacks_start_token and settings.drop_first is None:
+        first = np.zeros(len(rows), bool) if rows.positions is None else rows.positions == 0
+        if first.any() and not first.all():
+            first_outputs, rows = outputs.on(rows[first].in_one_block()), rows[~first]
+    outputs = outputs.on(jackknife.with_blocks(rows, settings.seed))
+    return Collected(layers, outputs, settings, budget.half, first_outputs)
+
+
+def _fault(request: Request, collected: Collected, not_finite: Collection[Side]) -> str:
+    """Why what was collected gives this request no score, if that is so."""
+    for side in (request.a, request.b):
+        if side in not_finite:
+            return f"{side} holds NaN or infinity"
+        # A candidate that has collapsed to a constant is simply far from its reference.
+        in_a_check = collected.settings.reference not in (None, side.subject)
+        summary = collected.layers.summaries.get(side)
+        if summary and summary.fault and not (in_a_check and request.kind.averages_rows):
+            return summary.fault
+    return _no_class(request, collected.outputs)
 
 
 def _no_class(request: Request, outputs: Predictions) -> str:

@@ -76,6 +76,10 @@ class RowIndex:
         columns = (getattr(self, column.name) for column in fields(RowIndex))
         return RowIndex(*(None if x is None else x[places] for x in columns))  # type: ignore[arg-type]
 
+    @property
+    def example_numbers(self) -> Int[np.ndarray, " row"]:
+        return self.ids if self.examples is None else self.examples
+
     @cached_property
     def group_count(self) -> int:
         has_rows = np.zeros(self.groups.max(initial=-1) + 1, bool)
@@ -127,6 +131,11 @@ def runs(labels: np.ndarray) -> list[tuple[int, slice]]:
     return [(int(labels[start]), slice(start, stop)) for start, stop in pairwise(edges)]
 
 
+def identities_of(examples: Iterable[Hashable]) -> np.ndarray:
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(example, len(numbers)) for example in examples])
+
+
 class Inputs(Protocol):
     @property
     def rows(self) -> int:
@@ -148,6 +157,11 @@ class Inputs(Protocol):
     def texts(self) -> Sequence[Hashable] | None:
         """The examples, if they are a list of texts."""
         return None
+
+    @property
+    def identities(self) -> np.ndarray | None:
+        """A number for each example, equal for identical ones, if the examples can be seen."""
+        return None if self.texts is None else identities_of(self.texts)
 
     @property
     def as_given(self) -> bool:
@@ -207,6 +221,10 @@ class Subject:
     """Why outputs that it has cannot be compared, if that is so."""
     predicts_tokens = False
     """Whether it is a language model, whose labels are the text's own tokens."""
+    lacks_start_token = False
+    """Whether its first prediction for a text rests on one token of that text and nothing else."""
+    token_limit: int | None = None
+    """How many tokens of a text it could read by itself."""
     saved = False
     """Its rows are there already, to `take`."""
 

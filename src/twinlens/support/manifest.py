@@ -11,10 +11,10 @@ from typing import Any
 
 from twinlens.errors import InputError, listing
 from twinlens.support.files import write_whole
-from twinlens.support.saving import finish_replacing
+from twinlens.support.saving import finish_replacing, read_between_saves
 from twinlens.support.upgrade import upgraded_manifest
 
-FORMAT = 2
+FORMAT = 3
 NAME = "run.json"
 _LIBRARIES = ("numpy", "scipy", "jax", "jaxlib", "equinox", "optax")
 
@@ -53,18 +53,27 @@ def earlier_results(folder: Path, kind: str, names: Iterable[str]) -> dict[str, 
     """
     if any(path.exists() and not path.is_dir() for path in (folder, *folder.parents)):
         raise InputError(f"{folder} is a file, or is inside one. Give a folder for the results.")
+    return read_between_saves(folder, lambda: _earlier_results(folder, kind, names))
+
+
+def _earlier_results(folder: Path, kind: str, names: Iterable[str]) -> dict[str, Any] | None:
     finish_replacing(folder)
     if (folder / NAME).exists():
         manifest = read_manifest(folder)
         if manifest["kind"] != kind:
             raise InputError(f"{folder} already holds a {manifest['kind']}. Use another folder.")
         return manifest
-    if taken := [name for name in names if (folder / name).exists()]:
+    if taken := [name for name in names if _holds_anything(folder / name)]:
         raise InputError(
             f"{folder} already has {listing(taken)}, which twinlens did not write and will not "
             "replace. Use another folder."
         )
     return None
+
+
+def _holds_anything(path: Path) -> bool:
+    """A first save that failed may have left an empty folder."""
+    return any(path.iterdir()) if path.is_dir() else path.exists()
 
 
 def environment() -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Tables as CSV files that read back exactly, and that no spreadsheet takes for formulas."""
 
+import csv
 import io
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -27,7 +29,7 @@ TEXT_COLUMNS = {
 }
 """Read as text even if they look like numbers, as a layer named `007` or `NA` does."""
 
-_RISKY = r"^(?=['=+\-@\t\r])"  # the apostrophe too, so that the escape can always be undone
+_RISKY = re.compile(r"['=+\-@\t\r]")  # the apostrophe too, so that the escape can always be undone
 
 
 def tidy(table: pd.DataFrame) -> pd.DataFrame:
@@ -43,14 +45,31 @@ def tidy(table: pd.DataFrame) -> pd.DataFrame:
 
 def write_table(path: Path, table: pd.DataFrame) -> None:
     table = tidy(table)
-    for name in TEXT_COLUMNS.intersection(table.columns):
-        table[name] = table[name].astype(object).str.replace(_RISKY, "'", regex=True)
-    write_whole(path, table.to_csv(index=False, lineterminator="\n"))
+    for name in table.select_dtypes(include=["object", "string"]):
+        table[name] = table[name].astype(object).map(_escaped)
+    text = table.to_csv(index=False, lineterminator="\n")
+    if "\r" in text:  # Python's writer quotes only the line ends that it is itself writing
+        text = table.to_csv(index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    write_whole(path, text)
+
+
+def _escaped(cell: Any) -> Any:
+    """pandas would end a cell at a NUL, so that is written out."""
+    if not isinstance(cell, str):
+        return cell
+    text = cell.replace("\0", "\\x00")
+    return f"'{text}" if _RISKY.match(text) else text
 
 
 def read_table(path: Path) -> pd.DataFrame:
     try:
-        cells = pd.read_csv(io.BytesIO(path.read_bytes()), dtype=str, keep_default_na=False)
+        data = path.read_bytes()
+        # A lone carriage return is text, which format 2 left unquoted; unless the file has been
+        # saved again with other line ends, as its header shows.
+        line_end = None if b"\r" in data.partition(b"\n")[0] else "\n"
+        cells = pd.read_csv(
+            io.BytesIO(data), dtype=str, keep_default_na=False, lineterminator=line_end
+        )
     except FileNotFoundError:
         raise InputError(f"{path} is missing. Make the results again to restore it.") from None
     except ValueError as error:

@@ -32,8 +32,20 @@ _KEYS_OF_FORMAT_1: dict[str, dict[str, Any]] = {
 
 
 def upgraded_manifest(manifest: dict[str, Any], folder: Path) -> dict[str, Any]:
-    if manifest["format"] > 1:
-        return manifest
+    if manifest["format"] == 1:
+        manifest = _from_format_1(manifest, folder)
+    if manifest["format"] == 2:
+        manifest = _from_format_2(manifest)
+    return manifest
+
+
+def _from_format_2(manifest: dict[str, Any]) -> dict[str, Any]:
+    """A check of a candidate that was not finite could not be saved."""
+    check = {"check": {"breakdowns": []} | manifest["check"]} if "check" in manifest else {}
+    return manifest | check | {"format": 3}
+
+
+def _from_format_1(manifest: dict[str, Any], folder: Path) -> dict[str, Any]:
     kind, tables = manifest["kind"], folder / "tables"
     names = [name for name in _TABLES_OF_FORMAT_1[kind] if (tables / f"{name}.csv").is_file()]
     for path in sorted(tables.glob("accuracy_by_*.csv")) if kind == "study" else ():

@@ -24,7 +24,17 @@ from twinlens.lab.tasks.examples import Examples, spans
 from twinlens.lab.training.batches import trained_rows
 from twinlens.lab.training.checkpoints import load_model
 from twinlens.lab.training.packing import Packed, pack
-from twinlens.lens.subjects import LOGITS, Batch, Inputs, RowIndex, Rows, Runnable, Sampler, draws
+from twinlens.lens.subjects import (
+    LOGITS,
+    Batch,
+    Inputs,
+    RowIndex,
+    Rows,
+    Runnable,
+    Sampler,
+    draws,
+    identities_of,
+)
 from twinlens.support.randomness import stream
 
 BATCH_ROWS = 4096
@@ -51,6 +61,10 @@ class SentenceInputs(Inputs):
     @property
     def as_given(self) -> bool:
         return True
+
+    @cached_property
+    def identities(self) -> np.ndarray:
+        return identities_of(tokens.tobytes() for tokens in self.sentences)
 
     @property
     def rows(self) -> int:

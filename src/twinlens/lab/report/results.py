@@ -12,10 +12,10 @@ from twinlens.lab.analysis.tabulate import Tables, tabulate
 from twinlens.lab.paper.verdicts import claims_table
 from twinlens.lab.report.study_page import study_page
 from twinlens.lab.study.folder import RunFolder
-from twinlens.lens.report.page import figures_in, files_of, publish
-from twinlens.support.manifest import read_manifest, write_manifest
-from twinlens.support.saving import replacing
-from twinlens.support.tables import read_tables, tidy, write_table
+from twinlens.lens.report.folder import redraw, save_results
+from twinlens.support.manifest import read_manifest
+from twinlens.support.saving import exclusive, read_between_saves
+from twinlens.support.tables import read_tables, tidy
 
 
 def is_complete(folder: RunFolder) -> bool:
@@ -37,6 +37,10 @@ def _all_tables(folder: RunFolder, manifest: Mapping[str, Any]) -> Tables:
 
 def current_tables(folder: RunFolder) -> Tables:
     """A finished study's saved tables; otherwise tables of what is done so far."""
+    return read_between_saves(folder.path, lambda: _current_tables(folder))
+
+
+def _current_tables(folder: RunFolder) -> Tables:
     manifest = read_manifest(folder.path)
     saved = read_tables(folder.path / "tables", manifest["tables"] if manifest["finished"] else [])
     if {"models", "accuracy", "similarity", "link"} <= saved.keys():
@@ -52,22 +56,21 @@ def current_tables(folder: RunFolder) -> Tables:
 
 def draw(folder: RunFolder) -> list[str]:
     """Write the figures and the page. Gives the answer, and then the findings."""
-    page = study_page(current_tables(folder), read_manifest(folder.path))
-    with replacing(folder.path, files_of(figures_in(folder.path))) as staged:
-        publish(staged, page)
+    with exclusive(folder.path):
+        page = study_page(current_tables(folder), read_manifest(folder.path))
+        redraw(folder.path, page)
     return [*page.answer, *page.findings]
 
 
 def finish(folder: RunFolder) -> list[str]:
     """Save the tables if the work is complete, and draw the report either way."""
-    if is_complete(folder):
-        manifest = read_manifest(folder.path)
-        tables = _all_tables(folder, manifest)
-        done = {"finished": True, "last_finished": manifest["config"], "tables": list(tables)}
-        with replacing(
-            folder.path, [f"tables/{name}.csv" for name in manifest["tables"]]
-        ) as staged:
-            for name, table in tables.items():
-                write_table(staged / "tables" / f"{name}.csv", table)
-            write_manifest(staged, "study", manifest | done)
-    return draw(folder)
+    if not is_complete(folder):
+        return draw(folder)
+    with exclusive(folder.path):
+        earlier = read_manifest(folder.path)
+        tables = _all_tables(folder, earlier)
+        manifest = earlier | {"finished": True, "last_finished": earlier["config"]}
+        page = save_results(
+            folder.path, "study", tables, manifest, lambda: study_page(tables, manifest), earlier
+        )
+    return [*page.answer, *page.findings]

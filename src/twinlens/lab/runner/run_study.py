@@ -18,6 +18,7 @@ from twinlens.lab.study.config import Member
 from twinlens.lab.study.folder import OURS, RunFolder
 from twinlens.support.manifest import earlier_results, environment, read_manifest, write_manifest
 from twinlens.support.progress import Observer
+from twinlens.support.saving import exclusive
 
 
 @contextmanager
@@ -31,13 +32,14 @@ def opened(folder: RunFolder, observer: Observer) -> Iterator[None]:
                 f"Slurm is still working on {folder.path}. Wait for it, or first stop it with: "
                 f"scancel {' '.join(jobs)}"
             )
-        if not checked or earlier_results(folder.path, "study", OURS):
-            checked = check(folder)
-        manifest, splits = checked
-        for warning in manifest["warnings"]:
-            observer.warn(warning)
-        folder.sweep()
-        write_manifest(folder.path, "study", manifest)
+        with exclusive(folder.path):  # against a report or a comparison that is being saved there
+            if not checked or earlier_results(folder.path, "study", OURS):
+                checked = check(folder)
+            manifest, splits = checked
+            for warning in manifest["warnings"]:
+                observer.warn(warning)
+            folder.sweep()
+            write_manifest(folder.path, "study", manifest)
         for split, sentences in splits.sentences.items():
             folder.write_split(split, sentences)
         del checked, splits

@@ -40,8 +40,11 @@ def find(
     sample: Inputs,
     errors: Mapping[str, float],
     result: str,
+    *,
+    skip_first: bool,
 ) -> Blame:
-    """`errors` is the relative error of each layer before the `result`, in forward order."""
+    """`errors` is the relative error of each layer before the `result`, in forward order. With
+    `skip_first`, each example's first prediction is no part of the divergence."""
     layers = list(errors)
     try:
         examples = [
@@ -56,7 +59,7 @@ def find(
             for one, states, ours in examples:
                 theirs = candidate.read_with(one, result, {x: states[x] for x in layers[:count]})
                 scores = result == LOGITS and {reference.outputs, candidate.outputs} == {"scores"}
-                total += _divergence(ours, theirs, of_scores=scores)
+                total += _divergence(ours, theirs, int(skip_first), of_scores=scores)
             return total
 
         if not 1e-14 < divergence(0) < np.inf:
@@ -97,10 +100,10 @@ def _first_examples(reference: Runnable, sample: Inputs) -> Iterator[Batch]:
                 return
 
 
-def _divergence(ours: np.ndarray, theirs: np.ndarray, *, of_scores: bool) -> float:
+def _divergence(ours: np.ndarray, theirs: np.ndarray, first_row: int, *, of_scores: bool) -> float:
     """Summed over the rows: KL between class scores, or the squared error of anything else."""
     total, step = 0.0, max(1, _VALUES_AT_ONCE // ours.shape[1])
-    for start in range(0, ours.shape[0], _ROWS_IN_HAND):
+    for start in range(first_row, ours.shape[0], _ROWS_IN_HAND):
         x, y = ours[start : start + _ROWS_IN_HAND], theirs[start : start + _ROWS_IN_HAND]
         if of_scores:
             x, y = (np.log(z + 1e-30) if look_like_probabilities(z) else z for z in (x, y))

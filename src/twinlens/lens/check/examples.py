@@ -10,29 +10,34 @@ from twinlens.lens.cell_notes import Note
 from twinlens.lens.check.retrieval import Corpus
 from twinlens.lens.engine.collected_kind import Collected, or_nan
 from twinlens.lens.engine.disagreements import KEPT
-from twinlens.lens.engine.means import Terms, finished, terms_in_order
+from twinlens.lens.engine.means import RowMeans, Terms, finished, terms_in_order
 from twinlens.lens.engine.outputs import OUTPUTS
 from twinlens.lens.engine.scores import Outcome, Record
 from twinlens.lens.requests import Request
-from twinlens.lens.subjects import Inputs, RowIndex
+from twinlens.lens.subjects import Inputs
+
+FINITE = "finite"
+"""The column that is 0 where the candidate gives NaN or infinity, if it ever does."""
+FIRST_COLUMNS = ["split", "rows", "kl_divergence", "same_prediction"]
 
 
-def _terms(request: Request, collected: Collected) -> Terms:
+def terms_of(request: Request, collected: Collected) -> Terms:
     if request.kind.behavioural:
         return OUTPUTS.terms((request, 0), collected.outputs)
     return terms_in_order((request, 0), collected.layers)
 
 
-def _examples(rows: RowIndex) -> np.ndarray:
-    return rows.ids if rows.examples is None else rows.examples
-
-
-def by_example(requests: Sequence[Request], collected: Collected, inputs: Inputs) -> pd.DataFrame:
+def by_example(requests: Sequence[Request], outcome: Outcome, inputs: Inputs) -> pd.DataFrame:
     """Each measure on the rows of one example alone."""
-    columns = {}
+    collected, columns = outcome.collected, {}
+    if outcome.not_finite:
+        every = np.unique(collected.layers.rows.example_numbers)
+        broken = np.concatenate(list(outcome.not_finite.values()))
+        every = np.union1d(every, broken)
+        columns[FINITE] = pd.Series(1.0 * ~np.isin(every, broken), every)
     for request in requests:
-        measure, parts = request.choice.measure, _terms(request, collected)
-        terms = pd.concat(pd.DataFrame(x, _examples(rows), dtype=float) for rows, x in parts)
+        measure, parts = request.choice.measure, terms_of(request, collected)
+        terms = pd.concat(pd.DataFrame(x, rows.example_numbers, dtype=float) for rows, x in parts)
         means = terms.groupby(level=0).mean()
         values = (
             [or_nan(finished, measure, x) for x in means.to_numpy()] if measure.finish else means[0]
@@ -41,6 +46,20 @@ def by_example(requests: Sequence[Request], collected: Collected, inputs: Inputs
     table = pd.DataFrame(columns).reindex(range(len(inputs.texts)) if inputs.texts else None)
     table.insert(0, "text", [str(inputs.describe(number)) for number in table.index])
     return table.rename_axis("example").reset_index()
+
+
+def first_predictions(requests: Sequence[Request], collected: Collected) -> list[Record]:
+    """One row, with the scores of the predictions that were kept apart; or none."""
+    if (outputs := collected.first_outputs) is None:
+        return []
+    scores = {
+        request.choice.label: or_nan(
+            RowMeans(request, OUTPUTS.terms((request, 0), outputs)).score, "whole"
+        )
+        for request in requests
+        if request.choice.label in FIRST_COLUMNS
+    }
+    return [{"rows": len(outputs.rows), **scores}] if scores else []
 
 
 def add_paired_test(outcome: Outcome) -> None:
@@ -56,7 +75,7 @@ def add_paired_test(outcome: Outcome) -> None:
     changes = pd.concat(
         pd.Series(signs[request.choice.label] * terms[:, 0], rows.groups)
         for request in flips
-        for rows, terms in _terms(request, outcome.collected)
+        for rows, terms in terms_of(request, outcome.collected)
     )
     net = changes.groupby(level=0).sum().to_numpy()
     if not len(net := net[net != 0]):

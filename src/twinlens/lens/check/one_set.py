@@ -8,27 +8,42 @@ import pandas as pd
 
 from twinlens.errors import InputError
 from twinlens.lens.cell_notes import worded
-from twinlens.lens.check import CANDIDATE, DIVERGENCES, REFERENCE, culprit, examples, retrieval
+from twinlens.lens.check import (
+    CANDIDATE,
+    DIVERGENCES,
+    REFERENCE,
+    Breakdown,
+    culprit,
+    examples,
+    retrieval,
+    verdicts,
+)
 from twinlens.lens.check.culprit import Blame
 from twinlens.lens.check.planning import result_pair
+from twinlens.lens.check.requirements import Requirement
 from twinlens.lens.engine.budget import Settings
-from twinlens.lens.engine.scores import Outcome
+from twinlens.lens.engine.scores import Outcome, Record
 from twinlens.lens.notes import InputWarning
 from twinlens.lens.pipeline import Stages, run
 from twinlens.lens.requests import Request
-from twinlens.lens.subjects import LOGITS, Inputs, Opened, Runnable
+from twinlens.lens.subjects import LOGITS, Inputs, Opened, Runnable, layers_of
 
 
 @dataclass(frozen=True)
 class Checked:
     outcome: Outcome
     examples: pd.DataFrame
+    first_predictions: list[Record]
+    verdicts: list[Record]
+    """One for each requirement."""
+    breakdown: Breakdown | None
     blame: Blame
 
 
 def check_set(
     opened: Opened,
     requests: Sequence[Request],
+    requirements: Sequence[Requirement],
     settings: Settings,
     stages: Stages,
     corpus: retrieval.Corpus | None,
@@ -37,30 +52,53 @@ def check_set(
     outcome, result = run(opened, requests, settings, stages), result_pair(opened)
     records = {request: own[0] for request, own in outcome.records.items()}
     of_the_result = [x for x in requests if (x.a.component, x.b.component) == result]
-    if not (scored := [x for x in of_the_result if not math.isnan(records[x]["value"])]):
+    scored = [x for x in of_the_result if not math.isnan(records[x]["value"])]
+    if not scored and not outcome.not_finite:
         raise InputError(f"No score is defined: {worded(records[of_the_result[0]]['note'])}.")
 
     by_row = [x for x in scored if x.kind.averages_rows and x.choice.quantile is None]
-    table = examples.by_example(by_row, outcome.collected, opened.inputs)
+    table = examples.by_example(by_row, outcome, opened.inputs)
+    first = examples.first_predictions(by_row, outcome.collected)
     examples.add_paired_test(outcome)
     for request in scored:
         if corpus and request.choice.label == retrieval.NAME:
             outcome.disagreements += examples.worst_queries(
                 table, request, outcome.collected, corpus
             )
+    judged = [verdicts.judge(requirement, opened, outcome) for requirement in requirements]
     outcome.collected = None  # the search needs the room
-    # To be identical is good news here, and the layers' scores decide nothing unless required.
-    judged = any(each.judged and not each.kind.averages_rows for each in requests)
-    beside_the_point = ["identical", *(() if judged else ("few rows", "heavy rows"))]
-    outcome.warnings = [each for each in outcome.warnings if each.cause not in beside_the_point]
-    for name in (name for name, each in opened.subjects.items() if LOGITS in each.widths):
-        if result[0] != LOGITS:
-            text = f"Only the {name} has a head, so no answers were checked, only {result[0]}."
-            outcome.warnings.append(InputWarning("one head", name, text))
-    return Checked(outcome, table, _blame(opened, outcome, sample))
+    outcome.warnings = _warnings(opened, requests, outcome)
+    if first:
+        outcome.said.append((None, "each text's first prediction scored apart"))
+    if outcome.not_finite:
+        breakdown = _breakdown(opened, outcome, table)
+        return Checked(outcome, table, first, judged, breakdown, Blame(breakdown.component))
+    blame = _blame(opened, outcome, sample, skip_first=bool(first))
+    return Checked(outcome, table, first, judged, None, blame)
 
 
-def _blame(opened: Opened, outcome: Outcome, sample: Inputs | None) -> Blame:
+def _warnings(opened: Opened, requests: Sequence[Request], outcome: Outcome) -> list[InputWarning]:
+    """To be identical is good news here, and the layers' scores decide nothing unless required."""
+    judged = [each for each in requests if each.judged and not each.kind.averages_rows]
+    swayed = [each for each in judged if not each.choice.measure.shortcuts.resists_outliers]
+    beside_the_point = ["identical", *(() if swayed else ("few rows", "heavy rows"))]
+    warnings = [each for each in outcome.warnings if each.cause not in beside_the_point]
+    result = result_pair(opened)[0]
+    for name, subject in opened.subjects.items():
+        if LOGITS in subject.widths and result != LOGITS:
+            text = f"Only the {name} has a head, so no answers were checked, only {result}."
+            warnings.append(InputWarning("one head", name, text))
+    return warnings
+
+
+def _breakdown(opened: Opened, outcome: Outcome, by_example: pd.DataFrame) -> Breakdown:
+    broken = {side.component for side in outcome.not_finite}
+    in_order = [*layers_of(opened.subjects[CANDIDATE]), LOGITS]
+    first = next(name for name in in_order if name in broken)
+    return Breakdown(first, int((by_example[examples.FINITE] == 0).sum()), len(by_example))
+
+
+def _blame(opened: Opened, outcome: Outcome, sample: Inputs | None, *, skip_first: bool) -> Blame:
     reference, candidate = opened.subjects[REFERENCE], opened.subjects[CANDIDATE]
     result, other = result_pair(opened)
     values = {
@@ -85,4 +123,4 @@ def _blame(opened: Opened, outcome: Outcome, sample: Inputs | None) -> Blame:
         errors.pop(result, None)  # an embedding is made after the last layer
     if not errors or result != other:
         return Blame(None, reason="the models have no layers in common to search")
-    return culprit.find(reference, candidate, sample, errors, result)
+    return culprit.find(reference, candidate, sample, errors, result, skip_first=skip_first)

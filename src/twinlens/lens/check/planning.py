@@ -81,6 +81,7 @@ def plan(
             Side(CANDIDATE, b),
             choice,
             interval=True,
+            floor=counts and name in required and _may_be_met_by_chance(choice),
             one_way=True,
             judged=counts and name in required,
         )
@@ -97,6 +98,21 @@ def plan(
         if reason := _obstacle(requirement, own, opened):
             raise requirement.unscored(reason)
     return requests
+
+
+def _may_be_met_by_chance(choice: Choice) -> bool:
+    """A mean distance, such as a divergence in nats, has a scale of its own."""
+    return not (choice.kind.averages_rows and choice.measure.direction == "distance")
+
+
+def refuse_lost_head(opened: Opened) -> None:
+    """For a check with requirements, whose pass would seem to cover the predictions."""
+    if LOGITS in opened.subjects[REFERENCE].widths and result_pair(opened)[0] != LOGITS:
+        raise InputError(
+            "Only the reference has a head, so its predictions cannot be checked. Export or load "
+            "the candidate with that head. To check the layers alone, name them with --layers "
+            "(layers=), such as 'hidden.*'."
+        )
 
 
 def _obstacle(requirement: Requirement, requests: Sequence[Request], opened: Opened) -> str:

@@ -1,20 +1,15 @@
-"""Reading a requirement such as `kl_divergence<=0.05`, and judging it."""
+"""Reading requirements such as `kl_divergence<=0.05`."""
 
 import math
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from twinlens.errors import InputError
-from twinlens.lens.cell_notes import worded
 from twinlens.lens.check import retrieval
-from twinlens.lens.declarations import Choice, label
-from twinlens.lens.engine.scores import Outcome, Record
+from twinlens.lens.declarations import Choice
 from twinlens.lens.measures.choice import choose
-
-COLUMNS = ["requirement", "outcome", "measure", "split", "component", "value", "bound", "limit"]
-HOLDS, FAILS, UNSETTLED = "holds", "fails", "unsettled"
 
 
 @dataclass(frozen=True)
@@ -30,11 +25,35 @@ class Requirement:
     def __str__(self) -> str:
         return f"{self.label}{'<=' if self.sign > 0 else '>='}{self.limit:.12g}"
 
+    @property
+    def points_the_wrong_way(self) -> bool:
+        distance = self.choice is not None and self.choice.measure.direction == "distance"
+        return distance != (self.sign > 0)
+
+    def is_met_by(self, score: float) -> bool:
+        return self.sign * score <= self.sign * self.limit
+
     def unscored(self, reason: str) -> InputError:
         return InputError(f"Cannot judge {self}: {reason}. Mend that, or require another measure.")
 
 
-def read(text: Any) -> Requirement:
+def read_all(given: Any) -> list[Requirement]:
+    """One that points the wrong way would pass the worst models, unless it only closes a range."""
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    requirements = [_read(text) for text in (given if several else [given])]
+    bounded = {each.label for each in requirements if not each.points_the_wrong_way}
+    for each in requirements:
+        if each.label not in bounded:
+            right = replace(each, sign=-each.sign)
+            better = "lower" if right.sign > 0 else "higher"
+            raise InputError(
+                f"'{each}' would pass the worst models, since a {better} {each.label} means a "
+                f"closer match. Write '{right}'."
+            )
+    return requirements
+
+
+def _read(text: Any) -> Requirement:
     found = re.fullmatch(r"(?s)([^<>]+)([<>])=(.+)", text) if isinstance(text, str) else None
     try:
         limit = float(found[3]) if found else math.nan
@@ -54,34 +73,3 @@ def read(text: Any) -> Requirement:
             "number within that range."
         )
     return Requirement(choice.label if choice else name, choice, sign, limit)
-
-
-def judge(requirement: Requirement, outcomes: Mapping[str, Outcome]) -> Record:
-    """By the worst layer on the worst set of inputs, at the worse end of its interval."""
-    sign, judged = requirement.sign, []
-    for split, outcome in outcomes.items():
-        for request, (record, *_) in outcome.records.items():
-            if (
-                not request.judged
-                or label(record["measure"], record["options"]) != requirement.label
-            ):
-                continue
-            if math.isnan(value := record["value"]):
-                raise requirement.unscored(worded(record["note"]))
-            ends: Sequence[float] = record["extremes"]
-            ends = ends if math.isnan(record["low"]) else (record["low"], record["high"])
-            bound = sign * max(sign * end for end in (value, *ends))
-            within = [sign * each <= sign * requirement.limit for each in (value, bound)]
-            judged.append(
-                {
-                    "requirement": str(requirement),
-                    "outcome": (FAILS, UNSETTLED, HOLDS)[sum(within)],
-                    "measure": requirement.label,
-                    "split": split,
-                    "component": record["component_a"],
-                    "value": value,
-                    "bound": bound,
-                    "limit": requirement.limit,
-                }
-            )
-    return max(judged, key=lambda row: (row["outcome"] == FAILS, sign * row["bound"]))

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from twinlens.errors import InputError
+from twinlens.lens.check import Breakdown
 from twinlens.lens.declarations import Choice, Measure, Shortcuts
 from twinlens.lens.engine.budget import Budget, Progress
+from twinlens.lens.engine.layer_checks import refuse_row
 from twinlens.lens.engine.paired import PairedKind
 from twinlens.lens.subjects import Inputs, Opened, Outputs, Side, Subject
 
@@ -37,6 +39,8 @@ class Corpus:
     documents: Inputs
     vectors: tuple[np.ndarray, np.ndarray]
     """Each subject's, of length 1."""
+    breakdown: Breakdown | None = None
+    """If some of the candidate's are not finite. Those are given as zeros."""
 
     @staticmethod
     def embedded(
@@ -59,7 +63,11 @@ class Corpus:
             )
         order = np.argsort(np.concatenate(ids))
         ours, theirs = (np.concatenate(own)[order] for own in zip(*parts, strict=True))
-        return Corpus(documents, (ours, theirs))
+        refuse_row(sides[0], np.arange(done), ~np.isfinite(ours).all(axis=1), "NaN or infinity")
+        broken = ~np.isfinite(theirs).all(axis=1)
+        theirs[broken] = 0
+        breakdown = Breakdown(sides[1].component, int(broken.sum()), done, "the corpus")
+        return Corpus(documents, (ours, theirs), breakdown if broken.any() else None)
 
     def best(self, side: int, query: np.ndarray) -> str:
         return self.documents.describe(
@@ -100,4 +108,6 @@ class Corpus:
 
 
 def _unit(x: np.ndarray) -> np.ndarray:
-    return np.asarray(x / np.maximum(1e-30, np.linalg.norm(x, axis=1, keepdims=True)), np.float32)
+    with np.errstate(invalid="ignore", over="ignore"):
+        lengths = np.linalg.norm(x, axis=1, keepdims=True)
+        return np.asarray(x / np.maximum(1e-30, lengths), np.float32)

@@ -1,6 +1,6 @@
 """What is collected, and so what every measure is scored on."""
 
-from collections.abc import Hashable, Iterator, Mapping, Set
+from collections.abc import Collection, Hashable, Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from twinlens.support.randomness import scramble, stream
 CHUNK_ROWS = 8192
 FEWEST_CHUNK_ROWS = 64
 FLOAT_BYTES = 8
+FINGERPRINTS = "fingerprints"
 
 
 def chunk_rows(room: float, row_bytes: float) -> int:
@@ -61,6 +62,16 @@ class Activations:
     tables: Mapping[Side, PairTable] = field(default_factory=dict)
     summaries: Mapping[Side, Summary] = field(default_factory=dict)
     """Filled in by `look`."""
+    distinct: RowIndex | None = None
+    """The rows without those of repeated examples, if there are any. Likewise."""
+
+    def without_repeats(self) -> "Activations":
+        """For a measure on pairs of rows, to which an example and its copy would show agreement."""
+        return self if self.distinct is None else replace(self, rows=self.distinct, distinct=None)
+
+    def without(self, sides: Collection[Side]) -> "Activations":
+        readers = {side: reader for side, reader in self.readers.items() if side not in sides}
+        return replace(self, readers=readers)
 
     def on_host(self, side: Side, ids: np.ndarray) -> np.ndarray:
         return to_host(self.readers[side](ids))
@@ -87,7 +98,8 @@ class Predictions:
     rows: RowIndex
     readers: Mapping[Hashable, Reader]
     """Under a side, its predicted class. Under a pair of sides, how firmly they disagree. Under a
-    request and its order, the terms of a measure that needs more than the predictions."""
+    request and its order, the terms of a measure that needs more than the predictions. Under
+    `FINGERPRINTS`, a column for each side that is equal where its outputs are, if asked for."""
     classes: np.ndarray
     """Those that are predicted or are labels, in order."""
     probabilities: Set[Side]
@@ -96,6 +108,10 @@ class Predictions:
     """Those that look like a probability for each label, and so name no one class."""
     sample: Activations
     """The outputs themselves, on as many random rows as fit, for floors and permutation tests."""
+    padding: int = 0
+    """How many rows were left out as filler."""
+    not_finite: Mapping[Side, np.ndarray] = field(default_factory=dict)
+    """The examples on which the candidate of a check gives NaN or infinity."""
 
     def on(self, rows: RowIndex) -> "Predictions":
         """On some of its rows, perhaps in other groups."""

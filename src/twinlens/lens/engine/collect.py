@@ -42,7 +42,8 @@ def collect(
     outputs = [request for request in requests if request.kind.behavioural]
 
     with Store(budget.half, size if index is None else 0) as store, Store(budget.half // 4) as few:
-        reducer = OutputReducer(outputs, subjects, settings, few, budget.half)
+        unseen = settings.inspect_rows and not layers and inputs.identities is None
+        reducer = OutputReducer(outputs, subjects, settings, few, budget.half, fingerprinted=unseen)
         if index is not None:
             rows = output_rows = index
             readers = _readers_in_place(opened, list(widths), device)

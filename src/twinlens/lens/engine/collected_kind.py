@@ -25,6 +25,8 @@ class Collected:
     settings: Settings
     room: int
     """The bytes that it may work in."""
+    first_outputs: Predictions | None = None
+    """The first prediction of each text, if a check keeps those apart from the `outputs`."""
 
 
 Scores = Mapping[Request, Sequence[Score]]

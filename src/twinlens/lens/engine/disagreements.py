@@ -57,7 +57,7 @@ def disagreements(
 
 
 def _whole_examples(rows: RowIndex) -> Iterator[RowIndex]:
-    examples, start = rows.ids if rows.examples is None else rows.examples, 0
+    examples, start = rows.example_numbers, 0
     while start < len(rows):
         last = examples[min(start + CHUNK_ROWS, len(rows)) - 1]
         yield rows[start : (start := int(np.searchsorted(examples, last, side="right")))]
@@ -68,8 +68,7 @@ def _widest(a: Side, b: Side, rows: RowIndex, outputs: Predictions) -> Iterator[
     gaps = np.zeros(len(rows))
     if (a, b) in outputs.readers:
         gaps = outputs.readers[a, b](rows.ids)[:, 0]
-    examples = rows.ids if rows.examples is None else rows.examples
-    numbers, which, sizes = np.unique(examples, return_inverse=True, return_counts=True)
+    numbers, which, sizes = np.unique(rows.example_numbers, return_inverse=True, return_counts=True)
     differing = np.bincount(which, first != second) / sizes
     means = np.where(differing > 0, np.bincount(which, gaps) / sizes, -1)
     for index in np.argsort(-means, kind="stable")[:KEPT]:

@@ -31,9 +31,10 @@ def interval(
     *,
     is_share: bool,
     ends: tuple[float, float] | None,
+    skewed_ends: tuple[float, float] | None,
 ) -> tuple[float, float]:
     """`left_out` is the score without each block, and `sizes` are the blocks' rows. A quantile
-    has `ends` of its own."""
+    has `ends` of its own, and a mean that may be skewed has `skewed_ends`."""
     measure, kind = request.choice.measure, request.kind
     if jackknife.is_lopsided(sizes):
         raise Undefined("a few large groups hold most of the rows")
@@ -46,6 +47,13 @@ def interval(
     found = jackknife.interval(value, left_out, correct_bias=correct_bias)
     low, high = (min(max(found.centre + sign * found.half_width, least), most) for sign in (-1, 1))
 
+    if skewed_ends:
+        if skewed_ends[0] == skewed_ends[1]:
+            raise Undefined("every group gives the same score")
+        if not measure.finish:
+            return skewed_ends
+        # A ratio's denominator varies too, which only the jackknife sees.
+        return min(low, skewed_ends[0]), max(high, skewed_ends[1])
     if is_share:
         exact = jackknife.near_the_ends(value, left_out, groups, sum(sizes)) or (low, high)
         return min(low, exact[0]), max(high, exact[1])

@@ -16,9 +16,13 @@ NAMED = 5
 EXPONENTS = 1100  # a float64's binary exponent lies within ± this
 
 
+class BadValue(InputError):
+    """A row of activations or outputs cannot be scored."""
+
+
 def refuse_row(side: Side, ids: np.ndarray, bad: np.ndarray, found: str) -> None:
     if bad.any():
-        raise InputError(
+        raise BadValue(
             f"Row {ids[bad].min()} of {side} (counting from 0) holds {found}. "
             "Correct it, or remove that row from every subject."
         )
@@ -82,7 +86,7 @@ class LayerChecks:
         size = np.where(masses > 0, np.frexp(masses)[1] + EXPONENTS, 0)
         self._by_size += [np.bincount(size, each, 2 * EXPONENTS) for each in (None, masses)]
         along = to_host(xp.vecdot(x, xp.astype(self._device.put(self._probe), x.dtype)))
-        prints = _fingerprints(along, masses)
+        prints = fingerprints(along, masses)
         self.checksum ^= int(np.bitwise_xor.reduce(prints * (2 * rows.ids.astype(np.uint64) + 1)))
         return prints
 
@@ -117,7 +121,7 @@ class LayerChecks:
         return (int(counts[enough[0]]), masses[enough[0]] / self.mass) if len(enough) else (0, 0.0)
 
 
-def _fingerprints(along: np.ndarray, masses: np.ndarray) -> np.ndarray:
+def fingerprints(along: np.ndarray, masses: np.ndarray) -> np.ndarray:
     """A random number for each row, equal for equal rows, from two numbers that describe it.
 
     A device may add up two equal rows in different orders, so the last bits are dropped.

@@ -1,15 +1,16 @@
 """Look: go over the rows before any is scored, and settle which of them count."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from twinlens.errors import counted
-from twinlens.lens.engine.activations import FLOAT_BYTES, Activations, chunk_rows
+from twinlens.lens.engine import repeats
+from twinlens.lens.engine.activations import FLOAT_BYTES, Activations, Predictions, chunk_rows
 from twinlens.lens.engine.layer_checks import LayerChecks, refuse_out_of_range
 from twinlens.lens.subjects import Inputs, RowIndex, Side
-from twinlens.support.randomness import scramble, stream
+from twinlens.support.randomness import stream
 
 _TYPICAL_OF = 15
 _MOST_FILLERS = 3
@@ -37,6 +38,8 @@ class Settled:
     """The ids of rows that are no examples at all."""
     group_of: np.ndarray | None = None
     """For each group, the first that is identical to it."""
+    repeated: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    """The ids of the rows whose example came earlier too."""
 
     def of_outputs(self, rows: RowIndex) -> RowIndex:
         return self.regrouped(rows[~np.isin(rows.ids, self.padding)] if len(self.padding) else rows)
@@ -46,27 +49,63 @@ class Settled:
 
 
 def look(
-    layers: Activations, inputs: Inputs, room: int, *, drop_first: bool | None, closely: bool
+    layers: Activations,
+    outputs: Predictions,
+    inputs: Inputs,
+    room: int,
+    *,
+    drop_first: bool | None,
+    closely: bool,
 ) -> tuple[Activations, Mapping[Side, LayerChecks], Settled]:
     """It gives the layers on the rows that count, with their summaries, and refuses a row that is
     not numbers."""
     found, settled, rows = survey(layers, room, closely=closely), Settled(), layers.rows
-    if not inputs.as_given:
-        counts = np.ones(len(rows), bool)
-        if rows.examples is None and (padding := _padding(found)).any():
-            counts, settled.padding = ~padding, rows.ids[padding]
-            settled.said.append(f"without {counted(padding.sum(), 'row')} of padding")
-        settled.group_of = _identical_groups(rows, found, counts, inputs)
-        if settled.group_of is not None:
-            copies = np.sum(settled.group_of != np.arange(len(settled.group_of)))
-            settled.said.append(f"with identical examples in one group ({copies:,} are repeats)")
-        if drop_first is None and any(own.first_dominates for own in found.checks.values()):
-            counts &= rows.positions != 0
-            settled.said.append("likeness without the first position, which dominates")
-        layers = replace(layers, rows=settled.regrouped(rows if counts.all() else rows[counts]))
-        if not counts.all():
-            found = survey(layers, room, closely=closely)
+    counts = np.ones(len(rows), bool)
+    if not inputs.as_given and rows.examples is None and (padding := _padding(found)).any():
+        counts, settled.padding = ~padding, rows.ids[padding]
+    if left_out := max(len(settled.padding), outputs.padding):
+        settled.said.append(f"without {counted(left_out, 'row')} of padding")
+
+    prints: repeats.Fingerprints | None
+    if (identities := inputs.identities) is not None:
+        prints = repeats.of_examples(rows, identities)
+    elif found.checks:
+        prints = _of_layers(rows, found, counts)
+    else:
+        prints = repeats.of_outputs(outputs)
+    if prints and not layers.tables:
+        settled.repeated = repeats.repeated_rows(prints)
+    if inputs.as_given:
+        return summarised(layers, found), found.checks, settled
+
+    settled.group_of = repeats.identical_groups(prints, inputs.groups) if prints else None
+    if settled.group_of is not None:
+        copies = np.sum(settled.group_of != np.arange(len(settled.group_of)))
+        settled.said.append(f"with identical examples in one group ({copies:,} are repeats)")
+    if drop_first is None and any(own.first_dominates for own in found.checks.values()):
+        counts &= rows.positions != 0
+        settled.said.append("likeness without the first position, which dominates")
+    layers = replace(layers, rows=settled.regrouped(rows if counts.all() else rows[counts]))
+    if not counts.all():
+        found = survey(layers, room, closely=closely)
     return summarised(layers, found), found.checks, settled
+
+
+def not_finite(layers: Activations, room: int) -> dict[Side, np.ndarray]:
+    """For each layer that holds NaN or infinity, the examples on which it does."""
+    found: dict[Side, list[np.ndarray]] = {}
+    for chunk in _chunks(layers, room):
+        for side in layers.readers:
+            broken = ~np.isfinite(layers.on_host(side, chunk.ids)).all(axis=1)
+            if broken.any():
+                found.setdefault(side, []).append(chunk.example_numbers[broken])
+    return {side: np.unique(np.concatenate(examples)) for side, examples in found.items()}
+
+
+def _chunks(layers: Activations, room: int) -> Iterator[RowIndex]:
+    widths = layers.widths.values()
+    in_hand = sum(widths) if layers.rerun else max(widths, default=1)
+    return layers.rows.chunks(chunk_rows(room / 2, 2 * FLOAT_BYTES * in_hand))
 
 
 def summarised(layers: Activations, found: Survey) -> Activations:
@@ -74,10 +113,9 @@ def summarised(layers: Activations, found: Survey) -> Activations:
 
 
 def survey(layers: Activations, room: int, *, closely: bool) -> Survey:
-    count, widths = len(layers.rows), layers.widths.values()
+    count = len(layers.rows)
     found, done = Survey({}, np.zeros(count, np.uint64), np.zeros(count, np.uint16)), 0
-    in_hand = sum(widths) if layers.rerun else max(widths, default=1)
-    for chunk in layers.rows.chunks(chunk_rows(room / 2, 2 * FLOAT_BYTES * in_hand)):
+    for chunk in _chunks(layers, room):
         places, done = slice(done, done + len(chunk)), done + len(chunk)
         some = stream("typical rows").permutation(chunk.ids)[:_TYPICAL_OF]
         for side, read in layers.readers.items():
@@ -102,28 +140,13 @@ def _padding(found: Survey) -> np.ndarray:
     return np.asarray(everywhere & (shared and few and np.sum(~everywhere) > 1))
 
 
-def _identical_groups(
-    rows: RowIndex, found: Survey, counts: np.ndarray, inputs: Inputs
-) -> np.ndarray | None:
-    """None if no two are. Texts are compared themselves, since batching can round them apart."""
-    checks, prints = found.checks.values(), found.fingerprints
-    if rows.examples is not None and inputs.texts is not None:
-        numbers = {text: number for number, text in enumerate(inputs.texts)}
-        prints = scramble(np.array([numbers[text] for text in inputs.texts]), "texts", 0)
-        prints = prints[rows.examples]
-    elif not prints.any() or (
-        all(own.whole_numbers for own in checks)
-        and sum(len(own.summary.mean) for own in checks) < _TELLING_FEATURES
-    ):
+def _of_layers(rows: RowIndex, found: Survey, counts: np.ndarray) -> repeats.Fingerprints | None:
+    checks = found.checks.values()
+    whole_numbers = all(own.whole_numbers for own in checks)
+    features = sum(len(own.summary.mean) for own in checks)
+    if not found.fingerprints.any() or (whole_numbers and features < _TELLING_FEATURES):
         return None
-    else:
-        counts = counts & (found.fillers < len(checks))  # a ReLU makes these equal by chance
-    if rows.groups is rows.ids and counts.all():  # the usual case, in little memory
-        ordered = np.sort(prints)
-        if not (ordered[1:] == ordered[:-1]).any():
-            return None
-    of_groups = np.zeros(max(inputs.groups, rows.groups.max() + 1), np.uint64)
-    np.add.at(of_groups, rows.groups[counts], prints[counts])
-    _, firsts, which = np.unique(of_groups, return_index=True, return_inverse=True)
-    group_of = np.where(of_groups == 0, np.arange(len(of_groups)), firsts[which])
-    return group_of if (group_of != np.arange(len(group_of))).any() else None
+    telling = counts & (found.fillers < len(checks))  # a ReLU makes the others equal by chance
+    if telling.all():
+        return repeats.Fingerprints(rows, found.fingerprints)
+    return repeats.Fingerprints(rows[telling], found.fingerprints[telling])

@@ -11,7 +11,7 @@ from twinlens.lens.engine.activations import Activations
 from twinlens.lens.engine.collected_kind import Cell
 from twinlens.lens.engine.scores import Score, Variant
 from twinlens.lens.requests import Request
-from twinlens.lens.stats import jackknife
+from twinlens.lens.stats import gaffke, jackknife
 from twinlens.lens.subjects import RowIndex
 
 VALUES_AT_ONCE = 2**17
@@ -69,10 +69,12 @@ class RowMeans:
         self._sums: dict[int, np.ndarray] = {}
         self._kept: list[tuple[np.ndarray, np.ndarray]] = []
         self._is_share = False
+        self._damage: gaffke.GroupSums | None = None
         for rows, own in terms:
-            self.add(own, rows.blocks)
+            self.add(own, rows.blocks, rows.groups)
 
-    def add(self, terms: np.ndarray, blocks: np.ndarray) -> None:
+    def add(self, terms: np.ndarray, blocks: np.ndarray, groups: np.ndarray | None = None) -> None:
+        """With the rows' `groups`, the interval allows for skew."""
         self._is_share = terms.dtype == bool and not self._measure.finish
         counts = np.bincount(blocks, minlength=len(self._counts))
         for block in np.flatnonzero(counts).tolist():
@@ -81,25 +83,37 @@ class RowMeans:
         self._counts += counts
         if self._quantile is not None:
             self._kept.append((terms[:, 0], blocks))
+        elif groups is not None and self._measure.damage and not self._is_share:
+            self._damage = self._damage or gaffke.GroupSums()
+            self._damage.add(self._measure.damage.of_rows(terms.astype(np.float64)), groups)
 
     def rows(self, variant: Variant) -> int:
         return int(self._counts.sum() - (self._counts[variant] if isinstance(variant, int) else 0))
 
     def score(self, variant: Variant) -> float:
-        if not (rows := self.rows(variant)):
+        if not self.rows(variant):
             raise Undefined("no row has a prediction that counts")
         if self._quantile is not None:
             values, blocks = map(np.concatenate, zip(*self._kept, strict=True))
             values = values[blocks != variant] if isinstance(variant, int) else values
             return float(np.quantile(values, self._quantile))
-        means = np.sum([x for block, x in sorted(self._sums.items()) if block != variant], 0) / rows
-        value = finished(self._measure, means)
+        value = finished(self._measure, self._means(variant))
         return Value(value, getattr(value, "note", ""), is_share=self._is_share)
+
+    def _means(self, variant: Variant) -> np.ndarray:
+        sums = [x for block, x in sorted(self._sums.items()) if block != variant]
+        return np.asarray(np.sum(sums, axis=0) / self.rows(variant))
 
     def fill(self, score: Score) -> None:
         variants: list[Variant] = ["whole", *score.blocks]
         for variant in variants:
             score.fill(variant, self.rows(variant), partial(self.score, variant))
-        if self._quantile is not None and score.blocks and not score.failed:
+        if not score.blocks or score.failed:
+            return
+        if self._damage and (damage := self._measure.damage):
+            ends = [damage.score_at(end, self._means("whole")) for end in self._damage.interval()]
+            low, high = np.clip(sorted(ends), *self._measure.range).tolist()
+            score.skewed_ends, score.concentration = (low, high), self._damage.concentration()
+        if self._quantile is not None:
             values, blocks = map(np.concatenate, zip(*self._kept, strict=True))
             score.ends = jackknife.of_a_quantile(values, blocks, self._quantile)

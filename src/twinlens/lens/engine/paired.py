@@ -38,7 +38,7 @@ class PairedKind(CollectedKind):
             for pair, own in by_pair.items():
                 a, b = (layers.on_host(side, chunk.ids).astype(np.float64) for side in pair)
                 for cell in own:
-                    real[cell].add(terms_of(*cell, a, b, None), chunk.blocks)
+                    real[cell].add(terms_of(*cell, a, b, None), chunk.blocks, chunk.groups)
             progress((done := done + len(chunk)) / len(layers.rows))
         floors = {cell: RowMeans(cell[0]) for cell in cells if cell[0].floor}
         for ids, partners in layers.shuffled(size, collected.settings.seed) if floors else ():

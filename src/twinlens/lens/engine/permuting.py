@@ -40,7 +40,8 @@ def add_p_values(outcome: Outcome, collected: Collected | None, progress: Progre
 
     for number, family in enumerate(families.values()):
         assert collected is not None
-        whole, all_rows = collected.layers, len(collected.layers.rows)
+        whole = _layers_for(family[0], collected)
+        all_rows = len(whole.rows)
         if family[0].kind.behavioural:
             whole = OUTPUTS.testable(family[0], collected.outputs)
             all_rows = len(collected.outputs.rows)
@@ -57,6 +58,21 @@ def add_p_values(outcome: Outcome, collected: Collected | None, progress: Progre
         for (request, swapped), value in observed.items() if len(design.rows) < all_rows else ():
             note = Note("tested on fewer", rows=len(design.rows), of=all_rows, value=value)
             outcome.add_note(request, note, swapped)
+
+
+def with_groups_permuted(request: Request, collected: Collected, times: int) -> list[float]:
+    """What a measure of layers gives between unrelated ones that have these groups."""
+    kind, settings, whole = request.kind, collected.settings, _layers_for(request, collected)
+    assert isinstance(kind, CollectedKind)
+    design = permutation.design(whole.rows.groups, settings.sample, settings.seed)
+    tested = _in_memory(whole, sides_of([request]), design, settings.seed, collected.room)
+    score = kind.in_any_order([(request, 0)], tested, collected.room)
+    _, *orders = design.orders(times, settings.seed)
+    return [float(score(order)[0]) for order in orders]
+
+
+def _layers_for(request: Request, collected: Collected) -> Activations:
+    return collected.layers.without_repeats() if request.kind.samples_rows else collected.layers
 
 
 def _in_memory(

@@ -7,10 +7,17 @@ from typing import Any
 import numpy as np
 
 from twinlens.errors import InputError
-from twinlens.lens.engine.activations import Activations, Predictions, chunk_rows, sampled
+from twinlens.lens.engine.activations import (
+    FINGERPRINTS,
+    Activations,
+    Predictions,
+    chunk_rows,
+    sampled,
+)
 from twinlens.lens.engine.budget import Progress, Settings
-from twinlens.lens.engine.layer_checks import refuse_row
+from twinlens.lens.engine.layer_checks import fingerprints, refuse_row
 from twinlens.lens.engine.means import VALUES_AT_ONCE, terms_of
+from twinlens.lens.engine.output_checks import is_filler, is_not_finite
 from twinlens.lens.engine.store import Reader, Store
 from twinlens.lens.requests import Request, sides_of
 from twinlens.lens.subjects import (
@@ -21,10 +28,12 @@ from twinlens.lens.subjects import (
     look_like_sigmoids,
     predicted,
 )
+from twinlens.support.randomness import stream
 
 _VALUES_IN_HAND = 2**24
 """Of one subject's scores. A language model has tens of thousands for each row."""
 _SAMPLED_VALUES, _FEWEST_SAMPLED = 2**22, 200
+_FINGERPRINTED = 32
 
 
 def as_read_by(request: Request, x: np.ndarray, *, probabilities: bool) -> np.ndarray:
@@ -35,6 +44,14 @@ def as_read_by(request: Request, x: np.ndarray, *, probabilities: bool) -> np.nd
 def _logarithm(x: np.ndarray) -> np.ndarray:
     with np.errstate(divide="ignore"):
         return np.asarray(np.log(x, dtype=np.float64))
+
+
+def _fingerprints(x: np.ndarray) -> np.ndarray:
+    """0 for a row of whole numbers, which another example can well share by chance."""
+    some = np.nan_to_num(x[:, :_FINGERPRINTED].astype(np.float64), neginf=0)
+    probe = stream("row fingerprints").standard_normal(some.shape[1])
+    prints = fingerprints(np.vecdot(some, probe), x.max(axis=1).astype(np.float64))
+    return np.where((some % 1 == 0).all(axis=1), np.uint64(0), prints)
 
 
 def needs_scores(request: Request) -> bool:
@@ -51,12 +68,19 @@ class OutputReducer:
         settings: Settings,
         store: Store,
         room: int,
+        *,
+        fingerprinted: bool = False,
     ) -> None:
+        """Outputs are `fingerprinted` if nothing else would show which examples are repeats."""
         self._requests, self._seed, self._store = requests, settings.seed, store
         self._reference = settings.reference
         self._widths = {s: subjects[s.subject].widths[s.component] for s in sides_of(requests)}
         self._kinds = {side: subjects[side.subject].outputs for side in self._widths}
+        self._subjects, self._fingerprinted = subjects, fingerprinted
         self._classes = np.empty(0, np.int64)
+        self._left_out: list[np.ndarray] = []
+        self._padding = 0
+        self._not_finite: dict[Side, list[np.ndarray]] = defaultdict(list)
         pairs = dict.fromkeys((each.a, each.b) for each in requests if settings.inspect_rows)
         self._pairs = [(a, b) for a, b in pairs if self._kinds[a] == self._kinds[b] == "scores"]
         self._labelled = [request for request in requests if request.choice.measure.needs_labels]
@@ -90,16 +114,32 @@ class OutputReducer:
             if rows.scored is not None:
                 places = start + np.flatnonzero(rows.scored[places])
             if len(some := rows[places]):
-                self._add(some, {side: readers[side](places) for side in self._widths})
+                scores = {side: readers[side](places) for side in self._widths}
+                sound = self._sound(some, scores)
+                if not sound.all():
+                    self._left_out.append(some.ids[~sound])
+                    some, scores = some[sound], {side: x[sound] for side, x in scores.items()}
+                if len(some):
+                    self._add(some, scores)
             if progress:
                 progress(min(1, (start + self._rows_in_hand) / len(rows)))
+
+    def _sound(self, rows: RowIndex, scores: Mapping[Side, np.ndarray]) -> np.ndarray:
+        """Which rows can be scored: not padding, nor those on which a candidate has broken down."""
+        left_out = is_filler(scores, self._subjects, rows.ids)
+        self._padding += int(left_out.sum())
+        reference = next((x for side, x in scores.items() if side.subject == self._reference), None)
+        for side, x in scores.items():
+            if reference is None or side.subject == self._reference:
+                refuse_row(side, rows.ids, is_not_finite(x), "NaN or infinity")
+            elif (broken := is_not_finite(x, reference)).any():
+                self._not_finite[side].append(rows.example_numbers[broken])
+                left_out |= broken
+        return ~left_out
 
     def _add(self, rows: RowIndex, scores: Mapping[Side, np.ndarray]) -> None:
         every, best = np.arange(len(rows)), {}
         for side, x in scores.items():
-            # −∞ is allowed, since it is how a class is ruled out, unless every class is.
-            highest = x.argmax(axis=1)
-            refuse_row(side, rows.ids, ~np.isfinite(x[every, highest]), "NaN or infinity")
             if side not in self._probabilities:
                 self._probabilities[side] = look_like_probabilities(x[:99])
                 if self._kinds[side] == "scores" and look_like_sigmoids(x[:99]):
@@ -109,7 +149,7 @@ class OutputReducer:
             if self._kinds[side] == "classes":
                 best[side] = predicted(x)
             elif self._kinds[side] == "scores" and x.shape[1] > 1:
-                best[side] = highest
+                best[side] = x.argmax(axis=1)
         for a, b in self._pairs:
             if a.subject == self._reference and a in best:
                 tied = scores[a][every, best[b]] == scores[a][every, best[a]]
@@ -130,6 +170,8 @@ class OutputReducer:
             if a in best:
                 reduced[a, b] = (preference(a, b) + preference(b, a))[:, None]
         reduced |= self._terms(rows, scores)
+        if self._fingerprinted:
+            reduced[FINGERPRINTS] = np.column_stack([_fingerprints(x) for x in scores.values()])
         self._store.add(OutputReducer, rows.ids, reduced)
         if self._sampled:
             self._add_to_sample(rows.ids, scores)
@@ -185,6 +227,8 @@ class OutputReducer:
     def predictions(self, rows: RowIndex) -> Predictions:
         """Once all these rows have been added."""
         rows = rows.counted() if self._requests else rows[:0]
+        if self._left_out:
+            rows = rows[~np.isin(rows.ids, np.concatenate(self._left_out))]
         if self._sample_ids:
             self._thin_sample()
         ids = self._sample_ids[0] if self._sample_ids else rows.ids[:0]
@@ -196,4 +240,14 @@ class OutputReducer:
         probabilities = {side for side, are in self._probabilities.items() if are}
         sample = Activations(rows[np.searchsorted(rows.ids, ids)], readers, self._widths)
         stored = self._store.readers()
-        return Predictions(rows, stored, self._classes, probabilities, self._sigmoids, sample)
+        not_finite = {side: np.unique(np.concatenate(x)) for side, x in self._not_finite.items()}
+        return Predictions(
+            rows,
+            stored,
+            self._classes,
+            probabilities,
+            self._sigmoids,
+            sample,
+            self._padding,
+            not_finite,
+        )

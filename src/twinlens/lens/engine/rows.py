@@ -107,7 +107,7 @@ class Sample:
     """The sampled rows, and the latest of what was prepared from them, as memory allows."""
 
     def __init__(self, collected: Collected) -> None:
-        self._layers, self._seed = collected.layers, collected.settings.seed
+        self._layers, self._seed = collected.layers.without_repeats(), collected.settings.seed
         rows = self._layers.rows
         self._rows = rows[sampled(rows.ids, collected.settings.sample, self._seed)]
         self._room = collected.room - 5 * len(self._rows) ** 2 * FLOAT_BYTES

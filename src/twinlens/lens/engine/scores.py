@@ -15,6 +15,7 @@ from twinlens.lens.engine import interval_rules
 from twinlens.lens.notes import InputWarning
 from twinlens.lens.requests import Request
 from twinlens.lens.stats import jackknife
+from twinlens.lens.stats.gaffke import Concentration
 from twinlens.lens.subjects import Side
 
 COLUMNS = [
@@ -46,6 +47,8 @@ class Outcome:
     """By measure, and by what was put into what."""
     said: list[tuple[str | None, str]] = field(default_factory=list)
     """What was settled, for the reading line of one subject, or with None of all."""
+    not_finite: dict[Side, np.ndarray] = field(default_factory=dict)
+    """Where the candidate of a check gives NaN or infinity, and on which examples."""
     collected: Any = None
     """What was scored, if there is a reference and so more to ask of it."""
 
@@ -103,6 +106,10 @@ class Score:
     rows_left_out: list[int] = field(default_factory=list)
     ends: tuple[float, float] | None = None
     """Of a quantile's interval, which the jackknife does not give."""
+    skewed_ends: tuple[float, float] | None = None
+    """Of a mean's interval, allowing for skew."""
+    concentration: Concentration | None = None
+    """Of that mean in a few groups."""
 
     @staticmethod
     def of(request: Request, groups: int = 0, width: int = 1) -> list["Score"]:
@@ -168,7 +175,14 @@ class Score:
             "floor": floor,
             "rows": self.rows,
             "note": notes,
-        } | ({"extremes": self._extremes(value)} if self.request.judged else {})
+        } | (self._for_a_verdict(value) if self.request.judged else {})
+
+    def _for_a_verdict(self, value: float) -> Record:
+        return {
+            "extremes": self._extremes(value),
+            "concentration": self.concentration,
+            "groups": self.groups,
+        }
 
     def _interval(self, value: float, floor: float) -> tuple[float, float]:
         interval_rules.require_groups(self.request, self.groups, self.width)
@@ -184,12 +198,14 @@ class Score:
             self.groups,
             is_share=self.is_share,
             ends=self.ends,
+            skewed_ends=self.skewed_ends,
         )
 
     def _extremes(self, value: float) -> tuple[float, float]:
         """The least and greatest score that one block would have alone; for a mean, exactly."""
         least, most = self.request.choice.measure.range
-        if self.ends or len(self.rows_left_out) < _FEWEST_BLOCKS or self.rows < jackknife.BLOCKS:
+        few_rows = self.rows < jackknife.BLOCKS and not self.skewed_ends
+        if self.ends or len(self.rows_left_out) < _FEWEST_BLOCKS or few_rows:
             return self.ends or (least, most)
         left_out = [score for variant, score in self.values.items() if isinstance(variant, int)]
         alone = [
@@ -197,6 +213,7 @@ class Score:
             for without, rows in zip(left_out, self.rows_left_out, strict=True)
             if rows
         ]
+        alone += self.skewed_ends or ()
         if self.is_share:  # or else fewer inputs could pass where more do not
             alone += jackknife.near_the_ends(value, left_out, self.groups, self.rows) or ()
         return max(least, min(alone)), min(most, max(alone))

@@ -28,7 +28,7 @@ def about(
 
     same: dict[str, list[bool]] = defaultdict(list)
     for a, b in dict.fromkeys((request.a, request.b) for request in requests):
-        twins = a.subject != b.subject and a.component == b.component and a in checks
+        twins = a.subject != b.subject and a.component == b.component and {a, b} <= checks.keys()
         if twins and not (checks[a].fault or checks[b].fault):
             same[f"{a.subject} and {b.subject}"].append(checks[a].checksum == checks[b].checksum)
     for pair in (pair for pair, alike in same.items() if all(alike)):
@@ -36,9 +36,9 @@ def about(
         yield InputWarning("identical", pair, f"{pair} are identical.", fix)
 
     for name in sorted(each.name for each in measures if each.kind.samples_rows):
-        if len(layers.rows) > sample:
+        if (rows := len(layers.without_repeats().rows)) > sample:
             text = (
-                f"{name} was computed on a random sample of {sample:,} of the {len(layers.rows):,} "
+                f"{name} was computed on a random sample of {sample:,} of the {rows:,} "
                 "rows, because its cost grows with their square."
             )
             yield InputWarning("sample", name, text, "Raise sample to use more.")
@@ -48,7 +48,9 @@ def _about_layer(checks: LayerChecks, width: int, groups: int) -> Iterator[Input
     side, rows = str(checks.side), checks.rows
     if checks.fault:
         fix = "Check how it was captured, or leave it out."
-        yield InputWarning("constant", side, f"{checks.fault}, so its cells are empty.", fix)
+        yield InputWarning(
+            "constant", side, f"{checks.fault}, so it has no score of similarity.", fix
+        )
         return
     if groups < ROWS_PER_FEATURE * width:
         text = (

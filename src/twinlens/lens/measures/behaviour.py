@@ -12,7 +12,7 @@ import scipy
 from jaxtyping import Float, Int
 
 from twinlens.errors import Undefined
-from twinlens.lens.declarations import Only, Shortcuts, Value
+from twinlens.lens.declarations import Damage, Only, Shortcuts, Value
 from twinlens.lens.measures.registry import measure
 
 Scores = Float[np.ndarray, "row classes"]
@@ -97,8 +97,8 @@ def kl_divergence(a: Scores, b: Scores, *, quantile: _Quantile = None) -> np.nda
     (gaps, weights, total), (theirs, _, their_total) = _shifted(a), _shifted(b)
     with np.errstate(invalid="ignore"):
         gaps -= theirs
-        if a.min() == -np.inf:
-            gaps[np.isneginf(a)] = 0
+        if weights.min() == 0:
+            gaps[weights == 0] = 0
         divergences = np.vecdot(weights, gaps) / total + np.log(their_total / total)
     return np.asarray(np.where(np.isfinite(divergences), np.maximum(0, divergences), np.nan))
 
@@ -110,10 +110,15 @@ def _surprises(scores: Scores, labels: Labels) -> np.ndarray:
     return np.asarray(np.log(total, dtype=float) + highest - scores[np.arange(len(labels)), labels])
 
 
+def _exp(nats: float) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.exp(nats))
+
+
 def _ratio_of_perplexities(means: np.ndarray) -> float:
-    with np.errstate(over="ignore", invalid="ignore"):
-        first, second, ratio = np.exp([*means, means[1] - means[0]])
-    return Value(ratio, f"perplexity goes from {first:.5g} to {second:.5g}")
+    first, second = map(float, means)
+    note = f"perplexity goes from {_exp(first):.5g} to {_exp(second):.5g}"
+    return Value(_exp(second - first), note)
 
 
 @measure(
@@ -122,6 +127,9 @@ def _ratio_of_perplexities(means: np.ndarray) -> float:
     direction="distance",
     source="Jelinek et al. 1977",
     finish=_ratio_of_perplexities,
+    shortcuts=Shortcuts(
+        damage=Damage(lambda terms: terms[:, 1] - terms[:, 0], lambda nats, _: _exp(nats))
+    ),
 )
 def perplexity_ratio(a: Scores, b: Scores, labels: Labels) -> np.ndarray:
     """Y's perplexity over X's: 1 if they foretell the labels equally well, and more if Y does
@@ -193,10 +201,24 @@ def _concordance(means: np.ndarray) -> float:
     return float(np.mean(1 - gaps / by_chance))
 
 
+def _squared_gaps(terms: np.ndarray) -> np.ndarray:
+    return np.asarray(np.split(terms, 4, axis=1)[-1].mean(axis=1))
+
+
+def _concordance_at(squared_gap: float, means: np.ndarray) -> float:
+    found = _squared_gaps(means[None])[0]
+    return 1 - (1 - _concordance(means)) * squared_gap / found if found else 1.0
+
+
 _on_values = partial(measure, needs="outputs", symmetric=True, reads="values")
 
 
-@_on_values(range=(-1, 1), source="Lin 1989", finish=_concordance)
+@_on_values(
+    range=(-1, 1),
+    source="Lin 1989",
+    finish=_concordance,
+    shortcuts=Shortcuts(damage=Damage(_squared_gaps, _concordance_at)),
+)
 def concordance(a: Values, b: Values) -> np.ndarray:
     """Two regressors' agreement: one minus their mean squared gap, over that of unrelated rows.
 
@@ -206,7 +228,11 @@ def concordance(a: Values, b: Values) -> np.ndarray:
 
 
 @_on_values(
-    range=(0, math.inf), direction="distance", source="twinlens", finish=lambda m: math.sqrt(m[0])
+    range=(0, math.inf),
+    direction="distance",
+    source="twinlens",
+    finish=lambda means: math.sqrt(means[0]),
+    shortcuts=Shortcuts(damage=Damage(lambda terms: terms[:, 0], lambda gap, _: math.sqrt(gap))),
 )
 def rms_difference(a: Values, b: Values) -> np.ndarray:
     """The root mean square of the gaps between two regressors' values, in their own units."""

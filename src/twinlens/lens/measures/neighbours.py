@@ -84,7 +84,7 @@ _on_neighbours = partial(
     symmetric=True,
     invariant_to=ANGLES,
     prepare=_neighbours,
-    shortcuts=Shortcuts(reorder=Neighbours.reordered),
+    shortcuts=Shortcuts(reorder=Neighbours.reordered, resists_outliers=True),
 )
 
 

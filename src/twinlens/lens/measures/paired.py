@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from twinlens.errors import Undefined
+from twinlens.lens.declarations import Damage, Shortcuts
 from twinlens.lens.measures.distances import Activations
 from twinlens.lens.measures.registry import measure
 
@@ -26,6 +27,9 @@ def _ratio_of_lengths(means: np.ndarray) -> float:
     direction="distance",
     source="twinlens",
     finish=_ratio_of_lengths,
+    shortcuts=Shortcuts(
+        damage=Damage(lambda terms: terms[:, 0], lambda error, means: math.sqrt(error / means[1]))
+    ),
 )
 def relative_error(x: Activations, y: Activations) -> np.ndarray:
     """‖Y − X‖ / ‖X‖, over all the rows and features, with nothing centred or aligned."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import altair as alt
 import pandas as pd
 
+from twinlens.lens.check.examples import FINITE
 from twinlens.lens.report import figures
 from twinlens.lens.report.check_summary import Account
 from twinlens.lens.report.page import Listing, Page
@@ -67,7 +68,9 @@ def _curves(account: Account) -> Iterator[Figure]:
 def _spread(account: Account) -> Iterator[Figure]:
     """A curve of the examples, from the least score to the greatest."""
     examples = account.tables["examples"]
-    for measure in examples.columns.difference(["example", "text", "split"], sort=False)[:1]:
+    for measure in examples.columns.difference(["example", "text", "split", FINITE], sort=False)[
+        :1
+    ]:
         ordered = examples.dropna(subset=measure).sort_values(measure)
         points = pd.DataFrame({"value": ordered[measure], "example": ordered["example"]})
         points = points.assign(

@@ -1,7 +1,7 @@
 """All that is said of a check: its verdict, how far behaviour moved, where, and on what."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,9 +9,10 @@ from typing import Any
 import pandas as pd
 
 from twinlens.errors import counted, joined
-from twinlens.lens.check import DIVERGENCES, retrieval
+from twinlens.lens.check import DIVERGENCES, Breakdown, retrieval
 from twinlens.lens.check.culprit import Blame
-from twinlens.lens.check.requirements import FAILS, HOLDS
+from twinlens.lens.check.examples import FINITE
+from twinlens.lens.check.verdicts import FAILS, HOLDS
 from twinlens.lens.declarations import Declarations
 from twinlens.lens.links import labelled
 from twinlens.lens.report.digits import number, percent
@@ -21,6 +22,7 @@ Cell = Mapping[Any, Any]
 _QUOTED = 3
 _LONGEST_QUOTE = 100
 _SHARES = ("same_prediction", "right_to_wrong", "wrong_to_right", "mutual_knn", retrieval.NAME)
+_EXAMPLE_HEADINGS = {"example": "Example", "text": "Text", "split": "Inputs"}
 _IN_WORDS = {
     "kl_divergence": "Mean KL divergence, in nats",
     "kl_divergence:quantile=0.5": "Its median",
@@ -55,6 +57,7 @@ class Account:
     tables: Mapping[str, pd.DataFrame]
     measures: Declarations
     blame: Blame
+    breakdowns: Sequence[Breakdown]
     result: str
     """The component that the models give in the end."""
     names: Mapping[str, str]
@@ -85,14 +88,23 @@ class Account:
 
     def verdict(self) -> str:
         rows = self.tables["requirements"].to_dict("records")
+        if self.breakdowns:
+            where = joined(
+                f"{each.broken:,} of {counted(each.inputs, 'input')} "
+                f"({percent(each.broken / each.inputs)}){' of ' * bool(each.split)}{each.split}"
+                for each in self.breakdowns
+            )
+            return f"Failed: the candidate gives NaN or infinity on {where}."
         if not rows:
-            return f"{self._gist()}; no requirement was set."
+            return f"No verdict, since no requirement was set. {self._gist()}."
         if not (broken := [row for row in rows if row["outcome"] != HOLDS]):
             held = joined(row["requirement"] for row in rows)
             return f"Passed: {held} {'hold' if rows[1:] else 'holds'}."
         failed = [row for row in broken if row["outcome"] == FAILS]
         opening = "Failed" if failed else "Not passed, though more inputs would settle it"
-        if not failed and any(
+        if not failed and any(_is_within(row) for row in broken):
+            opening = "Not passed"
+        elif not failed and any(
             row["limit"] in (0, 1) and row["measure"] in _SHARES for row in broken
         ):
             opening = "Not passed, since no sample can show that every answer would be so"
@@ -104,9 +116,12 @@ class Account:
         )
         at_most = "<=" in row["requirement"]
         found = f"{row['measure']}{where} is {figure(row['value'])}"
+        if _is_within(row):
+            return f"{found}, but {row['note']}"
         if row["outcome"] != FAILS:
             could = f"could be as {'high' if at_most else 'low'} as {figure(row['bound'])}"
             found += f" but {could if math.isfinite(row['bound']) else 'has no bound on so few'}"
+            found += f" ({row['note']})" if row["note"] else ""
         return f"{found}, and must be at {'most' if at_most else 'least'} {row['limit']:.12g}"
 
     def _gist(self) -> str:
@@ -153,19 +168,35 @@ class Account:
             cells = {
                 cell["measure"]: cell for cell in own.dropna(subset="value").to_dict("records")
             }
+            if not cells:
+                continue
             sentences = list((_of_outputs if self.result == LOGITS else _of_embeddings)(cells))
             sentences += [
                 f"{name} is {_with_interval(cell)}."
                 for name, cell in cells.items()
                 if name not in _IN_WORDS
             ]
+            sentences += self._of_first_predictions(str(split))
             if own["low"].isna().all() and (note := own["note"].iloc[0]):
                 sentences.append(f"{note[0].upper()}{note[1:]}.")
             yield (f"On {split!s}: " if split else "") + " ".join(sentences)
 
+    def _of_first_predictions(self, split: str) -> Iterator[str]:
+        firsts = self.tables["first_predictions"]
+        for row in firsts[firsts["split"] == split].to_dict("records"):
+            divergence = row["kl_divergence"]
+            mean = f"a mean KL divergence of {figure(divergence)}, and "
+            yield (
+                f"With no start token, each text's first prediction rests on one token, so those "
+                f"{row['rows']:,} are left out: they have {'' if pd.isna(divergence) else mean}"
+                f"{percent(row['same_prediction'])} agreement."
+            )
+
     def place(self) -> str:
         """Where it broke."""
         (culprit, share, reason, split), errors = self.blame, self.errors
+        if self.breakdowns:
+            return f"The first component that is not finite is {culprit}."
         if culprit is None:
             text = f"No culprit is named: {reason}."
             if len(errors) and (most := errors["value"].max()) > 0:
@@ -189,6 +220,9 @@ class Account:
     def worst(self) -> pd.DataFrame:
         """The worst examples, as a table for people."""
         rows, examples = self.tables["disagreements"], self.tables["examples"]
+        if FINITE in examples:
+            some = examples[examples[FINITE] == 0].head(10).dropna(axis=1).drop(columns=FINITE)
+            return _filled(some.rename(columns=_EXAMPLE_HEADINGS))
         if len(rows):
             table = rows.assign(differing=rows["differing"].map(percent))
             names = {"split": "Inputs", "example": "Example", "input": "Text"}
@@ -198,9 +232,7 @@ class Account:
         for measure in DIVERGENCES:
             if measure in examples:
                 some = examples[examples[measure] > 1e-6].nlargest(10, measure)
-                return _filled(
-                    some.rename(columns={"example": "Example", "text": "Text", "split": "Inputs"})
-                )
+                return _filled(some.rename(columns=_EXAMPLE_HEADINGS))
         return pd.DataFrame()
 
     def _worst(self) -> Iterator[str]:
@@ -210,7 +242,8 @@ class Account:
         for row in rows.head(_QUOTED).to_dict("records"):
             example = f"Example {row['Example']}{_on(row.get('Inputs'))}"
             if "Reference" not in row:
-                yield f"{example} is among those that moved most: {quoted(row['Text'])}."
+                what = "are not finite" if self.breakdowns else "moved most"
+                yield f"{example} is among those that {what}: {quoted(row['Text'])}."
                 continue
             context = row.get("After reading")
             read = f"after {quoted(context)}" if context else quoted(row["Text"])
@@ -221,6 +254,12 @@ class Account:
                     f"{example}, {read}: the reference answers {quoted(row['Reference'])}, and the "
                     f"candidate {quoted(row['Candidate'])}."
                 )
+
+
+def _is_within(row: Cell) -> bool:
+    """Whether a requirement's bound is within its limit, so that only its note can unsettle it."""
+    at_most = "<=" in row["requirement"]
+    return bool(row["bound"] <= row["limit"] if at_most else row["bound"] >= row["limit"])
 
 
 def _filled(table: pd.DataFrame) -> pd.DataFrame:

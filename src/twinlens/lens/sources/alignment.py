@@ -9,14 +9,15 @@ import pandas as pd
 
 from twinlens.errors import InputError
 from twinlens.lens.notes import InputWarning, Notes
-from twinlens.lens.sources.arrays import ArrayInputs, Arrays, Captured
+from twinlens.lens.sources.arrays import ArrayInputs, Arrays
+from twinlens.lens.sources.captured import SCORED, Captured
 from twinlens.lens.sources.classes import ClassNumbers
 from twinlens.lens.sources.features import IDS
 from twinlens.lens.sources.files.columns import read_column
 from twinlens.lens.sources.ids import counts_up
 from twinlens.lens.sources.numbers import to_numpy
 from twinlens.lens.sources.source import Shared
-from twinlens.lens.subjects import NO_LABEL, RowIndex, Side
+from twinlens.lens.subjects import LOGITS, NO_LABEL, RowIndex, Side
 from twinlens.support.text import TextFile
 
 _BY_POSITION = (
@@ -60,7 +61,7 @@ def align(subjects: Mapping[str, Arrays], shared: Shared) -> ArrayInputs:
     numbers = columns.groups(groups)
     ids = np.arange(rows, dtype=np.int32 if rows < 2**30 else np.int64)
     groups = ids if numbers is None else numbers
-    index = RowIndex(ids, groups, labels, known.scored, positions=known._positions)
+    index = RowIndex(ids, groups, labels, _scored(subjects, rows), positions=known._positions)
     for name in subjects:
         classes.check_shared(name)
     next(iter(subjects.values())).notes.said.extend(order.notes.said)
@@ -98,6 +99,18 @@ def _captured_rows(subjects: Mapping[str, Arrays]) -> Captured:
                 "different shuffles of them. Use the same ones, in one order."
             )
     return known
+
+
+def _scored(subjects: Mapping[str, Arrays], rows: int) -> np.ndarray | None:
+    """The rows whose outputs count in every subject."""
+    marks = []
+    for name, subject in subjects.items():
+        if subject.scored is None or LOGITS not in subject.arrays:
+            continue
+        if len(subject.scored) != rows:
+            raise InputError(f"{name}/{SCORED} has not one value for each of the {rows:,} rows.")
+        marks.append(subject.scored[subject.orders.get(LOGITS, slice(None))])
+    return np.logical_and.reduce(marks) if marks else None
 
 
 def _row_count(subjects: Mapping[str, Arrays]) -> int:

@@ -12,6 +12,7 @@ import pandas as pd
 from twinlens.errors import InputError
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources import pair_tables, pooling
+from twinlens.lens.sources.captured import Captured
 from twinlens.lens.sources.classes import ClassNumbers, one_class_each
 from twinlens.lens.sources.device_arrays import (
     DeviceArray,
@@ -37,39 +38,17 @@ from twinlens.lens.subjects import (
     LOGITS,
     Batch,
     Inputs,
-    Outputs,
     PairTable,
     RowIndex,
     Side,
     Subject,
     TableKind,
 )
-from twinlens.support.patterns import from_the_end
 from twinlens.support.text import encodable
 
 _BATCH_ROWS = 4096
 _VALUES_AT_ONCE = 2**22
 _FILLERS = (-100.0, math.nan, 0.0)
-
-
-class Captured(dict[str, np.ndarray]):
-    """Activations by name, with what is known of their rows, which `compare` then uses."""
-
-    groups: np.ndarray | None = None
-    labels: np.ndarray | None = None
-    scored: np.ndarray | None = None
-    reading = ""
-    _shuffle: list[int] | None = None
-    _positions: np.ndarray | None = None
-    _classes: Sequence[str] | None = None
-    _outputs: Outputs | None = None
-    _declares_classes = False
-    _after_opening: np.ndarray | None = None
-
-    def __missing__(self, name: str) -> np.ndarray:
-        if (own := from_the_end(str(name), list(self))) == str(name):
-            raise KeyError(name)
-        return self[own]
 
 
 class Arrays(Subject):
@@ -84,10 +63,13 @@ class Arrays(Subject):
         source: Source,
         notes: Notes,
         mask: np.ndarray | None = None,
+        scored: np.ndarray | None = None,
     ) -> None:
         if not named:
             raise InputError(f"{name} has no components. Give it at least one array.")
         self.captured = named if isinstance(named, Captured) else Captured()
+        self.scored = self.captured.scored if scored is None else scored
+        """The rows whose outputs count, if not all do."""
         self.arrays: dict[str, np.ndarray] = {}
         self._on_device: dict[str, DeviceArray] = {}
         """Those of `arrays` that only stand in for NumPy's, and copy what is asked of them."""
@@ -103,6 +85,7 @@ class Arrays(Subject):
         self._filler_masks: dict[str, np.ndarray] = {}
         self._name, self._classes = name, self.captured._classes
         self.declares_classes = self.captured._declares_classes
+        self.lacks_start_token = self.captured._lacks_start_token
         self.outputs = self.captured._outputs or source.outputs or "scores"
         if self._mask is not None and not self._mask.any(axis=1).all():
             raise InputError(f"A row of {name} is all padding. Remove it from every subject.")

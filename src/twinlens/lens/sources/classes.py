@@ -8,7 +8,7 @@ import pandas as pd
 
 from twinlens.errors import InputError, listing
 from twinlens.lens.notes import InputWarning, Notes
-from twinlens.lens.subjects import LOGITS, Outputs
+from twinlens.lens.subjects import LOGITS, NO_LABEL, Outputs
 
 MOST_CLASSES = 1_000_000
 _LABELS_BY_NAME = "labels matched to classes by name"
@@ -76,6 +76,7 @@ class ClassNumbers:
             )
         numbers = values.astype(float) if named is None else np.array(named, float)[places]
         wrong = (numbers < 0) | (numbers != np.round(numbers)) | (numbers >= (self._count or 2**62))
+        wrong &= numbers != NO_LABEL  # as beside padding
         if wrong.any():
             raise InputError(
                 f"Row {wrong.argmax()} of {whose} is {values[wrong].tolist()[0]!r}. A class is "

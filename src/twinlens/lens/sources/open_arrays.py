@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from copy import copy
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -12,7 +11,8 @@ from typing import Any
 from twinlens.errors import InputError, listing, unknown
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources.alignment import align
-from twinlens.lens.sources.arrays import Arrays, Captured, take_padding_mask
+from twinlens.lens.sources.arrays import Arrays, take_padding_mask
+from twinlens.lens.sources.captured import Captured, as_captured, take_scored
 from twinlens.lens.sources.classes import match_classes
 from twinlens.lens.sources.features import ALL, IDS, ColumnChoice
 from twinlens.lens.sources.files.binary_readers import FileOptions
@@ -43,11 +43,12 @@ def open_arrays(sources: Mapping[str, Source], shared: Shared, split: str = "") 
             choice, classes = source.columns or ColumnChoice(), source.outputs == "classes"
             options = FileOptions(saved, choice, notes, bool(source.kind), classes)
             value = read_saved(Path(value).expanduser(), options)
-        named = value if isinstance(value, Mapping) else {UNNAMED: value}
-        mask = None
+        named = as_captured(value) if isinstance(value, Mapping) else {UNNAMED: value}
+        mask = scored = None
         if not isinstance(named, Captured):
             named = {str(key): x for key, x in named.items()}
             _refuse_weights(named, name)
+            scored = take_scored(named, name, notes)
             named = with_ids(named, ids_among(named, tables=bool(source.kind)), notes)
             mask = take_padding_mask(named, name, notes)
             if source.layers is None and len(named) > 1 and all(map(_PART.fullmatch, named)):
@@ -59,10 +60,9 @@ def open_arrays(sources: Mapping[str, Source], shared: Shared, split: str = "") 
             named = {LOGITS: named[UNNAMED]}
         elif source.layers is not None:
             kept = {*select(map(str, named), source.layers, name), LOGITS}
-            named = copy(named) if isinstance(named, Captured) else dict(named)
             for key in [key for key in named if str(key) not in kept]:
                 del named[key]
-        arrays[name] = Arrays(name, named, source, notes, mask)
+        arrays[name] = Arrays(name, named, source, notes, mask, scored)
     _check_column_names(sources, arrays)
     match_classes(arrays, labelled=shared.labels is not None)
     return Opened(arrays, align(arrays, shared))

@@ -7,6 +7,7 @@ import json
 import math
 import pickle
 import re
+import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -16,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
+from numpy.lib import format as npy
 
 from twinlens.errors import InputError, listing
 from twinlens.lens.notes import Notes
@@ -60,29 +62,39 @@ def _in_order(named: Mapping[str, Any]) -> Named:
     return {name: named[name] for name in sorted(named, key=natural)}
 
 
-def _mapped_npy(path: Path | str) -> Any:
+def read_npy(path: Path, options: FileOptions) -> Named:
     try:
-        return np.load(path, mmap_mode="r", allow_pickle=False)
+        return {UNNAMED: np.load(path, mmap_mode="r", allow_pickle=False)}
     except ValueError as error:
         if re.search("Python objects|pickle", str(error)):
-            return _PICKLED
+            return {UNNAMED: _PICKLED}
         raise
 
 
-def read_npy(path: Path, options: FileOptions) -> Named:
-    return {UNNAMED: _mapped_npy(path)}
-
-
 def read_npz(path: Path, options: FileOptions) -> Named:
-    """The unpacked files lose their names at once, and last as long as their maps."""
-    with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
+    with zipfile.ZipFile(path) as archive:
         if {"format.npy", "shape.npy", "data.npy"} <= set(archive.namelist()):
             raise InputError(f"{path} holds a SciPy sparse matrix. Save its .toarray().")
         check_unpacked(path, sum(member.file_size for member in archive.infolist()))
-        return {
-            name.removesuffix(".npy"): _mapped_npy(archive.extract(name, folder))
-            for name in archive.namelist()
-        }
+        return {name.removesuffix(".npy"): _unpacked(archive, name) for name in archive.namelist()}
+
+
+def _unpacked(archive: zipfile.ZipFile, name: str) -> Any:
+    """Mapped from a file with no name, which the system removes however the process ends."""
+    with archive.open(name) as member, tempfile.TemporaryFile() as file:
+        if member.read(len(npy.MAGIC_PREFIX)) != npy.MAGIC_PREFIX:
+            return Other("not a NumPy array")
+        member.seek(0)
+        first_version = npy.read_magic(member) == (1, 0)
+        read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
+        shape, by_columns, dtype = read_header(member)
+        if dtype.hasobject:
+            return _PICKLED
+        if not math.prod(shape) * dtype.itemsize:
+            return np.empty(shape, dtype)
+        shutil.copyfileobj(member, file, 2**20)
+        file.flush()
+        return np.memmap(file, dtype, "r", shape=shape, order="F" if by_columns else "C")
 
 
 def read_safetensors(path: Path, options: FileOptions) -> Named:

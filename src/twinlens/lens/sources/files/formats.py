@@ -9,6 +9,7 @@ import numpy as np
 
 from twinlens.errors import InputError, first_line, listing
 from twinlens.lens.notes import Notes
+from twinlens.lens.sources.captured import SCORED
 from twinlens.lens.sources.features import Table
 from twinlens.lens.sources.files import binary_readers
 from twinlens.lens.sources.files.binary_readers import FileOptions, Named
@@ -106,7 +107,8 @@ def _arrays_among(named: Named, path: Path, options: FileOptions) -> Named:
     matrices = any(max(getattr(x, "shape", ())[1:], default=0) > 1 for x in arrays.values())
     for name, array in list(arrays.items()):
         outputs = name in (LOGITS, UNNAMED) and options.predictions and hasattr(array, "shape")
-        if name != key and not outputs and (what := _why_left_out(array, beside_matrices=matrices)):
+        kept = outputs or name in (key, SCORED)
+        if not kept and (what := _why_left_out(array, beside_matrices=matrices)):
             del arrays[name]
             options.notes.left_out.append(f"{name!r} ({what})")
             options.notes.beside[name] = array

@@ -1,5 +1,6 @@
 """The shapes that a user's batch comes in: a tensor, `(x, y)`, a dictionary, or a list of texts."""
 
+import hashlib
 import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,6 +13,7 @@ import numpy as np
 from twinlens.errors import InputError
 from twinlens.lens.sources.chats import Chat, with_chats
 from twinlens.lens.sources.numbers import to_numpy
+from twinlens.lens.subjects import identities_of
 
 LABEL_KEYS = ("labels", "label", "y", "target")
 ASKED = "asked"
@@ -132,6 +134,21 @@ def fingerprint(batch: Any) -> int:
         data = repr(column).encode() if is_raw(column) else to_numpy(column, "A batch").tobytes()
         checksum = zlib.crc32(data, checksum)
     return checksum
+
+
+def identities_in(batch: Any) -> np.ndarray | None:
+    """A number for each example, equal for identical ones. None for pictures, which are not opened
+    for this."""
+    columns = list(columns_of(batch))
+    if any(map(is_raw, columns)):
+        return identities_of(batch) if is_texts(batch) else None
+    arrays = [to_numpy(column, "The inputs") for column in columns]
+    if any(x.dtype.hasobject for x in arrays):
+        return None
+    return identities_of(
+        hashlib.sha256(b"".join(x.tobytes() for x in example)).digest()
+        for example in zip(*arrays, strict=True)
+    )
 
 
 def sign_of_padding(batch: Any) -> str:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from twinlens.errors import InputError
 from twinlens.lens.sources.classes import ClassNumbers
-from twinlens.lens.sources.models.batches import labels_of
+from twinlens.lens.sources.models.batches import identities_in, labels_of
 from twinlens.lens.sources.models.examples import Listed, Part, Streamed
 from twinlens.lens.sources.models.subject import Piece, Tokens
 from twinlens.lens.subjects import Batch, Inputs, RowIndex
@@ -106,6 +107,10 @@ class ListedInputs(Inputs):
     @property
     def texts(self) -> list[str] | None:
         return self._examples.texts
+
+    @cached_property
+    def identities(self) -> np.ndarray | None:
+        return identities_in(self._examples.items)
 
     def describe(self, example: int) -> str:
         return self._examples.describe(example)

@@ -93,6 +93,10 @@ class Model:
         """Examples × positions: the token that a language model should give, or `NO_LABEL`."""
         return None
 
+    def lacks_start_token(self, batch: Any) -> bool:
+        """Whether a language model's first prediction rests on one token of the text alone."""
+        return False
+
     def decoded(self, token: int) -> str:
         raise NotImplementedError
 

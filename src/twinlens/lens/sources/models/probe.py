@@ -130,6 +130,8 @@ class Probe:
         self.has_targets = targets is not None and self.positions(LOGITS) in [
             (targets.shape[1] + virtual,) for virtual in (0, model.virtual_tokens)
         ]
+        self.lacks_start_token = self.has_targets and model.lacks_start_token(self.batch)
+        self.token_limit = model.max_tokens if model.reads_text and self.on_texts else None
         if self.outputs == "classes" and self.class_count > 1:
             one_class_each(arranged[LOGITS], f"{model.name}/{LOGITS}")
 

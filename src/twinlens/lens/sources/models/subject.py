@@ -107,6 +107,14 @@ class ModelSubject(Subject):
         return bool(self.probe.predicts)
 
     @property
+    def lacks_start_token(self) -> bool:  # type: ignore[override]
+        return self.probe.lacks_start_token
+
+    @property
+    def token_limit(self) -> int | None:  # type: ignore[override]
+        return self.probe.token_limit
+
+    @property
     def weight_bytes(self) -> int:
         return self.probe.weight_bytes
 

@@ -135,6 +135,18 @@ class TextModel(Model):
         hidden = self.tokenizer.mask_token_id if self.vocabulary else None
         return np.where(ids == hidden, NO_LABEL, ids)
 
+    @property
+    def start_tokens(self) -> set[int]:
+        return set(self.tokenizer.all_special_ids) if self.vocabulary else set()
+
+    def lacks_start_token(self, batch: Any) -> bool:
+        ids = field_of(batch, "input_ids")
+        if self.predicts != NEXT or ids is None or self.prefix or self.virtual_tokens:
+            return False
+        ids, mask = to_numpy(ids, "input_ids"), self.mask(batch)
+        firsts = ids[np.arange(len(ids)), 0 if mask is None else mask.argmax(axis=1)]
+        return not set(firsts.tolist()) <= self.start_tokens
+
     def decoded(self, token: int) -> str:
         text = str(self.tokenizer.decode([token]))
         return text if text.strip() else text.replace(" ", "␣").replace("\n", "↵")

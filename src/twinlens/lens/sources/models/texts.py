@@ -2,9 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from copy import copy
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,7 +10,6 @@ from twinlens.errors import InputError
 from twinlens.lens.notes import Notes
 from twinlens.lens.sources.chats import Chat
 from twinlens.lens.sources.models.model import Model
-from twinlens.lens.sources.source import Source
 
 SHARED_OPENING = 8
 """So many tokens that every text starts with are a template, and no accident."""
@@ -103,17 +100,3 @@ def _cut(text: str, models: Sequence[Model]) -> str:
             end = min(end, [start for start, stop in spans if stop > start][-excess:][0])
     whole_words = re.match(r"(?s).*\S(?=\s)", text[: end + 1])
     return whole_words[0] if whole_words else text[:end]
-
-
-def without_openings(sources: Mapping[str, Source], split: str) -> dict[str, Source]:
-    """What `capture` gave, on the rows that the models themselves would have been scored on."""
-    found = dict(sources)
-    for name, source in sources.items():
-        in_sets = split and isinstance(source.value, Mapping)
-        whole: Any = source.value.get(split) if in_sets else source.value
-        if (kept := getattr(whole, "_after_opening", None)) is not None:
-            some = copy(whole)
-            some.update({layer: x[kept] for layer, x in whole.items()})
-            vars(some).update({k: x[kept] for k, x in vars(whole).items() if hasattr(x, "shape")})
-            found[name] = replace(source, value={split: some} if in_sets else some)
-    return found

@@ -129,6 +129,11 @@ class HubModel(TorchModel, TextModel):
     def max_tokens(self) -> int:  # type: ignore[override]
         return token_tensors.most_tokens(self._core, self._text_config, self.tokenizer)
 
+    @property
+    def start_tokens(self) -> set[int]:
+        declared = getattr(self._text_config, "bos_token_id", None)
+        return super().start_tokens | ({declared} if isinstance(declared, int) else set())
+
     def answered(self, chats: Sequence[Chat], most_tokens: int) -> list[Chat]:
         writes = self.predicts == NEXT and not self.source.forward
         return writing.answered(self, chats, most_tokens) if writes else super().answered(chats, 0)
