@@ -1,6 +1,6 @@
 """Do the statistics hold? Simulations in which the truth is known.
 
-    python -m benchmarks.calibration [activations|rows|roles|links|scans]...
+    python -m benchmarks.calibration [activations|rows|roles|links|scans|damage]...
 
 Activations: rows come in groups as long as Dyck sentences, and half of each row's variance is
 shared with its group. The truth is the score on two million independent rows. A measure on rows
@@ -10,10 +10,15 @@ Roles: a small Transformer and a disturbed copy of it, on random sequences.
 
 Links: each model is a point in one space for its insides and in another for its behaviour, so pairs
 that share a model are dependent. Or each model adds its own amount to all its pairs.
+
+Damage: each input has a KL divergence from a heavy-tailed distribution. Or texts are drawn, with
+replacement, from 2,000 whose tokens were scored by SmolLM2-135M and its copy in 4 bits.
 """
 
 import copy
+import re
 import sys
+from pydoc_data.topics import topics
 
 import numpy as np
 import pandas as pd
@@ -172,6 +177,77 @@ def scans():
     print(f"A planted pair is found in {found:.0%} of 100.")
 
 
+def real_divergences():
+    """For each text, those of its predictions after the first. Weights are rounded as in Q4_0."""
+    import torch
+    import transformers
+
+    name = "HuggingFaceTB/SmolLM2-135M"
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+    rounded = copy.deepcopy(model.requires_grad_(False))
+    for weights in rounded.model.layers.parameters():
+        if weights.ndim == 2:
+            blocks = weights.view(-1, 32)
+            step = blocks.gather(1, blocks.abs().argmax(1, keepdim=True)) / -8
+            blocks.copy_((blocks / step).round().clamp(-8, 7) * step)
+    sentences = re.split(r"(?<=[.:]) ", " ".join(" ".join(topics.values()).split()))
+    texts = np.random.default_rng(0).permutation(sorted(set(sentences)))[:2100].tolist()
+    tokens = transformers.AutoTokenizer.from_pretrained(name)(texts)["input_ids"]
+    by_length, found = {}, []
+    for ids in [ids[:24] for ids in tokens if len(ids) > 1][:2000]:
+        by_length.setdefault(len(ids), []).append(ids)
+    for alike in by_length.values():
+        for batch in torch.tensor(alike).split(32):
+            p, q = (each(batch).logits[:, 1:].log_softmax(-1) for each in (model, rounded))
+            found += list((p.exp() * (p - q)).sum(-1).clamp(min=0).double().numpy())
+    return found
+
+
+def damage_sources():
+    """By name, the true mean, and a function that draws so many inputs' divergences and groups."""
+    sources = {}
+    for sigma in (0.5, 1, 1.5):
+        sources[f"lognormal {sigma}"] = (
+            0.01 * np.exp(sigma**2 / 2),
+            lambda rng, n, sigma=sigma: (0.01 * rng.lognormal(0, sigma, n), None),
+        )
+    for alpha in (1.5, 2, 3):
+        sources[f"Pareto {alpha}"] = (
+            0.01 * alpha / (alpha - 1),
+            lambda rng, n, alpha=alpha: (0.01 * (1 + rng.pareto(alpha, n)), None),
+        )
+    texts = real_divergences()
+
+    def resampled(rng, n):
+        """Jittered, or a text that is drawn twice would be taken for a repeat."""
+        drawn = [texts[number] for number in rng.integers(len(texts), size=n)]
+        values = np.concatenate(drawn)
+        groups = np.repeat(np.arange(n), [len(each) for each in drawn])
+        return values * rng.uniform(0.9999, 1.0001, len(values)), groups
+
+    return sources | {"4-bit model": (np.concatenate(texts).mean(), resampled)}
+
+
+def damage():
+    rng, rows = np.random.default_rng(0), {}
+    for name, (mean, draw) in damage_sources().items():
+        for inputs in (8, 20, 80, 400):
+            trials = []
+            for _ in range(TESTS):
+                values, groups = draw(rng, inputs)
+                gaps = values + np.log1p(np.sqrt(-np.expm1(-2 * values)))  # KL is log cosh gap
+                pair = [{"logits": np.stack([x, -x], 1)} for x in (0 * gaps, gaps)]
+                limits = [f"kl_divergence<={times * mean}" for times in (0.9, 3)]
+                result = tl.check(*pair, groups=groups, require=limits)
+                low, high = result.table.loc[0, ["low", "high"]]
+                covers = np.nan if np.isnan(low) else low <= mean <= high
+                trials.append([*(result.requirements["outcome"] == "holds"), covers])
+            columns = ["0.9 × mean holds", "3 × mean holds", "covers"]
+            rows[name, inputs] = pd.DataFrame(trials, columns=columns, dtype=float).mean()
+    print(f"\nHeavy-tailed damage, in per cent of {TESTS} trials, by number of inputs")
+    print((100 * pd.DataFrame(rows).T).round(1).to_string(), flush=True)
+
+
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["activations", "rows", "roles", "links", "scans"]:
+    for part in sys.argv[1:] or ["activations", "rows", "roles", "links", "scans", "damage"]:
         globals()[part]()

@@ -17,6 +17,7 @@ from twinlens.lens.engine.disagreements import disagreements
 from twinlens.lens.engine.layer_checks import BadValue, LayerChecks
 from twinlens.lens.engine.look import Settled, look, not_finite
 from twinlens.lens.engine.permuting import add_p_values
+from twinlens.lens.engine.reducing import sample_bytes
 from twinlens.lens.engine.scores import Outcome, Score
 from twinlens.lens.pair_table_rules import caveat, obstacle, pair_tables
 from twinlens.lens.requests import Request, by_kind, sides_of
@@ -45,7 +46,7 @@ def run(
     possible = [request for request in requests if request not in outcome.records]
     by_role = [request for request in possible if request.kind.runs_models]
     others = [request for request in possible if not request.kind.runs_models]
-    _require_room(opened, others, settings, budget)
+    budget = replace(budget, reserved=_require_room(opened, others, settings, budget))
 
     # Roles come first, because their samples must be taken before a generator is used up.
     if by_role:
@@ -202,25 +203,33 @@ def _no_class(request: Request, outputs: Predictions) -> str:
 
 def _require_room(
     opened: Opened, requests: Sequence[Request], settings: Settings, budget: Budget
-) -> None:
-    """Refuse, before the work, a pair that cannot fit even alone."""
+) -> int:
+    """What the largest piece of work needs. If that cannot fit, it is refused beforehand."""
     widths = {
         side: opened.subjects[side.subject].widths[side.component] for side in sides_of(requests)
     }
+    needs = [(0, "", "")]
     for kind, own in by_kind(requests, CollectedKind).items():
         sizes = [
             kind.least_bytes(each, widths, opened.inputs.rows, settings.sample) for each in own
         ]
         largest = own[sizes.index(max(sizes))]
         fix = f"try {'a smaller sample' if kind.samples_rows else 'pooling'} or fewer measures"
-        budget.require(max(sizes), f"Comparing {largest.a} with {largest.b}", fix)
+        needs.append((max(sizes), f"Comparing {largest.a} with {largest.b}", fix))
     if settings.permutations:  # a pair of subjects at a time, in float64 and in two orders
         features: Counter[str] = Counter()
         for side, width in widths.items():
             features[side.subject] += width * (side.component != LOGITS)
         rows, most = min(opened.inputs.rows, settings.sample), features.most_common(2)
         size = 12 * rows * sum(width for _, width in most)
-        budget.require(size, "Permuting", "lower sample, or choose fewer layers")
+        needs.append((size, "Permuting", "lower sample, or choose fewer layers"))
+    size, work, fix = max(needs)
+    sample = sample_bytes(requests, widths, opened.inputs.output_rows, settings)
+    if sample > size:
+        work, fix = "The shuffled baseline of the outputs", "pass floors=False (--no-floors)"
+    if size + sample:
+        budget.require(size + sample, work, fix)
+    return size + sample
 
 
 def _devices(subjects: Mapping[str, Subject], sides: Sequence[Side]) -> list[Device]:

@@ -48,6 +48,8 @@ class Budget:
     weights: int
     """What those that are in memory at once take."""
     limit: int | None
+    reserved: int = 0
+    """What the largest single piece of work needs."""
 
     @staticmethod
     def of(subjects: Mapping[str, Subject], limit: int | None, *, one_pass: bool) -> "Budget":
@@ -67,6 +69,11 @@ class Budget:
         if self.limit:
             return max(0, self.limit - self.weights) // 2
         return min(WORKING_BYTES, psutil.virtual_memory().available) // 2
+
+    @property
+    def for_storing(self) -> int:
+        """The half that keeps activations, less whatever the work needs beyond its own half."""
+        return min(self.half, max(0, 2 * self.half - self.reserved)) if self.limit else self.half
 
     def require(self, size: float, work: str, fix: str) -> None:
         """Refuse work that cannot fit even alone. With no limit, it may take all that is free."""

@@ -99,7 +99,8 @@ class KernelKind(CollectedKind):
             tested.widths[request.a] * tested.widths[request.b] for request in requests
         )
         table = by_products
-        if of_kernels < of_features and 2 * len(rows) ** 2 * len(own) < room:
+        # Each is kept as a triangle of float32, and made through three squares of float64.
+        if of_kernels < of_features and max(2 * len(own), 26) * len(rows) ** 2 < room:
             table = _ReorderedKernels(family, len(firsts), rows, own, unbiased=unbiased)
 
         def scores(order: np.ndarray) -> np.ndarray:

@@ -41,7 +41,8 @@ def collect(
     index = inputs.index if saved or size > _MOST_STORED * budget.half else None
     outputs = [request for request in requests if request.kind.behavioural]
 
-    with Store(budget.half, size if index is None else 0) as store, Store(budget.half // 4) as few:
+    room = budget.for_storing
+    with Store(3 * room // 4, size if index is None else 0) as store, Store(room // 4) as few:
         unseen = settings.inspect_rows and not layers and inputs.identities is None
         reducer = OutputReducer(outputs, subjects, settings, few, budget.half, fingerprinted=unseen)
         if index is not None:

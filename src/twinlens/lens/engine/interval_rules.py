@@ -47,19 +47,17 @@ def interval(
     found = jackknife.interval(value, left_out, correct_bias=correct_bias)
     low, high = (min(max(found.centre + sign * found.half_width, least), most) for sign in (-1, 1))
 
-    if skewed_ends:
-        if skewed_ends[0] == skewed_ends[1]:
-            raise Undefined("every group gives the same score")
-        if not measure.finish:
-            return skewed_ends
-        # A ratio's denominator varies too, which only the jackknife sees.
-        return min(low, skewed_ends[0]), max(high, skewed_ends[1])
     if is_share:
         exact = jackknife.near_the_ends(value, left_out, groups, sum(sizes)) or (low, high)
         return min(low, exact[0]), max(high, exact[1])
     if kind.averages_rows or kind.runs_models:
         if groups < _GROUPS_FOR_A_MEAN:
             raise Undefined(f"it would be too narrow on fewer than {_GROUPS_FOR_A_MEAN} groups")
+        if skewed_ends and skewed_ends[0] < skewed_ends[1]:
+            if not measure.finish:
+                return skewed_ends
+            # A ratio's denominator varies too, which only the jackknife sees.
+            return min(low, skewed_ends[0]), max(high, skewed_ends[1])
         if max(left_out) - min(left_out) <= 1e-12:
             raise Undefined("every group gives the same score")
         skewed = similarity or not measure.finish  # as a gap between two accuracies is not

@@ -8,17 +8,17 @@ import numpy as np
 
 from twinlens.errors import InputError
 from twinlens.lens.engine.activations import (
+    CHUNK_ROWS,
     FINGERPRINTS,
+    FLOAT_BYTES,
     Activations,
     Predictions,
-    chunk_rows,
-    sampled,
 )
 from twinlens.lens.engine.budget import Progress, Settings
 from twinlens.lens.engine.layer_checks import fingerprints, refuse_row
 from twinlens.lens.engine.means import VALUES_AT_ONCE, terms_of
 from twinlens.lens.engine.output_checks import is_filler, is_not_finite
-from twinlens.lens.engine.store import Reader, Store
+from twinlens.lens.engine.store import Reader, RowSample, Store
 from twinlens.lens.requests import Request, sides_of
 from twinlens.lens.subjects import (
     RowIndex,
@@ -58,6 +58,27 @@ def needs_scores(request: Request) -> bool:
     return request.choice.measure.reads != "classes"
 
 
+def _sampled(requests: Sequence[Request], settings: Settings) -> list[Side]:
+    """The outputs that are also scored in another order, for which some rows are kept whole."""
+    return sides_of(
+        each
+        for each in requests
+        if each.kind.behavioural and needs_scores(each) and (each.floor or settings.permutations)
+    )
+
+
+def _sample_size(width: int) -> int:
+    return max(_FEWEST_SAMPLED, min(_SAMPLED_VALUES // width, 100_000))
+
+
+def sample_bytes(
+    requests: Sequence[Request], widths: Mapping[Side, int], rows: int, settings: Settings
+) -> int:
+    """The most that those rows take."""
+    own = [widths[side] for side in _sampled(requests, settings)]
+    return FLOAT_BYTES * sum(own) * min(rows, _sample_size(max(own, default=1)))
+
+
 class OutputReducer:
     """Fills a store with what `Predictions` holds."""
 
@@ -72,7 +93,7 @@ class OutputReducer:
         fingerprinted: bool = False,
     ) -> None:
         """Outputs are `fingerprinted` if nothing else would show which examples are repeats."""
-        self._requests, self._seed, self._store = requests, settings.seed, store
+        self._requests, self._store = requests, store
         self._reference = settings.reference
         self._widths = {s: subjects[s.subject].widths[s.component] for s in sides_of(requests)}
         self._kinds = {side: subjects[side.subject].outputs for side in self._widths}
@@ -85,17 +106,16 @@ class OutputReducer:
         self._pairs = [(a, b) for a, b in pairs if self._kinds[a] == self._kinds[b] == "scores"]
         self._labelled = [request for request in requests if request.choice.measure.needs_labels]
         self._on_scores = [request for request in requests if needs_scores(request)]
-        self._sampled = sides_of(r for r in self._on_scores if r.floor or settings.permutations)
         self._probabilities: dict[Side, bool] = {}
         self._sigmoids: set[Side] = set()
-        self._sample_ids: list[np.ndarray] = []
-        self._sample: dict[Side, list[np.ndarray]] = {side: [] for side in self._sampled}
 
         widest = max(self._widths.values(), default=1)
         row_bytes = 16 * max(1, sum(self._widths.values()))
-        self._rows_in_hand = chunk_rows(min(room / row_bytes, _VALUES_IN_HAND / widest), 1)
+        self._rows_in_hand = int(
+            np.clip(min(room // row_bytes, _VALUES_IN_HAND // widest), 1, CHUNK_ROWS)
+        )
         self._rows_at_once = max(1, VALUES_AT_ONCE // widest)
-        self._sample_size = max(_FEWEST_SAMPLED, min(_SAMPLED_VALUES // widest, 100_000))
+        self._sample = RowSample(_sampled(requests, settings), _sample_size(widest), settings.seed)
 
     def add_all(self, rows: RowIndex, readers: Mapping[Side, Reader], progress: Progress) -> None:
         """From outputs that can be read by id."""
@@ -173,8 +193,7 @@ class OutputReducer:
         if self._fingerprinted:
             reduced[FINGERPRINTS] = np.column_stack([_fingerprints(x) for x in scores.values()])
         self._store.add(OutputReducer, rows.ids, reduced)
-        if self._sampled:
-            self._add_to_sample(rows.ids, scores)
+        self._sample.add(rows.ids, scores)
 
     def _terms(self, rows: RowIndex, scores: Mapping[Side, np.ndarray]) -> dict[Any, np.ndarray]:
         parts: dict[tuple[Request, int], list[np.ndarray]] = defaultdict(list)
@@ -209,34 +228,12 @@ class OutputReducer:
                     f"{max(classes, 2) - 1}."
                 )
 
-    def _add_to_sample(self, ids: np.ndarray, scores: Mapping[Side, np.ndarray]) -> None:
-        self._sample_ids.append(ids)
-        for side, parts in self._sample.items():
-            parts.append(scores[side].copy())
-        if sum(map(len, self._sample_ids)) > 1.25 * self._sample_size:
-            self._thin_sample()
-
-    def _thin_sample(self) -> None:
-        ids = np.concatenate(self._sample_ids)
-        chosen = sampled(ids, self._sample_size, self._seed)
-        self._sample_ids = [ids[chosen]]
-        for parts in self._sample.values():
-            parts[:] = [np.concatenate(parts)]
-            parts[0] = parts[0][chosen]
-
     def predictions(self, rows: RowIndex) -> Predictions:
         """Once all these rows have been added."""
         rows = rows.counted() if self._requests else rows[:0]
         if self._left_out:
             rows = rows[~np.isin(rows.ids, np.concatenate(self._left_out))]
-        if self._sample_ids:
-            self._thin_sample()
-        ids = self._sample_ids[0] if self._sample_ids else rows.ids[:0]
-
-        def reader(side: Side) -> Reader:
-            return lambda some: self._sample[side][0][np.searchsorted(ids, some)]
-
-        readers = {side: reader(side) for side in self._sampled}
+        ids, readers = self._sample.readers()
         probabilities = {side for side, are in self._probabilities.items() if are}
         sample = Activations(rows[np.searchsorted(rows.ids, ids)], readers, self._widths)
         stored = self._store.readers()

@@ -5,12 +5,13 @@ import mmap
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import IO, Any
 
 import numpy as np
 
 from twinlens.errors import InputError
+from twinlens.support.randomness import scramble
 from twinlens.support.sizes import in_bytes
 
 Reader = Callable[[np.ndarray], Any]
@@ -109,3 +110,40 @@ def _reader(
         return np.asarray(rows)
 
     return read
+
+
+class RowSample:
+    """A random sample of some arrays' rows, which is the same in whatever batches they arrive."""
+
+    def __init__(self, names: Sequence[Hashable], size: int, seed: int) -> None:
+        self._names, self._size, self._seed = names, size, seed
+        self._ids = np.empty(0, np.int64)
+        self._arrays: dict[Any, np.ndarray] = {}
+
+    def add(self, ids: np.ndarray, arrays: Mapping[Any, np.ndarray]) -> None:
+        """The rows whose random keys are lowest stay, and take the places of those that go."""
+        if not self._names:
+            return
+        held = len(self._ids)
+        keys = scramble(np.concatenate([self._ids, ids]), "sample", self._seed)
+        stays = np.zeros(len(keys), bool)
+        stays[np.argsort(keys)[: self._size]] = True
+        arrivals = np.flatnonzero(stays[held:])
+        places = np.concatenate([np.flatnonzero(~stays[:held]), np.arange(held, stays.sum())])
+        self._ids = np.resize(self._ids, stays.sum())
+        self._ids[places] = ids[arrivals]
+        for name in self._names:
+            x = arrays[name]
+            if name not in self._arrays:
+                self._arrays[name] = np.empty((self._size, x.shape[1]), x.dtype)
+            self._arrays[name][places] = x[arrivals]
+
+    def readers(self) -> tuple[np.ndarray, dict[Any, Reader]]:
+        """The ids that it holds, in order, and a reader of each array."""
+        order = np.argsort(self._ids)
+        ids = self._ids[order]
+
+        def reader(x: np.ndarray) -> Reader:
+            return lambda some: x[order[np.searchsorted(ids, some)]]
+
+        return ids, {name: reader(x) for name, x in self._arrays.items()}

@@ -246,6 +246,14 @@ class Arrays(Subject):
         )
 
     def _take(self, key: str, rows: np.ndarray) -> np.ndarray:
+        """Positions are pooled a few examples at a time, since they can far outsize their rows."""
+        step = max(1, _VALUES_AT_ONCE // math.prod(self.arrays[key].shape[1:]))
+        if self.arrays[key].ndim <= 2 or self._pool == "flatten" or len(rows) <= step:
+            return self._pooled(key, rows)
+        pieces = np.split(rows, range(step, len(rows), step))
+        return np.concatenate([self._pooled(key, some) for some in pieces])
+
+    def _pooled(self, key: str, rows: np.ndarray) -> np.ndarray:
         whole = self.arrays[key]
         # `take` is much the quicker, but it would first copy an array that is laid out otherwise.
         plain = isinstance(whole, np.ndarray) and whole.flags.c_contiguous and whole.flags.aligned
