@@ -245,6 +245,6 @@ def test_lost_and_diverged_models_are_named_and_the_others_finish(copy, start):
 
 @pytest.mark.parametrize("command", [["study", *TINY, "--out"], ["status"], ["report"]])
 def test_a_folder_from_a_newer_version_is_refused_untouched(tmp_path, command):
-    (tmp_path / "run.json").write_text('{"format": 3}')
+    (tmp_path / "run.json").write_text('{"format": 99}')
     assert "Upgrade twinlens" in twinlens(*command, tmp_path, status=2).stderr
     assert list(contents(tmp_path)) == ["run.json"]

@@ -173,7 +173,7 @@ def test_a_requirement_that_cannot_be_judged_is_refused_before_the_work(requirem
 
 def test_an_undefined_score_never_passes():
     with pytest.raises(tl.InputError, match="Cannot judge kl_divergence"):
-        of_scores(b=np.where(np.arange(4) == 0, -np.inf, NOISY), require="kl_divergence<=5")
+        of_scores(b=np.eye(4)[NOISY.argmax(axis=1)], require="kl_divergence<=5")
 
 
 def test_flips_get_mcnemars_test_and_a_tie_is_none():

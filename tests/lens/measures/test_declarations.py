@@ -74,7 +74,7 @@ def test_range_symmetry_and_direction(name, seed, rows, p, q):
 )
 def test_a_score_grows_with_the_rows_as_declared(name):
     x, y = related(rows=400)
-    doubled = score(np.tile(x, (2, 1)), np.tile(y, (2, 1)), name)
+    doubled = score(np.vstack([x, 1.000001 * x]), np.tile(y, (2, 1)), name)  # and no repeats
     assert doubled == pytest.approx(2 ** BUILT_IN[name].grows * score(x, y, name), rel=0.02)
 
 
