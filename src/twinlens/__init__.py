@@ -17,18 +17,22 @@ if TYPE_CHECKING:
     from twinlens.api.comparison import Comparison
     from twinlens.api.linking import link
     from twinlens.api.loading import load
+    from twinlens.api.recording import record
     from twinlens.api.scoring import score
     from twinlens.api.stored_run import Run
     from twinlens.lab.tasks.interface import Task
+    from twinlens.lens.backends.base import Backend, ModelInfo
     from twinlens.lens.measures.registry import measure
     from twinlens.lens.stats.mantel import Link
 
 __version__ = "0.1.0"
 __all__ = [
+    "Backend",
     "Check",
     "Comparison",
     "InputError",
     "Link",
+    "ModelInfo",
     "Run",
     "ScoreWarning",
     "Task",
@@ -38,14 +42,17 @@ __all__ = [
     "link",
     "load",
     "measure",
+    "record",
     "score",
     "subject",
 ]
 
 _HOMES = {
+    "Backend": "lens.backends.base",
     "Check": "api.check_result",
     "Comparison": "api.comparison",
     "Link": "lens.stats.mantel",
+    "ModelInfo": "lens.backends.base",
     "Run": "api.stored_run",
     "Task": "lab.tasks.interface",
     "capture": "api.capturing",
@@ -54,6 +61,7 @@ _HOMES = {
     "link": "api.linking",
     "load": "api.loading",
     "measure": "lens.measures.registry",
+    "record": "api.recording",
     "score": "api.scoring",
     "subject": "api.capturing",
 }

@@ -8,15 +8,17 @@ from typing import Any, get_args
 import numpy as np
 import psutil
 
-from twinlens.api.open_subjects import kind_of, open_subjects
+from twinlens.api.open_subjects import open_subjects
 from twinlens.errors import InputError, ScoreWarning, unknown
+from twinlens.lens.components import LOGITS, Outputs, TableKind
+from twinlens.lens.io.captured import SCORED, Captured
+from twinlens.lens.io.dialect import TextOptions
+from twinlens.lens.io.features import ColumnChoice
 from twinlens.lens.notes import condense, reading
-from twinlens.lens.sources.captured import SCORED, Captured
-from twinlens.lens.sources.features import ColumnChoice
-from twinlens.lens.sources.files.dialect import TextOptions
-from twinlens.lens.sources.pooling import Pool
-from twinlens.lens.sources.source import Shared, Source, as_source
-from twinlens.lens.subjects import LOGITS, Outputs, TableKind
+from twinlens.lens.pooling import Pool, joined_with_zeros
+from twinlens.lens.source import Shared, Source, as_source
+from twinlens.lens.sources.model_subject import ModelSubject
+from twinlens.lens.stats.devices import to_host
 from twinlens.support.memory import explaining_lack_of_memory
 from twinlens.support.sizes import in_bytes
 
@@ -163,17 +165,17 @@ def capture(
         raise InputError("A table has no activations to capture. Pass it to compare as it is.")
     shared = Shared(inputs, column, drop_first=drop_first, every_row=True).with_files(encoding)
     opened = open_subjects({"the subject": source}, shared)
-    model: Any
     (model,), rows = opened.subjects.values(), opened.inputs
-    same_rows = not (model.output_fault or getattr(model, "outputs_by_position", False))
-    names = [name for name in model.widths if name != LOGITS or same_rows]
+    apart = isinstance(model, ModelSubject) and model.outputs_apart
+    names = [x for x in model.widths if x != LOGITS or not (apart or model.info.output_fault)]
 
     batches, pieces, room = [], [], psutil.virtual_memory().available / 3
     done = 0
     for batch in rows.batches():
-        pieces.append({name: x[:] for name, x in model.read(batch, names).items()})
-        if kind_of(source) == "checkpoint":
-            pieces[-1] |= model.attention(batch.content, rows.longest)  # type: ignore[attr-defined]
+        if not len(batch):  # a record has layers for only some of its inputs
+            continue
+        found = model.read(batch, [*names, *model.info.attention_layers])
+        pieces.append({name: to_host(x[:]) for name, x in found.items()})
         batches.append(batch[:])
         done += len(batch)
         room -= (size := sum(array.nbytes for array in pieces[-1].values()))
@@ -185,24 +187,28 @@ def capture(
                 "the model to compare, which uses the disk."
             )
 
+    opened.after_running()
     order = np.argsort(np.concatenate([batch.ids for batch in batches]))
     captured = Captured()
     captured._shuffle = getattr(rows, "shuffle", None)
     for name in list(pieces[0]):
-        captured[name] = np.concatenate([piece.pop(name) for piece in pieces])[order]
+        captured[name] = joined_with_zeros([piece.pop(name) for piece in pieces])[order]
     for field in ("groups", "labels", "scored"):
         if all(getattr(batch, field) is not None for batch in batches):
             setattr(captured, field, np.concatenate([getattr(b, field) for b in batches])[order])
     if all(batch.positions is not None for batch in batches):
         captured._positions = np.concatenate([batch.positions for batch in batches])[order]
-        if (first := getattr(model, "first_scored", None)) is not None:
+        if (first := opened.first_scored) is not None:
             captured._after_opening = captured._positions >= first
     if LOGITS in names:
-        captured._classes, captured._declares_classes = model.classes, model.declares_classes
+        captured._classes, captured._declares_classes = (
+            model.info.classes,
+            model.info.declares_classes,
+        )
         captured._outputs = None if model.outputs == "scores" else model.outputs
-        if model.outputs == "classes" or model.declares_classes:
-            _name_classes(captured, model.classes)
-        captured._lacks_start_token = model.lacks_start_token
+        if model.outputs == "classes" or model.info.declares_classes:
+            _name_classes(captured, model.info.classes or ())
+        captured._first_predictions_apart = opened.first_predictions_apart
         marks = [x for x in (captured.scored, captured._after_opening) if x is not None]
         if not np.all(marks):
             captured[SCORED] = captured.scored = np.logical_and.reduce(marks)

@@ -67,7 +67,13 @@ class Check(Comparison):
         own = self._more["check"]
         blame = Blame(**own["blame"])
         return Account(
-            self._tables, self._measures, blame, self._breakdowns, own["result"], self._origins
+            self._tables,
+            self._measures,
+            blame,
+            self._breakdowns,
+            own["perplexities"],
+            own["result"],
+            self._origins,
         )
 
     @cached_property

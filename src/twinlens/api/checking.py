@@ -17,11 +17,13 @@ from twinlens.lens.check.one_set import check_set
 from twinlens.lens.check.planning import plan, refuse_lost_head, result_pair
 from twinlens.lens.check.requirements import read_all
 from twinlens.lens.check.retrieval import Corpus, require_vectors
+from twinlens.lens.components import LOGITS, Side
 from twinlens.lens.engine.budget import SAMPLE, Progress, Settings
 from twinlens.lens.engine.scores import tables_of
-from twinlens.lens.sources.pooling import Pool
-from twinlens.lens.sources.source import Shared, Source, as_source
-from twinlens.lens.subjects import LOGITS, Opened, Side
+from twinlens.lens.pooling import Pool
+from twinlens.lens.records.folder import is_record
+from twinlens.lens.source import Shared, Source, as_source
+from twinlens.lens.subjects import Opened
 from twinlens.support.memory import explaining_lack_of_memory
 from twinlens.support.sizes import memory_budget
 
@@ -77,6 +79,7 @@ def check(
     defaults = subject(None, layers=layers, pool=pool, encoding=encoding)
     sources = {REFERENCE: as_source(reference, defaults), CANDIDATE: as_source(candidate, defaults)}
     shared = Shared(inputs, column, labels, groups, drop_first, seed, generate=generate)
+    shared = replace(shared, final_outputs=True, memory=limit)
     sets = by_set(shared, input_sets, sources)
     opened = open_sets(sources, {split: each.with_files(encoding) for split, each in sets.items()})
 
@@ -85,7 +88,8 @@ def check(
         if corpus is not None:
             for own in opened.values():
                 plan(own, [each for each in required if each.choice], None)  # to refuse early
-            of_corpus = Shared(corpus, column, drop_first=drop_first).with_files(encoding)
+            of_corpus = replace(shared, inputs=corpus, labels=None, groups=None, generate=False)
+            of_corpus = of_corpus.with_files(encoding)
             first, shown = next(iter(opened.values())), stages[""]("Embedding the corpus")
             documents = _embedded(sources, of_corpus, first, limit, shown)
         work, checked = {}, {}
@@ -119,6 +123,7 @@ def check(
     blames = [Blame(each.component, split=each.split) for each in breakdowns]
     blames += [each.blame._replace(split=split) for split, each in checked.items()]
     own_part = {
+        "perplexities": {name: x.perplexities for name, x in checked.items() if x.perplexities},
         "breakdowns": [each._asdict() for each in breakdowns],
         "blame": next((each for each in blames if each.culprit), blames[0])._asdict(),
         "result": result_pair(next(iter(opened.values())))[0],
@@ -137,6 +142,8 @@ def _embedded(
     ours, theirs = result_pair(queries)
     if ours == LOGITS or kind_of(sources[REFERENCE]) != "model":
         raise InputError("A corpus is for models that give embeddings. Leave it out.")
+    if any(is_record(source.value) for source in sources.values()):
+        raise InputError("A record holds no corpus. Check against the reference model itself.")
     require_vectors(queries)
     for name, source in sources.items():
         if source.prefix and source.corpus_prefix is None:

@@ -13,6 +13,7 @@ from twinlens.api.open_subjects import by_set, kind_of, open_sets
 from twinlens.api.shared_steps import about, check_labels, check_settings, watching
 from twinlens.errors import InputError, naming, unknown
 from twinlens.lens.ceiling import noise_ceilings
+from twinlens.lens.components import LOGITS
 from twinlens.lens.declarations import Choice, Measure
 from twinlens.lens.engine.budget import SAMPLE, Settings
 from twinlens.lens.engine.scores import tables_of
@@ -20,11 +21,11 @@ from twinlens.lens.measure_kind import Components
 from twinlens.lens.measures.behaviour import concordance, same_prediction
 from twinlens.lens.measures.choice import choose_all
 from twinlens.lens.pipeline import run
+from twinlens.lens.pooling import Pool
 from twinlens.lens.requests import Pairs, plan
-from twinlens.lens.sources.pooling import Pool
-from twinlens.lens.sources.source import Shared, Source, as_source
+from twinlens.lens.source import Shared, Source, as_source
 from twinlens.lens.stats.permutation import MOST_PERMUTATIONS
-from twinlens.lens.subjects import LOGITS, Subject, layers_of
+from twinlens.lens.subjects import Subject, layers_of
 from twinlens.support.memory import explaining_lack_of_memory
 from twinlens.support.sizes import memory_budget
 from twinlens.support.text import encodable
@@ -144,6 +145,7 @@ def compare(
         seed=seed,
         fit_inputs=fit_inputs,
         generate=generate,
+        memory=settings.memory,
     )
     sets = by_set(shared, input_sets, sources)
     for each in sets.values():
@@ -216,7 +218,7 @@ def _usual_choices(subjects: Mapping[str, Subject], models: bool) -> list[Choice
     inside = sum(bool(layers_of(each)) for each in subjects.values()) >= min(2, len(subjects))
     outside = models or sum(LOGITS in each.widths for each in subjects.values()) > 1
     names = ["cka_debiased", "cka"] if inside else []
-    if any(each.tables for each in subjects.values()):
+    if any(each.info.tables for each in subjects.values()):
         names = ["rsa"]
     regressors = any(each.outputs == "values" for each in subjects.values())
     behaviour = concordance if regressors else same_prediction

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from twinlens.errors import InputError, Undefined, listing
-from twinlens.lens.sources.numbers import to_real
+from twinlens.lens.io.numbers import to_real
 from twinlens.lens.stats.mantel import FEWEST_MODELS, MOST_MODELS, Design, Link
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from twinlens.api.check_result import Check
 from twinlens.api.comparison import Comparison
+from twinlens.errors import InputError
 from twinlens.support.manifest import read_manifest
 from twinlens.support.saving import read_between_saves
 from twinlens.support.tables import read_table, read_tables
@@ -28,6 +29,8 @@ def load(folder: str | PathLike[str]) -> Any:
 
 def _opened(path: Path) -> Any:
     manifest = read_manifest(path)
+    if manifest["kind"] == "record":
+        raise InputError(f"{path} holds a record. Pass it to check or compare, as a model.")
     if manifest["kind"] == "comparison":
         tables = {"similarity": read_table(path / "tables" / "similarity.csv")}
         kind = Check if "check" in manifest else Comparison

@@ -7,19 +7,26 @@ from os import PathLike
 from typing import Any
 
 from twinlens.errors import InputError, listing, naming, unknown
-from twinlens.lens.sources.models.adapters import is_model, open_models, refuse_placement
-from twinlens.lens.sources.models.setup import open_on_sets
+from twinlens.lens.backends.choose import is_model, refuse_placement
+from twinlens.lens.records.folder import is_record
+from twinlens.lens.records.replaying import with_records
+from twinlens.lens.source import Shared, Source
+from twinlens.lens.sources.line_up import line_up
 from twinlens.lens.sources.open_arrays import open_arrays
-from twinlens.lens.sources.source import Shared, Source
-from twinlens.lens.subjects import Opened, Runnable
+from twinlens.lens.sources.open_models import prepare
+from twinlens.lens.subjects import Opened
+from twinlens.support.extras import is_a
 
 MOST_SETS = 100
 
 
 def kind_of(source: Source) -> str:
     value = source.value
-    if isinstance(value, Runnable) or (isinstance(value, str) and value.startswith("run:")):
+    named = isinstance(value, str) and value.startswith("run:")
+    if named or is_a(value, "twinlens.lab.analysis.network", "Network"):
         return "checkpoint"
+    if is_record(value):
+        return "model"
     if hasattr(value, "predict") and not is_model(source):
         raise InputError(
             f"A {type(value).__name__} cannot be called, so pass a function that runs it, such as "
@@ -98,7 +105,7 @@ def open_sets(sources: Mapping[str, Source], sets: Mapping[str, Shared]) -> dict
             "up. Use twinlens.capture to turn a model into arrays, and compare those."
         )
     if "model" in kinds:
-        return _alike(open_on_sets(open_models(sources), sets))
+        return _alike(_open_models(sources, sets))
     for name, source in sources.items():
         refuse_placement(name, source)
     if any(shared.generate for shared in sets.values()):
@@ -115,6 +122,14 @@ def open_sets(sources: Mapping[str, Source], sets: Mapping[str, Shared]) -> dict
 
                 opened[split] = open_checkpoints(sources, shared)
     return _alike(opened)
+
+
+def _open_models(sources: Mapping[str, Source], sets: Mapping[str, Shared]) -> dict[str, Opened]:
+    opened = {}
+    for split, prepared in prepare(*with_records(sources, sets)).items():
+        with naming(split):
+            opened[split] = line_up(prepared)
+    return opened
 
 
 def _alike(opened: dict[str, Opened]) -> dict[str, Opened]:

@@ -11,14 +11,14 @@ from twinlens.api.open_subjects import open_subjects
 from twinlens.api.shared_steps import check_labels, check_settings
 from twinlens.errors import InputError, ScoreWarning, Undefined
 from twinlens.lens.cell_notes import worded
+from twinlens.lens.components import LOGITS, Side
 from twinlens.lens.declarations import Measure
 from twinlens.lens.engine.budget import SAMPLE, Settings
 from twinlens.lens.measures.choice import choose
 from twinlens.lens.notes import condense
 from twinlens.lens.pipeline import run
 from twinlens.lens.requests import Request
-from twinlens.lens.sources.source import Shared, Source, as_source
-from twinlens.lens.subjects import LOGITS, Side
+from twinlens.lens.source import Shared, Source, as_source
 from twinlens.support.memory import explaining_lack_of_memory
 
 

@@ -13,7 +13,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import twinlens
-from twinlens.cli import check, compare, dyck, measures, report, status, study
+from twinlens.cli import check, compare, dyck, measures, record, report, status, study
 from twinlens.errors import Failure, InputError, explain_os_error
 from twinlens.support.terminal import printable
 
@@ -27,6 +27,7 @@ app = typer.Typer(
 for command in (
     compare.compare,
     check.check,
+    record.record,
     study.study,
     status.status,
     report.report,

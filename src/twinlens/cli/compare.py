@@ -143,7 +143,7 @@ def compare(
 
 def _names(subjects: list[str]) -> list[str]:
     """The end of each subject's path; or all of it, where that is not enough to tell them apart."""
-    from twinlens.lens.sources.files.formats import stem_of
+    from twinlens.lens.io.formats import stem_of
 
     paths = [Path(spec.removeprefix("hf:").removeprefix("run:")) for spec in subjects]
     short = [stem_of(path) if path.is_file() else path.name for path in paths]

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from twinlens.api.comparison import Comparison
 
 Names = list[str] | None
-SUBJECT = "A path, hf:NAME[/FILE][@REVISION] or run:DIR/MODEL[@STEP]."
+SUBJECT = "A path, a record, hf:NAME[/FILE][@REVISION] or run:DIR/MODEL[@STEP]."
 
 
 def flag(metavar: str, text: str, *names: str) -> Any:

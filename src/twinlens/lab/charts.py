@@ -7,9 +7,9 @@ import altair as alt
 import pandas as pd
 
 from twinlens.lab.analysis.study_tables import StudyTables
+from twinlens.lens.components import LOGITS
 from twinlens.lens.report.marks import colour, intervals, keyed_line, tooltip
 from twinlens.lens.report.style import Chart, data, styled
-from twinlens.lens.subjects import LOGITS
 
 NAMES = {"cka": "CKA", "pwcca": "PWCCA", "procrustes": "Procrustes"}
 MEAN = "Mean"

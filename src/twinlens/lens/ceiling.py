@@ -25,15 +25,22 @@ def noise_ceilings(
     asked = [choice for choice in choices if choice.measure is rsa]
     for (split, opened), choice in product(sets.items(), asked):
         for name, subject in opened.subjects.items():
-            if len(subject.tables) > 1:
+            if len(subject.info.tables) > 1:
                 with suppress(Undefined):  # and so are that table's scores, with the reason
                     bounds = _bounds(list(_as_rsa_sees(subject, choice)), choice.values["method"])
-                    values = (name, split, rsa.name, choice.options, *bounds, len(subject.tables))
+                    values = (
+                        name,
+                        split,
+                        rsa.name,
+                        choice.options,
+                        *bounds,
+                        len(subject.info.tables),
+                    )
                     yield dict(zip(COLUMNS, values, strict=True))
 
 
 def _as_rsa_sees(subject: Subject, choice: Choice) -> Iterator[np.ndarray]:
-    for name, table in subject.tables.items():
+    for name, table in subject.info.tables.items():
         ids = np.arange(len(table.values))
         yield prepared(choice, subject.take(name, ids), ids, ids, table)
 

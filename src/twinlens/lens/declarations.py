@@ -11,9 +11,10 @@ from typing import Annotated, Any, Literal, Self, get_args, get_origin
 import numpy as np
 
 from twinlens.errors import InputError, Undefined
+from twinlens.lens.components import Outputs
 from twinlens.lens.measure_kind import Kind
 from twinlens.lens.stats.moments import View
-from twinlens.lens.subjects import Outputs
+from twinlens.lens.stats.softmax import SoftmaxPair
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,8 @@ class Shortcuts:
     """In place of `prepare`, for a table of distances or inner products. None if it will not do."""
     quantiles: bool = False
     """Its option `quantile` asks for that of its terms, in place of their mean."""
+    from_softmax: Callable[[SoftmaxPair, np.ndarray | None], np.ndarray] | None = None
+    """Its terms, from what several measures share and each side's logit at the label."""
     damage: Damage | None = None
     """For a measure that has a `finish`."""
     resists_outliers: bool = False

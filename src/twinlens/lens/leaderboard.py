@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from twinlens.lens.components import LOGITS
 from twinlens.lens.declarations import Declarations
 from twinlens.lens.links import Designs, matrices
 from twinlens.lens.measures.registry import kind_of
 from twinlens.lens.stats.mantel import FEWEST_MODELS, holm
-from twinlens.lens.subjects import LOGITS
 
 NUMBERS = ["correlation", "low", "high", "p_value", "p_adjusted", "p_least"]
 

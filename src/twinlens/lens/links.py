@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from twinlens.errors import Undefined, listing
+from twinlens.lens.components import LOGITS
 from twinlens.lens.declarations import Declarations, is_distance, label
 from twinlens.lens.stats.mantel import FEWEST_MODELS, Design, Link, holm
-from twinlens.lens.subjects import LOGITS
 
 COLUMNS = [
     *("split", "component", "measure", "behaviour_split", "behaviour", "held_fixed", "among"),

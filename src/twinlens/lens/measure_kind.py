@@ -8,7 +8,8 @@ from itertools import combinations_with_replacement, product
 from types import MappingProxyType
 from typing import Any, Literal
 
-from twinlens.lens.subjects import LAST_STATE, Outputs, Side, Subject, layers_of
+from twinlens.lens.components import LAST_STATE, Outputs, Side
+from twinlens.lens.subjects import Subject, layers_of
 from twinlens.support.patterns import from_the_end
 
 Components = Literal["all", "matching", "depth"] | Sequence[str]

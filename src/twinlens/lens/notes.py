@@ -24,10 +24,15 @@ class Notes:
 
     said: list[str] = field(default_factory=list)
     """Phrases such as `ids from column 'image'`."""
-    left_out: list[str] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)
+    """By its name, how each thing that was left out is described."""
     warnings: list[InputWarning] = field(default_factory=list)
     beside: dict[str, Any] = field(default_factory=dict)
     """What was left out but has a value for each row, and so may show the rows' order."""
+
+    def say(self, phrase: str) -> None:
+        if phrase not in self.said:
+            self.said.append(phrase)
 
     def warn(self, cause: Cause, about: object, text: str) -> None:
         if (warning := InputWarning(cause, str(about), text)) not in self.warnings:
@@ -41,7 +46,7 @@ def reading(rows: int, widths: Mapping[str, int], notes: Notes) -> str:
     each = f" in {len(widths):,} components" if len(widths) > 1 else ""
     phrases = [f"{counted(rows, 'row')} of {size}{each}", *dict.fromkeys(notes.said)]
     if notes.left_out:
-        phrases.append(f"left out: {listing(dict.fromkeys(notes.left_out), most=12)}")
+        phrases.append(f"left out: {listing(notes.left_out.values(), most=12)}")
     return "; ".join(phrases)
 
 

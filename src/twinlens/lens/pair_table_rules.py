@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 
+from twinlens.lens.components import PairTable, Side
 from twinlens.lens.requests import Request
-from twinlens.lens.subjects import PairTable, Side, Subject
+from twinlens.lens.subjects import Subject
 
 
 def pair_tables(subjects: Mapping[str, Subject]) -> dict[Side, PairTable]:
     return {
         Side(name, component): table
         for name, subject in subjects.items()
-        for component, table in subject.tables.items()
+        for component, table in subject.info.tables.items()
     }
 
 

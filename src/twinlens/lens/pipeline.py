@@ -4,10 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from twinlens.lens.backends.base import OnDevice
 from twinlens.lens.cell_notes import Note
+from twinlens.lens.components import LOGITS, Side
 from twinlens.lens.engine import warnings
 from twinlens.lens.engine.activations import Activations, Predictions
 from twinlens.lens.engine.budget import Budget, Progress, Settings, part_of, unwatched
@@ -22,9 +25,10 @@ from twinlens.lens.engine.scores import Outcome, Score
 from twinlens.lens.pair_table_rules import caveat, obstacle, pair_tables
 from twinlens.lens.requests import Request, by_kind, sides_of
 from twinlens.lens.roles.role_kind import score_by_running
+from twinlens.lens.row_index import RowIndex
 from twinlens.lens.stats import jackknife
 from twinlens.lens.stats.devices import HOST, Device
-from twinlens.lens.subjects import LOGITS, Opened, RowIndex, Side, Subject
+from twinlens.lens.subjects import Opened, Subject
 from twinlens.support.memory import is_out_of_memory
 
 Stages = Callable[[str], Progress]
@@ -38,7 +42,10 @@ def no_stages(title: str) -> Progress:
 def run(
     opened: Opened, requests: Sequence[Request], settings: Settings, stages: Stages = no_stages
 ) -> Outcome:
-    budget = Budget.of(opened.subjects, settings.memory, one_pass=opened.inputs.one_pass)
+    at_once = 2 if any(request.kind.runs_models for request in requests) else 1
+    budget = Budget.of(
+        opened.subjects, settings.memory, at_once=None if opened.inputs.one_pass else at_once
+    )
     outcome, tables = Outcome(), pair_tables(opened.subjects)
     for request in requests:
         if reason := request.obstacle(opened.subjects) or obstacle(request, tables):
@@ -166,11 +173,8 @@ def _collected(
     settings: Settings,
     budget: Budget,
 ) -> Collected:
-    """With no start token, a text's first prediction rests on one token. It can swing so far that
-    it decides a mean, so a check keeps it apart."""
     rows, first_outputs = settled.of_outputs(outputs.rows), None
-    reference = opened.subjects.get(settings.reference or "")
-    if reference and reference.lacks_start_token and settings.drop_first is None:
+    if settings.reference and opened.first_predictions_apart:
         first = np.zeros(len(rows), bool) if rows.positions is None else rows.positions == 0
         if first.any() and not first.all():
             first_outputs, rows = outputs.on(rows[first].in_one_block()), rows[~first]
@@ -234,7 +238,10 @@ def _require_room(
 
 def _devices(subjects: Mapping[str, Subject], sides: Sequence[Side]) -> list[Device]:
     """Where to try the work: on the layers' device if they all share one, and then on the host."""
-    found = [subjects[name].device_of(layer) for name, layer in sides if layer != LOGITS]
+    layers = [(subjects[name].backend, layer) for name, layer in sides if layer != LOGITS]
+    found: list[Any] = [
+        x.device_of(layer) if isinstance(x, OnDevice) else None for x, layer in layers
+    ]
     # Only one library's devices can be compared with each other.
     shared = found and all(isinstance(x, Device) and x.xp is found[0].xp for x in found)
     return [found[0], HOST] if shared and all(x == found[0] for x in found) else [HOST]

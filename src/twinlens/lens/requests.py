@@ -7,9 +7,10 @@ from itertools import combinations, groupby, islice, pairwise
 from typing import Literal, TypeVar
 
 from twinlens.errors import InputError, listing, unknown
+from twinlens.lens.components import Side
 from twinlens.lens.declarations import Choice
 from twinlens.lens.measure_kind import Components, Kind
-from twinlens.lens.subjects import Side, Subject, layers_of
+from twinlens.lens.subjects import Subject, layers_of
 from twinlens.support.patterns import from_the_end
 
 Pairs = Literal["all", "consecutive", "within"] | Sequence[tuple[str, str]]

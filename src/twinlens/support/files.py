@@ -28,6 +28,11 @@ def write_whole(path: Path, content: bytes | str) -> None:
         partial.unlink(missing_ok=True)
 
 
+def is_inside(name: str) -> bool:
+    """Whether a path that a file gives stays within the folder that it is taken from."""
+    return ".." not in Path(name).parts and not Path(name).anchor
+
+
 def unreadable(path: Path, error: OSError) -> InputError:
     return InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.")
 

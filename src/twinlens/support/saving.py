@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from twinlens.errors import InputError
-from twinlens.support.files import read_json, write_json
+from twinlens.support.files import is_inside, read_json, write_json
 
 _BEGUN, _WHOLE, _OUTDATED = ".twinlens-saving", ".twinlens-saved", "outdated.json"
 _LOCK = ".twinlens-lock"
@@ -110,11 +110,11 @@ def finish_replacing(folder: Path) -> None:
         if not whole.is_dir():  # its own process was still at work
             return
         for name in read_json(whole / _OUTDATED) or ():
-            if (folder / name).parent in (folder, folder / "tables", folder / "figures"):
+            if is_inside(name):
                 (folder / name).unlink(missing_ok=True)
         (whole / _OUTDATED).unlink(missing_ok=True)
         for path in [path for path in whole.rglob("*") if path.is_file()]:
             place = folder / path.relative_to(whole)
-            place.parent.mkdir(exist_ok=True)
+            place.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(path, place)
         shutil.rmtree(whole)

@@ -4,7 +4,10 @@ Nothing on disk is changed, and no other code knows that there were earlier form
 keys and columns over its life, so each step adds only what is missing.
 """
 
+import csv
+import io
 import math
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,14 +38,21 @@ def upgraded_manifest(manifest: dict[str, Any], folder: Path) -> dict[str, Any]:
     if manifest["format"] == 1:
         manifest = _from_format_1(manifest, folder)
     if manifest["format"] == 2:
-        manifest = _from_format_2(manifest)
+        manifest = _from_format_2(manifest, folder)
     return manifest
 
 
-def _from_format_2(manifest: dict[str, Any]) -> dict[str, Any]:
-    """A check of a candidate that was not finite could not be saved."""
-    check = {"check": {"breakdowns": []} | manifest["check"]} if "check" in manifest else {}
-    return manifest | check | {"format": 3}
+def _from_format_2(manifest: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A check kept its perplexities only in a note, and could not be of a candidate with NaN."""
+    if "check" not in manifest:
+        return manifest | {"format": 3}
+    perplexities, table = {}, folder / "tables" / "similarity.csv"
+    text = table.read_text(encoding="utf-8", errors="replace") if table.is_file() else ""
+    for row in csv.DictReader(io.StringIO(text)):
+        if found := re.match(r"perplexity goes from (\S+) to ([^;]+)", row.get("note") or ""):
+            perplexities[row["split"].removeprefix("'")] = [float(found[1]), float(found[2])]
+    check = manifest["check"] | {"breakdowns": [], "perplexities": perplexities}
+    return manifest | {"format": 3, "check": check}
 
 
 def _from_format_1(manifest: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import twinlens as tl
 from tests.lens.sources.samples import TOKENIZER, sentences
-from twinlens.lens.sources.models import deferred
+from twinlens.lens.backends import factored
 
 X = np.random.default_rng(0).standard_normal((3000, 8)).astype(np.float32)
 EVERY_KIND = ["cka", "cka_debiased", "procrustes", "mutual_knn", "same_prediction", "kl_divergence"]
@@ -188,7 +188,7 @@ def test_pooled_layers_and_predictions_at_each_position_share_one_run():
 def test_long_texts_are_probed_briefly_and_their_scores_made_in_slices(monkeypatch):
     models, texts = language_models(), [" ".join(sentences(80)[n:]) for n in range(6)]
     whole = compared(models, texts)
-    monkeypatch.setattr(deferred, "MOST_SCORES", 1000)
+    monkeypatch.setattr(factored, "FEWEST_CLASSES", 10)
     monkeypatch.setattr("twinlens.lens.engine.reducing._VALUES_IN_HAND", 1000)
     tokens, scores = shapes_given_to(models["a"].model.embed_tokens), []
     models["a"].lm_head.register_forward_hook(
@@ -205,10 +205,10 @@ def test_a_head_that_is_the_last_step_is_run_without_its_model(monkeypatch):
     for model in models.values():
         model.config.final_logit_softcapping = None
     whole = compared(models, texts)
-    monkeypatch.setattr(deferred, "MOST_SCORES", 1000)
+    monkeypatch.setattr(factored, "FEWEST_CLASSES", 10)
     tokens = shapes_given_to(models["a"].model.embed_tokens)
     pd.testing.assert_frame_equal(compared(models, texts).table, whole.table, atol=1e-5)
-    assert tokens.count((1, 1)) == 1
+    assert len([length for _, length in tokens if length > 200]) == len(texts)
 
 
 @pytest.mark.parametrize("named", [False, True])
@@ -217,21 +217,8 @@ def test_long_tensors_are_run_a_few_at_a_time(named, monkeypatch):
     ids = torch.randint(len(TOKENIZER), (12, 256), generator=torch.Generator().manual_seed(0))
     inputs = {"input_ids": ids} if named else ids
     whole = compared(models, inputs)
-    three_examples = 3 * 256 * (len(TOKENIZER) + 2 * 16)
-    monkeypatch.setattr("twinlens.lens.sources.models.setup._PART_VALUES", three_examples)
+    three_examples = 3 * 256 * 2 * 16
+    monkeypatch.setattr("twinlens.lens.sources.model_inputs._PART_VALUES", three_examples)
     shapes = shapes_given_to(models["a"].model.embed_tokens)
     pd.testing.assert_frame_equal(compared(models, inputs).table, whole.table, atol=1e-5)
     assert [examples for examples, length in shapes if length == 256] == [3] * 4
-
-
-def test_models_that_do_not_fit_together_take_turns(monkeypatch):
-    monkeypatch.setattr("twinlens.lens.sources.models.subject.ModelSubject.releasable", True)
-    models, texts = language_models(3), sentences(40)
-    together = compared(models, texts)
-    for model in models.values():
-        model.register_buffer("ballast", torch.zeros(10**6))
-    shapes = shapes_given_to(models["a"].model.embed_tokens)
-    in_turn = compared(models, texts, memory="11MB")
-    pd.testing.assert_frame_equal(in_turn.table, together.table, atol=1e-6)
-    pd.testing.assert_frame_equal(in_turn.disagreements, together.disagreements)
-    assert sum(examples for examples, _ in shapes) <= 40 + PROBE

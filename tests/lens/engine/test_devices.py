@@ -13,9 +13,9 @@ import torch
 import twinlens as tl
 from tests.lens.measures.cases import related, score
 from twinlens.api import comparing
+from twinlens.lens.backends import device_arrays
+from twinlens.lens.backends.arrays import Arrays
 from twinlens.lens.engine import activations
-from twinlens.lens.sources import device_arrays
-from twinlens.lens.sources.arrays import Arrays
 
 X, Y = related(rows=400, widths=(5, 4))
 MEASURES = ["cka", "cka_debiased", "pwcca", "aligned_cosine"]

@@ -11,15 +11,16 @@ from scipy import stats
 
 import twinlens as tl
 from tests.lens.measures.cases import BUILT_IN, related, score
+from twinlens.lens.backends.arrays import Arrays
 from twinlens.lens.engine.budget import Settings
 from twinlens.lens.measures.choice import choose_all
 from twinlens.lens.notes import Notes
 from twinlens.lens.pipeline import run
 from twinlens.lens.requests import plan
-from twinlens.lens.sources.arrays import Arrays
-from twinlens.lens.sources.source import Source
+from twinlens.lens.row_index import Batch, Inputs
+from twinlens.lens.source import Source
 from twinlens.lens.stats import jackknife
-from twinlens.lens.subjects import Batch, Inputs, Opened
+from twinlens.lens.subjects import Opened, Subject
 
 
 class InBatches(Inputs):
@@ -45,7 +46,7 @@ def test_batching_never_changes_a_score_or_its_interval(seed, shape):
     rows, size = shape
     x, y = related(seed, rows, (3, 3))
     subjects = {
-        name: Arrays(name, value, Source(value), Notes())
+        name: Subject.of(Arrays(name, value, Source(value), Notes()))
         for name, value in both(x + 1e4, y).items()
     }
     work = plan(subjects, choose_all(BUILT_IN), "all", "all", intervals=True, floors=False)

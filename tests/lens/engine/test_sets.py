@@ -12,7 +12,7 @@ from torch import nn
 import twinlens as tl
 from tests.command import twinlens
 from tests.lens.sources.samples import TOKENIZER, sentences
-from twinlens.lens.sources.models.pytorch.hub import Place
+from twinlens.lens.backends.pytorch.hub import Checkpoint
 
 RNG = np.random.default_rng(0)
 SETS = {"familiar": RNG.standard_normal((400, 6)), "shifted": 3 + RNG.standard_normal((300, 6))}
@@ -51,8 +51,8 @@ def test_models_are_loaded_no_more_often_than_for_one_set(tmp_path, monkeypatch)
     )
     transformers.BertModel(settings).save_pretrained(tmp_path)
     TOKENIZER.save_pretrained(tmp_path)
-    loads, load = [], Place.model
-    monkeypatch.setattr(Place, "model", lambda *given: loads.append(1) or load(*given))
+    loads, load = [], Checkpoint.load
+    monkeypatch.setattr(Checkpoint, "load", lambda *given: loads.append(1) or load(*given))
 
     def count(**inputs):
         loads.clear()

@@ -20,7 +20,7 @@ from twinlens.lab.tasks.dyck.language import CLOSERS
 from twinlens.lab.tasks.dyck.splits import Language
 from twinlens.lab.tasks.dyck.text import to_lines
 from twinlens.lens.measures.roles import attention_similarity
-from twinlens.lens.subjects import draws
+from twinlens.lens.row_index import draws
 
 pytestmark = pytest.mark.heavy
 

@@ -14,9 +14,9 @@ from scipy.spatial.distance import pdist
 from scipy.stats import spearmanr
 
 import twinlens as tl
+from twinlens.lens.io.images import open_image
+from twinlens.lens.io.texts import read_texts
 from twinlens.lens.notes import Notes
-from twinlens.lens.sources.files.images import open_image
-from twinlens.lens.sources.files.texts import read_texts
 from twinlens.support.text import TextFile
 
 ROWS = 200

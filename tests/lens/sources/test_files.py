@@ -20,9 +20,9 @@ from pyarrow import parquet
 import twinlens as tl
 from tests.command import twinlens
 from tests.lens.measures.cases import related
+from twinlens.lens.io import delimited, memmap
+from twinlens.lens.io.columns import read_column
 from twinlens.lens.notes import Notes
-from twinlens.lens.sources.files import delimited, memmap
-from twinlens.lens.sources.files.columns import read_column
 from twinlens.support.text import TextFile
 
 X, Y = (np.round(each * 32) / 32 for each in related(rows=240, widths=(3, 4)))  # exact in bfloat16

@@ -16,8 +16,8 @@ import twinlens as tl
 from tests.command import twinlens
 from tests.lens.measures.cases import LIVE
 from tests.lens.sources.samples import sentences
-from twinlens.lens.sources.models.pytorch.attention import AttentionRecorder
-from twinlens.lens.subjects import draws
+from twinlens.lens.backends.pytorch.attention import AttentionRecorder
+from twinlens.lens.row_index import draws
 
 RANDOM = torch.Generator().manual_seed(0)
 X, TOKENS = torch.randn(300, 6, generator=RANDOM), torch.randint(20, (80, 7), generator=RANDOM)

@@ -1,6 +1,6 @@
 """Handing a study's checkpoints to the lens, and keeping what it returns."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
@@ -13,12 +13,14 @@ from twinlens.lab.analysis.plan import ANSWERS, Compare, read_result
 from twinlens.lab.study.config import Config
 from twinlens.lab.study.folder import RunFolder
 from twinlens.lab.tasks.examples import Examples
+from twinlens.lens.backends.base import Component, Edit, ModelBatch, ModelInfo
+from twinlens.lens.components import LOGITS
 from twinlens.lens.engine.budget import Settings
 from twinlens.lens.engine.scores import in_words
 from twinlens.lens.pipeline import run
 from twinlens.lens.requests import Request, pair_work, wants_interval
 from twinlens.lens.roles.attention import PLACEHOLDER
-from twinlens.lens.subjects import LOGITS, Opened, Subject
+from twinlens.lens.subjects import Opened, Subject
 from twinlens.support.files import write_json
 from twinlens.support.sizes import memory_budget
 from twinlens.support.tensors import read_tensors
@@ -28,28 +30,26 @@ PARTING_SEEDS = 3
 
 
 @dataclass(frozen=True)
-class _Answers(Subject):
-    """What a model picked on every row of a split."""
+class _Answers:
+    """A backend that gives what a model picked on every row of a split."""
 
     picked: np.ndarray
-    outputs, saved = "classes", True
+    info = ModelInfo(components={LOGITS: Component(1)}, outputs="classes", saved=True)
 
-    @property
-    def widths(self) -> dict[str, int]:
-        return {LOGITS: 1}
-
-    def take(self, component: str, ids: np.ndarray) -> np.ndarray:
-        return self.picked[ids, None].astype(np.int64)
+    def run(
+        self, batch: ModelBatch, record: Collection[str] | None, edit: Edit | None
+    ) -> dict[str, np.ndarray]:
+        return {LOGITS: self.picked[batch.examples, None].astype(np.int64)}
 
 
-def _requests(job: Compare, config: Config, networks: Mapping[str, Network]) -> Iterator[Request]:
+def _requests(job: Compare, config: Config, subjects: Mapping[str, Subject]) -> Iterator[Request]:
     analysis = config.analysis
     choices = job.choices(config)
     statistics, places = job.has_statistics(config), {LOGITS: 0}
     for a, b in job.model_pairs(config):
         seeds = config.members[a].condition == config.members[b].condition
         wanted = [choice for choice in choices if seeds or not choice.kind.swaps_layers]
-        work = pair_work(networks, a, b, wanted, analysis.components, analysis.stitched)
+        work = pair_work(subjects, a, b, wanted, analysis.components, analysis.stitched)
         for sides, choice in work:
             part = places.setdefault(sides[0].component, len(places)) % job.parts
             if part == job.part and PLACEHOLDER not in (side.component for side in sides):
@@ -57,13 +57,13 @@ def _requests(job: Compare, config: Config, networks: Mapping[str, Network]) -> 
                 yield Request(*sides, choice, interval, statistics and analysis.floors)
 
 
-def _stitches(job: Compare, config: Config, networks: Mapping[str, Network]) -> list[Request]:
+def _stitches(job: Compare, config: Config, subjects: Mapping[str, Subject]) -> list[Request]:
     """Every component, stitched in turn, to find where seeds part ways."""
     chosen = job.stitching(config)
     return [
         Request(*sides, choice)
         for a, b in combinations(job.models[:PARTING_SEEDS], 2)
-        for sides, choice in pair_work(networks, a, b, chosen, "matching", "matching")
+        for sides, choice in pair_work(subjects, a, b, chosen, "matching", "matching")
     ]
 
 
@@ -76,10 +76,11 @@ def compare(job: Compare, folder: RunFolder, splits: Mapping[str, Examples]) -> 
         list(networks.values()), config.task.fewer(splits[job.split], job.sentences(config))
     )
     samples = sampler(inputs, replace(inputs, sentences=splits["train"]), seed=0)
-    opened = Opened(networks, inputs, samples)
+    subjects = {name: Subject.of(network) for name, network in networks.items()}
+    opened = Opened(subjects, inputs, samples)
     if job.topic == ANSWERS:
         stored = {m.name: read_tensors(folder.answers(m)[job.split])["answers"] for m in members}
-        opened = Opened({name: _Answers(picked) for name, picked in stored.items()}, inputs)
+        opened = Opened({name: Subject.of(_Answers(x)) for name, x in stored.items()}, inputs)
     settings = Settings(
         memory_budget(config.analysis.memory),
         sample=config.analysis.sample,
@@ -94,7 +95,7 @@ def compare(job: Compare, folder: RunFolder, splits: Mapping[str, Examples]) -> 
         by_group = ["by group"] * request.choice.measure.shortcuts.unbiased
         return repr((*request.a, *request.b, *asked, *ended, *by_group))
 
-    requests = {key(request): request for request in _requests(job, config, networks)}
+    requests = {key(request): request for request in _requests(job, config, subjects)}
     cells, warnings = _reusable(path.parent, requests)
     missing = [request for name, request in requests.items() if name not in cells]
     # One component's requests share what is prepared for them, so they go side by side.
@@ -106,7 +107,7 @@ def compare(job: Compare, folder: RunFolder, splits: Mapping[str, Examples]) -> 
         cells[key(request)] = list(map(in_words, records))
     warnings += outcome.warnings
 
-    parting = run(opened, _stitches(job, config, networks), settings).parting.values()
+    parting = run(opened, _stitches(job, config, subjects), settings).parting.values()
     result = {"cells": {name: cells[name] for name in requests}, "warnings": warnings}
     write_json(path, result | {"parting": [record | {"split": job.split} for record in parting]})
 

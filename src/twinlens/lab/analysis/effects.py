@@ -10,8 +10,8 @@ import scipy
 
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.study.conditions import levels, swept
+from twinlens.lens.components import LOGITS
 from twinlens.lens.stats.jackknife import CONFIDENCE
-from twinlens.lens.subjects import LOGITS
 
 ACCURACY = "accuracy"
 _CELL = ["split", "component", "measure"]

@@ -1,12 +1,12 @@
-"""A checkpoint as a subject, and sentences as its inputs.
+"""A checkpoint as a backend, and sentences as its inputs.
 
 A row is a position that predicts a token. Every family fills the same slots with the same
 targets, so the rows of any two networks line up.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -24,22 +24,16 @@ from twinlens.lab.tasks.examples import Examples, spans
 from twinlens.lab.training.batches import trained_rows
 from twinlens.lab.training.checkpoints import load_model
 from twinlens.lab.training.packing import Packed, pack
-from twinlens.lens.subjects import (
-    LOGITS,
-    Batch,
-    Inputs,
-    RowIndex,
-    Rows,
-    Runnable,
-    Sampler,
-    draws,
-    identities_of,
-)
+from twinlens.lens.backends.base import Component, Edit, ModelBatch, ModelInfo
+from twinlens.lens.components import LOGITS
+from twinlens.lens.row_index import Batch, Inputs, RowIndex, draws, identities_of
+from twinlens.lens.subjects import Sampler
 from twinlens.support.randomness import stream
 
 BATCH_ROWS = 4096
 """Fixed, whatever the memory, so that a study's tables do not depend on the machine."""
 TILE_SLOTS = 512
+_BOTTLENECKS = ("embedding", "residual", "hidden", "final")
 
 
 def layer_widths(plan: Blueprint) -> dict[str, int]:
@@ -118,7 +112,7 @@ class SentenceInputs(Inputs):
 
 
 @dataclass(frozen=True)
-class Network(Runnable):
+class Network:
     """One of a study's models, at one step."""
 
     name: str
@@ -140,39 +134,80 @@ class Network(Runnable):
         """The Equinox module. A user's own is as they wrote it."""
         return self.module.network if isinstance(self.module, Adapted) else self.module
 
-    @property
-    def widths(self) -> dict[str, int]:
-        widths = layer_widths(self.plan) | {LOGITS: len(self.task.outline.answers)}
-        return {name: widths[name] for name in (*self.layers, LOGITS)} if self.layers else widths
-
-    @property
-    def classes(self) -> list[str]:
-        return [self.task.outline.vocabulary[token] for token in self.task.outline.answers]
+    @cached_property
+    def info(self) -> ModelInfo:
+        outline, every = self.task.outline, layer_widths(self.plan)
+        widths = {name: every[name] for name in self.layers or every if name != LOGITS}
+        widths[LOGITS] = len(outline.answers)
+        decoder = [name for name in every if not name.startswith("encoder.")]
+        return ModelInfo(
+            components={name: Component(width) for name, width in widths.items()},
+            bottleneck_layers=[name for name in decoder if name.endswith(_BOTTLENECKS)],
+            attention_layers=[name for name in passes.shapes(self.plan) if is_attention(name)],
+            classes=[outline.vocabulary[token] for token in outline.answers],
+        )
 
     def of_answers(self, scores: np.ndarray) -> np.ndarray:
         """From scores of the whole vocabulary to those of the task's answers."""
         return scores.take(self.task.outline.answers, axis=1)
 
-    def read(self, batch: Batch, components: Collection[str]) -> dict[str, np.ndarray]:
-        return self.activations(batch.content, components)
+    def run(
+        self, batch: ModelBatch, record: Collection[str] | None, edit: Edit | None
+    ) -> dict[str, np.ndarray]:
+        """Its `inputs` are a `Batch` of `SentenceInputs`."""
+        names = self.info.components if record is None else record
+        packed = batch.inputs.content
+        found: dict[str, np.ndarray] = {}
+        if layers := [name for name in names if not is_attention(name)]:
+            found |= self.activations(packed, layers, self._replacements(packed, edit or {}))
+        if len(layers) < len(names):
+            found |= self.attention(packed, int(batch.inputs.positions.max()) + 1)
+        return found
 
-    def activations(self, packed: Packed, names: Collection[str]) -> dict[str, np.ndarray]:
+    def _replacements(self, packed: Packed, edit: Edit) -> dict[str, np.ndarray]:
+        """A compiled program cannot call a function, so a pass first finds what it is given."""
+        found: dict[str, np.ndarray] = {}
+        for name in sorted(edit, key=list(passes.shapes(self.plan)).index):
+            change = edit[name]
+            own = partial(self.activations, packed, [name], found)
+            found[name] = change(own()[name]) if callable(change) else change
+        return found
+
+    def activations(
+        self,
+        packed: Packed,
+        names: Collection[str],
+        replaced: Mapping[str, np.ndarray] | None = None,
+    ) -> dict[str, np.ndarray]:
         """Each as rows × features. `logits` are the scores of the answers, and `passes.SCORES`
         those of the whole vocabulary."""
         recorded = [passes.SCORES if name == LOGITS else name for name in names]
-        found = _gather(
-            packed, (passes.record(self._parts, tile) for tile in packed.tiles), recorded
-        )
+        tiles = (passes.record(self._parts, tile) for tile in packed.tiles)
+        if replaced:
+            tiles = self._patched(packed, replaced, with_layers=recorded != [passes.SCORES])
+        found = _gather(packed, tiles, recorded)
         return {
             n: self.of_answers(found[passes.SCORES]) if n == LOGITS else found[n] for n in names
         }
+
+    def _patched(
+        self, packed: Packed, replaced: Mapping[str, np.ndarray], *, with_layers: bool
+    ) -> Generator[Any, None, None]:
+        shapes = passes.shapes(self.plan)
+        for name, rows in replaced.items():
+            if rows.shape != (len(packed.slots), shapes[name][1]):
+                raise Undefined(f"the models hold {name} in different shapes")
+        by_tile = {list(shapes).index(name): _scatter(packed, x) for name, x in replaced.items()}
+        for number, tile in enumerate(packed.tiles):
+            patches = [(which, values[number]) for which, values in by_tile.items()]
+            yield passes.patch(self._parts, tile, patches, with_layers=with_layers)
 
     def attention(self, packed: Packed, longest: int) -> dict[str, np.ndarray]:
         """Each layer's weights as rows × heads × positions of the row's own sentence."""
         length = packed.shapes[0][1]
         firsts = packed.slots % length - np.asarray(packed.columns.positions)[packed.slots]
         tiles = (passes.record(self._parts, tile, attention=True) for tile in packed.tiles)
-        found = _gather(packed, tiles, self.attention_layers)
+        found = _gather(packed, tiles, self.info.attention_layers)
         for name, weights in found.items():
             padded = np.pad(weights, [(0, 0), (0, 0), (0, longest)])
             windows = np.lib.stride_tricks.sliding_window_view(padded, longest, axis=2)
@@ -183,44 +218,13 @@ class Network(Runnable):
     def _parts(self) -> passes.Parts:
         return passes.Parts.of(self.module)
 
-    @property
-    def attention_layers(self) -> list[str]:
-        return [name for name in passes.shapes(self.plan) if is_attention(name)]
-
-    @property
-    def totals(self) -> list[str]:
-        own = [name for name in layer_widths(self.plan) if not name.startswith("encoder.")]
-        return [name for name in own if name.endswith(("embedding", "residual", "hidden", "final"))]
-
-    def look(self, batch: Batch, names: Collection[str]) -> dict[str, Rows]:
-        assert batch.examples is not None
-        assert batch.positions is not None
-        found: dict[str, np.ndarray] = {}
-        if layers := [name for name in names if not is_attention(name)]:
-            found |= self.activations(batch.content, layers)
-        if len(layers) < len(names):
-            found |= self.attention(batch.content, int(batch.positions.max()) + 1)
-        rows = {name: Rows(found[name], batch.examples, batch.positions) for name in names}
-        if LOGITS in rows:
-            columns = (found[LOGITS].argmax(axis=1), batch.examples, batch.positions)
-            rows[LOGITS] = Rows(*(column[batch.scored] for column in columns))
-        return rows
-
-    def patched(self, batch: Batch, layer: str, values: np.ndarray) -> np.ndarray:
-        packed, which = batch.content, list(passes.shapes(self.plan)).index(layer)
-        tiles = zip(packed.tiles, _scatter(packed, values), strict=True)
-        scores = ({LOGITS: passes.patch(self._parts, tile, which, part)} for tile, part in tiles)
-        rows = _gather(packed, scores, [LOGITS])[LOGITS][batch.scored]
-        return np.asarray(self.of_answers(rows).argmax(axis=1))
-
-    def gradients(self, batch: Batch, layers: Collection[str], seed: int) -> dict[str, np.ndarray]:
+    def gradients_of_draws(
+        self, given: ModelBatch, layers: Collection[str]
+    ) -> dict[str, np.ndarray]:
         """Tokens are drawn from the whole vocabulary, wherever the family learns to predict."""
-        assert batch.examples is not None
-        assert batch.positions is not None
-        packed = batch.content
-        assert batch.scored is not None
+        batch, packed = given.inputs, given.inputs.content
         asked = trained_rows(batch.scored, self.plan, self.task.outline.trains_on_all)
-        chances = np.column_stack([draws(batch.examples, batch.positions, seed), asked])
+        chances = np.column_stack([draws(batch.examples, batch.positions, given.seed), asked])
         tiles = zip(packed.tiles, _scatter(packed, chances), strict=True)
         slopes = (passes.slopes(self._parts, tile, *part.T) for tile, part in tiles)
         return _gather(packed, slopes, layers)

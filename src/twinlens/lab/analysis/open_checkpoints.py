@@ -11,8 +11,9 @@ from twinlens.lab.analysis.network import Network, SentenceInputs, as_inputs, sa
 from twinlens.lab.models.blueprint import RECURRENT, UserNetwork
 from twinlens.lab.study.folder import RunFolder
 from twinlens.lab.tasks.outline import MAX_LENGTH
-from twinlens.lens.sources.source import Shared, Source
-from twinlens.lens.subjects import Inputs, Opened
+from twinlens.lens.row_index import Inputs
+from twinlens.lens.source import Shared, Source
+from twinlens.lens.subjects import Opened, Subject
 from twinlens.support import manifest
 from twinlens.support.patterns import select
 from twinlens.support.text import TextFile
@@ -53,13 +54,14 @@ def open_checkpoints(sources: Mapping[str, Source], shared: Shared) -> Opened:
             "A checkpoint's rows are the tokens of its sentences, which bring their own labels "
             "and groups. Leave out pool, drop_first, labels and groups."
         )
-    subjects = {}
+    subjects, models = {}, []
     for name, source in sources.items():
         network = named_checkpoint(source.value) if isinstance(source.value, str) else source.value
         if source.layers is not None:
-            network = replace(network, layers=tuple(select(network.widths, source.layers, name)))
-        subjects[name] = network
-    models = list(subjects.values())
+            chosen = select(network.info.components, source.layers, name)
+            network = replace(network, layers=tuple(chosen))
+        subjects[name] = Subject.of(network)
+        models.append(network)
     inputs, fit = _inputs_for(models, shared.inputs), shared.fit_inputs
     if fit is None and models[0].folder and len({m.plan.max_length for m in models}) == 1:
         fit = "train"
@@ -68,7 +70,7 @@ def open_checkpoints(sources: Mapping[str, Source], shared: Shared) -> Opened:
         others = _inputs_for(models, fit) if fitting and fit is not None else None
         return sampler(inputs, others, shared.seed)(count, fitting)
 
-    return Opened(subjects, inputs, sample)
+    return Opened(subjects, inputs, sample, lambda count: sample(count, False)[0])
 
 
 def _inputs_for(networks: Sequence[Network], source: Any) -> SentenceInputs:

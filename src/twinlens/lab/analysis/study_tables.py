@@ -10,10 +10,10 @@ import pandas as pd
 from twinlens.lab.study.conditions import in_words, short_labels, swept, varying
 from twinlens.lab.study.study_file import stored_config
 from twinlens.lab.tasks.outline import Outline
+from twinlens.lens.components import LOGITS
 from twinlens.lens.declarations import Declarations
 from twinlens.lens.links import labelled
 from twinlens.lens.measures.registry import kind_of
-from twinlens.lens.subjects import LOGITS
 
 LEARNED = 0.95
 """A model has learned the task if it ends at this accuracy or more on `Outline.learned_on`."""

@@ -69,18 +69,24 @@ def _record(model: Parts, tile: Tile, *, attention: bool = False) -> dict[str, A
 record = compiled(_record, static_argnames="attention")
 
 
-@compiled
-def patch(
-    model: Parts, tile: Tile, which: int, values: Float[Array, "token width"]
-) -> Float[Array, "token vocab"]:
-    """The scores with one activation replaced. It is given by number, so one program serves all."""
-    passed: list[str] = []
+def _patch(
+    model: Parts, tile: Tile, patches: list[tuple[int, Array]], *, with_layers: bool
+) -> dict[str, Array]:
+    """The `SCORES`, and perhaps the activations, with some of those replaced. Each is given by its
+    number, so one program serves all that have its shape."""
+    recorded = Recorder()
 
     def replace(name: str, x: Array) -> Array:
-        passed.append(name)
-        return jnp.where(which == len(passed) - 1, values, x) if x.shape == values.shape else x
+        for which, values in patches:
+            if x.shape == values.shape:
+                x = jnp.where(which == len(recorded), values, x)
+        return recorded(name, x)
 
-    return model(tile, replace)
+    scores = {SCORES: model(tile, replace)}
+    return {x: y for x, y in recorded.items() if with_layers and not is_attention(x)} | scores
+
+
+patch = compiled(_patch, static_argnames="with_layers")
 
 
 @compiled

@@ -39,7 +39,7 @@ def readings(network: Network, examples: Examples) -> Iterator[dict[str, Any]]:
     layer, examples = second_layer(network), examples[:SENTENCES]
     sentences = Sentences.of(examples)
     attention = f"{layer}.attention"
-    if network.plan.family == "custom" or attention not in network.attention_layers:
+    if network.plan.family == "custom" or attention not in network.info.attention_layers:
         return
     names, found, on_opener = [f"{layer}.key", f"{layer}.query"], [], []
     inputs = as_inputs([network], examples)

@@ -14,7 +14,7 @@ from twinlens.errors import Undefined
 from twinlens.lab.analysis.study_tables import LEARNED
 from twinlens.lab.paper.evidence import Chosen, Estimate, Evidence, lowest
 from twinlens.lab.tasks.dyck.splits import EVALUATION
-from twinlens.lens.subjects import LOGITS
+from twinlens.lens.components import LOGITS
 
 KEYS_AND_QUERIES = ("layer2.key", "layer2.query")
 SLIGHT = 0.01

@@ -10,9 +10,9 @@ from twinlens.lab import paper
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.charts import LAST_POINT, by_level, last_scores, name_of, over_training
 from twinlens.lab.paper.evidence import trained_depth
+from twinlens.lens.components import LOGITS
 from twinlens.lens.report.marks import DASHED, SOLID, colour, keyed_line, keyed_point, tooltip
 from twinlens.lens.report.style import ACCENT, GREY, Chart, Figure, data, score, styled
-from twinlens.lens.subjects import LOGITS
 
 TERMS = {
     "depth": "how many brackets are open at a position.",

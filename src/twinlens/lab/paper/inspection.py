@@ -28,11 +28,12 @@ def inspect(network: Network, splits: Mapping[str, Examples]) -> Records:
 def _projections(network: Network, splits: Mapping[str, Examples]) -> Iterator[dict[str, Any]]:
     """Layer 2's keys and queries on the first two singular vectors of those seen in training."""
     layer = algorithm.second_layer(network)
-    names = [name for name in (f"{layer}.key", f"{layer}.query") if name in network.widths]
+    names = [name for name in (f"{layer}.key", f"{layer}.query") if name in network.info.components]
     axes: dict[str, tuple[np.ndarray, np.ndarray]] = {}
     for split in ("train", "unseen_depth") if names else ():
         sentences = splits[split][:PROJECTED_SENTENCES]
-        pieces = [network.read(batch, names) for batch in as_inputs([network], sentences).batches()]
+        batches = as_inputs([network], sentences).batches()
+        pieces = [network.activations(batch.content, names) for batch in batches]
         depth = algorithm.depths(Sentences.of(sentences))
         shown = np.unique(np.linspace(0, len(depth) - 1, PROJECTED_POINTS).astype(int))
         for name in names:

@@ -13,10 +13,10 @@ from twinlens.lab.charts import NAMES
 from twinlens.lab.report.claim_listings import tally
 from twinlens.lab.report.wording import what_is_counted
 from twinlens.lab.study.conditions import as_text, short_name, swept
+from twinlens.lens.components import LOGITS
 from twinlens.lens.report.digits import percent
 from twinlens.lens.report.summary import SIGNIFICANT
 from twinlens.lens.stats.mantel import FEWEST_MODELS
-from twinlens.lens.subjects import LOGITS
 
 FLAT = 0.02
 """Means that lie within this of each other are called level."""

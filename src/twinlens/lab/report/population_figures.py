@@ -9,11 +9,11 @@ import pandas as pd
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.charts import condition_colour, last_scores, name_of
 from twinlens.lab.study.conditions import swept
+from twinlens.lens.components import LOGITS
 from twinlens.lens.declarations import is_distance
 from twinlens.lens.links import square
 from twinlens.lens.report.marks import INTERVAL, keyed_point, tooltip
 from twinlens.lens.report.style import GREY, Figure, data, score, styled
-from twinlens.lens.subjects import LOGITS
 
 _OTHER_PAIRS = "Differ in more than seed"
 

@@ -20,10 +20,10 @@ from twinlens.lab.charts import (
 )
 from twinlens.lab.report.answer import across_conditions, condition_means
 from twinlens.lab.report.wording import component_in_words, panel_terms
+from twinlens.lens.components import LOGITS
 from twinlens.lens.measures.registry import kind_of
 from twinlens.lens.report.marks import INTERVAL, SOLID, intervals, keyed_line, tooltip
 from twinlens.lens.report.style import GREY, INK, Chart, Figure, data, styled
-from twinlens.lens.subjects import LOGITS
 
 Panel = tuple[str, str]
 """A component and a measure."""

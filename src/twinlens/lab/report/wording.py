@@ -7,8 +7,8 @@ from twinlens.lab import paper
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.charts import NAMES
 from twinlens.lab.tasks.outline import Outline
+from twinlens.lens.components import LOGITS
 from twinlens.lens.report.terms import GLOSSARY, meaning
-from twinlens.lens.subjects import LOGITS
 
 _IN_A_LAYER = re.compile(r"(encoder\.)?layer(\d+)\.(\w+)")
 _ORDINALS = {"1": "first", "2": "second", "3": "third", "4": "fourth"}

@@ -4,15 +4,19 @@ With those of every layer up to some point put back, the candidate's result move
 reference's by the share of the divergence that arose so far. A culprit is where that share jumps.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from twinlens.errors import Undefined
-from twinlens.lens.measures.behaviour import kl_divergence
-from twinlens.lens.subjects import LOGITS, Batch, Inputs, Runnable, look_like_probabilities
+from twinlens.lens.backends.base import release
+from twinlens.lens.components import LOGITS, look_like_probabilities
+from twinlens.lens.row_index import Inputs, RowIndex
+from twinlens.lens.stats.devices import Array, to_host
+from twinlens.lens.stats.softmax import softmax_pair
+from twinlens.lens.subjects import Patch, Subject
 
 EXAMPLES, _ROWS = 12, 300
 """The search takes up to so many examples, and stops adding them at so many rows."""
@@ -21,7 +25,7 @@ ROUNDING = 1e-5
 _ALL, _MOST, _LARGE_ERROR = 0.98, 2 / 3, 0.05
 """One layer must win back nearly all of the divergence; or most of it, if its error is large.
 Mild rounding everywhere can leave most of a small divergence to one sensitive layer."""
-_VALUES_AT_ONCE, _ROWS_IN_HAND = 2**17, 128
+_ROWS_IN_HAND = 128
 
 
 class Blame(NamedTuple):
@@ -35,8 +39,8 @@ class Blame(NamedTuple):
 
 
 def find(
-    reference: Runnable,
-    candidate: Runnable,
+    reference: Subject,
+    candidate: Subject,
     sample: Inputs,
     errors: Mapping[str, float],
     result: str,
@@ -45,22 +49,20 @@ def find(
 ) -> Blame:
     """`errors` is the relative error of each layer before the `result`, in forward order. With
     `skip_first`, each example's first prediction is no part of the divergence."""
-    layers = list(errors)
+    layers, batch = list(errors), next(sample.batches(_ROWS))
+    counted = _counted(batch.of_outputs, skip_first=skip_first) if result == LOGITS else None
+    of_scores = result == LOGITS and {reference.outputs, candidate.outputs} == {"scores"}
     try:
-        examples = [
-            (one, reference.states(one, layers), reference.read_with(one, result, {}))
-            for one in _first_examples(reference, sample)
-        ]
+        states = reference.look(batch, layers, every_position=True)
+        ours = reference.read(batch, [result])[result]
+        release(reference.backend)
 
         @cache
         def divergence(count: int) -> float:
             """With so many of the first layers put back."""
-            total = 0.0
-            for one, states, ours in examples:
-                theirs = candidate.read_with(one, result, {x: states[x] for x in layers[:count]})
-                scores = result == LOGITS and {reference.outputs, candidate.outputs} == {"scores"}
-                total += _divergence(ours, theirs, int(skip_first), of_scores=scores)
-            return total
+            patch = Patch({x: states[x].values for x in layers[:count]}, every_position=True)
+            theirs = candidate.read(batch, [result], patch if count else None)[result]
+            return _divergence(ours, theirs, counted, of_scores=of_scores)
 
         if not 1e-14 < divergence(0) < np.inf:
             return Blame(None, reason="the examples that were searched show no difference")
@@ -90,24 +92,19 @@ def find(
     return Blame(None, reason="no one layer accounts for most of the divergence")
 
 
-def _first_examples(reference: Runnable, sample: Inputs) -> Iterator[Batch]:
-    rows = count = 0
-    for batch in sample.batches(_ROWS):
-        for one in reference.singly(batch):
-            yield one
-            rows, count = rows + len(one.of_outputs), count + 1
-            if rows >= _ROWS or count >= EXAMPLES:
-                return
+def _counted(rows: RowIndex, *, skip_first: bool) -> np.ndarray:
+    kept = np.ones(len(rows), bool) if rows.scored is None else rows.scored
+    return np.flatnonzero(kept & (rows.positions != 0) if skip_first else kept)
 
 
-def _divergence(ours: np.ndarray, theirs: np.ndarray, first_row: int, *, of_scores: bool) -> float:
+def _divergence(ours: Array, theirs: Array, rows: np.ndarray | None, *, of_scores: bool) -> float:
     """Summed over the rows: KL between class scores, or the squared error of anything else."""
-    total, step = 0.0, max(1, _VALUES_AT_ONCE // ours.shape[1])
-    for start in range(first_row, ours.shape[0], _ROWS_IN_HAND):
-        x, y = ours[start : start + _ROWS_IN_HAND], theirs[start : start + _ROWS_IN_HAND]
+    total, rows = 0.0, np.arange(ours.shape[0]) if rows is None else rows
+    for start in range(0, len(rows), _ROWS_IN_HAND):
+        x, y = (to_host(z[rows[start : start + _ROWS_IN_HAND]]) for z in (ours, theirs))
         if of_scores:
             x, y = (np.log(z + 1e-30) if look_like_probabilities(z) else z for z in (x, y))
-        for first in range(0, len(x), step):
-            a, b = (z[first : first + step].astype(np.float64) for z in (x, y))
-            total += np.sum(kl_divergence(a, b) if of_scores else np.square(a - b))
+        total += np.sum(
+            softmax_pair(x, y).divergence if of_scores else np.square(x - y), dtype=float
+        )
     return float(total)

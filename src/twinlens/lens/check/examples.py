@@ -14,10 +14,11 @@ from twinlens.lens.engine.means import RowMeans, Terms, finished, terms_in_order
 from twinlens.lens.engine.outputs import OUTPUTS
 from twinlens.lens.engine.scores import Outcome, Record
 from twinlens.lens.requests import Request
-from twinlens.lens.subjects import Inputs
+from twinlens.lens.row_index import Inputs
 
 FINITE = "finite"
 """The column that is 0 where the candidate gives NaN or infinity, if it ever does."""
+_MOST_NATS = 700
 FIRST_COLUMNS = ["split", "rows", "kl_divergence", "same_prediction"]
 
 
@@ -31,9 +32,9 @@ def by_example(requests: Sequence[Request], outcome: Outcome, inputs: Inputs) ->
     """Each measure on the rows of one example alone."""
     collected, columns = outcome.collected, {}
     if outcome.not_finite:
-        every = np.unique(collected.layers.rows.example_numbers)
         broken = np.concatenate(list(outcome.not_finite.values()))
-        every = np.union1d(every, broken)
+        sound = (each.rows.example_numbers for each in (collected.layers, collected.outputs))
+        every = np.unique(np.concatenate([broken, *sound]))
         columns[FINITE] = pd.Series(1.0 * ~np.isin(every, broken), every)
     for request in requests:
         measure, parts = request.choice.measure, terms_of(request, collected)
@@ -60,6 +61,15 @@ def first_predictions(requests: Sequence[Request], collected: Collected) -> list
         if request.choice.label in FIRST_COLUMNS
     }
     return [{"rows": len(outputs.rows), **scores}] if scores else []
+
+
+def perplexities(requests: Sequence[Request], collected: Collected) -> list[float] | None:
+    """The reference's and the candidate's, if they predict tokens."""
+    for request in requests:
+        if request.choice.label == "perplexity_ratio":
+            terms = np.concatenate([x for _, x in terms_of(request, collected)])
+            return list(map(float, np.exp(np.minimum(terms.mean(axis=0), _MOST_NATS))))
+    return None
 
 
 def add_paired_test(outcome: Outcome) -> None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from twinlens.errors import InputError
@@ -21,12 +22,14 @@ from twinlens.lens.check import (
 from twinlens.lens.check.culprit import Blame
 from twinlens.lens.check.planning import result_pair
 from twinlens.lens.check.requirements import Requirement
+from twinlens.lens.components import LOGITS
 from twinlens.lens.engine.budget import Settings
 from twinlens.lens.engine.scores import Outcome, Record
 from twinlens.lens.notes import InputWarning
 from twinlens.lens.pipeline import Stages, run
 from twinlens.lens.requests import Request
-from twinlens.lens.subjects import LOGITS, Inputs, Opened, Runnable, layers_of
+from twinlens.lens.row_index import Inputs
+from twinlens.lens.subjects import Opened, layers_of
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Checked:
     outcome: Outcome
     examples: pd.DataFrame
     first_predictions: list[Record]
+    perplexities: list[float] | None
     verdicts: list[Record]
     """One for each requirement."""
     breakdown: Breakdown | None
@@ -48,7 +52,7 @@ def check_set(
     stages: Stages,
     corpus: retrieval.Corpus | None,
 ) -> Checked:
-    sample = opened.sampler(culprit.EXAMPLES, False)[0] if opened.sampler else None
+    sample = opened.few_examples(culprit.EXAMPLES) if opened.few_examples else None
     outcome, result = run(opened, requests, settings, stages), result_pair(opened)
     records = {request: own[0] for request, own in outcome.records.items()}
     of_the_result = [x for x in requests if (x.a.component, x.b.component) == result]
@@ -59,6 +63,7 @@ def check_set(
     by_row = [x for x in scored if x.kind.averages_rows and x.choice.quantile is None]
     table = examples.by_example(by_row, outcome, opened.inputs)
     first = examples.first_predictions(by_row, outcome.collected)
+    perplexities = examples.perplexities(by_row, outcome.collected)
     examples.add_paired_test(outcome)
     for request in scored:
         if corpus and request.choice.label == retrieval.NAME:
@@ -70,11 +75,12 @@ def check_set(
     outcome.warnings = _warnings(opened, requests, outcome)
     if first:
         outcome.said.append((None, "each text's first prediction scored apart"))
-    if outcome.not_finite:
-        breakdown = _breakdown(opened, outcome, table)
-        return Checked(outcome, table, first, judged, breakdown, Blame(breakdown.component))
-    blame = _blame(opened, outcome, sample, skip_first=bool(first))
-    return Checked(outcome, table, first, judged, None, blame)
+    breakdown = _breakdown(opened, outcome, table) if outcome.not_finite else None
+    if breakdown:
+        blame = Blame(breakdown.component)
+    else:
+        blame = _blame(opened, outcome, sample, skip_first=bool(first))
+    return Checked(outcome, table, first, perplexities, judged, breakdown, blame)
 
 
 def _warnings(opened: Opened, requests: Sequence[Request], outcome: Outcome) -> list[InputWarning]:
@@ -92,10 +98,17 @@ def _warnings(opened: Opened, requests: Sequence[Request], outcome: Outcome) -> 
 
 
 def _breakdown(opened: Opened, outcome: Outcome, by_example: pd.DataFrame) -> Breakdown:
-    broken = {side.component for side in outcome.not_finite}
-    in_order = [*layers_of(opened.subjects[CANDIDATE]), LOGITS]
-    first = next(name for name in in_order if name in broken)
-    return Breakdown(first, int((by_example[examples.FINITE] == 0).sum()), len(by_example))
+    candidate, broken = opened.subjects[CANDIDATE], {side.component for side in outcome.not_finite}
+    affected = by_example["example"][by_example[examples.FINITE] == 0]
+    on_a_sample = any(each.info.layer_examples is not None for each in opened.subjects.values())
+    if on_a_sample and not candidate.info.saved and not opened.inputs.one_pass:
+        # The layers were scored only on the record's sample, so one affected batch is run again.
+        batches = opened.inputs.batches()
+        batch = next(x for x in batches if affected.isin(x.of_outputs.example_numbers).any())
+        found = candidate.look(batch, layers_of(candidate), every_position=True)
+        broken |= {name for name, rows in found.items() if not np.isfinite(rows.values).all()}
+    first = next(name for name in (*layers_of(candidate), LOGITS) if name in broken)
+    return Breakdown(first, len(affected), len(by_example))
 
 
 def _blame(opened: Opened, outcome: Outcome, sample: Inputs | None, *, skip_first: bool) -> Blame:
@@ -115,11 +128,11 @@ def _blame(opened: Opened, outcome: Outcome, sample: Inputs | None, *, skip_firs
     limit = culprit.ROUNDING ** (2 if ("kl_divergence", result, other) in values else 1)
     if moved <= 10 * limit and max(errors.values(), default=0) <= culprit.ROUNDING:
         return Blame(None, reason="they differ by no more than rounding")
-    if not (sample and isinstance(reference, Runnable) and isinstance(candidate, Runnable)):
+    if sample is None or candidate.info.saved:
         return Blame(None, reason="saved activations cannot be put back into a model")
     if not math.isfinite(moved):
         return Blame(None, reason="the divergence is infinite")
-    if result != LOGITS and result not in reference.totals:
+    if result != LOGITS and result not in reference.info.bottleneck_layers:
         errors.pop(result, None)  # an embedding is made after the last layer
     if not errors or result != other:
         return Blame(None, reason="the models have no layers in common to search")

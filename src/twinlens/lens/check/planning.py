@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from twinlens.errors import InputError
 from twinlens.lens.check import CANDIDATE, REFERENCE
 from twinlens.lens.check.requirements import Requirement
+from twinlens.lens.components import LOGITS, Side
 from twinlens.lens.declarations import Choice
 from twinlens.lens.measure_kind import pair_names
 from twinlens.lens.measures.choice import choose_all
 from twinlens.lens.requests import Request
-from twinlens.lens.subjects import LOGITS, Opened, Side, Subject, layers_of
+from twinlens.lens.subjects import Opened, Subject, layers_of
 from twinlens.support.patterns import from_the_end
 
 Pair = tuple[str, str]
@@ -47,7 +48,7 @@ def _behaviour(opened: Opened) -> list[str]:
     names = [*(_DIVERGENCES if kinds == {"scores"} else ()), "same_prediction"]
     if not opened.inputs.labelled:
         return names
-    if opened.subjects[REFERENCE].predicts_tokens:
+    if opened.subjects[REFERENCE].info.predicts:
         return [*names, "perplexity_ratio"]
     return [*names, "right_to_wrong", "wrong_to_right"]
 

@@ -8,11 +8,13 @@ import numpy as np
 
 from twinlens.errors import InputError
 from twinlens.lens.check import Breakdown
+from twinlens.lens.components import Outputs, Side
 from twinlens.lens.declarations import Choice, Measure, Shortcuts
 from twinlens.lens.engine.budget import Budget, Progress
 from twinlens.lens.engine.layer_checks import refuse_row
 from twinlens.lens.engine.paired import PairedKind
-from twinlens.lens.subjects import Inputs, Opened, Outputs, Side, Subject
+from twinlens.lens.row_index import Inputs
+from twinlens.lens.subjects import Opened, Subject
 
 NAME = "retrieval_overlap"
 TOP = 10
@@ -49,7 +51,7 @@ class Corpus:
         require_vectors(opened)
         documents, subjects = opened.inputs, opened.subjects
         size = 8 * documents.rows * sum(subjects[name].widths[layer] for name, layer in sides)
-        Budget.of(subjects, memory, one_pass=True).require(size, "The corpus", "give part of it")
+        Budget.of(subjects, memory, at_once=None).require(size, "The corpus", "give part of it")
         ids, parts, done = [], [], 0
         for batch in documents.batches():
             ids.append(batch.ids)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from twinlens.lens.check.examples import terms_of
+from twinlens.lens.components import Side
 from twinlens.lens.engine.scores import Outcome
-from twinlens.lens.subjects import Side
 
 ROW_ERROR = 1e-4
 """How far rounding may move one row, as a share of its length."""

@@ -110,7 +110,7 @@ def _outliers(request: Request, outcome: Outcome) -> str:
 
 def _unread_text(opened: Opened, outcome: Outcome) -> str:
     """Both models read only as much as the shorter limit, which would hide that limit."""
-    ours, theirs = (opened.subjects[name].token_limit for name in (REFERENCE, CANDIDATE))
+    ours, theirs = (opened.token_limits.get(name) for name in (REFERENCE, CANDIDATE))
     cut = any(each.cause == "cut" and each.about == CANDIDATE for each in outcome.warnings)
     if not (cut and ours and theirs and theirs < ours):
         return ""

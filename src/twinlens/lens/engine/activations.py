@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from twinlens.lens.components import PairTable, Side
 from twinlens.lens.engine.store import Reader
+from twinlens.lens.row_index import RowIndex
 from twinlens.lens.stats.devices import HOST, Device, to_host
-from twinlens.lens.subjects import PairTable, RowIndex, Side
 from twinlens.support.randomness import scramble, stream
 
 CHUNK_ROWS = 8192

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import psutil
 
 from twinlens.errors import InputError
+from twinlens.lens.backends.base import release
 from twinlens.lens.subjects import Subject
 from twinlens.support.sizes import in_bytes
 
@@ -52,16 +53,17 @@ class Budget:
     """What the largest single piece of work needs."""
 
     @staticmethod
-    def of(subjects: Mapping[str, Subject], limit: int | None, *, one_pass: bool) -> "Budget":
-        """Inputs that allow only `one_pass` leave no choice but to run the models together."""
-        sizes = sorted(subject.weight_bytes for subject in subjects.values())
+    def of(subjects: Mapping[str, Subject], limit: int | None, *, at_once: int | None) -> "Budget":
+        """`at_once` is how many models the work needs together; None if it needs them all."""
+        infos = sorted((each.info for each in subjects.values()), key=lambda x: x.weight_bytes)
+        total = sum(info.weight_bytes for info in infos)
         most = 0.75 * limit if limit else psutil.virtual_memory().available / 2
-        if one_pass or len(sizes) <= 2 or sum(sizes) <= most:
-            return Budget(True, sum(sizes), limit)
+        if at_once is None or total <= most:
+            return Budget(True, total, limit)
         # Modules that the user holds are in memory whatever is done, and count a pair at a time.
-        return Budget(
-            not any(each.releasable for each in subjects.values()), sum(sizes[-2:]), limit
-        )
+        held = [info.weight_bytes for info in infos if not info.releasable]
+        named = [info.weight_bytes for info in infos if info.releasable]
+        return Budget(not named, sum(held[-2:]) + sum(named[-at_once:]), limit)
 
     @property
     def half(self) -> int:
@@ -88,4 +90,4 @@ class Budget:
         """Make room for these models, if all do not fit."""
         if not self.together:
             for name in subjects.keys() - set(needed):
-                subjects[name].release()
+                release(subjects[name].backend)

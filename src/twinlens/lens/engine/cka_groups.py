@@ -7,9 +7,9 @@ import numpy as np
 from twinlens.lens.engine.activations import chunk_rows
 from twinlens.lens.engine.budget import unwatched
 from twinlens.lens.engine.cka_products import Family, by_cheaper_route
+from twinlens.lens.row_index import RowIndex, runs
 from twinlens.lens.stats import hsic
 from twinlens.lens.stats.devices import Array, to_host
-from twinlens.lens.subjects import RowIndex, runs
 
 _SMALL_GROUP = 200
 """The kernels of groups up to this size are made many at a time."""

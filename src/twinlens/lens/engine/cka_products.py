@@ -18,9 +18,9 @@ import numpy as np
 from twinlens.lens.engine.activations import chunk_rows
 from twinlens.lens.engine.budget import Progress, part_of
 from twinlens.lens.engine.store import Reader
+from twinlens.lens.row_index import RowIndex, runs
 from twinlens.lens.stats import hsic
 from twinlens.lens.stats.devices import Array, Device, to_host
-from twinlens.lens.subjects import RowIndex, runs
 
 _PANEL, _JOINED_PANEL = 1024, 384
 """The features multiplied at a time: of one wide layer, and of narrow ones side by side."""

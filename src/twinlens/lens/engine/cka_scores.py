@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from twinlens.lens.components import Side
 from twinlens.lens.engine import cka_products
 from twinlens.lens.engine.activations import FEWEST_CHUNK_ROWS, FLOAT_BYTES, Activations
 from twinlens.lens.engine.budget import Progress, part_of, unwatched
@@ -16,10 +17,10 @@ from twinlens.lens.engine.cka_products import Family
 from twinlens.lens.engine.collected_kind import Cell, Collected, CollectedKind, InAnyOrder, Scores
 from twinlens.lens.engine.scores import Score
 from twinlens.lens.requests import Request, sides_of
+from twinlens.lens.row_index import RowIndex
 from twinlens.lens.stats import hsic, jackknife
 from twinlens.lens.stats.devices import HOST, Array, to_host
 from twinlens.lens.stats.triangles import pair_places
-from twinlens.lens.subjects import RowIndex, Side
 
 _LAYERS_A_SIDE = 64
 _WORTH_FLOAT32, _MOST_ROWS_IN_FLOAT32 = 10**6, 10**7

@@ -2,17 +2,23 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
-from twinlens.lens.engine.activations import Activations, Predictions, chunk_rows
-from twinlens.lens.engine.budget import Budget, Progress, Settings, part_of, unwatched
+from twinlens.lens.backends import factored
+from twinlens.lens.backends.base import Head, OnDevice, release
+from twinlens.lens.backends.factored import FactoredLogits
+from twinlens.lens.components import LOGITS, Side, by_subject
+from twinlens.lens.engine.activations import Activations, Predictions
+from twinlens.lens.engine.budget import Budget, Progress, Settings, part_of
 from twinlens.lens.engine.reducing import OutputReducer
 from twinlens.lens.engine.store import Reader, Store
 from twinlens.lens.pair_table_rules import pair_tables
 from twinlens.lens.requests import Request, sides_of
-from twinlens.lens.stats.devices import HOST, Device
-from twinlens.lens.subjects import LOGITS, Inputs, Opened, RowIndex, Side, Subject, by_subject
+from twinlens.lens.row_index import Inputs, RowIndex
+from twinlens.lens.stats.devices import HOST, Array, Device
+from twinlens.lens.subjects import Opened, Subject
 
 _ACTIVATION_BYTES = 4
 _MOST_STORED = 4
@@ -33,31 +39,25 @@ def collect(
     widths = {side: subjects[side.subject].widths[side.component] for side in sides_of(requests)}
     layers = {side: width for side, width in widths.items() if side.component != LOGITS}
     size = _ACTIVATION_BYTES * inputs.rows * sum(layers.values())
-    if not budget.together:  # the outputs are stored too
-        size += (
-            _ACTIVATION_BYTES * inputs.output_rows * (sum(widths.values()) - sum(layers.values()))
-        )
-    saved = all(subject.saved for subject in subjects.values())
+    turns = _turns(opened, list(widths), budget)
+    saved = all(subject.info.saved for subject in subjects.values())
     index = inputs.index if saved or size > _MOST_STORED * budget.half else None
     outputs = [request for request in requests if request.kind.behavioural]
 
     room = budget.for_storing
-    with Store(3 * room // 4, size if index is None else 0) as store, Store(room // 4) as few:
+    with Store(5 * room // 8, size if index is None else 0) as store, Store(room // 8) as few:
         unseen = settings.inspect_rows and not layers and inputs.identities is None
         reducer = OutputReducer(outputs, subjects, settings, few, budget.half, fingerprinted=unseen)
         if index is not None:
             rows = output_rows = index
             readers = _readers_in_place(opened, list(widths), device)
             reducer.add_all(rows, readers, progress)
-        elif budget.together:
-            rows, output_rows = _run(opened, list(widths), store, reducer, progress)
-            readers = store.readers()
         else:
-            rows, output_rows = _run_in_turn(opened, list(widths), store, budget, progress)
+            rows, output_rows = _run_in_turn(opened, turns, store, reducer, room // 4, progress)
             readers = store.readers()
-            reducer.add_all(output_rows, readers, unwatched)
         predictions = reducer.predictions(output_rows)
 
+    opened.after_running()
     activations = Activations(
         rows,
         {side: readers[side] for side in layers},
@@ -69,67 +69,106 @@ def collect(
     return activations, predictions
 
 
+def _turns(opened: Opened, sides: Sequence[Side], budget: Budget) -> list[list[Side]]:
+    """What is read in each pass over the inputs. A model that can be released has its own pass,
+    so that only one is in memory, and its outputs are kept until the last pass.
+
+    It joins the last pass if the inputs allow only one; or if it fits, and its outputs would be a
+    whole vocabulary for each token.
+    """
+    alone: list[list[Side]] = []
+    last: list[Side] = []
+    wanted = by_subject(sides)
+    named = [name for name in wanted if opened.subjects[name].info.releasable]
+    for name, components in wanted.items():
+        subject, own = opened.subjects[name], [Side(name, each) for each in components]
+        apart = name in named[:-1] and not opened.inputs.one_pass
+        if apart and budget.together and LOGITS in components:
+            apart = subject.widths[LOGITS] < factored.FEWEST_CLASSES or subject.head is not None
+        if apart:
+            alone.append(own)
+        else:
+            last += own
+    return [*alone, last]
+
+
+def _run_in_turn(
+    opened: Opened,
+    turns: Sequence[Sequence[Side]],
+    store: Store,
+    reducer: OutputReducer,
+    room: int,
+    progress: Progress,
+) -> tuple[RowIndex, RowIndex]:
+    """It gives the rows of the layers, and those of the outputs."""
+    with Store(room) as kept:
+        heads: dict[Side, Head] = {}
+
+        def keep(rows: RowIndex, outputs: Mapping[Side, Array]) -> None:
+            for side, x in outputs.items():
+                if isinstance(x, FactoredLogits):
+                    heads[side] = x.head
+                kept.add(side, rows.ids, {side: x.states if side in heads else x})
+
+        for number, sides in enumerate(turns[:-1]):
+            _run(opened, sides, store, keep, part_of(progress, number, len(turns)))
+            release(opened.subjects[sides[0].subject].backend)
+        earlier = kept.readers()
+
+    def of_earlier(side: Side, ids: np.ndarray, places: Any) -> Array:
+        x = earlier[side](ids[places])
+        return heads[side](x) if side in heads else x
+
+    def reduce(rows: RowIndex, outputs: Mapping[Side, Array]) -> None:
+        readers: dict[Side, Reader] = {
+            side: partial(of_earlier, side, rows.ids) for side in earlier
+        }
+        reducer.add(rows, readers | {side: x.__getitem__ for side, x in outputs.items()})
+
+    return _run(opened, turns[-1], store, reduce, part_of(progress, len(turns) - 1, len(turns)))
+
+
 def _run(
     opened: Opened,
     sides: Sequence[Side],
     store: Store,
-    reducer: OutputReducer | None,
+    take_outputs: Callable[[RowIndex, Mapping[Side, Array]], None],
     progress: Progress,
 ) -> tuple[RowIndex, RowIndex]:
-    """One pass over the inputs. It gives the rows of the layers, and those of the outputs.
-
-    With no `reducer`, outputs are stored whole.
-    """
+    """One pass over the inputs."""
     wanted, seen = by_subject(sides), 0
     rows: list[RowIndex] = []
     output_rows: list[RowIndex] = []
     for batch in opened.inputs.batches():
-        of_outputs, outputs = batch.of_outputs, {}
+        outputs = {}
         for name, components in wanted.items():
             found = dict(opened.subjects[name].read(batch, components))
             if LOGITS in found:
                 outputs[Side(name, LOGITS)] = found.pop(LOGITS)
-            store.add(name, batch.ids, {Side(name, layer): x for layer, x in found.items()})
-        if reducer:
-            reducer.add(of_outputs, {side: x.__getitem__ for side, x in outputs.items()})
-        else:
-            for side, scores in outputs.items():
-                size = chunk_rows(2**26, _ACTIVATION_BYTES * scores.shape[1])
-                for start in range(0, len(of_outputs), size):
-                    some = slice(start, start + size)
-                    store.add(side, of_outputs.ids[some], {side: scores[some]})
+            if found:
+                store.add(name, batch.ids, {Side(name, layer): x for layer, x in found.items()})
+        take_outputs(batch.of_outputs, outputs)
         rows.append(batch[:])  # without its content
         output_rows += [] if batch.outputs is None else [batch.outputs]
-        seen += len(batch)
-        progress(min(0.99, seen / max(1, opened.inputs.rows)))
+        seen += len(batch.of_outputs)
+        progress(min(0.99, seen / max(1, opened.inputs.output_rows)))
     progress(1)
     whole = RowIndex.joined(rows)
     return whole, RowIndex.joined(output_rows) if output_rows else whole
-
-
-def _run_in_turn(
-    opened: Opened, sides: Sequence[Side], store: Store, budget: Budget, progress: Progress
-) -> tuple[RowIndex, RowIndex]:
-    """For models that do not fit in memory together."""
-    names = list(by_subject(sides))
-    for number, name in enumerate(names):
-        budget.keep_only(opened.subjects, [name])
-        own = [side for side in sides if side.subject == name]
-        rows = _run(opened, own, store, None, part_of(progress, number, len(names)))
-    return rows
 
 
 def _readers_in_place(opened: Opened, sides: Sequence[Side], device: Device) -> dict[Side, Reader]:
     readers: dict[Side, Reader] = {}
     for name, components in by_subject(sides).items():
         subject = opened.subjects[name]
-        take: Callable[[str, np.ndarray], np.ndarray]
-        take = subject.take if subject.saved else Rerun(subject, components, opened.inputs).take
+        backend = subject.backend
+        take = (
+            subject.take if subject.info.saved else Rerun(subject, components, opened.inputs).take
+        )
         for component in components:
-            there = device != HOST and component != LOGITS
-            readers[Side(name, component)] = partial(
-                subject.take_on_device if there else take, component
-            )
+            there = device != HOST and component != LOGITS and isinstance(backend, OnDevice)
+            read = cast(OnDevice, backend).take_on_device if there else take
+            readers[Side(name, component)] = partial(read, component)
     return readers
 
 

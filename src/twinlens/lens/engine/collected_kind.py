@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from twinlens.errors import Undefined
+from twinlens.lens.components import Side
 from twinlens.lens.engine.activations import Activations, Predictions
 from twinlens.lens.engine.budget import Progress, Settings
 from twinlens.lens.engine.scores import Score
 from twinlens.lens.measure_kind import Kind
 from twinlens.lens.requests import Request
-from twinlens.lens.subjects import Side
 
 
 @dataclass(frozen=True)

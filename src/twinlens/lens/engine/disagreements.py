@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from twinlens.lens.components import Side
 from twinlens.lens.engine.activations import CHUNK_ROWS, Predictions
 from twinlens.lens.engine.scores import Record
-from twinlens.lens.subjects import Opened, RowIndex, Side
+from twinlens.lens.row_index import RowIndex
+from twinlens.lens.subjects import Opened
 
 KEPT = 10
 COLUMNS = [
@@ -34,7 +36,7 @@ def disagreements(
         subjects = opened.subjects[a.subject], opened.subjects[b.subject]
         if not {a, b} <= outputs.readers.keys():  # a regressor predicts no class
             continue
-        namer = subjects[0] if subjects[0].classes else subjects[1]
+        namer = subjects[0] if subjects[0].info.classes else subjects[1]
         found: list[Disagreement] = []
         for rows in _whole_examples(outputs.rows):
             found += _widest(a, b, rows, outputs)

@@ -1,12 +1,15 @@
 """What can be noticed of one layer as its rows go by, in memory that does not grow with them."""
 
+import array_api_compat as compat
 import numpy as np
 
 from twinlens.errors import InputError
+from twinlens.lens.components import Side
 from twinlens.lens.engine.activations import Summary
+from twinlens.lens.inputs.rows import dominates_the_rows
+from twinlens.lens.row_index import RowIndex
 from twinlens.lens.stats.devices import HOST, Array, Device, to_host
 from twinlens.lens.stats.views import typical_row
-from twinlens.lens.subjects import RowIndex, Side
 from twinlens.support.randomness import scramble, stream
 
 LARGEST, SMALLEST_SPREAD = 1e60, 1e-60
@@ -26,6 +29,20 @@ def refuse_row(side: Side, ids: np.ndarray, bad: np.ndarray, found: str) -> None
             f"Row {ids[bad].min()} of {side} (counting from 0) holds {found}. "
             "Correct it, or remove that row from every subject."
         )
+
+
+def is_not_finite(x: Array, reference: Array | None = None) -> np.ndarray:
+    """For each row of outputs. −∞ is how a class is ruled out, so it is allowed unless every class
+    is; or unless the `reference` gives that class a chance."""
+    xp = compat.array_namespace(x)
+    broken = ~np.isfinite(to_host(xp.max(x, axis=1)))
+    if reference is not None and reference.shape == x.shape:
+        rows = np.flatnonzero(np.isneginf(to_host(xp.min(x, axis=1))))
+        theirs = to_host(reference[rows]).astype(np.float64)
+        with np.errstate(invalid="ignore"):
+            possible = np.exp(theirs - theirs.max(axis=1, keepdims=True)) > 0
+        broken[rows] |= (np.isneginf(to_host(x[rows])) & possible).any(axis=1)
+    return np.asarray(broken)
 
 
 def refuse_out_of_range(side: Side, x: np.ndarray, ids: np.ndarray) -> None:
@@ -108,11 +125,8 @@ class LayerChecks:
 
     @property
     def first_dominates(self) -> bool:
-        """The first positions hold a tenth of the mass, and each five times that of another row.
-        They all lie one way, so even that much of it decides most scores."""
-        others, their_mass = self.rows - self._first_rows, self.mass - self._first_mass
-        larger = self._first_mass * others > 5 * their_mass * self._first_rows
-        return larger and self._first_mass > self.mass / 10
+        others = self.rows - self._first_rows, self.mass - self._first_mass
+        return dominates_the_rows((self._first_rows, self._first_mass), others)
 
     def heavy_rows(self, most: int) -> tuple[int, float]:
         """The fewest far rows, up to `most`, that hold half the mass; and the share they hold."""

@@ -6,14 +6,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from twinlens.errors import counted
+from twinlens.lens.backends.padding import filler_rows
+from twinlens.lens.components import Side
 from twinlens.lens.engine import repeats
 from twinlens.lens.engine.activations import FLOAT_BYTES, Activations, Predictions, chunk_rows
 from twinlens.lens.engine.layer_checks import LayerChecks, refuse_out_of_range
-from twinlens.lens.subjects import Inputs, RowIndex, Side
+from twinlens.lens.row_index import Inputs, RowIndex
 from twinlens.support.randomness import stream
 
 _TYPICAL_OF = 15
-_MOST_FILLERS = 3
 _TELLING_FEATURES = 64
 """With fewer in all, rows of whole numbers can be equal by chance."""
 
@@ -61,7 +62,8 @@ def look(
     not numbers."""
     found, settled, rows = survey(layers, room, closely=closely), Settled(), layers.rows
     counts = np.ones(len(rows), bool)
-    if not inputs.as_given and rows.examples is None and (padding := _padding(found)).any():
+    if not inputs.as_given and rows.examples is None:
+        padding = filler_rows(found.fillers, len(found.checks), found.fingerprints)
         counts, settled.padding = ~padding, rows.ids[padding]
     if left_out := max(len(settled.padding), outputs.padding):
         settled.said.append(f"without {counted(left_out, 'row')} of padding")
@@ -78,6 +80,8 @@ def look(
     if inputs.as_given:
         return summarised(layers, found), found.checks, settled
 
+    if identities is not None and outputs.rows.group_count > rows.group_count:
+        prints = repeats.of_examples(outputs.rows, identities)  # the layers are on a sample
     settled.group_of = repeats.identical_groups(prints, inputs.groups) if prints else None
     if settled.group_of is not None:
         copies = np.sum(settled.group_of != np.arange(len(settled.group_of)))
@@ -129,15 +133,6 @@ def survey(layers: Activations, room: int, *, closely: bool) -> Survey:
                 refuse_out_of_range(side, layers.on_host(side, chunk.ids), chunk.ids)
             found.fingerprints[places] = found.fingerprints[places] * np.uint64(3) + prints
     return found
-
-
-def _padding(found: Survey) -> np.ndarray:
-    """Rows of one filler value in every layer. Where a ReLU gives such rows by chance, they differ
-    from layer to layer, so nearly all must be shared."""
-    everywhere = (found.fillers == len(found.checks)) & (found.fillers > 0)
-    shared = everywhere.sum() >= 0.9 * np.count_nonzero(found.fillers)
-    few = len(np.unique(found.fingerprints[everywhere])) <= _MOST_FILLERS
-    return np.asarray(everywhere & (shared and few and np.sum(~everywhere) > 1))
 
 
 def _of_layers(rows: RowIndex, found: Survey, counts: np.ndarray) -> repeats.Fingerprints | None:

@@ -11,8 +11,8 @@ from twinlens.lens.engine.activations import Activations
 from twinlens.lens.engine.collected_kind import Cell
 from twinlens.lens.engine.scores import Score, Variant
 from twinlens.lens.requests import Request
+from twinlens.lens.row_index import RowIndex
 from twinlens.lens.stats import gaffke, jackknife
-from twinlens.lens.subjects import RowIndex
 
 VALUES_AT_ONCE = 2**17
 """Of one side's that a measure is given, in float64. So few stay in the processor's cache."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from twinlens.lens.components import Side
 from twinlens.lens.engine.activations import FEWEST_CHUNK_ROWS, FLOAT_BYTES, Activations, chunk_rows
 from twinlens.lens.engine.budget import Progress, part_of
 from twinlens.lens.engine.collected_kind import (
@@ -20,10 +21,10 @@ from twinlens.lens.engine.collected_kind import (
 from twinlens.lens.engine.scores import Variant
 from twinlens.lens.engine.store import Reader
 from twinlens.lens.requests import Request
+from twinlens.lens.row_index import RowIndex
 from twinlens.lens.stats import views
 from twinlens.lens.stats.devices import Array, to_host
 from twinlens.lens.stats.moments import Frame, Layer, Pair, View, rounding_in
-from twinlens.lens.subjects import RowIndex, Side
 
 
 class LayerView(NamedTuple):

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from twinlens.lens.components import LOGITS, Outputs, Side
 from twinlens.lens.engine.activations import CHUNK_ROWS, Activations, Predictions
 from twinlens.lens.engine.budget import Progress
 from twinlens.lens.engine.collected_kind import (
@@ -20,7 +21,8 @@ from twinlens.lens.engine.means import RowMeans, Terms, terms_in_order
 from twinlens.lens.engine.reducing import as_read_by, needs_scores
 from twinlens.lens.measure_kind import Components
 from twinlens.lens.requests import Request
-from twinlens.lens.subjects import LOGITS, Outputs, RowIndex, Side, Subject, class_fault
+from twinlens.lens.row_index import RowIndex
+from twinlens.lens.subjects import Subject, class_fault
 from twinlens.support.randomness import stream
 
 

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from twinlens.lens.components import Outputs, Side
 from twinlens.lens.engine.activations import FLOAT_BYTES, Activations, chunk_rows
 from twinlens.lens.engine.budget import Progress
 from twinlens.lens.engine.collected_kind import (
@@ -16,7 +17,7 @@ from twinlens.lens.engine.collected_kind import (
     or_nan,
 )
 from twinlens.lens.engine.means import VALUES_AT_ONCE, RowMeans, terms_in_order, terms_of
-from twinlens.lens.subjects import Outputs, Side, Subject
+from twinlens.lens.subjects import Subject
 
 
 class PairedKind(CollectedKind):

@@ -9,6 +9,7 @@ import numpy as np
 
 from twinlens.errors import Undefined
 from twinlens.lens.cell_notes import Note
+from twinlens.lens.components import Side
 from twinlens.lens.declarations import Choice
 from twinlens.lens.engine.activations import Activations
 from twinlens.lens.engine.budget import Progress, part_of
@@ -20,7 +21,6 @@ from twinlens.lens.engine.store import Reader
 from twinlens.lens.requests import Request, sides_of
 from twinlens.lens.stats import jackknife, permutation
 from twinlens.lens.stats.devices import HOST
-from twinlens.lens.subjects import Side
 
 
 def add_p_values(outcome: Outcome, collected: Collected | None, progress: Progress) -> None:

@@ -4,9 +4,12 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+import array_api_compat as compat
 import numpy as np
 
 from twinlens.errors import InputError
+from twinlens.lens.backends.padding import filler_outputs
+from twinlens.lens.components import Side, look_like_probabilities, look_like_sigmoids, predicted
 from twinlens.lens.engine.activations import (
     CHUNK_ROWS,
     FINGERPRINTS,
@@ -15,25 +18,20 @@ from twinlens.lens.engine.activations import (
     Predictions,
 )
 from twinlens.lens.engine.budget import Progress, Settings
-from twinlens.lens.engine.layer_checks import fingerprints, refuse_row
+from twinlens.lens.engine.layer_checks import fingerprints, is_not_finite, refuse_row
 from twinlens.lens.engine.means import VALUES_AT_ONCE, terms_of
-from twinlens.lens.engine.output_checks import is_filler, is_not_finite
 from twinlens.lens.engine.store import Reader, RowSample, Store
 from twinlens.lens.requests import Request, sides_of
-from twinlens.lens.subjects import (
-    RowIndex,
-    Side,
-    Subject,
-    look_like_probabilities,
-    look_like_sigmoids,
-    predicted,
-)
+from twinlens.lens.row_index import RowIndex
+from twinlens.lens.stats.devices import Array, to_host
+from twinlens.lens.stats.softmax import SoftmaxPair, softmax_pair
+from twinlens.lens.subjects import Subject
 from twinlens.support.randomness import stream
 
 _VALUES_IN_HAND = 2**24
 """Of one subject's scores. A language model has tens of thousands for each row."""
 _SAMPLED_VALUES, _FEWEST_SAMPLED = 2**22, 200
-_FINGERPRINTED = 32
+_FINGERPRINTED, _WIDE = 32, 1024
 
 
 def as_read_by(request: Request, x: np.ndarray, *, probabilities: bool) -> np.ndarray:
@@ -44,6 +42,31 @@ def as_read_by(request: Request, x: np.ndarray, *, probabilities: bool) -> np.nd
 def _logarithm(x: np.ndarray) -> np.ndarray:
     with np.errstate(divide="ignore"):
         return np.asarray(np.log(x, dtype=np.float64))
+
+
+def _in_one_place(scores: Mapping[Side, Array]) -> Mapping[Side, Array]:
+    """Outputs stay on the device that made them, and any others are brought there."""
+    made = next((x for x in scores.values() if not isinstance(x, np.ndarray)), None)
+    if made is None:
+        return scores
+    xp, device = compat.array_namespace(made), compat.device(made)
+    return {
+        side: xp.asarray(
+            np.require(x, None, "W") if isinstance(x, np.ndarray) else x, device=device
+        )
+        for side, x in scores.items()
+    }
+
+
+def _highest(x: Array) -> np.ndarray:
+    """On the host NumPy finds it four times as fast, and sees the same memory."""
+    on_host = str(compat.device(x)) == "cpu"
+    return to_host((to_host(x) if on_host else x).argmax(1))
+
+
+def _at(x: Array, columns: np.ndarray) -> np.ndarray:
+    """One value from each row."""
+    return to_host(x[np.arange(len(columns)), columns]).astype(np.float64)
 
 
 def _fingerprints(x: np.ndarray) -> np.ndarray:
@@ -97,7 +120,8 @@ class OutputReducer:
         self._reference = settings.reference
         self._widths = {s: subjects[s.subject].widths[s.component] for s in sides_of(requests)}
         self._kinds = {side: subjects[side.subject].outputs for side in self._widths}
-        self._subjects, self._fingerprinted = subjects, fingerprinted
+        self._infos = {name: subject.info for name, subject in subjects.items()}
+        self._fingerprinted = fingerprinted
         self._classes = np.empty(0, np.int64)
         self._left_out: list[np.ndarray] = []
         self._padding = 0
@@ -134,7 +158,7 @@ class OutputReducer:
             if rows.scored is not None:
                 places = start + np.flatnonzero(rows.scored[places])
             if len(some := rows[places]):
-                scores = {side: readers[side](places) for side in self._widths}
+                scores = _in_one_place({side: readers[side](places) for side in self._widths})
                 sound = self._sound(some, scores)
                 if not sound.all():
                     self._left_out.append(some.ids[~sound])
@@ -144,9 +168,9 @@ class OutputReducer:
             if progress:
                 progress(min(1, (start + self._rows_in_hand) / len(rows)))
 
-    def _sound(self, rows: RowIndex, scores: Mapping[Side, np.ndarray]) -> np.ndarray:
+    def _sound(self, rows: RowIndex, scores: Mapping[Side, Array]) -> np.ndarray:
         """Which rows can be scored: not padding, nor those on which a candidate has broken down."""
-        left_out = is_filler(scores, self._subjects, rows.ids)
+        left_out = filler_outputs(scores, self._infos, rows.ids)
         self._padding += int(left_out.sum())
         reference = next((x for side, x in scores.items() if side.subject == self._reference), None)
         for side, x in scores.items():
@@ -157,22 +181,24 @@ class OutputReducer:
                 left_out |= broken
         return ~left_out
 
-    def _add(self, rows: RowIndex, scores: Mapping[Side, np.ndarray]) -> None:
-        every, best = np.arange(len(rows)), {}
+    def _add(self, rows: RowIndex, scores: Mapping[Side, Array]) -> None:
+        best = {}
         for side, x in scores.items():
             if side not in self._probabilities:
-                self._probabilities[side] = look_like_probabilities(x[:99])
-                if self._kinds[side] == "scores" and look_like_sigmoids(x[:99]):
+                first = to_host(x[:99])
+                self._probabilities[side] = look_like_probabilities(first)
+                if self._kinds[side] == "scores" and look_like_sigmoids(first):
                     self._sigmoids.add(side)
             if self._probabilities[side]:
-                refuse_row(side, rows.ids, x.min(axis=1) < 0, "a negative among probabilities")
+                negative = to_host(x).min(axis=1) < 0
+                refuse_row(side, rows.ids, negative, "a negative among probabilities")
             if self._kinds[side] == "classes":
-                best[side] = predicted(x)
+                best[side] = predicted(to_host(x))
             elif self._kinds[side] == "scores" and x.shape[1] > 1:
-                best[side] = x.argmax(axis=1)
+                best[side] = _highest(x)
         for a, b in self._pairs:
             if a.subject == self._reference and a in best:
-                tied = scores[a][every, best[b]] == scores[a][every, best[a]]
+                tied = _at(scores[a], best[b]) == _at(scores[a], best[a])
                 best[a] = np.where(tied, best[b], best[a])
         given = rows.labelled().labels
         self._check_labels(given)
@@ -180,7 +206,7 @@ class OutputReducer:
         self._classes = np.unique(np.concatenate([self._classes, *best.values(), *labels]))
 
         def preference(own: Side, other: Side) -> np.ndarray:
-            both = scores[own][every, [best[own], best[other]]].astype(np.float64)
+            both = np.stack([_at(scores[own], best[side]) for side in (own, other)])
             return np.asarray(
                 np.subtract(*(_logarithm(both) if self._probabilities[own] else both))
             )
@@ -191,31 +217,60 @@ class OutputReducer:
                 reduced[a, b] = (preference(a, b) + preference(b, a))[:, None]
         reduced |= self._terms(rows, scores)
         if self._fingerprinted:
-            reduced[FINGERPRINTS] = np.column_stack([_fingerprints(x) for x in scores.values()])
+            reduced[FINGERPRINTS] = np.column_stack(
+                [_fingerprints(to_host(x)) for x in scores.values()]
+            )
         self._store.add(OutputReducer, rows.ids, reduced)
         self._sample.add(rows.ids, scores)
 
-    def _terms(self, rows: RowIndex, scores: Mapping[Side, np.ndarray]) -> dict[Any, np.ndarray]:
-        parts: dict[tuple[Request, int], list[np.ndarray]] = defaultdict(list)
-        sides = sides_of(self._on_scores)
-        for start in range(0, len(rows) if self._on_scores else 0, self._rows_at_once):
-            some = slice(start, start + self._rows_at_once)
-            exact = {side: scores[side][some].astype(np.float64) for side in sides}
-            # A row with no label is given the first class, and is left out when it is scored.
-            labels = None if rows.labels is None else np.maximum(0, rows.labels[some])
-            shared: dict[Hashable, np.ndarray] = {}  # by a mean and its quantiles
-            for request in self._on_scores:
-                a, b = (
-                    as_read_by(request, exact[side], probabilities=self._probabilities[side])
-                    for side in (request.a, request.b)
+    def _terms(self, rows: RowIndex, scores: Mapping[Side, Array]) -> dict[Any, np.ndarray]:
+        # A row with no label is given the first class, and is left out when it is scored.
+        labels = None if rows.labels is None else np.maximum(0, rows.labels)
+        pairs: dict[tuple[Side, Side], SoftmaxPair] = {}
+        terms = {}
+        for request in self._on_scores:
+            measure = request.choice.measure
+            for swapped, (a, b) in enumerate(request.orders):
+                if (from_softmax := measure.shortcuts.from_softmax) is None:
+                    terms[request, swapped] = self._in_float64(request, swapped, scores, labels)
+                    continue
+                x, y = (
+                    self._logits(side, scores, beside=other) for side, other in ((a, b), (b, a))
                 )
-                measure = request.choice.measure
-                for swapped, order in enumerate(request.orders):
-                    key = (measure if measure.shortcuts.quantiles else request.choice, order)
-                    if key not in shared:
-                        shared[key] = terms_of(request, swapped, a, b, labels)
-                    parts[request, swapped].append(shared[key])
-        return {cell: np.concatenate(terms) for cell, terms in parts.items()}
+                if (a, b) not in pairs:
+                    pairs[a, b] = softmax_pair(x, y)
+                at_labels = None
+                if measure.needs_labels and labels is not None:
+                    at_labels = np.column_stack([_at(x, labels), _at(y, labels)])
+                terms[request, swapped] = from_softmax(pairs[a, b], at_labels)
+        return terms
+
+    def _logits(self, side: Side, scores: Mapping[Side, Array], beside: Side) -> Array:
+        """A vocabulary of float32 logits stays as it is. Anything else is quick in float64."""
+        x, pair = scores[side], (side, beside)
+        single = all(scores[each].dtype.itemsize == 4 for each in pair)
+        real = compat.array_namespace(x).isdtype(x.dtype, "real floating")
+        if single and real and x.shape[1] >= _WIDE and not any(map(self._probabilities.get, pair)):
+            return x
+        exact = to_host(x).astype(np.float64, copy=False)
+        return _logarithm(exact) if self._probabilities[side] else exact
+
+    def _in_float64(
+        self,
+        request: Request,
+        swapped: int,
+        scores: Mapping[Side, Array],
+        labels: np.ndarray | None,
+    ) -> np.ndarray:
+        parts = []
+        for start in range(0, len(scores[request.a]), self._rows_at_once):
+            some = slice(start, start + self._rows_at_once)
+            a, b = (
+                as_read_by(request, to_host(scores[x][some]), probabilities=self._probabilities[x])
+                for x in (request.a, request.b)
+            )
+            parts.append(terms_of(request, swapped, a, b, None if labels is None else labels[some]))
+        return np.concatenate(parts)
 
     def _check_labels(self, labels: np.ndarray | None) -> None:
         for request in self._labelled:

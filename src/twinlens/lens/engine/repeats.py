@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from twinlens.lens.engine.activations import FINGERPRINTS, Predictions
-from twinlens.lens.subjects import RowIndex
+from twinlens.lens.row_index import RowIndex
 from twinlens.support.randomness import scramble
 
 _TELLING = 0.9

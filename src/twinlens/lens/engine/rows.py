@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from twinlens.errors import BadRow, Undefined
+from twinlens.lens.components import PairTable, Side
 from twinlens.lens.declarations import Choice
 from twinlens.lens.engine.activations import FLOAT_BYTES, Activations, sampled
 from twinlens.lens.engine.budget import Progress
@@ -22,7 +23,6 @@ from twinlens.lens.engine.collected_kind import (
 )
 from twinlens.lens.engine.scores import Variant
 from twinlens.lens.requests import Request
-from twinlens.lens.subjects import PairTable, Side
 from twinlens.support.randomness import stream
 
 FEWEST_ROWS = 3

@@ -10,13 +10,13 @@ import pandas as pd
 
 from twinlens.errors import Undefined
 from twinlens.lens.cell_notes import Note, worded
+from twinlens.lens.components import Side
 from twinlens.lens.declarations import Value
 from twinlens.lens.engine import interval_rules
 from twinlens.lens.notes import InputWarning
 from twinlens.lens.requests import Request
 from twinlens.lens.stats import jackknife
 from twinlens.lens.stats.gaffke import Concentration
-from twinlens.lens.subjects import Side
 
 COLUMNS = [
     *("model_a", "model_b", "step_a", "step_b", "split", "component_a", "component_b"),
@@ -202,18 +202,18 @@ class Score:
         )
 
     def _extremes(self, value: float) -> tuple[float, float]:
-        """The least and greatest score that one block would have alone; for a mean, exactly."""
+        """What bounds a score that has no interval. A mean or a quantile has bounds of its own. For
+        anything else, they are the least and greatest score that one block would have alone."""
         least, most = self.request.choice.measure.range
-        few_rows = self.rows < jackknife.BLOCKS and not self.skewed_ends
-        if self.ends or len(self.rows_left_out) < _FEWEST_BLOCKS or few_rows:
-            return self.ends or (least, most)
+        own = self.ends or self.skewed_ends
+        if own or len(self.rows_left_out) < _FEWEST_BLOCKS or self.rows < jackknife.BLOCKS:
+            return own or (least, most)
         left_out = [score for variant, score in self.values.items() if isinstance(variant, int)]
         alone = [
             without + (value - without) * self.rows / rows
             for without, rows in zip(left_out, self.rows_left_out, strict=True)
             if rows
         ]
-        alone += self.skewed_ends or ()
         if self.is_share:  # or else fewer inputs could pass where more do not
             alone += jackknife.near_the_ends(value, left_out, self.groups, self.rows) or ()
         return max(least, min(alone)), min(most, max(alone))

@@ -11,6 +11,7 @@ from typing import IO, Any
 import numpy as np
 
 from twinlens.errors import InputError
+from twinlens.lens.stats.devices import to_host
 from twinlens.support.randomness import scramble
 from twinlens.support.sizes import in_bytes
 
@@ -133,10 +134,10 @@ class RowSample:
         self._ids = np.resize(self._ids, stays.sum())
         self._ids[places] = ids[arrivals]
         for name in self._names:
-            x = arrays[name]
+            x = to_host(arrays[name][arrivals])
             if name not in self._arrays:
                 self._arrays[name] = np.empty((self._size, x.shape[1]), x.dtype)
-            self._arrays[name][places] = x[arrivals]
+            self._arrays[name][places] = x
 
     def readers(self) -> tuple[np.ndarray, dict[Any, Reader]]:
         """The ids that it holds, in order, and a reader of each array."""

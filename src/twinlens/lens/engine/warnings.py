@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from twinlens.errors import listing
+from twinlens.lens.components import Side
 from twinlens.lens.engine.activations import Activations
 from twinlens.lens.engine.layer_checks import LayerChecks
 from twinlens.lens.notes import InputWarning
 from twinlens.lens.requests import Request
-from twinlens.lens.subjects import Side
 
 ROWS_PER_FEATURE = 5
 """Below this, unrelated layers score above about 0.17 in CKA and 0.4 in CCA."""

@@ -14,6 +14,7 @@ from jaxtyping import Float, Int
 from twinlens.errors import Undefined
 from twinlens.lens.declarations import Damage, Only, Shortcuts, Value
 from twinlens.lens.measures.registry import measure
+from twinlens.lens.stats.softmax import SoftmaxPair, softmax_pair
 
 Scores = Float[np.ndarray, "row classes"]
 Values = Float[np.ndarray, "row output"]
@@ -68,13 +69,6 @@ def jensen_shannon(a: Scores, b: Scores) -> np.ndarray:
     return np.asarray(np.sum(entropy((p + q) / 2) - (entropy(p) + entropy(q)) / 2, 1) / math.log(2))
 
 
-def _shifted(scores: Scores) -> tuple[Scores, Scores, np.ndarray]:
-    """The scores less their highest, the exponentials of those, and each row's sum of them."""
-    shifted = scores - scores.max(axis=1, keepdims=True)
-    weights = np.exp(shifted)
-    return shifted, weights, weights.sum(axis=1)
-
-
 _Quantile = Annotated[
     float | None,
     Only("a number between 0 and 1", lambda q: q is None or (isinstance(q, float) and 0 < q < 1)),
@@ -86,7 +80,7 @@ _Quantile = Annotated[
     range=(0, math.inf),
     direction="distance",
     source="Kullback and Leibler 1951",
-    shortcuts=Shortcuts(quantiles=True),
+    shortcuts=Shortcuts(quantiles=True, from_softmax=lambda pair, _: pair.divergence[:, None]),
 )
 def kl_divergence(a: Scores, b: Scores, *, quantile: _Quantile = None) -> np.ndarray:
     """The mean KL(X ‖ Y) between the softmax outputs, in nats: what is lost by using Y for X.
@@ -94,20 +88,12 @@ def kl_divergence(a: Scores, b: Scores, *, quantile: _Quantile = None) -> np.nda
 
     Undefined if Y rules out a class that X does not.
     """
-    (gaps, weights, total), (theirs, _, their_total) = _shifted(a), _shifted(b)
-    with np.errstate(invalid="ignore"):
-        gaps -= theirs
-        if weights.min() == 0:
-            gaps[weights == 0] = 0
-        divergences = np.vecdot(weights, gaps) / total + np.log(their_total / total)
-    return np.asarray(np.where(np.isfinite(divergences), np.maximum(0, divergences), np.nan))
+    return softmax_pair(a, b).divergence
 
 
-def _surprises(scores: Scores, labels: Labels) -> np.ndarray:
-    highest = scores.max(axis=1)
-    weights = np.subtract(scores, highest[:, None], out=np.empty(scores.shape, np.float32))
-    total = np.exp(weights, out=weights).sum(axis=1)  # to seven digits, in far less time
-    return np.asarray(np.log(total, dtype=float) + highest - scores[np.arange(len(labels)), labels])
+def _surprises(pair: SoftmaxPair, at_labels: np.ndarray | None) -> np.ndarray:
+    assert at_labels is not None
+    return np.asarray(pair.log_totals - at_labels)
 
 
 def _exp(nats: float) -> float:
@@ -128,13 +114,15 @@ def _ratio_of_perplexities(means: np.ndarray) -> float:
     source="Jelinek et al. 1977",
     finish=_ratio_of_perplexities,
     shortcuts=Shortcuts(
-        damage=Damage(lambda terms: terms[:, 1] - terms[:, 0], lambda nats, _: _exp(nats))
+        damage=Damage(lambda terms: terms[:, 1] - terms[:, 0], lambda nats, _: _exp(nats)),
+        from_softmax=_surprises,
     ),
 )
 def perplexity_ratio(a: Scores, b: Scores, labels: Labels) -> np.ndarray:
     """Y's perplexity over X's: 1 if they foretell the labels equally well, and more if Y does
     worse. A language model's labels are the tokens that it is to predict."""
-    return np.column_stack([_surprises(a, labels), _surprises(b, labels)])
+    rows = np.arange(len(labels))
+    return _surprises(softmax_pair(a, b), np.column_stack([a[rows, labels], b[rows, labels]]))
 
 
 _on_changes = partial(

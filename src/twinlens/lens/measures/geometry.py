@@ -8,6 +8,7 @@ import numpy as np
 import scipy
 
 from twinlens.errors import BadRow, Undefined
+from twinlens.lens.components import PairTable
 from twinlens.lens.declarations import Only, Shortcuts
 from twinlens.lens.measures.distances import (
     Activations,
@@ -18,7 +19,6 @@ from twinlens.lens.measures.distances import (
 )
 from twinlens.lens.measures.registry import SHAPE, measure
 from twinlens.lens.stats.triangles import Triangle, reordered, triangle_rows
-from twinlens.lens.subjects import PairTable
 
 Method = Literal["spearman", "pearson", "kendall"]
 

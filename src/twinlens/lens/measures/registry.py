@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
 from twinlens.errors import InputError, unknown
+from twinlens.lens.components import Outputs
 from twinlens.lens.declarations import Declarations, Direction, Invariance, Measure, Shortcuts
 from twinlens.lens.engine.cka_scores import KERNELS
 from twinlens.lens.engine.moment_sums import MOMENTS
@@ -21,7 +22,6 @@ from twinlens.lens.roles.fisher import GRADIENTS
 from twinlens.lens.roles.stitching import SHARED_BASIS, STITCHING
 from twinlens.lens.roles.stress import STRESS
 from twinlens.lens.stats.moments import View
-from twinlens.lens.subjects import Outputs
 
 _COLLECTED = (KERNELS, MOMENTS, PAIRED, ROWS, OUTPUTS)
 _OF_ROLE = (ATTENTION, GRADIENTS, STITCHING, SHARED_BASIS, STRESS)

@@ -13,10 +13,10 @@ from twinlens.lens.check import DIVERGENCES, Breakdown, retrieval
 from twinlens.lens.check.culprit import Blame
 from twinlens.lens.check.examples import FINITE
 from twinlens.lens.check.verdicts import FAILS, HOLDS
+from twinlens.lens.components import LOGITS
 from twinlens.lens.declarations import Declarations
 from twinlens.lens.links import labelled
 from twinlens.lens.report.digits import number, percent
-from twinlens.lens.subjects import LOGITS
 
 Cell = Mapping[Any, Any]
 _QUOTED = 3
@@ -58,6 +58,8 @@ class Account:
     measures: Declarations
     blame: Blame
     breakdowns: Sequence[Breakdown]
+    perplexities: Mapping[str, Sequence[float]]
+    """By set of inputs: the reference's and the candidate's."""
     result: str
     """The component that the models give in the end."""
     names: Mapping[str, str]
@@ -170,7 +172,11 @@ class Account:
             }
             if not cells:
                 continue
-            sentences = list((_of_outputs if self.result == LOGITS else _of_embeddings)(cells))
+            sentences = list(
+                _of_outputs(cells, self.perplexities.get(str(split)))
+                if self.result == LOGITS
+                else _of_embeddings(cells)
+            )
             sentences += [
                 f"{name} is {_with_interval(cell)}."
                 for name, cell in cells.items()
@@ -272,7 +278,7 @@ def _with_interval(cell: Cell) -> str:
     return write(value) + ("" if math.isnan(low) else f" ({write(low)} to {write(high)})")
 
 
-def _of_outputs(cells: Mapping[str, Cell]) -> Iterator[str]:
+def _of_outputs(cells: Mapping[str, Cell], perplexities: Sequence[float] | None) -> Iterator[str]:
     said = {name: _with_interval(cell) for name, cell in cells.items()}
     if "same_prediction" in cells:
         count = counted(cells["same_prediction"]["rows"], "prediction")
@@ -288,9 +294,11 @@ def _of_outputs(cells: Mapping[str, Cell]) -> Iterator[str]:
             f"{said['kl_divergence:quantile=0.5']} and a 99th percentile of "
             f"{said['kl_divergence:quantile=0.99']}."
         )
-    if cell := cells.get("perplexity_ratio"):
-        change = cell["note"].partition(";")[0].capitalize()
-        yield f"{change}, a ratio of {said['perplexity_ratio']}."
+    if perplexities:
+        yield (
+            f"Perplexity goes from {perplexities[0]:.5g} to {perplexities[1]:.5g}, a ratio of "
+            f"{said['perplexity_ratio']}."
+        )
     if (lost := cells.get("right_to_wrong")) and (won := cells.get("wrong_to_right")):
         counts = [round(cell["value"] * cell["rows"]) for cell in (lost, won)]
         verdict = "could be chance" if lost["p_value"] > 0.05 else "is more than chance"

@@ -8,6 +8,7 @@ from itertools import count
 
 import pandas as pd
 
+from twinlens.lens.components import LOGITS
 from twinlens.lens.declarations import Declarations, is_distance
 from twinlens.lens.links import labelled
 from twinlens.lens.report import figures, summary
@@ -18,7 +19,6 @@ from twinlens.lens.report.parting_chart import parting_figure, parting_rows
 from twinlens.lens.report.style import Figure, drawable, label_of
 from twinlens.lens.report.terms import glossary
 from twinlens.lens.stats.mantel import FEWEST_MODELS, TRUSTED_MODELS
-from twinlens.lens.subjects import LOGITS
 
 
 def comparison_page(

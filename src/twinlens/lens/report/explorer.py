@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from twinlens.lens.components import LOGITS
 from twinlens.lens.declarations import Declarations, is_distance
 from twinlens.lens.report import figures, parting_chart
 from twinlens.lens.report.digits import percent
@@ -17,7 +18,6 @@ from twinlens.lens.report.matches import PAIR, listed, matched
 from twinlens.lens.report.style import Chart, drawable, label_of, styled
 from twinlens.lens.report.summary import likeness, subjects_of
 from twinlens.lens.report.terms import meaning
-from twinlens.lens.subjects import LOGITS
 
 Part = dict[str, Any]
 """A figure or a table, as `web/explorer.js` reads it."""

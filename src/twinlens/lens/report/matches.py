@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from twinlens.lens.components import LOGITS
 from twinlens.lens.declarations import Declarations, is_distance
 from twinlens.lens.links import labelled
 from twinlens.lens.report.digits import number, with_decimals
-from twinlens.lens.subjects import LOGITS
 
 MOST_LISTED = 60
 PAIR = ["measure", "split", "model_a", "model_b"]

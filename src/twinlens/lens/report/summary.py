@@ -11,12 +11,12 @@ from typing import Any
 import pandas as pd
 
 from twinlens.errors import counted, joined, listing
+from twinlens.lens.components import LOGITS
 from twinlens.lens.declarations import Declarations
 from twinlens.lens.links import labelled
 from twinlens.lens.report.digits import ROUNDING, decimals, number, percent
 from twinlens.lens.report.matches import Cell, classified, side, with_interval
 from twinlens.lens.roles.parting import READOUT, blame
-from twinlens.lens.subjects import LOGITS
 
 MOST_PAIRS = 6
 SIGNIFICANT = 0.05

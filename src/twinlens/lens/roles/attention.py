@@ -4,11 +4,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from twinlens.lens.components import Side
 from twinlens.lens.engine.scores import Outcome
 from twinlens.lens.measure_kind import Components, pair_names
 from twinlens.lens.requests import sides_of
 from twinlens.lens.roles.role_kind import RoleKind, Work, outcome_of, running_scores, shuffle_within
-from twinlens.lens.subjects import Runnable, Side, Subject
+from twinlens.lens.subjects import Subject
 from twinlens.support.randomness import stream
 
 PLACEHOLDER = "attention"
@@ -28,7 +29,7 @@ class AttentionKind(RoleKind):
             wanted = "matching"  # the list is of layers, for the other measures
         return pair_names(ours, theirs, wanted, itself=itself)
 
-    def lack(self, side: Side, subject: Runnable) -> str:
+    def lack(self, side: Side, subject: Subject) -> str:
         if not subject.position_fault and side.component not in subject.attention_layers:
             return f"{side.subject} shows no attention weights with examples on the first axis"
         return subject.position_fault

@@ -11,23 +11,26 @@ from dataclasses import replace
 import numpy as np
 
 from twinlens.errors import Undefined
+from twinlens.lens.backends.base import Component, Edit, ModelBatch, ModelInfo, release
+from twinlens.lens.components import Side, by_subject
 from twinlens.lens.declarations import Choice
 from twinlens.lens.engine.cka_scores import KERNELS
 from twinlens.lens.engine.scores import Outcome
 from twinlens.lens.requests import sides_of
 from twinlens.lens.roles.role_kind import RoleKind, Work, lack_of_predictions
-from twinlens.lens.subjects import Batch, Inputs, Opened, Runnable, Side, Subject, by_subject
+from twinlens.lens.row_index import Inputs
+from twinlens.lens.subjects import Opened, Subject
 
 _BATCH_ROWS = 2048
 MOST_FEATURES = 8192
 """F is a features × features matrix, and is decomposed."""
 
 
-class Weighted(Subject):
-    """A subject whose layers are X·F^½. `faults` says why a layer has no F."""
+class Weighted:
+    """A backend whose layers are another subject's X·F^½. `faults` says why a layer has no F."""
 
     def __init__(
-        self, name: str, subject: Runnable, layers: Sequence[str], inputs: Inputs, seed: int
+        self, name: str, subject: Subject, layers: Sequence[str], inputs: Inputs, seed: int
     ) -> None:
         self._subject = subject
         self._roots: dict[str, np.ndarray] = {}
@@ -51,32 +54,27 @@ class Weighted(Subject):
             else:
                 values, vectors = np.linalg.eigh(total / inputs.rows)
                 self._roots[layer] = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
+        self.info = ModelInfo(
+            components={layer: Component(len(root)) for layer, root in self._roots.items()},
+            weight_bytes=subject.info.weight_bytes,
+            releasable=subject.info.releasable,
+        )
 
-    @property
-    def widths(self) -> dict[str, int]:
-        return {layer: len(root) for layer, root in self._roots.items()}
-
-    def read(self, batch: Batch, components: Collection[str]) -> dict[str, np.ndarray]:
-        found = self._subject.read(batch, components)
+    def run(
+        self, batch: ModelBatch, record: Collection[str] | None, edit: Edit | None
+    ) -> dict[str, np.ndarray]:
+        found = self._subject.read(batch.inputs, record or self._roots)
         return {name: (x @ self._roots[name]).astype(x.dtype) for name, x in found.items()}
 
-    @property
-    def weight_bytes(self) -> int:
-        return self._subject.weight_bytes
-
-    @property
-    def releasable(self) -> bool:
-        return self._subject.releasable
-
     def release(self) -> None:
-        self._subject.release()
+        release(self._subject.backend)
 
 
 class FisherKind(RoleKind):
     name = "gradients"
     by_pair = False
 
-    def lack(self, side: Side, subject: Runnable) -> str:
+    def lack(self, side: Side, subject: Subject) -> str:
         if lack := lack_of_predictions(side, subject):
             return lack
         if subject.widths[side.component] > MOST_FEATURES:
@@ -102,8 +100,9 @@ class FisherKind(RoleKind):
                 outcome.leave_empty(request, next(filter(None, faults)))
             else:
                 sound[request] = replace(request, choice=plain)
+        opened = Opened({name: Subject.of(each) for name, each in weighted.items()}, work.inputs)
         settings = replace(work.settings, permutations=0, inspect_rows=False)
-        scored = work.compare(Opened(weighted, work.inputs), list(sound.values()), settings)
+        scored = work.compare(opened, list(sound.values()), settings)
         work.progress(1)
         for request, stand_in in sound.items():
             records = scored.records[stand_in]

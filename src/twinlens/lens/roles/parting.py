@@ -8,8 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from twinlens.lens.components import Side
 from twinlens.lens.engine.scores import Record
-from twinlens.lens.subjects import Rows, Runnable, Side
+from twinlens.lens.row_index import Rows
+from twinlens.lens.subjects import Subject
 
 COLUMNS = [
     *("model_a", "model_b", "split", "component_a", "component_b"),
@@ -39,7 +41,7 @@ class Switches:
 
 
 def parting_records(
-    switches: Iterable[Switches], subjects: Mapping[str, Runnable], measure: str
+    switches: Iterable[Switches], subjects: Mapping[str, Subject], measure: str
 ) -> dict[tuple[str, Side, Side], Record]:
     """In B's forward order. A `total` carries all that came before it, and a `part` does not.
 
@@ -55,12 +57,15 @@ def parting_records(
         records[measure, a, b] = dict(zip(COLUMNS, (*values, measure), strict=True))
 
     for (a, b), found in by_pair.items():
-        order, totals = list(subjects[b].widths), subjects[b].totals
+        order, totals = list(subjects[b].widths), subjects[b].info.bottleneck_layers
         for each in sorted(found, key=lambda each: order.index(each.b.component)):
             kind = "total" if each.b.component in totals else "part"
             note(each.a, each.b, kind, each.share, each.disagreements)
         for each in found:
-            if each.a.component in subjects[a].totals[-1:] and each.b.component in totals[-1:]:
+            if (
+                each.a.component in subjects[a].info.bottleneck_layers[-1:]
+                and each.b.component in totals[-1:]
+            ):
                 note(Side(a, READOUT), Side(b, READOUT), "part", 1 - each.share, each.disagreements)
     return records
 

@@ -9,25 +9,16 @@ from types import MappingProxyType
 import numpy as np
 
 from twinlens.errors import Undefined
+from twinlens.lens.components import LOGITS, Outputs, Side, by_subject
 from twinlens.lens.declarations import Choice, Only, Option
 from twinlens.lens.engine.budget import Budget, Progress, Settings, part_of
 from twinlens.lens.engine.means import RowMeans
 from twinlens.lens.engine.scores import Outcome, Score, Variant
 from twinlens.lens.measure_kind import Kind
 from twinlens.lens.requests import Request, by_kind
+from twinlens.lens.row_index import Batch, Inputs, Rows
 from twinlens.lens.stats import jackknife
-from twinlens.lens.subjects import (
-    LOGITS,
-    Batch,
-    Inputs,
-    Opened,
-    Outputs,
-    Rows,
-    Runnable,
-    Side,
-    Subject,
-    by_subject,
-)
+from twinlens.lens.subjects import Opened, Subject
 
 _EXAMPLES = Option("examples", 200, Only("from 2 to 1,000,000", lambda count: 2 <= count <= 10**6))
 
@@ -40,7 +31,7 @@ Compare = Callable[[Opened, Sequence[Request], Settings], Outcome]
 class Work:
     """Requests that share one choice of measure, and its sample of the examples."""
 
-    subjects: Mapping[str, Runnable]
+    subjects: Mapping[str, Subject]
     requests: Sequence[Request]
     inputs: Inputs
     fit_inputs: Inputs | None
@@ -81,14 +72,14 @@ class RoleKind(Kind):
     def score(self, work: Work) -> Outcome:
         raise NotImplementedError
 
-    def lack(self, side: Side, subject: Runnable) -> str:
+    def lack(self, side: Side, subject: Subject) -> str:
         """What one side lacks for this kind, if anything."""
         return subject.position_fault or lack_of_predictions(side, subject)
 
     def obstacle(self, a: Side, b: Side, subjects: Mapping[str, Subject], reads: Outputs) -> str:
         for side in (a, b):
             subject = subjects[side.subject]
-            if not isinstance(subject, Runnable):
+            if subject.info.saved:
                 return f"{side.subject} is saved activations, and this measure must run the network"
             if lack := self.lack(side, subject):
                 return lack
@@ -110,12 +101,12 @@ def score_by_running(
     compare: Compare,
 ) -> Outcome:
     assert opened.sampler is not None
-    subjects = {name: each for name, each in opened.subjects.items() if isinstance(each, Runnable)}
+    subjects = opened.subjects
     groups: dict[tuple[RoleKind, Choice, tuple[str, ...]], list[Request]] = defaultdict(list)
     for kind, own in by_kind(requests, RoleKind).items():
         for request in own:
             pair = (request.a.subject, request.b.subject)
-            heavy = kind.by_pair and any(subjects[name].weight_bytes for name in pair)
+            heavy = kind.by_pair and any(subjects[name].info.weight_bytes for name in pair)
             groups[kind, request.choice, pair if heavy else tuple(subjects)].append(request)
 
     outcome = Outcome()

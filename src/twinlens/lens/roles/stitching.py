@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from twinlens.errors import Undefined
+from twinlens.lens.components import LOGITS, Side, by_subject
 from twinlens.lens.engine.scores import Outcome, Score
 from twinlens.lens.measure_kind import Components, pair_names
 from twinlens.lens.requests import sides_of
@@ -18,9 +19,10 @@ from twinlens.lens.roles.role_kind import (
     running_scores,
     shuffle_within,
 )
+from twinlens.lens.row_index import Rows
 from twinlens.lens.stats.moments import Frame, Layer, Pair, rounding_in
 from twinlens.lens.stats.views import augment, typical_row
-from twinlens.lens.subjects import LOGITS, Rows, Side, Subject, by_subject, class_fault, layers_of
+from twinlens.lens.subjects import Subject, class_fault, layers_of, patched_predictions
 from twinlens.support.randomness import stream
 
 FEW_ROWS_PER_FEATURE = 5
@@ -154,13 +156,13 @@ def _stitch(
                 if not np.isfinite(found[a].values).all():
                     raise Undefined(f"{a} holds NaN or infinity")
                 mapped = carry(a, b, found[a].values, found[b].values.shape[1])
-                after = host.patched(batch, b.component, mapped)
+                after = patched_predictions(host, batch, b.component, mapped)
                 score.add(before.values, after, blocks[b.subject], shuffled=False)
                 if (a, b) in switches:
                     switches[a, b].add(found[Side(a.subject, LOGITS)], before, after)
                 if score.request.floor:
                     others = shuffle_within(np.zeros(len(mapped), np.int64), draws)
-                    after = host.patched(batch, b.component, mapped[others])
+                    after = patched_predictions(host, batch, b.component, mapped[others])
                     score.add(before.values, after, blocks[b.subject], shuffled=True)
             except Undefined as reason:
                 score.fail(reason)

@@ -6,19 +6,12 @@ from functools import partial
 import numpy as np
 
 from twinlens.errors import Undefined
+from twinlens.lens.components import LOGITS, Outputs, Side, by_subject
 from twinlens.lens.engine.scores import Outcome
 from twinlens.lens.requests import sides_of
 from twinlens.lens.roles.role_kind import RoleKind, Work, outcome_of, running_scores, shuffle_within
-from twinlens.lens.subjects import (
-    LOGITS,
-    Batch,
-    Outputs,
-    Rows,
-    Side,
-    Subject,
-    by_subject,
-    class_fault,
-)
+from twinlens.lens.row_index import Batch, Rows
+from twinlens.lens.subjects import Subject, class_fault, patched_predictions
 from twinlens.support.randomness import stream
 
 
@@ -72,7 +65,7 @@ def _stressed(
                 if not np.isfinite(x).all():
                     raise Undefined(f"{side} holds NaN or infinity")
                 pushed = push(x, shuffle(x), **choice.values_for(push))
-                predictions = work.subjects[name].patched(batch, layer, pushed)
+                predictions = patched_predictions(work.subjects[name], batch, layer, pushed)
                 yield side, own[LOGITS]._replace(values=predictions)
             except Undefined as reason:
                 yield side, reason

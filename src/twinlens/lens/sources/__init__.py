@@ -1,1 +1,1 @@
-"""Things that can be compared, made into subjects."""
+"""From what a user names to subjects: backends, with the rows that they share."""

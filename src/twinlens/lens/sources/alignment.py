@@ -1,32 +1,35 @@
 """Making sure that row i is the same input in every array, label and group."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from twinlens.errors import InputError
+from twinlens.lens.backends.arrays import Arrays
+from twinlens.lens.classes import ClassNumbers
+from twinlens.lens.components import LOGITS, NO_LABEL, Side
+from twinlens.lens.io.captured import SCORED, Captured
+from twinlens.lens.io.columns import read_column
+from twinlens.lens.io.features import IDS
+from twinlens.lens.io.ids import counts_up
+from twinlens.lens.io.numbers import to_numpy
 from twinlens.lens.notes import InputWarning, Notes
-from twinlens.lens.sources.arrays import ArrayInputs, Arrays
-from twinlens.lens.sources.captured import SCORED, Captured
-from twinlens.lens.sources.classes import ClassNumbers
-from twinlens.lens.sources.features import IDS
-from twinlens.lens.sources.files.columns import read_column
-from twinlens.lens.sources.ids import counts_up
-from twinlens.lens.sources.numbers import to_numpy
-from twinlens.lens.sources.source import Shared
-from twinlens.lens.subjects import LOGITS, NO_LABEL, RowIndex, Side
+from twinlens.lens.row_index import Batch, Inputs, RowIndex
+from twinlens.lens.source import Shared
 from twinlens.support.text import TextFile
 
+_BATCH_ROWS = 4096
 _BY_POSITION = (
     f"the rows are in one order, pass --ignore-column {IDS} (ignore_column={IDS!r} in "
     "twinlens.subject)."
 )
 
 
-def align(subjects: Mapping[str, Arrays], shared: Shared) -> ArrayInputs:
+def align(subjects: Mapping[str, Arrays], shared: Shared) -> "ArrayInputs":
     """The shared rows, with every table put in the order of the first that has ids."""
     rows, order = _row_count(subjects), Order()
     for name, subject in subjects.items():
@@ -62,8 +65,7 @@ def align(subjects: Mapping[str, Arrays], shared: Shared) -> ArrayInputs:
     ids = np.arange(rows, dtype=np.int32 if rows < 2**30 else np.int64)
     groups = ids if numbers is None else numbers
     index = RowIndex(ids, groups, labels, _scored(subjects, rows), positions=known._positions)
-    for name in subjects:
-        classes.check_shared(name)
+    classes.check_shared(subjects)
     next(iter(subjects.values())).notes.said.extend(order.notes.said)
     return ArrayInputs(index, order.ids)
 
@@ -187,7 +189,7 @@ class Columns:
     def groups(self, given: Any) -> np.ndarray | None:
         if given is None:
             return None
-        numbers = pd.factorize(self._column(given, "groups"))[0]
+        numbers = pd.factorize(self.column(given, "groups"))[0]
         if isinstance(given, TextFile) and numbers.max() + 1 == self.rows:
             raise InputError(
                 f"No two lines of {given} are the same, so it makes no groups. If it holds ids "
@@ -196,9 +198,9 @@ class Columns:
         return numbers
 
     def labels(self, given: Any, classes: ClassNumbers) -> np.ndarray | None:
-        return None if given is None else classes.of(self._column(given, "labels"), "labels")
+        return None if given is None else classes.of(self.column(given, "labels"), "labels")
 
-    def _column(self, values: Any, name: str) -> np.ndarray:
+    def column(self, values: Any, name: str) -> np.ndarray:
         rows = self.rows
         if isinstance(values, TextFile):
             values = read_column(values, rows, self.order.notes)
@@ -217,3 +219,32 @@ class Columns:
         if (absent := pd.isna(array.ravel())).any():
             raise InputError(f"Row {absent.argmax()} of {name} is missing. Fill it in.")
         return array.ravel()
+
+
+class ArrayInputs(Inputs):
+    """The rows that several subjects' arrays share."""
+
+    def __init__(self, index: RowIndex, names: "pd.Index[Any] | None") -> None:
+        self._index, self._names = index, names
+
+    @property
+    def index(self) -> RowIndex:
+        return self._index
+
+    @property
+    def rows(self) -> int:
+        return len(self._index)
+
+    @cached_property
+    def groups(self) -> int:
+        return int(self._index.groups.max()) + 1
+
+    @property
+    def labelled(self) -> bool:
+        return self._index.labels is not None
+
+    def describe(self, example: int) -> str:
+        return f"row {example}" if self._names is None else str(self._names[example])
+
+    def batches(self, rows: int | None = None) -> Iterator[Batch]:
+        return (Batch(**vars(chunk)) for chunk in self._index.chunks(_BATCH_ROWS))

@@ -9,18 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from twinlens.errors import InputError, listing, unknown
+from twinlens.lens.backends.arrays import Arrays
+from twinlens.lens.backends.padding import take_padding_mask
+from twinlens.lens.classes import match_classes
+from twinlens.lens.components import LOGITS, UNNAMED
+from twinlens.lens.io.binary_readers import FileOptions
+from twinlens.lens.io.captured import Captured, as_captured, take_scored
+from twinlens.lens.io.dialect import TextOptions
+from twinlens.lens.io.features import ALL, IDS, ColumnChoice
+from twinlens.lens.io.formats import read_saved, stem_of, with_ids
+from twinlens.lens.io.ids import ids_among
 from twinlens.lens.notes import Notes
+from twinlens.lens.source import Shared, Source
 from twinlens.lens.sources.alignment import align
-from twinlens.lens.sources.arrays import Arrays, take_padding_mask
-from twinlens.lens.sources.captured import Captured, as_captured, take_scored
-from twinlens.lens.sources.classes import match_classes
-from twinlens.lens.sources.features import ALL, IDS, ColumnChoice
-from twinlens.lens.sources.files.binary_readers import FileOptions
-from twinlens.lens.sources.files.dialect import TextOptions
-from twinlens.lens.sources.files.formats import read_saved, stem_of, with_ids
-from twinlens.lens.sources.ids import ids_among
-from twinlens.lens.sources.source import Shared, Source
-from twinlens.lens.subjects import LOGITS, UNNAMED, Opened
+from twinlens.lens.subjects import Opened, Subject
 from twinlens.support.patterns import natural, select
 
 _PART = re.compile(r"(?i)(.*[\W_])?(batch|shard|part|chunk|rank)[\W_]?\d+([\W_].*)?")
@@ -38,7 +40,8 @@ def open_arrays(sources: Mapping[str, Source], shared: Shared, split: str = "") 
                 "prefix do not apply."
             )
         value, notes = _of_set(source.value, split, name) if split else source.value, Notes()
-        if isinstance(value, str | PathLike):
+        from_file = isinstance(value, str | PathLike)
+        if from_file:
             saved = replace(source.saved or TextOptions(), encoding=source.encoding)
             choice, classes = source.columns or ColumnChoice(), source.outputs == "classes"
             options = FileOptions(saved, choice, notes, bool(source.kind), classes)
@@ -62,10 +65,13 @@ def open_arrays(sources: Mapping[str, Source], shared: Shared, split: str = "") 
             kept = {*select(map(str, named), source.layers, name), LOGITS}
             for key in [key for key in named if str(key) not in kept]:
                 del named[key]
-        arrays[name] = Arrays(name, named, source, notes, mask, scored)
+        arrays[name] = Arrays(name, named, source, notes, mask, scored, from_file=from_file)
     _check_column_names(sources, arrays)
     match_classes(arrays, labelled=shared.labels is not None)
-    return Opened(arrays, align(arrays, shared))
+    inputs = align(arrays, shared)
+    subjects = {name: Subject.of(each, each.notes) for name, each in arrays.items()}
+    apart = any(each.captured._first_predictions_apart for each in arrays.values())
+    return Opened(subjects, inputs, first_predictions_apart=apart and shared.drop_first is None)
 
 
 def _refuse_weights(named: Mapping[Any, Any], name: str) -> None:

@@ -2,7 +2,8 @@
 
 The groups are reweighted at random, by a flat Dirichlet distribution, together with one further
 group that stands for what the sample may have missed. Gaffke puts that at the end of the range. A
-divergence has no such end, so here it is twice as bad as the worst group in the sample.
+divergence has no such end, so here it is twice as bad as the worst group in the sample. The worst
+of fewer than 40 groups shows less of the tail, so the factor is then 80 over their number.
 """
 
 from functools import cache
@@ -62,10 +63,11 @@ class GroupSums:
             return float(np.quantile(means, share) * scale)
 
         worst, best = np.argmax(sums - mean * rows), np.argmin(sums - mean * rows)
-        least = sums[best] - 1 if self._signed else 0
+        beyond = max(2, 80 / len(sums)) - 1  # in units of the largest sum
+        least = sums[best] - beyond if self._signed else 0
         return (
             quantile((1 - CONFIDENCE) / 2, least, rows[best]),
-            quantile((1 + CONFIDENCE) / 2, sums[worst] + 1, rows[worst]),
+            quantile((1 + CONFIDENCE) / 2, sums[worst] + beyond, rows[worst]),
         )
 
     def concentration(self) -> Concentration:

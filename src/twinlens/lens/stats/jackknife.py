@@ -13,7 +13,7 @@ import numpy as np
 import scipy
 from jaxtyping import Int
 
-from twinlens.lens.subjects import RowIndex
+from twinlens.lens.row_index import RowIndex
 from twinlens.support.randomness import scramble
 
 BLOCKS = 20

@@ -23,7 +23,7 @@ from twinlens.lens.engine.budget import Settings
 from twinlens.lens.measures.choice import choose_all
 from twinlens.lens.pipeline import run
 from twinlens.lens.requests import Request, pair_work
-from twinlens.lens.subjects import Opened, layers_of
+from twinlens.lens.subjects import Opened, Subject, layers_of
 from twinlens.support.sizes import memory_budget
 
 SECONDS = 3
@@ -47,8 +47,9 @@ def trial(folder: RunFolder, name: str, *, with_training: bool) -> dict[str, flo
 
     network = Network(name, 0, member.plan, build(member.plan, seed=0), config.task)
     inputs = as_inputs([network], few)
-    copies = {str(number): network for number in range(4)}
-    opened, layers = Opened(copies, inputs, sampler(inputs, inputs, seed=0)), layers_of(network)
+    copies = {str(number): Subject.of(network) for number in range(4)}
+    opened = Opened(copies, inputs, sampler(inputs, inputs, seed=0))
+    layers = layers_of(copies["0"])
     settings = Settings(memory_budget(analysis.memory), sample=analysis.sample, inspect_rows=False)
 
     def timed(choices: Sequence[Choice], models: int = 2, only: Sequence[str] = ()) -> float:
@@ -63,7 +64,7 @@ def trial(folder: RunFolder, name: str, *, with_training: bool) -> dict[str, flo
 
     def read(some: Examples = few) -> None:
         for rows in replace(inputs, sentences=some).batches():
-            network.read(rows, network.widths)
+            network.activations(rows.content, network.info.components)
 
     def readings(some: Examples) -> None:
         if paper.applies_to(config.outline):

@@ -1,0 +1,72 @@
+"""`twinlens record`"""
+
+import shlex
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from twinlens.cli import options
+from twinlens.cli.options import Names, flag
+from twinlens.support.terminal import printable
+
+
+def record(
+    model: Annotated[str, typer.Argument(help="A path, or hf:NAME[/FILE][@REVISION].")],
+    inputs: Annotated[str, flag("PATH", "Texts, chats, or a folder of images.")],
+    out: Annotated[Path, flag("DIR", "Write the record here.")],
+    generate: options.Generate = False,
+    max_new_tokens: options.NewTokens = None,
+    column: options.Column = None,
+    labels: Annotated[str | None, flag("FILE", "Each example's class.")] = None,
+    groups: Annotated[str | None, flag("FILE", "Equal for examples of one group.")] = None,
+    layers: Annotated[
+        Names, flag("PATTERN", "Keep these for every input. Repeat for more.")
+    ] = None,
+    pool: options.Pool = None,
+    prefix: Annotated[str | None, flag("TEXT", "Put before each text: 'query: '.")] = None,
+    dtype: Annotated[str | None, flag("TYPE", "Such as bfloat16; by default float32.")] = None,
+    device: Annotated[str | None, flag("NAME", "Such as cpu or cuda:1.")] = None,
+    batch_size: Annotated[int | None, flag("N", "The most examples in one call.")] = None,
+    memory: options.Memory = None,
+    seed: options.Seed = 0,
+    encoding: options.Encoding = None,
+) -> None:
+    """Run a reference model once, and keep the run for later checks.
+
+    \b
+    Example:
+      twinlens record hf:my/model --inputs texts.txt --out reference
+      twinlens check reference q4.gguf --require 'kl_divergence<=0.05'
+    """
+    import twinlens
+    from twinlens.support.sizes import in_bytes
+
+    chosen: dict[str, Any] = {"pool": pool}
+    with warnings.catch_warnings(
+        record=True, action="always", category=twinlens.ScoreWarning
+    ) as seen:
+        folder = twinlens.record(
+            twinlens.subject(
+                model, prefix=prefix, dtype=dtype, device=device, batch_size=batch_size
+            ),
+            inputs,
+            to=out,
+            generate=max_new_tokens or generate,
+            column=column,
+            encoding=encoding,
+            labels=labels,
+            groups=groups,
+            layers=layers or None,
+            memory=memory,
+            seed=seed,
+            progress=True,
+            **chosen,
+        )
+    for warning in seen:
+        print(f"Warning: {printable(str(warning.message))}", file=sys.stderr)
+    size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    command = shlex.join(["twinlens", "check", str(folder), "CANDIDATE"])
+    print(printable(f"Recorded {in_bytes(size)}. Check a model against it with: {command}"))

@@ -1,0 +1,1 @@
+"""The backends for PyTorch modules and Hugging Face models."""

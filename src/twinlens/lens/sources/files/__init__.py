@@ -1,1 +1,0 @@
-"""Files as named arrays. `formats.py` lists the formats."""

@@ -1,1 +1,0 @@
-"""Models, and the examples that they are run on. `adapters.py` lists the frameworks."""

@@ -1,1 +1,0 @@
-"""The adapters for PyTorch modules and Hugging Face models."""
