@@ -61,7 +61,7 @@ def test_models_are_loaded_no_more_often_than_for_one_set(tmp_path, monkeypatch)
 
     texts = sentences(60)
     once = count(inputs=texts[:30])
-    assert once == 6
+    assert once == 3
     assert count(input_sets={"first": texts[:30], "second": texts[30:]}) == once
 
 

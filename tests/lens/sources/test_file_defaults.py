@@ -360,7 +360,7 @@ def test_a_saved_list_may_be_layers_or_batches(tmp_path):
 
 def test_class_numbers_are_not_taken_for_a_unit(tmp_path):
     pd.DataFrame({"id": ORDER, "answer": FIRST}).to_csv(path := tmp_path / "a.csv", index=False)
-    for given in (path, FIRST):
+    for given in (path, pd.Series(FIRST)):
         with pytest.raises(tl.InputError, match="--outputs classes"):
             tl.compare({"a": given, "b": given})
 

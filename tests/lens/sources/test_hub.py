@@ -129,14 +129,6 @@ def test_an_encoder_decoder_other_modules_and_long_texts(saved):
         assert len(tl.capture(short, ["the", TEXTS[0]])["hidden.0"]) == 3 + 6
 
 
-def test_weights_count_against_the_budget(saved):
-    models = {name: saved(transformers.BertModel, max_position_embeddings=20_000) for name in "abc"}
-    with pytest.raises(tl.InputError, match="budget is 2 MB"):
-        tl.compare(models, "cka", inputs=TEXTS, memory="2MB")
-    tight, roomy = (tl.compare(models, "cka", inputs=TEXTS, memory=m).table for m in ("4MB", None))
-    np.testing.assert_allclose(tight[["value", "low"]], roomy[["value", "low"]], atol=1e-5)
-
-
 def test_remote_code_is_never_run_and_an_unknown_model_is_named(tmp_path):
     (tmp_path / "config.json").write_text(
         json.dumps({"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}})

@@ -90,10 +90,13 @@ def test_a_column_that_may_be_no_feature_is_asked_about(both, column, ending):
         both(ending, save, ignore_column=[column, "u00"])
 
 
-def test_the_row_numbers_in_a_plain_array_are_asked_about():
+def test_row_numbers_are_asked_about_in_a_file_and_an_array_is_scored_as_it_is(tmp_path):
     numbered = [np.column_stack([np.arange(ROWS), each]) for each in (X, Y)]
+    np.save(path := tmp_path / "numbered.npy", numbered[0])
     with pytest.raises(tl.InputError, match=r"Column 0 \(from 0\)"):
-        tl.score(*numbered)
+        tl.compare({"a": path, "b": path})
+    assert tl.score(*numbered) > 0.99
+    assert tl.score(X[:, :1] > 0, X[:, 0] > 0) == pytest.approx(1)
     subjects = {n: tl.subject(x, id_column=0) for n, x in zip("ab", numbered, strict=True)}
     assert value_of(tl.compare(subjects, "cka")) == pytest.approx(CLEAN)
 

@@ -4,14 +4,14 @@ With those of every layer up to some point put back, the candidate's result move
 reference's by the share of the divergence that arose so far. A culprit is where that share jumps.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from twinlens.errors import Undefined
-from twinlens.lens.backends.base import release
+from twinlens.lens.check import CANDIDATE, REFERENCE
 from twinlens.lens.components import LOGITS, look_like_probabilities
 from twinlens.lens.row_index import Inputs, RowIndex
 from twinlens.lens.stats.devices import Array, to_host
@@ -44,6 +44,7 @@ def find(
     sample: Inputs,
     errors: Mapping[str, float],
     result: str,
+    make_room: Callable[[Collection[str]], None],
     *,
     skip_first: bool,
 ) -> Blame:
@@ -53,9 +54,10 @@ def find(
     counted = _counted(batch.of_outputs, skip_first=skip_first) if result == LOGITS else None
     of_scores = result == LOGITS and {reference.outputs, candidate.outputs} == {"scores"}
     try:
+        make_room([REFERENCE])
         states = reference.look(batch, layers, every_position=True)
         ours = reference.read(batch, [result])[result]
-        release(reference.backend)
+        make_room([CANDIDATE])
 
         @cache
         def divergence(count: int) -> float:

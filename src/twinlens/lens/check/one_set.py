@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,7 @@ from twinlens.lens.check.culprit import Blame
 from twinlens.lens.check.planning import result_pair
 from twinlens.lens.check.requirements import Requirement
 from twinlens.lens.components import LOGITS
-from twinlens.lens.engine.budget import Settings
+from twinlens.lens.engine.budget import Budget, Settings
 from twinlens.lens.engine.scores import Outcome, Record
 from twinlens.lens.notes import InputWarning
 from twinlens.lens.pipeline import Stages, run
@@ -79,7 +80,7 @@ def check_set(
     if breakdown:
         blame = Blame(breakdown.component)
     else:
-        blame = _blame(opened, outcome, sample, skip_first=bool(first))
+        blame = _blame(opened, outcome, sample, settings.memory, skip_first=bool(first))
     return Checked(outcome, table, first, perplexities, judged, breakdown, blame)
 
 
@@ -111,7 +112,9 @@ def _breakdown(opened: Opened, outcome: Outcome, by_example: pd.DataFrame) -> Br
     return Breakdown(first, len(affected), len(by_example))
 
 
-def _blame(opened: Opened, outcome: Outcome, sample: Inputs | None, *, skip_first: bool) -> Blame:
+def _blame(
+    opened: Opened, outcome: Outcome, sample: Inputs | None, memory: int | None, *, skip_first: bool
+) -> Blame:
     reference, candidate = opened.subjects[REFERENCE], opened.subjects[CANDIDATE]
     result, other = result_pair(opened)
     values = {
@@ -136,4 +139,7 @@ def _blame(opened: Opened, outcome: Outcome, sample: Inputs | None, *, skip_firs
         errors.pop(result, None)  # an embedding is made after the last layer
     if not errors or result != other:
         return Blame(None, reason="the models have no layers in common to search")
-    return culprit.find(reference, candidate, sample, errors, result, skip_first=skip_first)
+    make_room = partial(Budget.of(opened.subjects, memory, at_once=1).keep_only, opened.subjects)
+    return culprit.find(
+        reference, candidate, sample, errors, result, make_room, skip_first=skip_first
+    )

@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from twinlens.lens.backends import factored
-from twinlens.lens.backends.base import Head, OnDevice, release
+from twinlens.lens.backends.base import Factoring, Head, OnDevice, release
 from twinlens.lens.backends.factored import FactoredLogits
 from twinlens.lens.components import LOGITS, Side, by_subject
 from twinlens.lens.engine.activations import Activations, Predictions
@@ -53,7 +53,7 @@ def collect(
             readers = _readers_in_place(opened, list(widths), device)
             reducer.add_all(rows, readers, progress)
         else:
-            rows, output_rows = _run_in_turn(opened, turns, store, reducer, room // 4, progress)
+            rows, output_rows = _run_in_turn(opened, turns, store, reducer, budget, progress)
             readers = store.readers()
         predictions = reducer.predictions(output_rows)
 
@@ -84,7 +84,8 @@ def _turns(opened: Opened, sides: Sequence[Side], budget: Budget) -> list[list[S
         subject, own = opened.subjects[name], [Side(name, each) for each in components]
         apart = name in named[:-1] and not opened.inputs.one_pass
         if apart and budget.together and LOGITS in components:
-            apart = subject.widths[LOGITS] < factored.FEWEST_CLASSES or subject.head is not None
+            narrow = subject.widths[LOGITS] < factored.FEWEST_CLASSES
+            apart = narrow or isinstance(subject.backend, Factoring)
         if apart:
             alone.append(own)
         else:
@@ -97,11 +98,11 @@ def _run_in_turn(
     turns: Sequence[Sequence[Side]],
     store: Store,
     reducer: OutputReducer,
-    room: int,
+    budget: Budget,
     progress: Progress,
 ) -> tuple[RowIndex, RowIndex]:
     """It gives the rows of the layers, and those of the outputs."""
-    with Store(room) as kept:
+    with Store(budget.for_storing // 4) as kept:
         heads: dict[Side, Head] = {}
 
         def keep(rows: RowIndex, outputs: Mapping[Side, Array]) -> None:
@@ -111,6 +112,7 @@ def _run_in_turn(
                 kept.add(side, rows.ids, {side: x.states if side in heads else x})
 
         for number, sides in enumerate(turns[:-1]):
+            budget.keep_only(opened.subjects, by_subject(sides))
             _run(opened, sides, store, keep, part_of(progress, number, len(turns)))
             release(opened.subjects[sides[0].subject].backend)
         earlier = kept.readers()

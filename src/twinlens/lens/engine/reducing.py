@@ -28,7 +28,7 @@ from twinlens.lens.stats.softmax import SoftmaxPair, softmax_pair
 from twinlens.lens.subjects import Subject
 from twinlens.support.randomness import stream
 
-_VALUES_IN_HAND = 2**24
+_VALUES_IN_HAND = 2**23
 """Of one subject's scores. A language model has tens of thousands for each row."""
 _SAMPLED_VALUES, _FEWEST_SAMPLED = 2**22, 200
 _FINGERPRINTED, _WIDE = 32, 1024

@@ -135,9 +135,9 @@ class RowSample:
         self._ids[places] = ids[arrivals]
         for name in self._names:
             x = to_host(arrays[name][arrivals])
-            if name not in self._arrays:
-                self._arrays[name] = np.empty((self._size, x.shape[1]), x.dtype)
-            self._arrays[name][places] = x
+            kept = self._arrays.setdefault(name, np.empty((0, x.shape[1]), x.dtype))
+            kept.resize((len(self._ids), x.shape[1]), refcheck=False)  # in place
+            kept[places] = x
 
     def readers(self) -> tuple[np.ndarray, dict[Any, Reader]]:
         """The ids that it holds, in order, and a reader of each array."""

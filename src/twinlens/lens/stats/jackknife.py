@@ -5,6 +5,7 @@ this needs only each block's sums, and so costs little more than the score itsel
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -102,7 +103,12 @@ def of_a_quantile(values: np.ndarray, blocks: np.ndarray, quantile: float) -> tu
     rows *= (scipy.special.ndtri((1 + CONFIDENCE) / 2) / _student(max(1, len(sizes) - 1))) ** 2
     tails = (1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2
     count = max(1, round(rows))
-    low, high = (float(scipy.stats.binom.ppf(tail, count, quantile)) / count for tail in tails)
+
+    def at_most(hits: int) -> float:
+        return float(scipy.special.bdtr(hits, count, quantile))
+
+    # The binomial's quantiles. scipy.stats has them too, but takes most of a second to import.
+    low, high = (bisect_left(range(count), tail, key=at_most) / count for tail in tails)
     return (
         float(np.quantile(values, low, method="lower")) if low > 0 else -math.inf,
         float(np.quantile(values, high, method="higher")) if high < 1 else math.inf,

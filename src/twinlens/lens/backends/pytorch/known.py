@@ -29,10 +29,8 @@ _STOCK = (
 
 
 def declared_components(model: Any, states: Collection[str]) -> dict[str, Component]:
-    """These hidden states, and its logits. None at all, if it is not such a model as it came."""
+    """These hidden states, and its logits. None at all, if its head is of another kind."""
     config, kind = model.config, type(model).__name__
-    if config.model_type not in (*DECODERS, *ENCODERS) or not _is_stock(model):
-        return {}
     components = dict.fromkeys(states, Component(config.hidden_size, (1,), per_token=True))
     encoder = config.model_type in ENCODERS
     if model.base_model is model:
@@ -48,13 +46,12 @@ def declared_components(model: Any, states: Collection[str]) -> dict[str, Compon
 
 
 def hidden_states(model: Any) -> list[str]:
-    """Their names, if it has as many blocks as its config says. A pruned model may not."""
-    count = getattr(model.config, "num_hidden_layers", None)
-    lists = (each for each in model.base_model.modules() if isinstance(each, nn.ModuleList))
-    blocks = next(lists, None)
-    return (
-        [f"hidden.{n}" for n in range(len(blocks) + 1)] if blocks and len(blocks) == count else []
-    )
+    """Their names, if it is of one of these families and is as it came. A pruned one is not."""
+    if model.config.model_type not in (*DECODERS, *ENCODERS) or not _is_stock(model):
+        return []
+    blocks = next(each for each in model.base_model.modules() if isinstance(each, nn.ModuleList))
+    count = model.config.num_hidden_layers
+    return [f"hidden.{number}" for number in range(count + 1)] if len(blocks) == count else []
 
 
 def _is_stock(model: nn.Module) -> bool:

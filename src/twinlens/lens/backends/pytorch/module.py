@@ -259,8 +259,8 @@ class TorchBackend:
         for name in set(unfilled) - {"labels", "targets"}:  # those only make it give a loss
             if any(self._signature[name].default is x for x in (None, inspect.Parameter.empty)):
                 raise InputError(
-                    f"A part of each batch may be labels, or the argument {name!r} of {self._name}. "
-                    "Say how it is called with forward=."
+                    f"A part of each batch may be labels, or the argument {name!r} of "
+                    f"{self._name}. Say how it is called with forward=."
                 )
 
     def _keywords(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
