@@ -47,7 +47,7 @@ def timed(work):
 
 
 def pairs():
-    """Both sides are given loaded models. The aim is 1.5 × forward + 3 × plain CKA + 0.3 s."""
+    """Both sides are given loaded models. The aim is 1.4 times the passes and plain CKA."""
     for names in (GPT2, SMOL):
         models = [load(name) for name in names]
         tokenizer = transformers.AutoTokenizer.from_pretrained(names[0], pad_token="<|endoftext|>")
@@ -57,10 +57,10 @@ def pairs():
             layers, bare = timed(lambda: [forward(model, tokenizer, TEXTS) for model in models])  # noqa: B023
             plain = timed(lambda: plain_cka(*layers))[1]  # noqa: B023
             result, ours = timed(lambda: tl.compare(subjects, inputs=TEXTS))  # noqa: B023
-            rounds.append((bare, plain, ours, 100 * ours / (1.5 * bare + 3 * plain + 0.3)))
+            rounds.append((bare, plain, ours, 100 * ours / (bare + plain)))
         bare, plain, ours, share = map(spread, np.transpose(rounds))
         print(f"{' and '.join(names)}: {len(result.table)} scores on {len(layers[0][0]):,} rows")
-        print(f"  forward {bare} s, plain CKA {plain} s, twinlens {ours} s: {share}% of the aim")
+        print(f"  forward {bare} s, plain CKA {plain} s, twinlens {ours} s: {share}% of their sum")
 
 
 def blocks(side, batch_size=None, dtype=torch.float32):

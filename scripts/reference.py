@@ -22,6 +22,7 @@ FIRST = [
     "Comparison",
     "check",
     "Check",
+    "record",
     "score",
     "subject",
     "capture",
@@ -72,7 +73,8 @@ def entry(name):
     yield from described(thing)
     for own, member in vars(thing).items() if inspect.isclass(thing) else ():
         is_method = inspect.isfunction(member)
-        if own[0] != "_" and (is_method or isinstance(member, property | cached_property)):
+        is_member = is_method or isinstance(member, property | cached_property)
+        if own[0] != "_" and is_member and member.__doc__:
             yield f"### `{name}.{own}`"
             if is_method:
                 yield signature(own, member)

@@ -111,6 +111,12 @@ def test_the_page_of_measures():
     assert len(list(results("docs/measures.md"))) == 1
 
 
+def test_the_page_of_backends():
+    (result,) = results("docs/backends.md")
+    assert result.culprit == "block2"
+    assert_says(result.summary, blocks("docs/backends.md", "text")[0], rtol=0.03)
+
+
 def test_the_page_of_tables():
     (result,) = results("docs/tables.md")
     assert result.noise_ceiling["lower"][0] < result.noise_ceiling["upper"][0]

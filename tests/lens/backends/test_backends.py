@@ -28,12 +28,12 @@ def test_a_backend_of_ones_own_is_one_class_and_gets_a_culprit():
 def test_a_lab_checkpoint_gets_a_culprit_through_the_same_edits(tiny_run):
     run = tl.load(tiny_run)
     network = run.subject(run.models[-1])
-    leaves = eqx.filter(network.module.stack.blocks[1].mlp, eqx.is_array)
-    scaled = eqx.apply_updates(network.module.stack.blocks[1].mlp, leaves)
+    leaves = eqx.filter(network.module.stack.blocks[0].mlp, eqx.is_array)
+    scaled = eqx.apply_updates(network.module.stack.blocks[0].mlp, leaves)
     broken = replace(
-        network, module=eqx.tree_at(lambda x: x.stack.blocks[1].mlp, network.module, scaled)
+        network, module=eqx.tree_at(lambda x: x.stack.blocks[0].mlp, network.module, scaled)
     )
-    assert tl.check(network, broken, "in_distribution").culprit.startswith("layer2.mlp")
+    assert tl.check(network, broken, "in_distribution").culprit.startswith("layer1.mlp")
     assert tl.check(network, network, "in_distribution", require="kl_divergence<=1e-9").passed
 
 

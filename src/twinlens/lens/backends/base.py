@@ -3,7 +3,7 @@
 To add a framework, such as MLX:
 
 1. Write one file here, with a class that has the two members of `Backend`. `function.py` is the
-   shortest, and `examples/own_backend.py` also takes edits.
+   shortest, and the one in `docs/backends.md` also takes edits.
 2. Add a line to `choose.py`, so that its models are recognised. A user can instead pass an instance
    of the class as a subject.
 

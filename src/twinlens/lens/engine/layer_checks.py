@@ -1,5 +1,7 @@
 """What can be noticed of one layer as its rows go by, in memory that does not grow with them."""
 
+import copy
+
 import array_api_compat as compat
 import numpy as np
 
@@ -70,6 +72,12 @@ class LayerChecks:
             self.whole_numbers = bool((some.astype(np.float64) % 1 == 0).all())
         narrow = np.can_cast(some.dtype, np.float32) and 1e-8 < spread < 1e8
         self._precision = device.xp.float32 if narrow and device == HOST else device.xp.float64
+
+    def copy(self) -> "LayerChecks":
+        """One that can be given more rows, while this stays as it is."""
+        other = copy.copy(self)
+        other._sum, other._by_size = self._sum.copy(), self._by_size.copy()
+        return other
 
     def one_value_throughout(self, x: Array) -> np.ndarray:
         ends_alike = to_host(x[:, 0] == x[:, -1]) & (x.shape[1] > 1)

@@ -9,12 +9,21 @@ from twinlens.errors import counted
 from twinlens.lens.backends.padding import filler_rows
 from twinlens.lens.components import Side
 from twinlens.lens.engine import repeats
-from twinlens.lens.engine.activations import FLOAT_BYTES, Activations, Predictions, chunk_rows
+from twinlens.lens.engine.activations import (
+    CHUNK_ROWS,
+    FLOAT_BYTES,
+    Activations,
+    Predictions,
+    chunk_rows,
+)
 from twinlens.lens.engine.layer_checks import LayerChecks, refuse_out_of_range
 from twinlens.lens.row_index import Inputs, RowIndex
+from twinlens.lens.stats.devices import HOST
 from twinlens.support.randomness import stream
 
 _TYPICAL_OF = 15
+_CACHED_BYTES = 2**24
+"""Rows that are worked on within this stay in a processor's cache, which is twice as fast."""
 _TELLING_FEATURES = 64
 """With fewer in all, rows of whole numbers can be equal by chance."""
 
@@ -60,7 +69,11 @@ def look(
 ) -> tuple[Activations, Mapping[Side, LayerChecks], Settled]:
     """It gives the layers on the rows that count, with their summaries, and refuses a row that is
     not numbers."""
-    found, settled, rows = survey(layers, room, closely=closely), Settled(), layers.rows
+    settled, rows, after_first = Settled(), layers.rows, None
+    if drop_first is None and not layers.rerun and _has_later_positions(rows):
+        found, after_first = _survey_first_positions_last(layers, room, closely=closely)
+    else:
+        found = survey(layers, room, closely=closely)
     counts = np.ones(len(rows), bool)
     if not inputs.as_given and rows.examples is None:
         padding = filler_rows(found.fillers, len(found.checks), found.fingerprints)
@@ -90,7 +103,9 @@ def look(
         counts &= rows.positions != 0
         settled.said.append("likeness without the first position, which dominates")
     layers = replace(layers, rows=settled.regrouped(rows if counts.all() else rows[counts]))
-    if not counts.all():
+    if after_first and np.array_equal(counts, rows.positions != 0):
+        found = after_first
+    elif not counts.all():
         found = survey(layers, room, closely=closely)
     return summarised(layers, found), found.checks, settled
 
@@ -109,6 +124,8 @@ def not_finite(layers: Activations, room: int) -> dict[Side, np.ndarray]:
 def _chunks(layers: Activations, room: int) -> Iterator[RowIndex]:
     widths = layers.widths.values()
     in_hand = sum(widths) if layers.rerun else max(widths, default=1)
+    if layers.device == HOST and not layers.rerun:
+        room = min(room, _CACHED_BYTES)
     return layers.rows.chunks(chunk_rows(room / 2, 2 * FLOAT_BYTES * in_hand))
 
 
@@ -116,15 +133,36 @@ def summarised(layers: Activations, found: Survey) -> Activations:
     return replace(layers, summaries={side: own.summary for side, own in found.checks.items()})
 
 
-def survey(layers: Activations, room: int, *, closely: bool) -> Survey:
-    count = len(layers.rows)
-    found, done = Survey({}, np.zeros(count, np.uint64), np.zeros(count, np.uint16)), 0
+def _has_later_positions(rows: RowIndex) -> bool:
+    return rows.positions is not None and bool(rows.positions.any())
+
+
+def _survey_first_positions_last(
+    layers: Activations, room: int, *, closely: bool
+) -> tuple[Survey, Survey]:
+    """Of all the rows, and of those after the first position, in one pass over them."""
+    first = layers.rows.positions == 0
+    later = survey(replace(layers, rows=layers.rows[~first]), room, closely=closely)
+    so_far = {side: checks.copy() for side, checks in later.checks.items()}
+    firsts = survey(replace(layers, rows=layers.rows[first]), room, so_far, closely=closely)
+    order = np.argsort(np.argsort(first, kind="stable"))
+    prints = np.concatenate([later.fingerprints, firsts.fingerprints])[order]
+    fillers = np.concatenate([later.fillers, firsts.fillers])[order]
+    return Survey(firsts.checks, prints, fillers), later
+
+
+def survey(
+    layers: Activations, room: int, so_far: dict[Side, LayerChecks] | None = None, *, closely: bool
+) -> Survey:
+    count, done = len(layers.rows), 0
+    found = Survey(so_far or {}, np.zeros(count, np.uint64), np.zeros(count, np.uint16))
     for chunk in _chunks(layers, room):
         places, done = slice(done, done + len(chunk)), done + len(chunk)
-        some = stream("typical rows").permutation(chunk.ids)[:_TYPICAL_OF]
         for side, read in layers.readers.items():
             x = read(chunk.ids)
             if side not in found.checks:
+                among = chunk.ids if layers.rerun else layers.rows.ids[:CHUNK_ROWS]
+                some = stream("typical rows").permutation(among)[:_TYPICAL_OF]
                 found.checks[side] = LayerChecks(side, layers.on_host(side, some), layers.device)
             checks = found.checks[side]
             if closely:

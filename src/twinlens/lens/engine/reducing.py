@@ -1,5 +1,6 @@
 """Outputs can be too large to keep, so they are reduced as they come, a slice of rows at a time."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -28,7 +29,7 @@ from twinlens.lens.stats.softmax import SoftmaxPair, softmax_pair
 from twinlens.lens.subjects import Subject
 from twinlens.support.randomness import stream
 
-_VALUES_IN_HAND = 2**23
+_VALUES_IN_HAND = 2**24
 """Of one subject's scores. A language model has tens of thousands for each row."""
 _SAMPLED_VALUES, _FEWEST_SAMPLED = 2**22, 200
 _FINGERPRINTED, _WIDE = 32, 1024
@@ -153,8 +154,11 @@ class OutputReducer:
         self, rows: RowIndex, readers: Mapping[Side, Reader], progress: Progress | None = None
     ) -> None:
         """The readers take places among these rows."""
-        for start in range(0, len(rows) if self._requests else 0, self._rows_in_hand):
-            places: Any = slice(start, start + self._rows_in_hand)
+        if not (self._requests and len(rows)):
+            return
+        step = math.ceil(len(rows) / math.ceil(len(rows) / self._rows_in_hand))  # even slices
+        for start in range(0, len(rows), step):
+            places: Any = slice(start, start + step)
             if rows.scored is not None:
                 places = start + np.flatnonzero(rows.scored[places])
             if len(some := rows[places]):
@@ -166,7 +170,7 @@ class OutputReducer:
                 if len(some):
                     self._add(some, scores)
             if progress:
-                progress(min(1, (start + self._rows_in_hand) / len(rows)))
+                progress(min(1, (start + step) / len(rows)))
 
     def _sound(self, rows: RowIndex, scores: Mapping[Side, Array]) -> np.ndarray:
         """Which rows can be scored: not padding, nor those on which a candidate has broken down."""
