@@ -141,7 +141,7 @@ def _survey_first_positions_last(
     layers: Activations, room: int, *, closely: bool
 ) -> tuple[Survey, Survey]:
     """Of all the rows, and of those after the first position, in one pass over them."""
-    first = layers.rows.positions == 0
+    first = np.asarray(layers.rows.positions == 0)
     later = survey(replace(layers, rows=layers.rows[~first]), room, closely=closely)
     so_far = {side: checks.copy() for side, checks in later.checks.items()}
     firsts = survey(replace(layers, rows=layers.rows[first]), room, so_far, closely=closely)
