@@ -87,6 +87,13 @@ def test_shards_of_mixed_precision_lose_no_digit(tmp_path):
     assert np.array_equal(*(tl.capture(x, TEXTS[:5])["logits"] for x in (named, given)))
 
 
+def test_a_known_model_is_not_tried_for_its_outputs_alone(monkeypatch):
+    monkeypatch.setattr(open_models, "infer", None)
+    subject = tl.subject(tiny("LlamaForCausalLM"), tokenizer=TOKENIZER)
+    result = tl.compare({"a": subject, "b": subject}, "kl_divergence", inputs=TEXTS)
+    assert set(result.table["value"]) == {0}
+
+
 def test_a_model_that_is_changed_in_any_part_is_tried(monkeypatch):
     tried = []
     real = open_models.infer

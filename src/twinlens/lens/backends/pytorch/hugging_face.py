@@ -139,8 +139,9 @@ class HuggingFaceBackend(TorchBackend):
 
     def _declared_components(self) -> dict[str, Component]:
         source = self._source
-        options = source.forward, source.mask, source.feature_axis, source.outputs
+        options = source.forward, source.mask, source.feature_axis
         as_usual = all(option is None for option in options) and source.pool != "flatten"
+        as_usual = as_usual and source.outputs in (None, "scores")
         whole = self.module is self._core and not self._checkpoint.missing
         if not (as_usual and whole) or self._patterns:
             return {}
