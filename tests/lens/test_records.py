@@ -137,6 +137,29 @@ def test_an_overflow_beyond_the_sample_still_names_its_layer(tmp_path):
     assert tl.check(tmp_path, model, require="kl_divergence<=1e-9").passed
 
 
+def test_damage_beyond_the_sample_does_not_pass_for_exact_layers(tmp_path):
+    ids = IDS.masked_fill(IDS == 9, 10)
+    model = tiny("LlamaForCausalLM")
+    outside = np.setdiff1d(np.arange(48), tl.capture(tl.record(model, ids, to=tmp_path)).groups)[0]
+    ids[outside, 4] = 9
+    other = copy.deepcopy(model)
+    other.model.embed_tokens.weight[9] *= -1
+    required = ["relative_error<=0.001", "kl_divergence<=1"]
+    result = tl.check(tl.record(model, ids, to=tmp_path), other, require=required)
+    assert list(result.requirements["outcome"]) == ["unsettled", "holds"]
+
+
+def test_a_path_that_is_no_model_is_named(tmp_path):
+    model = tiny("LlamaForCausalLM")
+    name, folder = saved(model, tmp_path / "model"), tl.record(model, IDS, to=tmp_path / "record")
+    tl.check(folder, model).save(tmp_path / "report")
+    for slip, message in [("recrod", "not exist"), ("model", "Write hf:"), ("report", "results")]:
+        with pytest.raises(tl.InputError, match=message):
+            tl.check(tmp_path / slip, name)
+        with pytest.raises(tl.InputError, match=message):
+            tl.record(tmp_path / slip, IDS, to=tmp_path / "other")
+
+
 def test_a_template_that_has_changed_since_does_not_matter(tmp_path):
     model, dated = tiny("LlamaForCausalLM"), copy.deepcopy(TOKENIZER)
     dated.chat_template = "{{ strftime_now('%f')[-2:] | int * 'the ' }}" + TEMPLATE

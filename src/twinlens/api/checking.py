@@ -34,7 +34,7 @@ def check(
     candidate: Any,
     inputs: Any = None,
     *,
-    require: str | Iterable[str] = (),
+    require: str | Iterable[str] | None = (),
     corpus: Any = None,
     generate: bool | int = False,
     input_sets: Mapping[str, Any] | Sequence[str] | None = None,
@@ -73,7 +73,7 @@ def check(
         False
     """
     check_settings(sample, seed)
-    required = read_all(require)
+    required = read_all(() if require is None else require)
     limit = None if memory is None else memory_budget(memory)
     settings = Settings(limit, seed, sample, drop_first=drop_first, reference=REFERENCE)
     defaults = subject(None, layers=layers, pool=pool, encoding=encoding)
@@ -93,15 +93,22 @@ def check(
             first, shown = next(iter(opened.values())), stages[""]("Embedding the corpus")
             documents = _embedded(sources, of_corpus, first, limit, shown)
         work, checked = {}, {}
+        whole_model = all(source.layers is None for source in sources.values())
         for split, own in opened.items():
             with naming(split):
-                if required and all(source.layers is None for source in sources.values()):
+                if required and whole_model:
                     refuse_lost_head(own)
                 work[split] = plan(own, required, documents.overlap if documents else None)
         for split, own in opened.items():
             with naming(split):
                 checked[split] = check_set(
-                    own, work[split], required, settings, stages[split], documents
+                    own,
+                    work[split],
+                    required,
+                    settings,
+                    stages[split],
+                    documents,
+                    whole_model=whole_model,
                 )
 
     outcomes = {split: each.outcome for split, each in checked.items()}

@@ -1,9 +1,11 @@
 """From what a user passes to subjects, and the rows that they share in each set of inputs."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import chain
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from twinlens.errors import InputError, listing, naming, unknown
@@ -15,6 +17,7 @@ from twinlens.lens.sources.line_up import line_up
 from twinlens.lens.sources.open_arrays import open_arrays
 from twinlens.lens.sources.open_models import prepare
 from twinlens.lens.subjects import Opened
+from twinlens.support import manifest
 from twinlens.support.extras import is_a
 
 MOST_SETS = 100
@@ -27,12 +30,36 @@ def kind_of(source: Source) -> str:
         return "checkpoint"
     if is_record(value):
         return "model"
+    if hasattr(value, "run") and (isinstance(value, type) or not is_model(source)):
+        raise InputError(
+            "A backend is an instance of a class with run(batch, record, edit), and with "
+            "info = twinlens.ModelInfo()."
+        )
     if hasattr(value, "predict") and not is_model(source):
         raise InputError(
             f"A {type(value).__name__} cannot be called, so pass a function that runs it, such as "
             "its .predict or .predict_proba."
         )
     return "model" if is_model(source) else "arrays"
+
+
+def refuse_path_of_no_model(source: Source) -> None:
+    """For a subject that was taken for saved arrays, where a model is due."""
+    if not isinstance(source.value, str | PathLike) or kind_of(source) != "arrays":
+        return
+    path = os.path.expanduser(source.value)  # noqa: PTH111 - unlike pathlib, these never raise
+    if not os.path.exists(path):  # noqa: PTH110
+        raise InputError(
+            f"{source.value} does not exist. Correct the path; or, for a model on the Hugging Face "
+            f"hub, write hf:{source.value}."
+        )
+    if Path(path, "config.json").is_file():
+        raise InputError(f"{source.value} holds a Hugging Face model. Write hf:{source.value}.")
+    if Path(path, manifest.NAME).is_file():
+        raise InputError(
+            f"{source.value} holds twinlens's results, or a record that has lost its record.json. "
+            "Give a model, or a whole record."
+        )
 
 
 def by_set(shared: Shared, input_sets: Any, sources: Mapping[str, Source]) -> dict[str, Shared]:
@@ -98,6 +125,9 @@ def open_subjects(sources: Mapping[str, Source], shared: Shared) -> Opened:
 
 def open_sets(sources: Mapping[str, Source], sets: Mapping[str, Shared]) -> dict[str, Opened]:
     kinds = {kind_of(source): name for name, source in sources.items()}
+    if len(kinds) > 1 or any(shared.inputs is not None for shared in sets.values()):
+        for source in sources.values():
+            refuse_path_of_no_model(source)
     if len(kinds) > 1:
         first, second, *_ = kinds.values()
         raise InputError(

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from twinlens.api.capturing import subject
-from twinlens.api.open_subjects import kind_of
+from twinlens.api.open_subjects import kind_of, refuse_path_of_no_model
 from twinlens.api.shared_steps import check_settings, origin, watching
 from twinlens.errors import InputError, ScoreWarning
 from twinlens.lens.engine.budget import SAMPLE
@@ -64,6 +64,7 @@ def record(
     folder = Path(to).expanduser()
     require_free(folder)
     source = as_source(model, subject(None, layers=layers, pool=pool, encoding=encoding))
+    refuse_path_of_no_model(source)
     if is_record(source.value) or kind_of(source) != "model":
         raise InputError(
             "Only a model can be recorded. Saved activations, records and a study's checkpoints "

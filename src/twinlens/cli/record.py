@@ -42,6 +42,7 @@ def record(
       twinlens check reference q4.gguf --require 'kl_divergence<=0.05'
     """
     import twinlens
+    from twinlens.support.manifest import read_manifest
     from twinlens.support.sizes import in_bytes
 
     chosen: dict[str, Any] = {"pool": pool}
@@ -67,6 +68,6 @@ def record(
         )
     for warning in seen:
         print(f"Warning: {printable(str(warning.message))}", file=sys.stderr)
-    size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    size = sum((folder / name).stat().st_size for name in read_manifest(folder)["files"])
     command = shlex.join(["twinlens", "check", str(folder), "CANDIDATE"])
     print(printable(f"Recorded {in_bytes(size)}. Check a model against it with: {command}"))

@@ -187,8 +187,8 @@ def _fault(request: Request, collected: Collected, not_finite: Collection[Side])
     for side in (request.a, request.b):
         if side in not_finite:
             return f"{side} holds NaN or infinity"
-        # A candidate that has collapsed to a constant is simply far from its reference.
-        in_a_check = collected.settings.reference not in (None, side.subject)
+        # A check sets each row beside its partner, which needs no spread among the rows.
+        in_a_check = collected.settings.reference is not None
         summary = collected.layers.summaries.get(side)
         if summary and summary.fault and not (in_a_check and request.kind.averages_rows):
             return summary.fault

@@ -1,9 +1,7 @@
 """Every kind of model is run in one way, and what surrounds a run is left as it was."""
 
-import runpy
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import equinox as eqx
 import huggingface_hub
@@ -20,9 +18,39 @@ from twinlens.lens.backends.base import ModelBatch
 from twinlens.lens.stats.softmax import softmax_pair
 
 
-def test_a_backend_of_ones_own_is_one_class_and_gets_a_culprit():
-    example = runpy.run_path(str(Path(__file__).parents[3] / "examples/own_backend.py"))
-    assert example["result"].culprit == "block2"
+class Careless:
+    """It writes over its inputs, and gives its logits in a buffer that its instances share."""
+
+    info, buffer = tl.ModelInfo(), np.empty((10_000, 4))
+
+    def __init__(self, scale=1.0, *, edits=True):
+        self.scale, self.edits = scale, edits
+
+    def run(self, batch, record, edit):
+        x, found = batch.inputs, {}
+        x *= 2
+        for name, scale in [("first", 1), ("second", self.scale), ("third", 1)]:
+            x = np.tanh(scale * x)
+            found[name] = x = edit[name](x) if self.edits and name in (edit or {}) else x
+        self.buffer[: len(x)] = x
+        return found | {"logits": self.buffer[: len(x)]}
+
+
+def test_a_backend_of_ones_own_may_reuse_its_buffers_and_gets_a_culprit():
+    x = np.random.default_rng(0).standard_normal((300, 4))
+    assert tl.check(Careless(), Careless(), x, require="kl_divergence<=1e-9").passed
+    broken = tl.check(Careless(), Careless(0.3), x, require="kl_divergence<=1e-9")
+    assert (broken.passed, broken.culprit) == (False, "second")
+    assert "does not apply an edit" in tl.check(Careless(), Careless(0.3, edits=False), x).summary
+    assert list(tl.capture(Careless(), x, layers="second")) == ["second", "logits"]
+
+
+def test_slips_in_a_backend_are_named():
+    misspelt, bare = Careless(), type("Bare", (), {"run": Careless.run})()
+    misspelt.info = tl.ModelInfo(bottleneck_layers=["frist"])
+    for backend, message in [(misspelt, "frist"), (bare, "ModelInfo"), (Careless, "an instance")]:
+        with pytest.raises(tl.InputError, match=message):
+            tl.check(backend, Careless(), np.eye(4))
 
 
 def test_a_lab_checkpoint_gets_a_culprit_through_the_same_edits(tiny_run):

@@ -238,3 +238,21 @@ def test_a_first_prediction_with_no_start_token_is_reported_apart():
     every = cell(tl.check(*pair, texts, drop_first=False), "kl_divergence")["value"]
     assert every == pytest.approx(np.concatenate(divergences).mean(), rel=1e-4)
     assert checked(model, other).first_predictions.empty
+
+
+def test_layers_that_match_do_not_pass_a_broken_head():
+    model = tiny("BertForSequenceClassification")
+    other = copy.deepcopy(model)
+    other.classifier.reset_parameters()
+    same, broken = (tl.subject(each, tokenizer=TOKENIZER) for each in (model, other))
+    result = tl.check(same, broken, TEXTS, require="cosine>=0.9999")
+    assert (result.passed, result.culprit) == (False, "logits")
+    assert "no requirement covers the outputs" in result.summary
+    assert tl.check(same, same, TEXTS, require="cosine>=0.9999").passed
+    assert tl.check(same, broken, TEXTS, require="cosine>=0.9999", layers="hidden.*").passed
+
+
+def test_one_embedding_is_enough_for_an_exact_export(rng):
+    x = rng.standard_normal((1, 16))
+    assert tl.check(np.tanh, np.tanh, x, require="cosine>=0.9999").passed
+    assert not tl.check(np.tanh, np.cos, x, require="cosine>=0.9999").passed

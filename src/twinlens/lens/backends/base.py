@@ -4,8 +4,9 @@ To add a framework, such as MLX:
 
 1. Write one file here, with a class that has the two members of `Backend`. `function.py` is the
    shortest, and the one in `docs/backends.md` also takes edits.
-2. Add a line to `choose.py`, so that its models are recognised. A user can instead pass an instance
-   of the class as a subject.
+   The arrays that `run` gives must be its caller's to keep, and it must not write over its inputs.
+2. Add a line to `open_backend` in `choose.py`; and one to `is_model` there, if its models cannot be
+   called. A user can instead pass an instance of the class as a subject.
 
 Nothing else is needed. What `info` leaves out is found by `infer.py`. A backend never sees another
 model, and never decides which positions count. The protocols after `Backend` are optional, and a
@@ -96,6 +97,8 @@ class ModelInfo:
     classes: Sequence[str] | None = None
     tolerance: float = 1e-4
     weight_bytes: int = 0
+
+    # The other fields are private. A record keeps those that `records/stored_info.py` lists.
 
     # What it gives
     components: Mapping[str, Component] = field(default_factory=dict)
@@ -240,7 +243,8 @@ HEAD_INPUT = "input of the head"
 class Factoring(Protocol):
     def head(self, batch: ModelBatch) -> Head | None:
         """The output layer, if on this batch it gives the model's own logits. `run` can then record
-        `HEAD_INPUT` in place of a whole vocabulary of logits for each token."""
+        `HEAD_INPUT` in place of a whole vocabulary of logits for each token. A record can store
+        only an `OutputLayer`, from `pytorch/head.py`."""
 
 
 @runtime_checkable

@@ -1,4 +1,8 @@
-"""Which backend runs a model. Each framework is imported only when it is used."""
+"""Which backend runs a model. Each framework is imported only when it is used.
+
+Saved arrays, records and a study's checkpoints are backends too, but bring their own rows or
+inputs. `api/open_subjects.py` tells them apart.
+"""
 
 from dataclasses import replace
 
@@ -8,6 +12,7 @@ from twinlens.lens.backends.function import FunctionBackend
 from twinlens.lens.backends.model_files import ModelFile, is_model_file
 from twinlens.lens.backends.onnx import OnnxBackend
 from twinlens.lens.backends.pytorch import wrappers
+from twinlens.lens.backends.users import UsersBackend
 from twinlens.lens.notes import Notes
 from twinlens.lens.source import Source
 from twinlens.support.extras import require, require_torch
@@ -30,7 +35,7 @@ def open_backend(name: str, source: Source, notes: Notes, memory: int | None) ->
         require_room_for_weights(name, file.size, memory)
         return OnnxBackend(name, source, file)
     if isinstance(source.value, Backend):
-        return source.value
+        return UsersBackend(name, source)
     return FunctionBackend(name, source)
 
 

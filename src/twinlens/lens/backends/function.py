@@ -55,7 +55,13 @@ class FunctionBackend:
         if list(found) == [""]:
             found = {LOGITS if self._declared else UNNAMED: found[""]}
         self._check_names(list(found))
-        if source.layers is not None and list(found) != [LOGITS]:
+        return self._arrays(found, record)
+
+    def _arrays(
+        self, found: dict[str, Any], record: Collection[str] | None
+    ) -> dict[str, np.ndarray]:
+        source = self._source
+        if record is None and source.layers is not None and list(found) != [LOGITS]:
             chosen = {*select(found, source.layers, self._name), LOGITS}
             found = {name: x for name, x in found.items() if name in chosen}
         wanted = [name for name in found if record is None or name in record]

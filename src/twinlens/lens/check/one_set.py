@@ -23,6 +23,7 @@ from twinlens.lens.check import (
 from twinlens.lens.check.culprit import Blame
 from twinlens.lens.check.planning import result_pair
 from twinlens.lens.check.requirements import Requirement
+from twinlens.lens.check.rounding import ROW_DIVERGENCE
 from twinlens.lens.components import LOGITS
 from twinlens.lens.engine.budget import Budget, Settings
 from twinlens.lens.engine.scores import Outcome, Record
@@ -52,7 +53,10 @@ def check_set(
     settings: Settings,
     stages: Stages,
     corpus: retrieval.Corpus | None,
+    *,
+    whole_model: bool,
 ) -> Checked:
+    """A pass is about the `whole_model` unless the user has named its layers."""
     sample = opened.few_examples(culprit.EXAMPLES) if opened.few_examples else None
     outcome, result = run(opened, requests, settings, stages), result_pair(opened)
     records = {request: own[0] for request, own in outcome.records.items()}
@@ -72,6 +76,8 @@ def check_set(
                 table, request, outcome.collected, corpus
             )
     judged = [verdicts.judge(requirement, opened, outcome) for requirement in requirements]
+    if whole_model and judged:
+        judged = verdicts.doubting_the_outputs(judged, opened, outcome)
     outcome.collected = None  # the search needs the room
     outcome.warnings = _warnings(opened, requests, outcome)
     if first:
@@ -80,7 +86,7 @@ def check_set(
     if breakdown:
         blame = Blame(breakdown.component)
     else:
-        blame = _blame(opened, outcome, sample, settings.memory, skip_first=bool(first))
+        blame = _blame(opened, outcome, sample, settings.memory, first)
     return Checked(outcome, table, first, perplexities, judged, breakdown, blame)
 
 
@@ -113,7 +119,7 @@ def _breakdown(opened: Opened, outcome: Outcome, by_example: pd.DataFrame) -> Br
 
 
 def _blame(
-    opened: Opened, outcome: Outcome, sample: Inputs | None, memory: int | None, *, skip_first: bool
+    opened: Opened, outcome: Outcome, sample: Inputs | None, memory: int | None, first: list[Record]
 ) -> Blame:
     reference, candidate = opened.subjects[REFERENCE], opened.subjects[CANDIDATE]
     result, other = result_pair(opened)
@@ -130,7 +136,9 @@ def _blame(
     moved = next((values[key] for key in keys if key in values), 1)
     limit = culprit.ROUNDING ** (2 if ("kl_divergence", result, other) in values else 1)
     if moved <= 10 * limit and max(errors.values(), default=0) <= culprit.ROUNDING:
-        return Blame(None, reason="they differ by no more than rounding")
+        moved_first = any(not x.get("kl_divergence", 0) <= ROW_DIVERGENCE for x in first)
+        but = "apart from the first predictions, " if moved_first else ""
+        return Blame(None, reason=f"{but}they differ by no more than rounding")
     if sample is None or candidate.info.saved:
         return Blame(None, reason="saved activations cannot be put back into a model")
     if not math.isfinite(moved):
@@ -141,5 +149,5 @@ def _blame(
         return Blame(None, reason="the models have no layers in common to search")
     make_room = partial(Budget.of(opened.subjects, memory, at_once=1).keep_only, opened.subjects)
     return culprit.find(
-        reference, candidate, sample, errors, result, make_room, skip_first=skip_first
+        reference, candidate, sample, errors, result, make_room, skip_first=bool(first)
     )

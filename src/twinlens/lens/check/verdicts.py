@@ -9,8 +9,10 @@ import numpy as np
 from twinlens.errors import InputError, Undefined, counted
 from twinlens.lens.cell_notes import worded
 from twinlens.lens.check import CANDIDATE, REFERENCE
+from twinlens.lens.check.planning import result_pair
 from twinlens.lens.check.requirements import Requirement
 from twinlens.lens.check.rounding import agree_to_rounding
+from twinlens.lens.components import LOGITS, Side
 from twinlens.lens.engine.collected_kind import CollectedKind
 from twinlens.lens.engine.permuting import with_groups_permuted
 from twinlens.lens.engine.scores import Outcome, Record
@@ -67,7 +69,7 @@ def _judged(requirement: Requirement, request: Request, opened: Opened, outcome:
     if _is_exact(request, outcome):
         met = requirement.is_met_by(value - sign * _FLOAT64_ROUNDING)
         row |= {"outcome": HOLDS if met else FAILS, "bound": value}
-        row["note"] = "every input agrees to rounding"
+        row["note"] = "every row that is scored agrees to rounding"
     elif not requirement.is_met_by(value):
         row["outcome"] = FAILS
     elif doubt := _outliers(request, outcome):
@@ -76,9 +78,43 @@ def _judged(requirement: Requirement, request: Request, opened: Opened, outcome:
         row |= {"outcome": UNSETTLED, "note": _concentration(record)}
     else:
         row["outcome"] = HOLDS
-    if row["outcome"] == HOLDS and (doubt := _unread_text(opened, outcome)):
+    doubt = _unread_text(opened, outcome) or _unsampled_damage(request, opened, outcome)
+    if row["outcome"] == HOLDS and doubt:
         row |= {"outcome": UNSETTLED, "note": doubt}
     return row
+
+
+def doubting_the_outputs(verdicts: list[Record], opened: Opened, outcome: Outcome) -> list[Record]:
+    """Requirements on the layers alone would pass a model whose head is broken."""
+    covered = any(request.judged and request.kind.behavioural for request in outcome.records)
+    if covered or not _outputs_may_differ(opened, outcome):
+        return verdicts
+    doubt = (
+        "no requirement covers the outputs. Also require a measure of those, such as "
+        "kl_divergence; or, to check the layers alone, name them with --layers (layers=)"
+    )
+    unsettled = {"outcome": UNSETTLED, "note": doubt}
+    return [row | unsettled if row["outcome"] == HOLDS else row for row in verdicts]
+
+
+def _outputs_may_differ(opened: Opened, outcome: Outcome) -> bool:
+    sides = Side(REFERENCE, LOGITS), Side(CANDIDATE, LOGITS)
+    return result_pair(opened)[0] == LOGITS and not agree_to_rounding(*sides, outcome)
+
+
+def _unsampled_damage(request: Request, opened: Opened, outcome: Outcome) -> str:
+    """A record has layers for a sample. If those agree but the outputs do not, it may have missed
+    the damage."""
+    sampled = any(each.info.layer_examples is not None for each in opened.subjects.values())
+    if not sampled or request.kind.behavioural or not _outputs_may_differ(opened, outcome):
+        return ""
+    layers = {(x.a, x.b) for x in outcome.records if x.choice.label == "relative_error"}
+    if not all(agree_to_rounding(a, b, outcome) for a, b in layers):
+        return ""
+    return (
+        "the outputs differ, and the record has layers only for a sample of the inputs. Record "
+        "them for all, by naming them with --layers (layers=)"
+    )
 
 
 def _is_exact(request: Request, outcome: Outcome) -> bool:

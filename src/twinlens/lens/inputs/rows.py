@@ -1,16 +1,20 @@
-"""Which tokens count. Every such decision is made in this file, from the encodings.
+"""Which of a model's tokens count. The rules are all here, and are applied to the encodings.
 
 | Tokens | What is done | By |
 |---|---|---|
-| Padding | It never counts. `backends/padding.py` recognises it. | `RowRule.counted` |
+| Padding | It never counts. | `RowRule.counted` |
 | The end of a text that is too long for one model | It is cut for all. | `read_alike` |
 | A prefix, or an opening that all texts share | It is read but not scored. | `_openings` |
 | A chat, or tokens with labels | Only its answers, or labels, count. | `RowRule.counted` |
+| A masked language model's predictions | Only those at masked tokens count. | `RowRule.kept` |
 | A first position that dominates | It is left out of similarity and of means. | `dominates_*` |
 | A first prediction with no start token | A check scores it apart. | `lacks_start_token` |
 | Examples beyond a record's sample of layers | Only outputs count. | `RowRule.has_layers` |
 
-`pools.py` then says whether each token that counts is a row, or is pooled into one.
+The rules read marks that an encoding carries: its mask, `SCORED` at answers and labels, and `ASKED`
+at masked tokens. Whether a first position dominates the rows is known only once they are collected,
+so `engine/look.py` asks that. `pools.py` says whether a token that counts is a row, or is pooled.
+Saved arrays have no tokens, and lose only the padding that `backends/padding.py` finds in them.
 """
 
 import re
@@ -22,13 +26,14 @@ import numpy as np
 
 from twinlens.errors import InputError
 from twinlens.lens.backends.base import NEXT
-from twinlens.lens.backends.batches import SCORED, field_of, size_of
+from twinlens.lens.backends.batches import ASKED, SCORED, field_of, size_of
 from twinlens.lens.components import LOGITS
 from twinlens.lens.inputs.models import Model
 from twinlens.lens.inputs.text import TextEncoder
 from twinlens.lens.io.chats import Chat
 from twinlens.lens.io.numbers import to_numpy
 from twinlens.lens.notes import Notes
+from twinlens.lens.pooling import by_position
 
 SHARED_OPENING = 8
 """So many tokens that every text starts with are a template, and no accident."""
@@ -71,6 +76,20 @@ class RowRule:
             scored = np.pad(to_numpy(scored, SCORED), [(0, 0), (positions - scored.shape[1], 0)])
             return np.asarray(scored if mask is None else mask & scored)
         return mask
+
+    def kept(self, name: str, x: np.ndarray, batch: Any, *, every: bool = False) -> np.ndarray:
+        """Examples × positions of x: those that count, or `every` one that is not padding. Of a
+        masked language model's predictions, only those at masked tokens are kept."""
+        shape, kept = by_position(x).shape[:2], None
+        if x.ndim > 2 and every:
+            kept = self.model.encoder.real(batch, name, shape[1])
+        elif x.ndim > 2:
+            kept = self.counted(name, batch, shape[1])
+        kept = np.ones(shape, bool) if kept is None else kept
+        if name == LOGITS and self.model.fills_in_masks:
+            asked = to_numpy(batch[ASKED], ASKED)
+            kept = kept & np.pad(asked, [(0, 0), (shape[1] - asked.shape[1], 0)])
+        return kept
 
     def has_layers(self, examples: np.ndarray) -> np.ndarray:
         if self.layer_examples is None:

@@ -304,25 +304,12 @@ class ModelSubject(Subject):
                         self._unpooled(name, found[name], call, every=every_position)
                     )
                 else:
-                    kept = self._kept(name, found[name][:, 0], call)
+                    kept = self.rule.kept(name, found[name][:, 0], call.batch)
                     parts[name].append(Rows(found[name].swapaxes(1, 2)[kept], *_places(kept, call)))
         return {name: _joined_rows(rows) for name, rows in parts.items()}
 
-    def _kept(self, name: str, x: np.ndarray, call: Call, *, every: bool = False) -> np.ndarray:
-        """Examples × positions: those that count, or `every` one that is not padding."""
-        shape, kept = pooling.by_position(x).shape[:2], None
-        if x.ndim > 2 and every:
-            kept = self.model.encoder.real(call.batch, name, shape[1])
-        elif x.ndim > 2:
-            kept = self.rule.counted(name, call.batch, shape[1])
-        kept = np.ones(shape, bool) if kept is None else kept
-        if name == LOGITS and self.model.fills_in_masks:
-            asked = to_numpy(call.batch[ASKED], ASKED)
-            kept = kept & np.pad(asked, [(0, 0), (shape[1] - asked.shape[1], 0)])
-        return kept
-
     def _unpooled(self, name: str, x: np.ndarray, call: Call, *, every: bool = False) -> Rows:
-        kept = self._kept(name, x, call, every=every)
+        kept = self.rule.kept(name, x, call.batch, every=every)
         return Rows(pooling.by_position(x)[kept], *_places(kept, call))
 
     def _index_of_rows(self, name: str, x: np.ndarray, call: Call, *, every: bool = False) -> Rows:
@@ -374,7 +361,7 @@ class ModelSubject(Subject):
         if self.rule.pool == "words":
             rows *= np.concatenate([x.sum(axis=1) for x in self._word_tokens(call)])[:, None]
         if self.rule.pool == "mean":
-            rows *= self._kept(name, slope, call).sum(axis=1, keepdims=True)
+            rows *= self.rule.kept(name, slope, call.batch).sum(axis=1, keepdims=True)
             if np.linalg.norm(rows) <= 1e-4 * np.linalg.norm(slope):
                 rows[:] = 0  # those of keys cancel, and rounding must not pass for F
         return rows
