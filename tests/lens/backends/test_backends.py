@@ -42,7 +42,7 @@ def test_a_backend_of_ones_own_may_reuse_its_buffers_and_gets_a_culprit():
     broken = tl.check(Careless(), Careless(0.3), x, require="kl_divergence<=1e-9")
     assert (broken.passed, broken.culprit) == (False, "second")
     assert "does not apply an edit" in tl.check(Careless(), Careless(0.3, edits=False), x).summary
-    assert list(tl.capture(Careless(), x, layers="second")) == ["second", "logits"]
+    assert list(tl.capture(tl.subject(Careless(), layers="second"), x)) == ["second", "logits"]
 
 
 def test_slips_in_a_backend_are_named():
