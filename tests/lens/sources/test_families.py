@@ -125,6 +125,8 @@ def test_a_row_for_each_token(tmp_path, family):
             of_the_text = family == "RoBERTa"
             alone[-1]["logits"] = scores.expand(ids.shape[1], -1) if of_the_text else scores
     found = tl.capture(f"hf:{tmp_path}", TEXTS)
+    if "MaskedLM" in type(model).__name__ or family == "RoBERTa":  # only some of the logits count
+        assert np.array_equal(found.pop("scored"), found.scored)
     assert list(found) == list(alone[0])
     if "MaskedLM" in type(model).__name__:
         for number, text in enumerate(TEXTS):
