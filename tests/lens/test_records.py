@@ -123,11 +123,17 @@ def test_images_and_any_module(tmp_path):
         np.testing.assert_allclose(kept[COLUMNS], live[COLUMNS], atol=1e-6)
 
 
-def test_an_overflow_beyond_the_sample_still_names_its_layer(tmp_path):
+def with_a_rare_token(model, folder):
+    """Inputs that have token 9 only once, outside a record's sample; and the example with it."""
     ids = IDS.masked_fill(IDS == 9, 10)
-    model = tiny("LlamaForCausalLM")
-    outside = np.setdiff1d(np.arange(48), tl.capture(tl.record(model, ids, to=tmp_path)).groups)[0]
+    outside = np.setdiff1d(np.arange(48), tl.capture(tl.record(model, ids, to=folder)).groups)[0]
     ids[outside, 4] = 9
+    return ids, outside
+
+
+def test_an_overflow_beyond_the_sample_still_names_its_layer(tmp_path):
+    model = tiny("LlamaForCausalLM")
+    ids, outside = with_a_rare_token(model, tmp_path)
     other = copy.deepcopy(model)
     other.model.embed_tokens.weight[9] = torch.inf
     result = tl.check(tl.record(model, ids, to=tmp_path), other)
@@ -138,10 +144,8 @@ def test_an_overflow_beyond_the_sample_still_names_its_layer(tmp_path):
 
 
 def test_damage_beyond_the_sample_does_not_pass_for_exact_layers(tmp_path):
-    ids = IDS.masked_fill(IDS == 9, 10)
     model = tiny("LlamaForCausalLM")
-    outside = np.setdiff1d(np.arange(48), tl.capture(tl.record(model, ids, to=tmp_path)).groups)[0]
-    ids[outside, 4] = 9
+    ids, _ = with_a_rare_token(model, tmp_path)
     other = copy.deepcopy(model)
     other.model.embed_tokens.weight[9] *= -1
     required = ["relative_error<=0.001", "kl_divergence<=1"]
