@@ -70,6 +70,10 @@ class TextFormat:
     """How many learned ones it may put before the text's."""
     vocabulary_rows: int | None = None
     """Of its output layer, which may have spare ones after its tokeniser's."""
+    stop_tokens: Sequence[int] = ()
+    """Those that its files declare to end generation, besides its tokeniser's end token."""
+    implied_stop_tokens: Sequence[int] = ()
+    """Further ones at which its engine stops, though its files do not declare them."""
     default_prefix: str = ""
     tokenizer: Literal["required", "optional", "rebuilt"] = "required"
     """An ONNX file need have none beside it, and that of a GGUF file is only a reconstruction."""
@@ -232,6 +236,14 @@ class Generating(Protocol):
         self, prompts: Sequence[np.ndarray], most_tokens: int, stop_token: int | None
     ) -> list[tuple[list[int], bool]]:
         """For each prompt, the likeliest token at every step, and whether it came to a stop."""
+
+
+@runtime_checkable
+class Decoding(Protocol):
+    def decode(self, ids: np.ndarray, prompt_tokens: int) -> np.ndarray | None:
+        """Tokens × classes: the logits at each of one text's tokens after its prompt. The prompt is
+        run first, and then the others one at a time through the model's own cache. None, if it has
+        no cache."""
 
 
 Head = Callable[[np.ndarray], Array]
