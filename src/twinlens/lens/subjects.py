@@ -162,6 +162,11 @@ class Opened:
     """Whether a check leaves each text's first prediction out, as `inputs/rows.py` decides."""
     first_scored: int | None = None
     """If the texts' opening has rows, as in `capture`: the position of the first row after it."""
+    input_rows: np.ndarray | None = None
+    """Each example's number among the user's rows, if empty ones may have been skipped."""
+
+    def input_row(self, example: int) -> int:
+        return example if self.input_rows is None else int(self.input_rows[example])
 
     @property
     def noticed(self) -> list[InputWarning]:

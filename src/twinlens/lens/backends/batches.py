@@ -11,7 +11,8 @@ import numpy as np
 
 from twinlens.errors import InputError
 from twinlens.lens.components import Shape
-from twinlens.lens.io.chats import Chat, with_chats
+from twinlens.lens.io.chat_forms import with_chats
+from twinlens.lens.io.chats import Chat, Completion
 from twinlens.lens.io.numbers import to_numpy
 from twinlens.lens.row_index import identities_of
 
@@ -239,6 +240,8 @@ def _first_words(text: str, count: int) -> str:
     if isinstance(text, Chat):
         turns = [turn | {"content": _first_words(turn["content"], count)} for turn in text.messages]
         return Chat.of(turns)
+    if isinstance(text, Completion):
+        return Completion.of(_first_words(text.prompt, count), _first_words(text.completion, count))
     if isinstance(text, TextPair):
         return TextPair.of(_first_words(text.first, count), _first_words(text.second, count))
     return " ".join(text.split(" ")[:count])[: 8 * count] if text[: 8 * count].strip() else text

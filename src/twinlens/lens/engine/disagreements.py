@@ -46,7 +46,7 @@ def disagreements(
             yield {
                 "model_a": a.subject,
                 "model_b": b.subject,
-                "example": each.example,
+                "example": opened.input_row(each.example),
                 "input": text,
                 "differing": each.differing,
                 "gap": each.gap if (a, b) in outputs.readers else np.nan,

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from twinlens.errors import InputError, listing
+from twinlens.errors import InputError, counted, listing
 from twinlens.lens.backends.batches import (
     as_texts,
     columns_of,
@@ -19,6 +20,8 @@ from twinlens.lens.backends.batches import (
     size_of,
 )
 from twinlens.lens.backends.random_state import with_own_draws
+from twinlens.lens.io.chat_forms import are_chats, is_empty
+from twinlens.lens.io.chats import Completion
 from twinlens.lens.io.images import images_in
 from twinlens.lens.io.texts import read_texts
 from twinlens.lens.notes import Notes
@@ -41,7 +44,8 @@ class Part:
 class Listed:
     """Examples that can be taken in any order: texts, images, or the rows of one tensor."""
 
-    def __init__(self, items: Any, folder: Path | None = None) -> None:
+    def __init__(self, items: Any, folder: Path | None = None, skipped: Sequence[int] = ()) -> None:
+        """`skipped` are the numbers of the user's rows that were empty, and are not among them."""
         self.items, self._folder, self.count = items, folder, size_of(items)
         if len(lengths := {len(column) for column in columns_of(items)}) > 1:
             raise InputError(
@@ -49,6 +53,9 @@ class Listed:
                 "they are different sets of inputs, pass them as input_sets."
             )
         self.origins = np.arange(self.count)
+        self.skipped = list(skipped)
+        self.rows = np.delete(np.arange(self.count + len(skipped)), self.skipped)
+        """Each one's number among the user's rows."""
         self.texts: list[str] | None = items if is_texts(items) else None
         self.images = isinstance(items, list) and not self.texts
         self.are_files = self.images and isinstance(items[0], Path)
@@ -108,6 +115,8 @@ class Streamed:
         by_column = getattr(collate, "__name__", "") == "default_collate"
         for given in with_own_draws(self.batches):
             batch = given if by_column else as_texts(given)
+            if is_texts(batch) and "" in batch and not is_texts(given):
+                raise InputError("A batch holds an empty chat. Give all the chats as one list.")
             if size := size_of(batch):
                 yield Part(batch, numbers := start + np.arange(size), numbers)
             start += size
@@ -137,6 +146,13 @@ class Streamed:
 
 
 def open_examples(inputs: Any, shared: Shared, notes: Notes) -> Listed | Streamed:
+    examples = _opened(inputs, shared, notes)
+    if isinstance(examples, Listed) and examples.skipped:
+        notes.say(f"{counted(len(examples.skipped), 'empty row')} skipped")
+    return examples
+
+
+def _opened(inputs: Any, shared: Shared, notes: Notes) -> Listed | Streamed:
     if inputs is None:
         raise InputError(
             "Models need inputs to run on: a text file, a folder of images or a loader."
@@ -146,19 +162,24 @@ def open_examples(inputs: Any, shared: Shared, notes: Notes) -> Listed | Streame
     if isinstance(inputs, TextFile):
         if (path := inputs.path).is_dir():
             return Listed(images_in(path), path)
-        return Listed(read_texts(inputs, shared.column, notes))
+        return _without_empty_rows(read_texts(inputs, shared.column, notes), shared)
     if hasattr(inputs, "toarray"):
         raise InputError("The inputs are a sparse matrix. Convert it with .toarray().")
     if isinstance(inputs, Sequence | Mapping) and not inputs:
         raise InputError("The inputs are empty. Give some examples.")
     of_objects = getattr(getattr(inputs, "dtype", None), "kind", "f") in "OUT"
-    if of_objects or "messages" in getattr(inputs, "column_names", ()):
+    if isinstance(inputs, pd.DataFrame) and are_chats(_rows_of_a_frame(inputs)):
+        inputs = list(_rows_of_a_frame(inputs))
+    elif of_objects or (hasattr(inputs, "column_names") and are_chats(inputs)):
         inputs = list(inputs)  # a pandas column of texts, say, or a data set of chats
-    if is_raw(inputs := as_texts(inputs)):
-        return Listed(list(inputs))
+    inputs = as_texts(inputs)
     if isinstance(inputs, Sequence) and any(isinstance(each, str) for each in inputs):
-        odd = next(number for number, each in enumerate(inputs) if not isinstance(each, str))
-        raise InputError(f"Input {odd} is {inputs[odd]!r}, not text. Remove it.")
+        for number, each in enumerate(inputs):
+            if not (isinstance(each, str) or is_empty(each)):
+                raise InputError(f"Input {number} is {each!r}, not text. Remove it.")
+        return _without_empty_rows(inputs, shared)
+    if is_raw(inputs):
+        return Listed(list(inputs))
     if _is_x_and_y(inputs):
         return Listed(tuple(inputs))
     if hasattr(inputs, "shape") or isinstance(inputs, Mapping):
@@ -166,6 +187,24 @@ def open_examples(inputs: Any, shared: Shared, notes: Notes) -> Listed | Streame
     if not isinstance(inputs, Iterable):
         raise InputError(f"Cannot take batches from a {type(inputs).__name__}. Use a DataLoader.")
     return Streamed(inputs)
+
+
+def _rows_of_a_frame(frame: pd.DataFrame) -> Iterator[dict[Any, Any]]:
+    return (dict(zip(frame, row, strict=True)) for row in frame.itertuples(index=False, name=None))
+
+
+def _without_empty_rows(texts: Sequence[Any], shared: Shared) -> Listed:
+    """A prompt with no completion has nothing to score, unless one is to be generated."""
+    kept, skipped = [], []
+    for number, text in enumerate(texts):
+        scored = text.completion if isinstance(text, Completion) and not shared.generate else text
+        if is_empty(scored):
+            skipped.append(number)
+        else:
+            kept.append(text)
+    if not kept:
+        raise InputError("Every row of the inputs is empty. Give some texts or chats.")
+    return Listed(kept, skipped=skipped)
 
 
 def _is_x_and_y(inputs: Any) -> bool:

@@ -30,7 +30,7 @@ from twinlens.lens.backends.batches import ASKED, SCORED, field_of, size_of
 from twinlens.lens.components import LOGITS
 from twinlens.lens.inputs.models import Model
 from twinlens.lens.inputs.text import TextEncoder
-from twinlens.lens.io.chats import Chat
+from twinlens.lens.io.chats import PartlyScored
 from twinlens.lens.io.numbers import to_numpy
 from twinlens.lens.notes import Notes
 from twinlens.lens.pooling import by_position
@@ -117,7 +117,7 @@ class Reading:
 
 def read_alike(encoders: Mapping[str, TextEncoder], texts: list[str], notes: Notes) -> Reading:
     ids = {name: [x.ids for x in encoder.whole(texts)] for name, encoder in encoders.items()}
-    chats = isinstance(texts[0], Chat)
+    chats = isinstance(texts[0], PartlyScored)
     openings = dict.fromkeys(encoders, 0) if chats else _openings(ids, encoders)
     too_long: set[int] = set()
     for name, encoder in encoders.items():

@@ -10,7 +10,7 @@ import numpy as np
 from twinlens.errors import InputError
 from twinlens.lens.backends.batches import SCORED
 from twinlens.lens.inputs import tokenising
-from twinlens.lens.io.chats import Chat
+from twinlens.lens.io.chats import Chat, Completion, PartlyScored
 
 _AT_ONCE = 1000
 _CONTEXT_TOKENS = 14
@@ -21,7 +21,7 @@ class Tokens(NamedTuple):
     segments: np.ndarray | None = None
     """Of a pair, which of its two texts each token is from, if the tokeniser marks that."""
     assistant: np.ndarray | None = None
-    """Of a chat, which tokens the assistant wrote."""
+    """Of a chat, which tokens the assistant wrote; of a completion, those after its prompt."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,17 +60,29 @@ class TextEncoder:
         return self._shortened[text, self.limit]
 
     def _tokenised(self, texts: Sequence[str], **options: Any) -> list[Tokens]:
-        if chats := [text for text in texts if isinstance(text, Chat)]:
-            if self.prefix:
-                raise InputError("A chat takes no prefix. Begin it with a system message.")
-            found = (tokenising.of_a_chat(self.tokenizer, self.chat_template, x) for x in chats)
-            return [Tokens(ids.astype(np.int32), None, assistant) for ids, assistant in found]
+        if isinstance(texts[0], PartlyScored):
+            return [self._partly_scored(text) for text in texts]
         batch = tokenising.tokenised(self.tokenizer, self.prefix, texts, **options)
         segments = batch.get("token_type_ids") or [[]] * len(texts)
         return [
             Tokens(np.array(ids, np.int32), np.array(own, np.int32) if any(own) else None)
             for ids, own in zip(batch["input_ids"], segments, strict=True)
         ]
+
+    def _partly_scored(self, text: str) -> Tokens:
+        if self.prefix:
+            raise InputError("A chat takes no prefix. Put it in the system message or the prompt.")
+        if isinstance(text, Completion):
+            ids, scored = tokenising.of_a_completion(self.tokenizer, text)
+        else:
+            assert isinstance(text, Chat)
+            vocabulary = self.vocabulary if text.generated else {}
+            ids, scored = tokenising.of_a_chat(self.tokenizer, self.chat_template, text, vocabulary)
+        return Tokens(ids, None, scored)
+
+    @cached_property
+    def vocabulary(self) -> dict[str, int]:
+        return dict(self.tokenizer.get_vocab())
 
     def padded(self, texts: Sequence[str], pad_token: int, length: int) -> dict[str, np.ndarray]:
         """On the right, where it shifts no position; to at least this length."""

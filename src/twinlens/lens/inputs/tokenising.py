@@ -1,21 +1,21 @@
 """What a Hugging Face tokeniser makes of texts and chats: their tokens, and masks among them."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jinja2
 import numpy as np
 
-from twinlens.errors import InputError, first_line
+from twinlens.errors import InputError
 from twinlens.lens.backends.batches import ASKED, TextPair
-from twinlens.lens.io.chats import Chat, Messages
+from twinlens.lens.inputs import turns
+from twinlens.lens.inputs.templates import Renderer
+from twinlens.lens.io.chats import Chat, Completion, PartlyScored
 from twinlens.lens.io.numbers import to_numpy
 from twinlens.support.randomness import stream
 
 MASKED_SHARE = 0.15
 _MARKS = str.maketrans("Ġ▁Ċ", "␣␣↵")
-_STAND_IN = "\ue000"  # a character that is for private use
 
 
 def names(tokenizer: Any, size: int) -> list[str]:
@@ -40,51 +40,49 @@ def tokenised(tokenizer: Any, prefix: str, texts: Sequence[str], **options: Any)
     return found
 
 
-def rendered(tokenizer: Any, template: Any, messages: Messages, *, prompt: bool = False) -> str:
-    try:
-        return str(
-            tokenizer.apply_chat_template(
-                messages, chat_template=template, tokenize=False, add_generation_prompt=prompt
-            )
-        )
-    except jinja2.TemplateError as error:
-        raise InputError(
-            f"The chat template refuses the chat that begins {messages[0]['content'][:40]!r}: "
-            f"{first_line(error)}. Correct that chat."
-        ) from None
+def ids_of_chat(tokenizer: Any, template: str, chat: Chat, *, prompt: bool = False) -> list[int]:
+    """Of its messages as the template writes them, and with `prompt` of the generation prompt."""
+    text = Renderer(tokenizer, template, chat)(chat.messages, prompt=prompt)
+    return list(tokenizer([text], add_special_tokens=False, verbose=False)["input_ids"][0])
 
 
-def of_a_chat(tokenizer: Any, template: Any, chat: Chat) -> tuple[np.ndarray, np.ndarray]:
+def of_a_chat(
+    tokenizer: Any, template: str, chat: Chat, vocabulary: Mapping[str, int]
+) -> tuple[np.ndarray, np.ndarray]:
     """Its tokens, and which of them the assistant wrote, with those that end its turns.
 
-    Few templates mark the assistant's text, so it is found by what changes when it is replaced.
+    A generated answer keeps its ids, if they mean the same in the tokeniser's `vocabulary`.
     """
-    text = rendered(tokenizer, template, chat.messages)
+    generated = chat.generated if chat.generated and chat.generated.fits(vocabulary) else None
+    messages, prompt = (chat.messages[:-1], True) if generated else (chat.messages, False)
+    render = Renderer(tokenizer, template, chat)
+    text = render(messages, prompt=prompt)
     found = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
-    ids, (starts, ends) = np.array(found["input_ids"]), np.array(found["offset_mapping"]).T
+    ids = np.array(found["input_ids"], np.int32)
+    starts, ends = np.array(found["offset_mapping"]).reshape(-1, 2).T.copy()
+    added = np.isin(ids, list(tokenizer.added_tokens_decoder))
     written = np.zeros(len(ids), bool)
-    for turn, message in enumerate(chat.messages):
-        if message["role"] != "assistant":
-            continue
-        messages = [*chat.messages[:turn], message | {"content": _STAND_IN}]
-        other = rendered(tokenizer, template, [*messages, *chat.messages[turn + 1 :]])
-        start = _alike_for(text, other)
-        end = len(text) - _alike_for(text[start:][::-1], other[start:][::-1])
-        written |= (ends > start) & (starts < end)
-        closing = np.flatnonzero(starts >= end)[:1]
-        if not (chat.unfinished and turn == len(chat.messages) - 1):
-            written[closing] |= np.isin(ids[closing], list(tokenizer.added_tokens_decoder))
+    for span in turns.scored_spans(render, messages, text, prompt=prompt):
+        first, stop = np.searchsorted(ends, span.start, "right"), np.searchsorted(starts, span.end)
+        written[first:stop] = True
+        closed = stop > first and added[stop - 1] and ends[stop - 1] > span.end
+        if not (closed or (chat.unfinished and span.message == len(chat.messages) - 1)):
+            written[stop : stop + 1] |= added[stop : stop + 1]
+    if generated:
+        answer = np.array(generated.ids, np.int32)
+        return np.append(ids, answer), np.append(written, np.ones(len(answer), bool))
     return ids, written
 
 
-def _alike_for(a: str, b: str) -> int:
-    return next(
-        (n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b))
-    )
+def of_a_completion(tokenizer: Any, text: Completion) -> tuple[np.ndarray, np.ndarray]:
+    """Its tokens, and which of them hold any of the completion."""
+    found = tokenised(tokenizer, "", [text], return_offsets_mapping=True)
+    ends = np.array([end for _, end in found["offset_mapping"][0]])
+    return np.array(found["input_ids"][0], np.int32), ends > len(text.prompt)
 
 
 def spans(tokenizer: Any, prefix: str, text: str, limit: int, whose: str) -> list[tuple[int, int]]:
-    if tokenizer.is_fast and not isinstance(text, TextPair | Chat):
+    if tokenizer.is_fast and not isinstance(text, TextPair | PartlyScored):
         found = tokenised(tokenizer, prefix, [text], return_offsets_mapping=True)["offset_mapping"]
         if len(found[0]) <= limit or tokenizer.truncation_side == "right":
             return [(max(0, a - len(prefix)), max(0, b - len(prefix))) for a, b in found[0]]

@@ -1,49 +1,99 @@
-"""A chat, which is a list of messages, as one example."""
+"""Examples of which only a part is scored: a chat, and a prompt with its completion."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from twinlens.errors import InputError
+Message = dict[str, Any]
+Messages = list[Message]
+REASONING = "reasoning_content"
 
-Messages = list[dict[str, Any]]
+
+class PartlyScored(str):
+    """Wherever it is only shown or sorted, it passes for its text. Two are equal only if all that
+    they hold is, whether or not that shows."""
+
+    _identity: bytes
+
+    def _identify(self, *parts: Any) -> None:
+        self._identity = hashlib.sha256(json.dumps(parts, default=str).encode()).digest()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, PartlyScored) and self._identity == other._identity
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
 
 
-class Chat(str):
-    """Wherever it is only shown or sorted, it passes for its transcript."""
+class Generated(NamedTuple):
+    """An answer as a model wrote it, with the token that it stopped at."""
 
+    ids: list[int]
+    tokens: list[str | None]
+    """Each id's name in the writer's vocabulary. A spare row of its output layer has none."""
+
+    def fits(self, vocabulary: Mapping[str, int]) -> bool:
+        """Whether the ids stand for the same tokens in this vocabulary."""
+        named = zip(self.ids, self.tokens, strict=True)
+        return all(token is None or vocabulary.get(token) == number for number, token in named)
+
+
+class Chat(PartlyScored):
     messages: Messages
+    """As transformers takes them. Each has a `role` and a text for `content`. The assistant's may
+    have `reasoning_content`, `tool_calls`, and a `weight` that is 0 if it is not to be scored."""
+    tools: list[Any]
     unfinished: bool
     """Its last turn was cut short, so the token that ends a turn is not the assistant's."""
+    generated: Generated | None
+    """Its last turn, if a model wrote that."""
 
     @classmethod
-    def of(cls, messages: Sequence[Mapping[str, Any]], *, unfinished: bool = False) -> "Chat":
-        chat = cls("\n".join(f"{each['role']}: {each['content']}" for each in messages))
-        chat.messages, chat.unfinished = [dict(each) for each in messages], unfinished
+    def of(
+        cls,
+        messages: Sequence[Mapping[str, Any]],
+        *,
+        tools: Sequence[Any] = (),
+        unfinished: bool = False,
+        generated: Generated | None = None,
+    ) -> "Chat":
+        chat = cls("\n".join(f"{each['role']}: {' '.join(_shown(each))}" for each in messages))
+        chat.messages, chat.tools = [dict(each) for each in messages], list(tools)
+        chat.unfinished, chat.generated = unfinished, generated
+        chat._identify(chat.messages, chat.tools, unfinished, generated)
         return chat
 
 
-def with_chats(items: Any) -> Any:
-    """Lists of messages, bare or under `messages`, are chats. Anything else stays as it is."""
-    if not isinstance(items, list | tuple) or not items or _messages(items[0]) is None:
-        return items
-    chats = []
-    for number, each in enumerate(items):
-        messages = _messages(each)
-        if messages is None or not all(map(_is_message, messages)):
-            raise InputError(
-                f"Input {number} is not a chat like the first. Give a list of messages, each with "
-                "a 'role' and a 'content' that are text."
-            )
-        chats.append(Chat.of(messages))
-    return chats
+class Completion(PartlyScored):
+    """Plain text that no template frames."""
+
+    prompt: str
+    completion: str
+
+    @classmethod
+    def of(cls, prompt: str, completion: str) -> "Completion":
+        text = cls(prompt + completion)
+        text.prompt, text.completion = prompt, completion
+        text._identify(prompt, completion)
+        return text
 
 
-def _messages(value: Any) -> Sequence[Any] | None:
-    value = value.get("messages") if isinstance(value, Mapping) else value
-    listed = isinstance(value, list | tuple) and value and isinstance(value[0], Mapping)
-    return value if listed and {"role", "from"} & value[0].keys() else None
+def is_scored(message: Mapping[str, Any]) -> bool:
+    return message["role"] == "assistant" and message.get("weight") != 0
 
 
-def _is_message(value: Any) -> bool:
-    keys = ("role", "content")
-    return isinstance(value, Mapping) and all(isinstance(value.get(key), str) for key in keys)
+def says_nothing(message: Mapping[str, Any]) -> bool:
+    return not (message["content"].strip() or message.get(REASONING) or message.get("tool_calls"))
+
+
+def _shown(message: Mapping[str, Any]) -> Iterator[str]:
+    if message.get(REASONING):
+        yield f"[reasoning: {message[REASONING]}]"
+    if message["content"]:
+        yield message["content"]
+    for call in message.get("tool_calls") or ():
+        yield f"[call: {json.dumps(call.get('function', call), ensure_ascii=False, default=str)}]"

@@ -21,15 +21,15 @@ from twinlens.support.text import TextFile
 DELIMITERS, ONE_COLUMN = "\t;,|", "\0"
 
 
-def table_in(text: str, delimiters: str) -> list[Cells]:
+def table_in(text: str, delimiters: str, *, keep_spaces: bool = False) -> list[Cells]:
     """The largest table below any title, by a delimiter that each of its rows has as many of."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    tables = (_table(text, delimiter) for delimiter in delimiters)
+    tables = (_table(text, delimiter, keep_spaces) for delimiter in delimiters)
     return max(tables, key=lambda table: (len(table), sum(map(len, table))))
 
 
-def _table(text: str, delimiter: str) -> list[Cells]:
-    style: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": True}
+def _table(text: str, delimiter: str, keep_spaces: bool) -> list[Cells]:
+    style: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": not keep_spaces}
     try:
         rows = list(csv.reader(io.StringIO(text), strict=True, **style))
     except csv.Error:  # saved without quoting, so a quotation mark is only a character

@@ -13,7 +13,7 @@ from twinlens.errors import InputError
 from twinlens.lens.backends.batches import TextPair, is_texts
 from twinlens.lens.inputs.examples import Listed, Streamed
 from twinlens.lens.inputs.text import Tokens
-from twinlens.lens.io.chats import Chat
+from twinlens.lens.io.chats import Chat, Completion, Generated
 from twinlens.lens.io.images import open_image
 from twinlens.lens.records import folder
 from twinlens.lens.stats.devices import to_host
@@ -29,7 +29,8 @@ def stored_examples(examples: Listed | Streamed, tensors: Tensors, staged: Path)
     if isinstance(examples, Streamed):
         return {"batches": [_stored(part.content, tensors) for part in examples.peek()]}
     if not examples.images:
-        return {"examples": _stored(examples.items, tensors)}
+        skipped = {"skipped": examples.skipped} if examples.skipped else {}
+        return {"examples": _stored(examples.items, tensors), **skipped}
     (staged / folder.IMAGES).mkdir()
     files = []
     for number, image in enumerate(examples.items):
@@ -57,7 +58,7 @@ def restored_examples(
     if "images" in layout:
         home = path / folder.IMAGES
         return Listed([home / name for name in layout["images"] if is_inside(name)], home)
-    return Listed(_restored(layout["examples"], tensors))
+    return Listed(_restored(layout["examples"], tensors), skipped=layout.get("skipped", ()))
 
 
 def _stored(value: Any, tensors: Tensors) -> Any:
@@ -95,18 +96,29 @@ def _restored(layout: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> A
 
 def _stored_text(text: str) -> Any:
     if isinstance(text, Chat):
-        return {"messages": text.messages, "unfinished": text.unfinished}
+        extras = {"tools": text.tools, "generated": text.generated}
+        held = {key: value for key, value in extras.items() if value}
+        return {"messages": text.messages, "unfinished": text.unfinished, **held}
+    if isinstance(text, Completion):
+        return {"prompt": text.prompt, "completion": text.completion}
     return [text.first, text.second] if isinstance(text, TextPair) else text
 
 
 def _restored_text(stored: Any) -> str:
+    if isinstance(stored, dict) and "completion" in stored:
+        return Completion.of(stored["prompt"], stored["completion"])
     if isinstance(stored, dict):
-        return Chat.of(stored["messages"], unfinished=stored["unfinished"])
+        return Chat.of(
+            stored["messages"],
+            tools=stored.get("tools", ()),
+            unfinished=stored["unfinished"],
+            generated=Generated(*stored["generated"]) if "generated" in stored else None,
+        )
     return TextPair.of(*stored) if isinstance(stored, list) else str(stored)
 
 
 def stored_tokens(tokens: Sequence[Tokens]) -> Tensors:
-    """Each text's, end to end. A later tokeniser, or a template with a date, may give others."""
+    """Each text's, end to end. A later version of its tokeniser may give others."""
     found = {"token counts": np.array([len(each.ids) for each in tokens])}
     for name, columns in zip(Tokens._fields, zip(*tokens, strict=True), strict=True):
         if any(x is not None for x in columns):

@@ -1,7 +1,7 @@
 """Making sure that row i is the same input in every array, label and group."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -185,12 +185,14 @@ class Columns:
     order: Order
     need_ids: bool = False
     """Whether the subjects list their rows in different orders."""
+    kept: np.ndarray | None = None
+    """The rows that are examples, if some were empty. An array may have values for these alone."""
 
     def groups(self, given: Any) -> np.ndarray | None:
         if given is None:
             return None
         numbers = pd.factorize(self.column(given, "groups"))[0]
-        if isinstance(given, TextFile) and numbers.max() + 1 == self.rows:
+        if isinstance(given, TextFile) and numbers.max() + 1 == len(numbers):
             raise InputError(
                 f"No two lines of {given} are the same, so it makes no groups. If it holds ids "
                 "too, put a comma between each id and its group. If not, leave out --groups."
@@ -203,8 +205,11 @@ class Columns:
     def column(self, values: Any, name: str) -> np.ndarray:
         rows = self.rows
         if isinstance(values, TextFile):
-            values = read_column(values, rows, self.order.notes)
+            file, values = values, read_column(values, rows, self.order.notes)
+            self._refuse_doubtful_header(file, values)
         array = to_numpy(values, name)
+        if self.kept is not None and array.shape[:1] == self.kept.shape:
+            return replace(self, rows=len(self.kept), kept=None).column(values, name)
         if array.shape not in ((rows,), (rows, 1)):
             raise InputError(f"{name} has shape {array.shape}. Give one for each of {rows:,} rows.")
         indexed = isinstance(values, pd.Series | pd.DataFrame)
@@ -216,9 +221,24 @@ class Columns:
                 f"The subjects list their rows in different orders, and {name} has no ids to say "
                 "which it follows. Give it the ids, as a first column or an index."
             )
-        if (absent := pd.isna(array.ravel())).any():
-            raise InputError(f"Row {absent.argmax()} of {name} is missing. Fill it in.")
-        return array.ravel()
+        kept = np.arange(rows) if self.kept is None else self.kept
+        array = array.ravel()[kept]
+        if (absent := pd.isna(array)).any():
+            raise InputError(f"Row {kept[absent.argmax()]} of {name} is missing. Fill it in.")
+        return array
+
+    def _refuse_doubtful_header(self, file: TextFile, values: Any) -> None:
+        """A header can make up the count in a file that has no line for an empty row."""
+        if self.kept is None or pd.api.types.is_numeric_dtype(values):
+            return
+        try:
+            read_column(file, len(self.kept), Notes())
+        except InputError:
+            return
+        raise InputError(
+            f"The first line of {file} may be a header. Give it a header, and then a value for "
+            f"each of {self.rows:,} rows, those whose input is empty included."
+        )
 
 
 class ArrayInputs(Inputs):

@@ -28,6 +28,7 @@ from twinlens.lens.inputs.rows import (
     usable_openings,
 )
 from twinlens.lens.inputs.words import Words
+from twinlens.lens.io.chats import Completion
 from twinlens.lens.notes import Notes
 from twinlens.lens.source import Shared
 from twinlens.lens.sources.alignment import Columns, Order
@@ -73,13 +74,16 @@ def line_up(prepared: Prepared) -> Opened:
     apart = several and (pools[0] != "positions" or levels != {of_layers})
     apart = not fault and (apart or (bool(predictors) and rules[0].layer_examples is not None))
 
+    completions = reading is not None and isinstance(reading.texts[0], Completion)
     subjects, words = {}, _words(rules)
     for rule in rules:
         model, own = rule.model, classes[rule.model.name]
+        described = _described(rule, first_scored, fault, completions=completions)
+        said = [*described, *notes.said, *model.notes.said]
         subjects[model.name] = ModelSubject(
             model.backend,
             _as_compared(rule, own, numbers, fault, apart=apart),
-            replace(model.notes, said=[*_described(rule, first_scored, fault), *model.notes.said]),
+            replace(model.notes, said=said),
             "" if same else "the models do not cut the inputs into the same tokens",
             rule=rule,
             words=words,
@@ -104,6 +108,7 @@ def line_up(prepared: Prepared) -> Opened:
         token_limits=limits if reading and reading.cut else {},
         first_predictions_apart=shared.drop_first is None and lacks_start_token(models[0]),
         first_scored=first_scored,
+        input_rows=examples.rows if isinstance(examples, Listed) else None,
     )
 
 
@@ -188,7 +193,9 @@ def _as_compared(
     return replace(info, components=components, classes=classes, output_fault=fault)
 
 
-def _described(rule: RowRule, first_scored: int | None, fault: str) -> Iterator[str]:
+def _described(
+    rule: RowRule, first_scored: int | None, fault: str, *, completions: bool
+) -> Iterator[str]:
     """How its rows were made, for the reading."""
     model, components = rule.model, rule.model.info.components
     with_positions = [name for name, component in components.items() if component.positions]
@@ -208,6 +215,7 @@ def _described(rule: RowRule, first_scored: int | None, fault: str) -> Iterator[
         yield "pooled without the first position, which dominates (drop_first=False keeps it)"
     if field_of(model.first, SCORED) is not None:
         whose = "the assistant's turns" if model.on_texts else "the tokens with labels"
+        whose = "the completions" if completions else whose
         yield f"scored where it predicts {whose}"
     if model.text and model.info.text and model.info.text.fixed_length:
         yield f"padded to {model.info.text.fixed_length} tokens, as it must be"
@@ -247,4 +255,6 @@ def example_columns(examples: Listed | Streamed, shared: Shared) -> Columns | No
     count = examples.count or len(given)
     if isinstance(examples, Listed) and examples.are_files:
         return Columns(count, Order(pd.Index(map(examples.describe, range(count))), "the images"))
+    if isinstance(examples, Listed) and examples.skipped:
+        return Columns(count + len(examples.skipped), Order(), kept=examples.rows)
     return Columns(count, Order())

@@ -11,7 +11,7 @@ from twinlens.lens.backends.pytorch import hooks
 from twinlens.lens.backends.pytorch.hugging_face import HuggingFaceBackend
 from twinlens.lens.backends.pytorch.wrappers import gives_embedding
 from twinlens.lens.components import EMBEDDING
-from twinlens.lens.io.chats import Chat
+from twinlens.lens.io.chats import PartlyScored
 from twinlens.lens.notes import Notes
 from twinlens.lens.source import Source
 
@@ -61,7 +61,7 @@ class SentenceBackend(HuggingFaceBackend):
     def prepare(self, texts: Sequence[str], prefix: str, max_tokens: int) -> dict[str, Any] | None:
         if not self._embeds:
             return None
-        if isinstance(texts[0], TextPair | Chat):
+        if isinstance(texts[0], TextPair | PartlyScored):
             raise InputError(
                 f"{self._name} embeds single texts. For others, pass layers='hidden.*'."
             )
