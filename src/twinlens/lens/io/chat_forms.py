@@ -15,7 +15,8 @@ from twinlens.lens.io.chats import REASONING, Chat, Completion, Message, Message
 
 _LISTS = ("messages", "conversations", "conversation")
 """The keys that a row's messages may be under."""
-_ROLES = {"human": "user", "gpt": "assistant", "observation": "tool", "function": "tool"}
+_ROLES = {"human": "user", "observation": "tool", "function": "tool"}
+_ROLES |= dict.fromkeys(("gpt", "chatgpt", "model", "bot"), "assistant")
 _REASONING_KEYS = (REASONING, "reasoning", "thinking")
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 _SPELLED_MESSAGES = re.compile(r"""\s*\[\s*(\{\s*["']\w+["']\s*:|\]\s*$)""")
@@ -66,8 +67,9 @@ def _is_list(value: Any) -> bool:
 
 
 def _is_empty_row(row: Mapping[str, Any]) -> bool:
-    lists = [row[key] for key in (*_LISTS, "prompt") if key in row]
-    return all(is_empty(x) or (isinstance(x, str) and x == "[]") for x in lists or row.values())
+    """Beside its empty messages it may have an id, say."""
+    main = [row[key] for key in (*_LISTS, "instruction", "prompt") if key in row][:1]
+    return all(is_empty(x) or (isinstance(x, str) and x == "[]") for x in main or row.values())
 
 
 def _is_alpaca(row: Mapping[str, Any]) -> bool:
@@ -201,6 +203,7 @@ def _message(stored: Any) -> Message:
     reasoning, calls = _taken(rest, *_REASONING_KEYS), _taken(rest, "tool_calls", "function_call")
     if not isinstance(role, str) or not (has_content or reasoning):
         raise InputError("Give each message a 'role' and a 'content', or a 'from' and a 'value'.")
+    role = role.strip().lower()
     if role == "function_call":
         role, content, calls = "assistant", None, content
     if not isinstance(reasoning or "", str):

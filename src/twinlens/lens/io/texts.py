@@ -68,8 +68,10 @@ def read_texts(file: TextFile, column: str | None, notes: Notes) -> list[str]:
     return [text if isinstance(text, str) else "" for text in texts]
 
 
-def _as_a_row(record: dict[str, Any]) -> dict[str, Any]:
-    """With its headings as the forms of chats spell them."""
+def _as_a_row(record: dict[str, Any]) -> Any:
+    """A bare list of messages, or an object with its keys as the forms of chats spell them."""
+    if record.keys() == {"text"} and isinstance(record["text"], list):
+        return record["text"]
     return {name.lower(): value for name, value in record.items()}
 
 
