@@ -20,6 +20,10 @@ _DIVERGENCES = ["kl_divergence", "kl_divergence:quantile=0.5", "kl_divergence:qu
 def layer_pairs(reference: Subject, candidate: Subject) -> list[Pair]:
     """A last hidden state has been normalised, so it goes with the other's last at any depth."""
     ours, theirs = layers_of(reference), layers_of(candidate)
+    namesakes = [(name, name) for name in ours if name in theirs]
+    exported = reference.info.exported or candidate.info.exported
+    if exported and any(name.startswith("hidden.") for name, _ in namesakes):
+        return namesakes  # an export's hidden states were matched, and some may be left out
     pairs = list(pair_names(ours, theirs, "matching", itself=False))
     lasts = from_the_end("hidden.-1", ours), from_the_end("hidden.-1", theirs)
     if lasts[0] in ours and lasts[1] in theirs:

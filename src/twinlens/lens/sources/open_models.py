@@ -11,7 +11,7 @@ from twinlens.lens.backends.axes import Undeclared
 from twinlens.lens.backends.base import MASKED, Backend, release
 from twinlens.lens.backends.batches import field_of, first_part, is_raw, is_texts, shortened
 from twinlens.lens.backends.choose import open_backend
-from twinlens.lens.backends.infer import infer
+from twinlens.lens.backends.infer import Trial, infer
 from twinlens.lens.backends.padding import sign_of_padding
 from twinlens.lens.backends.pytorch import wrappers
 from twinlens.lens.engine.budget import WORKING_BYTES
@@ -25,6 +25,7 @@ from twinlens.lens.inputs.rows import dominates_a_mean
 from twinlens.lens.io.chats import Chat
 from twinlens.lens.notes import Notes
 from twinlens.lens.source import Shared, Source
+from twinlens.lens.sources.export_pairing import ExportPairing
 
 Examples = Listed | Streamed
 _FIRST_IMAGES = 3
@@ -75,19 +76,23 @@ def prepare(
     # A flattened layer's width depends on the length, and only these models are known to take any.
     shorten = all(encoder.info.takes == "keywords" for encoder in encoders.values())
     shorten = shorten and all(source.pool != "flatten" for source in sources.values())
-    models: dict[str, list[Model]] = {split: [] for split in sets}
-    for name, encoder in encoders.items():
+    models: dict[str, dict[str, Model]] = {split: {} for split in sets}
+    exports = ExportPairing(backends, only_paired=common.final_outputs)
+    for name in exports.in_order():
+        encoder = encoders[name]
         ready = partial(_ready, sources[name], encoder, notes[name], common.seed, shorten=shorten)
+        exports.choose_layers(name)
         for split in sets:
             with naming(split):
-                models[split].append(ready(examples[split]))
+                models[split][name] = exports.confirmed(*ready(examples[split]), split)
         if fit is not None and name == writer:
             with _about_fit_inputs():
                 ready(fit)
         _make_room(backends, common.memory, name)
 
     prepared = {}
-    for split, own in models.items():
+    for split, by_name in models.items():
+        own = [by_name[name] for name in sources]
         infos = on_request({x.name: x.info for x in own}, every=sets[split].final_outputs)
         own = [replace(model, info=infos[model.name]) for model in own]
         prepared[split] = Prepared(own, examples[split], fit, sets[split], input_notes[split])
@@ -148,9 +153,9 @@ def _needs(every: Iterable[Examples], *, generate: bool) -> Needs:
 
 def _ready(
     source: Source, encoder: Encoder, notes: Notes, seed: int, examples: Examples, *, shorten: bool
-) -> Model:
+) -> tuple[Model, Trial | None]:
     """With `shorten`, long texts and tokens are tried on their first few only."""
-    name, info = encoder.name, encoder.info
+    name, info, trial = encoder.name, encoder.info, None
     content = first_examples(examples, _FIRST_IMAGES)
     content = shortened(content) if shorten else content
     on_texts = is_texts(content if source.forward else first_part(content))
@@ -184,4 +189,4 @@ def _ready(
             "or batches that are masked and have labels"
         )
         model = replace(model, info=replace(model.info, output_fault=fault))
-    return model
+    return model, trial
