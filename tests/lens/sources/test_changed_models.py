@@ -118,13 +118,13 @@ def exported(model, path, output, *, fixed=False):
 
 @exports
 @pytest.mark.parametrize("fixed", [False, True])
-def test_an_export_borrows_the_tokeniser_and_pairs_with_the_last_hidden_state(tmp_path, fixed):
+def test_an_export_borrows_the_tokeniser_and_pairs_with_the_hidden_states(tmp_path, fixed):
     model = tiny("BertModel", num_hidden_layers=2)
     file = exported(model, tmp_path / "model.onnx", "last_hidden_state", fixed=fixed)
     result = tl.check(saved(model, tmp_path / "original"), file, TEXTS[:9])
-    (row,) = result.table.query("measure == 'relative_error'").itertuples()
-    assert (row.component_a, row.component_b) == ("hidden.2", "last_hidden_state")
-    assert row.value < 1e-5
+    errors = result.table.query("measure == 'relative_error'")
+    assert list(errors["component_b"]) == ["hidden.0", "hidden.1", "hidden.2"]
+    assert errors["value"].max() < 1e-5
     assert "tokeniser of reference" in result.readings["candidate"]
     every = tl.check(saved(model, tmp_path / "original"), file, TEXTS[:9], layers="hidden.*")
     assert every.table["value"].equals(result.table["value"])

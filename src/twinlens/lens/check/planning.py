@@ -19,17 +19,39 @@ _DIVERGENCES = ["kl_divergence", "kl_divergence:quantile=0.5", "kl_divergence:qu
 
 def layer_pairs(reference: Subject, candidate: Subject) -> list[Pair]:
     """A last hidden state has been normalised, so it goes with the other's last at any depth."""
+    if reference.info.exported or candidate.info.exported:
+        return _pairs_with_an_export(reference, candidate)
     ours, theirs = layers_of(reference), layers_of(candidate)
-    namesakes = [(name, name) for name in ours if name in theirs]
-    exported = reference.info.exported or candidate.info.exported
-    if exported and any(name.startswith("hidden.") for name, _ in namesakes):
-        return namesakes  # an export's hidden states were matched, and some may be left out
     pairs = list(pair_names(ours, theirs, "matching", itself=False))
     lasts = from_the_end("hidden.-1", ours), from_the_end("hidden.-1", theirs)
     if lasts[0] in ours and lasts[1] in theirs:
         pairs = [(a, b) for a, b in pairs if a != lasts[0] and b != lasts[1]]
         pairs = sorted([*pairs, lasts], key=lambda pair: ours.index(pair[0]))
     return pairs or list(zip(ours[-1:], theirs[-1:], strict=False))
+
+
+def _pairs_with_an_export(reference: Subject, candidate: Subject) -> list[Pair]:
+    """Its hidden states were read from its graph, so they count only at the other's depth. Some may
+    be left out, and a recorded export keeps inner values that were matched with nothing."""
+    subjects = reference, candidate
+    depths = {len(_hidden(each.info.bottleneck_layers)) for each in subjects} - {0}
+    ours, theirs = map(layers_of, subjects)
+    if len(depths) > 1:
+        ours, theirs = (
+            [x for x in layers_of(each) if not (each.info.exported and _hidden([x]))]
+            for each in subjects
+        )
+    namesakes = [name for name in ours if name in theirs]
+    if _hidden(namesakes):
+        return [(name, name) for name in namesakes]
+    pairs = list(pair_names(ours, theirs, "matching", itself=False))
+    if pairs or all(LOGITS in each.widths for each in subjects):
+        return pairs
+    return list(zip(ours[-1:], theirs[-1:], strict=False))
+
+
+def _hidden(layers: Sequence[str]) -> list[str]:
+    return [name for name in layers if name.startswith("hidden.")]
 
 
 def result_pair(opened: Opened) -> Pair:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from graphlib import TopologicalSorter
+from os.path import commonpath
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -94,6 +95,22 @@ class Graph:
                 found.add(value)
                 waiting.extend(self.producers[value].inputs if value in self.producers else ())
         return found
+
+    def locate_weights(self, model: Any) -> Path:
+        """Point a loaded model at its files of weights themselves, and give the folder that they
+        are in. In the hub's cache, what lies beside the model is only links to them."""
+        onnx = require("onnx", "onnx", self.path)
+        entries = [
+            entry
+            for tensor in onnx.external_data_helper._get_all_tensors(model)
+            for entry in tensor.external_data
+            if entry.key == "location"
+        ]
+        files = {entry.value: (self.path.parent / entry.value).resolve() for entry in entries}
+        folder = Path(commonpath([file.parent for file in files.values()] or [self.path.parent]))
+        for entry in entries:
+            entry.value = files[entry.value].relative_to(folder).as_posix()
+        return folder
 
     def with_outputs(self, values: Iterable[str]) -> Any:
         """A copy of the model that gives these values as well."""

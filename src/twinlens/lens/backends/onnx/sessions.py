@@ -83,8 +83,10 @@ class Sessions:
         """Weights in files of their own are mapped into memory, so sessions can share them."""
         options = self._options()
         if self._external:
-            folder = "session.model_external_initializers_file_folder_path"
-            options.add_session_config_entry(folder, str(self._path.parent))
+            options.add_session_config_entry(
+                "session.model_external_initializers_file_folder_path",
+                str(self.graph.locate_weights(model)),
+            )
             if not alone:
                 options.add_session_config_entry("session.disable_prepacking", "1")
             return self._open(model.SerializeToString(), options)
