@@ -61,7 +61,7 @@ def bert(tmp_path_factory):
     ("family", "output", "settings", "opset"),
     [
         ("LlamaForCausalLM", "logits", {}, 20),
-        ("ViTForImageClassification", "logits", {}, 14),
+        slow("ViTForImageClassification", "logits", {}, 14),
         slow("BertModel", "last_hidden_state", {}, 14),
         slow("BertForTokenClassification", "logits", {"num_labels": 5}, 14),
         slow("GPT2LMHeadModel", "logits", {}, 14),
@@ -170,6 +170,18 @@ def test_an_export_of_another_depth_has_only_its_output_paired(bert):
     pairs = check.table[["component_a", "component_b"]].drop_duplicates()
     assert pairs.to_numpy().tolist() == [["hidden.2", "last_hidden_state"]]
     assert "shows 3 Transformer blocks, and the other has 2" in check.readings["candidate"]
+
+
+def test_modules_can_be_chosen_where_hidden_states_cannot(tmp_path):
+    file = exported(
+        tmp_path / "model.onnx", small("GPT2LMHeadModel", num_hidden_layers=1), "logits"
+    )
+    reference = reading_text(small("GPT2LMHeadModel", num_hidden_layers=2))
+    with pytest.raises(tl.InputError, match="shows 1 Transformer block, and the other has 2"):
+        tl.check(reference, file, FEW, layers="hidden.*")
+    check = tl.check(reference, file, FEW, layers="transformer.h.0")
+    assert list(errors(check)) == ["transformer.h.0"]
+    assert "left out" not in check.readings["candidate"]
 
 
 def test_sound_inner_values_do_not_pass_for_a_wrong_output(tmp_path):

@@ -148,6 +148,13 @@ class Layers:
     def chosen(self, patterns: Sequence[str], subject: str) -> Named:
         """A pattern means values only if it fits no hidden state, output or module."""
         named = self._modules | self.hidden | self._outputs
+        if not any(pattern.startswith(HIDDEN) for pattern in patterns):
+            self.left_out = {}
+        elif "layers" in self.left_out and LAST_STATE not in named:
+            raise InputError(
+                f"{subject} cannot give {self.left_out['layers']}. Choose modules in place of "
+                "hidden states, or leave out layers."
+            )
         found: Named = {}
         for pattern in patterns:
             if pattern in _LAST_HIDDEN and not self.hidden and LAST_STATE in named:

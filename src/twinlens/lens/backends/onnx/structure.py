@@ -143,6 +143,8 @@ def why_not_a_cut(graph: Graph, layers: Mapping[str, str]) -> str | None:
         node = graph.producers[value]
         if node.op.endswith("Normalization") and value != node.outputs[0]:
             return f"{name} is inside a fused {node.op}"
+        if node.op == "DequantizeLinear" and len(graph.consumers[node.inputs[0]]) > 1:
+            return f"{name} is dequantised anew for each use"
     return None
 
 
