@@ -22,6 +22,7 @@ FIRST = [
     "Comparison",
     "check",
     "Check",
+    "Checks",
     "record",
     "score",
     "subject",

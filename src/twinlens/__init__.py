@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from twinlens.api.capturing import capture, subject
     from twinlens.api.check_result import Check
     from twinlens.api.checking import check
+    from twinlens.api.checks_result import Checks
     from twinlens.api.comparing import compare
     from twinlens.api.comparison import Comparison
     from twinlens.api.linking import link
@@ -29,6 +30,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Backend",
     "Check",
+    "Checks",
     "Comparison",
     "InputError",
     "Link",
@@ -50,6 +52,7 @@ __all__ = [
 _HOMES = {
     "Backend": "lens.backends.base",
     "Check": "api.check_result",
+    "Checks": "api.checks_result",
     "Comparison": "api.comparison",
     "Link": "lens.stats.mantel",
     "ModelInfo": "lens.backends.base",

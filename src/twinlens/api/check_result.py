@@ -31,6 +31,8 @@ class Check(Comparison):
             `value`; the `bound` that was judged; and a `note` on why, if the bound does not say.
         first_predictions: For a language model with no start token, the scores of each text's first
             prediction, which the other scores leave out. It has a row for each set of inputs.
+        accuracy: With labels, a row for each `model` on each set of inputs: its `accuracy`, and the
+            `low` and `high` ends of its interval.
 
     Example:
         >>> import numpy as np
@@ -49,6 +51,8 @@ class Check(Comparison):
         self.requirements = tidy(tables["requirements"].reindex(columns=verdicts.COLUMNS))
         firsts = tables.get("first_predictions", pd.DataFrame())
         self.first_predictions = tidy(firsts.reindex(columns=examples.FIRST_COLUMNS))
+        accuracies = tables.get("accuracies", pd.DataFrame())
+        self.accuracy = tidy(accuracies.reindex(columns=examples.ACCURACY_COLUMNS))
         self._breakdowns = [Breakdown(**each) for each in about["check"]["breakdowns"]]
         self.passed: bool | None = None
         if self._breakdowns or len(self.requirements):
@@ -86,6 +90,7 @@ class Check(Comparison):
             "examples": self.examples,
             "requirements": self.requirements,
             "first_predictions": self.first_predictions,
+            "accuracies": self.accuracy,
         }
 
     def _page(self) -> "Page":

@@ -16,6 +16,7 @@ from twinlens.lens.source import Shared, Source
 from twinlens.lens.sources.line_up import line_up
 from twinlens.lens.sources.open_arrays import open_arrays
 from twinlens.lens.sources.open_models import prepare
+from twinlens.lens.sources.remembering import Remembered
 from twinlens.lens.subjects import Opened
 from twinlens.support import manifest
 from twinlens.support.extras import is_a
@@ -119,11 +120,13 @@ def _each(given: Any, what: str, names: Iterable[str]) -> Mapping[str, Any]:
     return given or {}
 
 
-def open_subjects(sources: Mapping[str, Source], shared: Shared) -> Opened:
-    return open_sets(sources, {"": shared})[""]
+def open_subjects(
+    sources: Mapping[str, Source], shared: Shared, remembered: Remembered | None = None
+) -> Opened:
+    return open_sets(sources, {"": shared}, remembered)[""]
 
 
-def open_sets(sources: Mapping[str, Source], sets: Mapping[str, Shared]) -> dict[str, Opened]:
+def common_kind(sources: Mapping[str, Source], sets: Mapping[str, Shared]) -> str:
     kinds = {kind_of(source): name for name, source in sources.items()}
     if len(kinds) > 1 or any(shared.inputs is not None for shared in sets.values()):
         for source in sources.values():
@@ -134,8 +137,16 @@ def open_sets(sources: Mapping[str, Source], sets: Mapping[str, Shared]) -> dict
             f"{first} and {second} are different kinds of subject, so their rows cannot be lined "
             "up. Use twinlens.capture to turn a model into arrays, and compare those."
         )
-    if "model" in kinds:
-        return _alike(_open_models(sources, sets))
+    return next(iter(kinds))
+
+
+def open_sets(
+    sources: Mapping[str, Source], sets: Mapping[str, Shared], remembered: Remembered | None = None
+) -> dict[str, Opened]:
+    """A model that is `remembered` is run only on the batches that are new to it."""
+    kind = common_kind(sources, sets)
+    if kind == "model":
+        return _alike(_open_models(sources, sets, remembered))
     for name, source in sources.items():
         refuse_placement(name, source)
     if any(shared.generate for shared in sets.values()):
@@ -143,7 +154,7 @@ def open_sets(sources: Mapping[str, Source], sets: Mapping[str, Shared]) -> dict
     opened = {}
     for split, shared in sets.items():
         with naming(split):
-            if "arrays" in kinds:
+            if kind == "arrays":
                 opened[split] = open_arrays(sources, shared, split)
             else:
                 from twinlens.lab.analysis.open_checkpoints import (
@@ -154,12 +165,20 @@ def open_sets(sources: Mapping[str, Source], sets: Mapping[str, Shared]) -> dict
     return _alike(opened)
 
 
-def _open_models(sources: Mapping[str, Source], sets: Mapping[str, Shared]) -> dict[str, Opened]:
+def _open_models(
+    sources: Mapping[str, Source], sets: Mapping[str, Shared], remembered: Remembered | None
+) -> dict[str, Opened]:
+    sources, sets, given = with_records(sources, sets)
+    if remembered and remembered.name in given:  # a record has been run already
+        remembered = None
+    if remembered:
+        memory = next(iter(sets.values())).memory
+        given[remembered.name] = remembered.backend(sources[remembered.name], memory)
     opened = {}
-    for split, prepared in prepare(*with_records(sources, sets)).items():
+    for split, prepared in prepare(sources, sets, given).items():
         with naming(split):
             opened[split] = line_up(prepared)
-    return opened
+    return {split: remembered.within(x) if remembered else x for split, x in opened.items()}
 
 
 def _alike(opened: dict[str, Opened]) -> dict[str, Opened]:

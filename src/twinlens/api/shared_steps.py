@@ -39,11 +39,14 @@ def check_labels(choices: Sequence[Choice], labelled: bool) -> None:
 
 
 @contextmanager
-def watching(splits: Sequence[str], *, progress: bool) -> Iterator[dict[str, Stages]]:
-    """For each set of inputs, who is told how far its stages are."""
+def watching(
+    splits: Sequence[str], *, progress: bool, about: str = ""
+) -> Iterator[dict[str, Stages]]:
+    """For each set of inputs, who is told how far its stages are. `about` leads each title."""
     with observer() if progress else nullcontext() as shown:
 
         def stage(split: str, title: str) -> Progress:
+            title = f"{about}: {title}" if about else title
             return (
                 when_slow(shown, f"{title} on {split}" if split else title) if shown else unwatched
             )

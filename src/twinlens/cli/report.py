@@ -20,19 +20,23 @@ def report(
     from twinlens.support.manifest import read_manifest
     from twinlens.support.saving import exclusive, require_writable
 
-    kind = read_manifest(folder := folder.expanduser())["kind"]
+    manifest = read_manifest(folder := folder.expanduser())
     require_writable(folder)
-    if kind == "study":
+    if manifest["kind"] == "study":
         from twinlens.lab.report.results import draw
         from twinlens.lab.study.folder import RunFolder
 
         findings = draw(RunFolder.open(folder))
     else:
+        from twinlens.api.checks_result import Checks
         from twinlens.api.loading import load
         from twinlens.lens.report.folder import redraw
 
         with exclusive(folder):
-            page = load(folder)._page()
+            result = load(folder)
+            for name, place in result._folders.items() if isinstance(result, Checks) else ():
+                redraw(folder / place, result[name]._page())
+            page = result._page()
             redraw(folder, page)
         findings = page.findings
     print_paragraphs([*findings, f"Report: {folder / 'report.html'}"])

@@ -28,7 +28,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     try:
         manifest: dict[str, Any] = json.loads(path.read_bytes())
         newer = manifest["format"] > FORMAT
-        known = newer or manifest["kind"] in ("study", "comparison", "record")
+        known = newer or manifest["kind"] in ("study", "comparison", "record", "ranking")
     except (ValueError, KeyError, TypeError):
         known = False
     if not known:

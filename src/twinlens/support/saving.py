@@ -91,6 +91,8 @@ def replacing(folder: Path, outdated: Collection[str]) -> Iterator[Path]:
         begun.mkdir()
         try:
             yield begun
+            for lock in list(begun.rglob(_LOCK)):  # of saves within this one
+                lock.unlink()
             removed = [name for name in outdated if not (begun / name).exists()]
             write_json(begun / _OUTDATED, removed)
             for inner in filter(Path.is_dir, begun.iterdir()):

@@ -21,7 +21,7 @@ TEXT_COLUMNS = {
     *("component", "component_a", "component_b", "measure", "options", "note", "warning"),
     *("behaviour", "behaviour_split", "held_fixed", "among", "predicts", "token"),
     *("input", "prediction_a", "prediction_b", "kind", "reading", "note_held"),
-    *("text", "context", "requirement", "outcome"),
+    *("text", "context", "requirement", "outcome", "candidate", "next_best"),
     *("claim", "verdict", "effect_name", "evidence", "figure", "paper"),
     *("verdict_all_models", "effect_name_all_models", "evidence_all_models"),
     *("left_out", "why_left_out"),

@@ -12,7 +12,7 @@ from twinlens.lens.engine.collected_kind import Collected, or_nan
 from twinlens.lens.engine.disagreements import KEPT
 from twinlens.lens.engine.means import RowMeans, Terms, finished, terms_in_order
 from twinlens.lens.engine.outputs import OUTPUTS
-from twinlens.lens.engine.scores import Outcome, Record
+from twinlens.lens.engine.scores import Outcome, Record, Score
 from twinlens.lens.requests import Request
 from twinlens.lens.row_index import Inputs
 
@@ -20,6 +20,7 @@ FINITE = "finite"
 """The column that is 0 where the candidate gives NaN or infinity, if it ever does."""
 _MOST_NATS = 700
 FIRST_COLUMNS = ["split", "rows", "kl_divergence", "same_prediction"]
+ACCURACY_COLUMNS = ["split", "model", "accuracy", "low", "high", "rows"]
 
 
 def terms_of(request: Request, collected: Collected) -> Terms:
@@ -70,6 +71,22 @@ def perplexities(requests: Sequence[Request], collected: Collected) -> list[floa
             terms = np.concatenate([x for _, x in terms_of(request, collected)])
             return list(map(float, np.exp(np.minimum(terms.mean(axis=0), _MOST_NATS))))
     return None
+
+
+def accuracies(requests: Sequence[Request], collected: Collected) -> list[Record]:
+    """A row for the reference and one for the candidate, if their answers have labels."""
+    request = next((x for x in requests if x.choice.label == "right_to_wrong"), None)
+    if request is None:
+        return []
+    rows, found = collected.outputs.rows.labelled(), []
+    for side in (request.a, request.b):
+        right = collected.outputs.readers[side](rows.ids)[:, 0] == rows.labels
+        score = Score(request, swapped=False, groups=rows.group_count)  # as for any share of these
+        RowMeans(request, [(rows, right[:, None])]).fill(score)
+        record = score.record(len(rows))
+        own = {"model": side.subject, "accuracy": record["value"]}
+        found.append(own | {name: record[name] for name in ("low", "high", "rows")})
+    return found
 
 
 def add_paired_test(outcome: Outcome) -> None:

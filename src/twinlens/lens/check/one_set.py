@@ -17,6 +17,7 @@ from twinlens.lens.check import (
     Breakdown,
     culprit,
     examples,
+    paired,
     retrieval,
     verdicts,
 )
@@ -40,6 +41,9 @@ class Checked:
     examples: pd.DataFrame
     first_predictions: list[Record]
     perplexities: list[float] | None
+    accuracies: list[Record]
+    totals: dict[str, paired.Totals]
+    """By measure: what pairs this candidate's score with another's."""
     verdicts: list[Record]
     """One for each requirement."""
     breakdown: Breakdown | None
@@ -69,6 +73,8 @@ def check_set(
     table = examples.by_example(by_row, outcome, opened.inputs)
     first = examples.first_predictions(by_row, outcome.collected)
     perplexities = examples.perplexities(by_row, outcome.collected)
+    accuracies = examples.accuracies(by_row, outcome.collected)
+    totals = paired.totals(by_row, outcome.collected)
     examples.add_paired_test(outcome)
     for request in scored:
         if corpus and request.choice.label == retrieval.NAME:
@@ -87,7 +93,9 @@ def check_set(
         blame = Blame(breakdown.component)
     else:
         blame = _blame(opened, outcome, sample, settings.memory, first)
-    return Checked(outcome, table, first, perplexities, judged, breakdown, blame)
+    return Checked(
+        outcome, table, first, perplexities, accuracies, totals, judged, breakdown, blame
+    )
 
 
 def _warnings(opened: Opened, requests: Sequence[Request], outcome: Outcome) -> list[InputWarning]:

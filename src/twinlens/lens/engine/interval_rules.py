@@ -10,7 +10,7 @@ from twinlens.errors import Undefined
 from twinlens.lens.requests import Request
 from twinlens.lens.stats import jackknife
 
-_GROUPS_FOR_A_MEAN = 40
+GROUPS_FOR_A_MEAN = 40
 
 
 def require_groups(request: Request, groups: int, width: int) -> None:
@@ -39,7 +39,7 @@ def interval(
     if jackknife.is_lopsided(sizes):
         raise Undefined("a few large groups hold most of the rows")
     if ends:
-        if groups < _GROUPS_FOR_A_MEAN or not math.isfinite(ends[1] - ends[0]):
+        if groups < GROUPS_FOR_A_MEAN or not math.isfinite(ends[1] - ends[0]):
             raise Undefined("there are too few inputs to bound this quantile")
         return ends
     similarity, (least, most) = measure.direction == "similarity", measure.range
@@ -51,8 +51,8 @@ def interval(
         exact = jackknife.near_the_ends(value, left_out, groups, sum(sizes)) or (low, high)
         return min(low, exact[0]), max(high, exact[1])
     if kind.averages_rows or kind.runs_models:
-        if groups < _GROUPS_FOR_A_MEAN:
-            raise Undefined(f"it would be too narrow on fewer than {_GROUPS_FOR_A_MEAN} groups")
+        if groups < GROUPS_FOR_A_MEAN:
+            raise Undefined(f"it would be too narrow on fewer than {GROUPS_FOR_A_MEAN} groups")
         if skewed_ends and skewed_ends[0] < skewed_ends[1]:
             if not measure.finish:
                 return skewed_ends

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import pandas as pd
@@ -21,7 +21,10 @@ from twinlens.lens.report.digits import number, percent
 Cell = Mapping[Any, Any]
 _QUOTED = 3
 _LONGEST_QUOTE = 100
-_SHARES = ("same_prediction", "right_to_wrong", "wrong_to_right", "mutual_knn", retrieval.NAME)
+_SHARES = (
+    *("same_prediction", "right_to_wrong", "wrong_to_right", "accuracy"),
+    *("mutual_knn", retrieval.NAME),
+)
 _EXAMPLE_HEADINGS = {"example": "Example", "text": "Text", "split": "Inputs"}
 _IN_WORDS = {
     "kl_divergence": "Mean KL divergence, in nats",
@@ -41,6 +44,10 @@ _IN_WORDS = {
 def figure(value: float) -> str:
     """Three digits of its distance from 0, or two of that from 1."""
     return number(value) if 0.5 < value < 2 else f"{value:z.3g}"
+
+
+def written(measure: str, value: float) -> str:
+    return percent(value) if measure in _SHARES else figure(value)
 
 
 def quoted(text: str) -> str:
@@ -146,17 +153,19 @@ class Account:
 
     def moved(self) -> pd.DataFrame:
         """How far the result moved, as a table for people."""
-        rows = []
-        for cell in self.results.to_dict("records"):
-            write = percent if cell["measure"] in _SHARES else figure
+        rows, cells = [], self.results.to_dict("records")
+        for row in self.tables["accuracies"].to_dict("records"):
+            own = {"measure": "accuracy", "value": row["accuracy"], "note": ""}
+            cells.append(row | own | {"what": f"Answers that the {row['model']} gets right"})
+        for cell in cells:
             value, low, high = (
-                "" if pd.isna(cell[name]) else write(cell[name])
+                "" if pd.isna(cell[name]) else written(cell["measure"], cell[name])
                 for name in ("value", "low", "high")
             )
             rows.append(
                 {
                     "Inputs": cell["split"],
-                    "What": _IN_WORDS.get(cell["measure"], ""),
+                    "What": cell.get("what") or _IN_WORDS.get(cell["measure"], ""),
                     "Measure": cell["measure"],
                     "Value": value or "none",
                     "95% interval": f"{low} to {high}" if low else "",
@@ -178,14 +187,24 @@ class Account:
                 else _of_embeddings(cells)
             )
             sentences += [
-                f"{name} is {_with_interval(cell)}."
+                f"{name} is {with_interval(cell)}."
                 for name, cell in cells.items()
                 if name not in _IN_WORDS
             ]
+            sentences += self._of_accuracy(str(split))
             sentences += self._of_first_predictions(str(split))
             if own["low"].isna().all() and (note := own["note"].iloc[0]):
                 sentences.append(f"{note[0].upper()}{note[1:]}.")
             yield (f"On {split!s}: " if split else "") + " ".join(sentences)
+
+    def _of_accuracy(self, split: str) -> Iterator[str]:
+        table = self.tables["accuracies"]
+        if rows := table[table["split"] == split].to_dict("records"):
+            before, after = (
+                with_interval(row | {"measure": "accuracy", "value": row["accuracy"]})
+                for row in rows
+            )
+            yield f"The reference's accuracy is {before}, and the candidate's {after}."
 
     def _of_first_predictions(self, split: str) -> Iterator[str]:
         firsts = self.tables["first_predictions"]
@@ -272,14 +291,14 @@ def _filled(table: pd.DataFrame) -> pd.DataFrame:
     return table.loc[:, (table != "").any()]
 
 
-def _with_interval(cell: Cell) -> str:
-    write = percent if cell["measure"] in _SHARES else figure
+def with_interval(cell: Cell) -> str:
+    write = partial(written, cell["measure"])
     value, low, high = (cell[name] for name in ("value", "low", "high"))
     return write(value) + ("" if math.isnan(low) else f" ({write(low)} to {write(high)})")
 
 
 def _of_outputs(cells: Mapping[str, Cell], perplexities: Sequence[float] | None) -> Iterator[str]:
-    said = {name: _with_interval(cell) for name, cell in cells.items()}
+    said = {name: with_interval(cell) for name, cell in cells.items()}
     if "same_prediction" in cells:
         count = counted(cells["same_prediction"]["rows"], "prediction")
         share = said["same_prediction"].replace("(", "(95% interval ")
@@ -311,12 +330,12 @@ def _of_outputs(cells: Mapping[str, Cell], perplexities: Sequence[float] | None)
 
 def _of_embeddings(cells: Mapping[str, Cell]) -> Iterator[str]:
     if cell := cells.get("cosine"):
-        yield f"The two models' vectors for one input have a cosine of {_with_interval(cell)}."
+        yield f"The two models' vectors for one input have a cosine of {with_interval(cell)}."
     if not cell or cell["value"] < 0.9:
         yield "Their vectors cannot be mixed, so any that are stored must be made again."
     elif cells["relative_error"]["value"] > 0.01 + 2 * math.sqrt(2 * abs(1 - cell["value"])):
         yield "But their lengths differ, which matters to a search by distance or dot product."
     if cell := cells.get("mutual_knn"):
-        yield f"Of an input's nearest neighbours, {_with_interval(cell)} stay so."
+        yield f"Of an input's nearest neighbours, {with_interval(cell)} stay so."
     if cell := cells.get(retrieval.NAME):
-        yield f"Of a query's top {retrieval.TOP} documents, {_with_interval(cell)} survive."
+        yield f"Of a query's top {retrieval.TOP} documents, {with_interval(cell)} survive."

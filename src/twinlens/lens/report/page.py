@@ -46,11 +46,22 @@ class FigureLink:
 
 
 @dataclass(frozen=True)
+class PageLink:
+    """A table's cell that leads to another page of the same folder."""
+
+    text: str
+    path: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
 class Listing:
     title: str
     caption: str
     table: pd.DataFrame
-    """Its cells are text, numbers or `FigureLink`s."""
+    """Its cells are text, numbers, `FigureLink`s or `PageLink`s."""
     terms: Mapping[str, str] = field(default_factory=dict)
     """As a figure's."""
 
@@ -135,7 +146,7 @@ def _source(name: str) -> str:
 
 
 def _records(table: pd.DataFrame) -> Any:
-    return records(table.map(lambda value: value.text if isinstance(value, FigureLink) else value))
+    return records(table.map(lambda x: x.text if isinstance(x, FigureLink | PageLink) else x))
 
 
 def _cell(value: Any) -> str:

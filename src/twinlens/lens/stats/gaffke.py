@@ -35,9 +35,10 @@ class Concentration(NamedTuple):
 class GroupSums:
     """A value for each row, added up by group."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, signed: bool = False) -> None:
+        """`signed` says that a value could be negative, even if none in the sample is."""
         self._sums, self._rows = np.zeros((2, _MOST_GROUPS))
-        self._signed = False
+        self._signed = signed
 
     def add(self, values: np.ndarray, groups: np.ndarray) -> None:
         places = groups % _MOST_GROUPS

@@ -1,0 +1,139 @@
+"""One candidate against the reference, whether it is checked alone or among several."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from twinlens.api.check_result import Check
+from twinlens.api.open_subjects import kind_of, open_sets, open_subjects
+from twinlens.api.shared_steps import about, watching
+from twinlens.errors import InputError, naming
+from twinlens.lens.check import CANDIDATE, REFERENCE, verdicts
+from twinlens.lens.check.culprit import Blame
+from twinlens.lens.check.one_set import check_set
+from twinlens.lens.check.paired import Totals
+from twinlens.lens.check.planning import plan, refuse_lost_head, result_pair
+from twinlens.lens.check.requirements import Requirement
+from twinlens.lens.check.retrieval import Corpus, require_vectors
+from twinlens.lens.components import LOGITS, Side
+from twinlens.lens.engine.budget import Progress, Settings
+from twinlens.lens.engine.scores import tables_of
+from twinlens.lens.records.folder import is_record
+from twinlens.lens.source import Shared, Source
+from twinlens.lens.sources.remembering import Remembered
+from twinlens.lens.subjects import Opened
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a check is told besides its two subjects. It is the same for every candidate."""
+
+    sets: Mapping[str, Shared]
+    corpus: Shared | None
+    required: Sequence[Requirement]
+    settings: Settings
+    progress: bool
+
+
+def check_one(
+    sources: Mapping[str, Source], job: Job, remembered: Remembered | None = None, title: str = ""
+) -> tuple[Check, dict[str, dict[str, Totals]]]:
+    """The check; and by set of inputs and measure, what pairs its scores with another's."""
+    opened, required = open_sets(sources, job.sets, remembered), job.required
+    with watching(["", *opened], progress=job.progress, about=title) as stages:
+        documents = None
+        if job.corpus is not None:
+            try_planning(sources, opened, required)
+            first, shown = next(iter(opened.values())), stages[""]("Embedding the corpus")
+            documents = _embedded(sources, job.corpus, first, shown, remembered)
+        work, checked = {}, {}
+        whole_model = _is_whole(sources)
+        for split, own in opened.items():
+            with naming(split):
+                if required and whole_model:
+                    refuse_lost_head(own)
+                work[split] = plan(own, required, documents.overlap if documents else None)
+        for split, own in opened.items():
+            with naming(split):
+                checked[split] = check_set(
+                    own,
+                    work[split],
+                    required,
+                    job.settings,
+                    stages[split],
+                    documents,
+                    whole_model=whole_model,
+                )
+
+    outcomes = {split: each.outcome for split, each in checked.items()}
+    examples = [
+        x.examples.assign(split=name) if name else x.examples for name, x in checked.items()
+    ]
+    judged = [
+        verdicts.worst(each, (x.verdicts[n] | {"split": name} for name, x in checked.items()))
+        for n, each in enumerate(required)
+    ]
+    firsts = [row | {"split": name} for name, x in checked.items() for row in x.first_predictions]
+    accuracies = [row | {"split": name} for name, x in checked.items() for row in x.accuracies]
+    tables = tables_of(outcomes) | {
+        "examples": pd.concat(examples, ignore_index=True),
+        "requirements": pd.DataFrame(judged),
+        "first_predictions": pd.DataFrame(firsts),
+        "accuracies": pd.DataFrame(accuracies),
+    }
+    breakdowns = [x.breakdown._replace(split=name) for name, x in checked.items() if x.breakdown]
+    breakdowns += [documents.breakdown] if documents and documents.breakdown else []
+    blames = [Blame(each.component, split=each.split) for each in breakdowns]
+    blames += [each.blame._replace(split=split) for split, each in checked.items()]
+    own_part = {
+        "perplexities": {name: x.perplexities for name, x in checked.items() if x.perplexities},
+        "breakdowns": [each._asdict() for each in breakdowns],
+        "blame": next((each for each in blames if each.culprit), blames[0])._asdict(),
+        "result": result_pair(next(iter(opened.values())))[0],
+    }
+    choices = [request.choice for requests in work.values() for request in requests]
+    described = about(sources, opened, outcomes, choices, job.settings.seed) | {"check": own_part}
+    return Check(tables, described), {split: each.totals for split, each in checked.items()}
+
+
+def try_planning(
+    sources: Mapping[str, Source], opened: Mapping[str, Opened], required: Sequence[Requirement]
+) -> None:
+    """Refuse now, before a corpus or another candidate is run, what would be refused later."""
+    for split, own in opened.items():
+        with naming(split):
+            if required and _is_whole(sources):
+                refuse_lost_head(own)
+            plan(own, [each for each in required if each.choice], None)
+
+
+def _is_whole(sources: Mapping[str, Source]) -> bool:
+    return all(source.layers is None for source in sources.values())
+
+
+def _embedded(
+    sources: Mapping[str, Source],
+    corpus: Shared,
+    queries: Opened,
+    progress: Progress,
+    remembered: Remembered | None,
+) -> Corpus:
+    ours, theirs = result_pair(queries)
+    if ours == LOGITS or kind_of(sources[REFERENCE]) != "model":
+        raise InputError("A corpus is for models that give embeddings. Leave it out.")
+    if any(is_record(source.value) for source in sources.values()):
+        raise InputError("A record holds no corpus. Check against the reference model itself.")
+    require_vectors(queries)
+    for name, source in sources.items():
+        if source.prefix and source.corpus_prefix is None:
+            raise InputError(
+                f"The queries of {name} have a prefix. Give that of its documents too, such as "
+                "'passage: ' or '', with --corpus-prefix (corpus_prefix=)."
+            )
+    own = {name: replace(each, prefix=each.corpus_prefix) for name, each in sources.items()}
+    sides = Side(REFERENCE, ours), Side(CANDIDATE, theirs)
+    with naming("corpus"):
+        return Corpus.embedded(
+            open_subjects(own, corpus, remembered), sides, corpus.memory, progress
+        )

@@ -1,0 +1,145 @@
+"""The report of several candidates."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+import altair as alt
+import numpy as np
+import pandas as pd
+
+from twinlens.lens.check.ranking import NO_VERDICT, NOT_PASSED, PASSED
+from twinlens.lens.declarations import is_distance
+from twinlens.lens.report.check_ranking import RankingAccount
+from twinlens.lens.report.page import Listing, Page, PageLink
+from twinlens.lens.report.style import ACCENT, GREY, INK, Chart, Figure, data, drawable, styled
+from twinlens.lens.report.terms import glossary
+
+_COLOURS = {PASSED: ACCENT, NOT_PASSED: "#d55e00", NO_VERDICT: ACCENT}
+_SHAPES = {PASSED: "circle", NOT_PASSED: "cross", NO_VERDICT: "circle"}
+_UNITS = {"GB": 1e9, "MB": 1e6, "kB": 1e3, "bytes": 1}
+_LONGEST_LABEL = 160
+"""In pixels."""
+
+
+def ranking_page(
+    account: RankingAccount,
+    folders: Mapping[str, str],
+    warnings: Sequence[str],
+    readings: Mapping[str, str],
+) -> Page:
+    """`folders` says where each candidate's own page is."""
+    names = list(account.ranking["candidate"])
+    links = [PageLink(name, f"{folders[name]}/report.html") for name in names]
+    ranking = Listing(
+        "The ranking",
+        "The best comes first, and a name leads to that candidate's own page. A difference is the "
+        f"candidate's {account.measure} minus that of the row below, paired by input. The 95% "
+        "intervals are in brackets.",
+        account.table().assign(Candidate=pd.Series(links, dtype=object)),
+    )
+    verdicts = pd.DataFrame(
+        {
+            "Candidate": links,
+            "Model": [account.checks[name].names["candidate"] for name in names],
+            "Verdict": [account.verdicts[name] for name in names],
+        }
+    )
+    each = Listing(
+        "Each candidate's verdict",
+        "As a check of that candidate alone gives it.",
+        verdicts.loc[:, (verdicts != "").any()],
+    )
+    measures = {x: own for check in account.checks.values() for x, own in check.measures.items()}
+    return Page(
+        title=account.verdict(),
+        subtitle=account.checked(),
+        findings=account.findings(),
+        warnings=list(warnings),
+        readings=dict(readings),
+        figures=list(ranking_figures(account)),
+        leading=[ranking, each],
+        glossary=glossary(measures),
+    )
+
+
+def ranking_figures(account: RankingAccount) -> Iterator[Figure]:
+    """The measure that they are ranked by, and then any other of the result's that is required."""
+    required = pd.concat(each.tables["requirements"] for each in account.checks.values())
+    others = [name for name in required["measure"].unique() if name in account.scores]
+    for number, measure in enumerate(dict.fromkeys([account.measure, *others])):
+        limits = required["limit"][required["measure"] == measure].unique().tolist()
+        name = re.sub(r"\W+", "_", measure, flags=re.ASCII) if number else "ranking"
+        yield _figure(name, account, measure, limits)
+
+
+def _points(account: RankingAccount, measure: str) -> pd.DataFrame:
+    cells = pd.concat(each.results.assign(candidate=name) for name, each in account.checks.items())
+    cells = cells[(cells["measure"] == measure) & (cells["split"] == account.split)]
+    return account.ranking[["candidate", "size", "verdict"]].merge(
+        cells[["candidate", "value", "low", "high"]], how="left"
+    )
+
+
+def _figure(name: str, account: RankingAccount, measure: str, limits: list[float]) -> Figure:
+    every = _points(account, measure)
+    points = every[np.isfinite(every["value"].astype(float))]
+    by_size = bool(len(points) and points["size"].notna().all())
+    declared = next(x.measures for x in account.checks.values() if measure in x.measures)
+    distance = is_distance(declared, measure)
+
+    ends = np.array([*points[["value", "low", "high"]].to_numpy(float).ravel(), *limits])
+    ends = ends[np.isfinite(ends)]
+    logarithmic = distance and len(ends) > 0 and 0 < 20 * ends.min() < ends.max()
+    scale = alt.Scale(type="log" if logarithmic else "linear", zero=False, nice=False, padding=24)
+    axis = alt.Axis(format="~g", tickCount=5)
+    y = alt.Y("value:Q", title=measure, scale=scale, axis=axis)
+    chart = _marks(points, y, by_size=by_size)
+    if limits:
+        lines = pd.DataFrame({"value": limits, "label": [f"limit {x:.12g}" for x in limits]})
+        base = alt.Chart(data(lines)).encode(y)
+        rule = base.mark_rule(color=INK, strokeDash=[6, 4])
+        label = base.mark_text(color=INK, align="right", x="width", dy=-8, fontSize=12)
+        chart = alt.layer(rule, label.encode(text="label:N"), chart)
+
+    caption = f"{'Lower' if distance else 'Higher'} is closer to the reference"
+    caption += ", and a bar is a 95% interval." if points["low"].notna().any() else "."
+    if limits:
+        caption += " To pass, all of a candidate's interval must be within the dashed limit."
+    if len(points) and not by_size:
+        caption += " Some sizes are not known, so the candidates are in the order of the ranking."
+    if absent := list(every["candidate"].drop(points.index)):
+        caption += f" With no score to draw: {', '.join(absent)}."
+    title = f"Each candidate's {measure}{' against its size' if by_size else ''}"
+    title += f", on {account.split}" if account.split else ""
+    return Figure(name, title, caption, styled(chart.properties(width=620, height=340)))
+
+
+def _marks(points: pd.DataFrame, y: alt.Y, *, by_size: bool) -> Chart:
+    if by_size:
+        unit = next(name for name, size in _UNITS.items() if points["size"].max() >= size)
+        points = points.assign(place=points["size"] / _UNITS[unit])
+        x = alt.X("place:Q", title=f"Size, in {unit}", scale=alt.Scale(zero=False, padding=60))
+        x = x.axis(tickCount=6)
+    else:
+        x = alt.X("candidate:N", title=None, sort=None, axis=alt.Axis(labelAngle=-30))
+    verdicts = [each for each in _COLOURS if each in set(points["verdict"])]
+    legend = None if verdicts == [NO_VERDICT] else alt.Legend(title=None, orient="top")
+
+    def scale(marks: Mapping[str, str]) -> alt.Scale:
+        return alt.Scale(domain=verdicts, range=[marks[each] for each in verdicts])
+
+    base = alt.Chart(data(drawable(points))).encode(x)
+    bars = base.mark_rule(color=GREY, strokeWidth=2).encode(alt.Y("low:Q"), alt.Y2("high:Q"))
+    dots = base.mark_point(size=130, filled=True, opacity=1).encode(
+        y,
+        alt.Color("verdict:N", scale=scale(_COLOURS), legend=legend),
+        alt.Shape("verdict:N", scale=scale(_SHAPES), legend=legend),
+        tooltip=[
+            "candidate:N",
+            "verdict:N",
+            alt.Tooltip("size:Q", title="bytes", format=","),
+            *(alt.Tooltip(f"{column}:Q", format=".4g") for column in ("value", "low", "high")),
+        ],
+    )
+    names = base.mark_text(color=INK, align="left", dx=10, fontSize=12, limit=_LONGEST_LABEL)
+    return alt.layer(bars, dots, *[names.encode(y, text="candidate:N")] * by_size)
