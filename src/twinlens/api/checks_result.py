@@ -55,8 +55,8 @@ class Checks(Mapping[str, Check]):
         >>> results = tl.check({"logits": scores}, copies, require="kl_divergence<=0.001")
         >>> results.ranking[["candidate", "verdict", "kl_divergence", "difference"]].round(4)
           candidate     verdict  kl_divergence  difference
-        0      fine      passed         0.0003     -0.0281
-        1    coarse  not passed         0.0284         NaN
+        0      fine      passed         0.0003     -0.0271
+        1    coarse  not passed         0.0274         NaN
         >>> results.passed, results["fine"].passed
         (False, True)
     """

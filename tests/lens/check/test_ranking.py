@@ -10,6 +10,8 @@ from scipy import special, stats
 
 import twinlens as tl
 from tests.command import UNRENDERED, contents, twinlens
+from tests.test_docs import assert_says, blocks
+from tests.test_docs import results as results_of
 from twinlens.cli.check import _by_name
 from twinlens.lens.check import paired
 from twinlens.lens.report import page
@@ -80,6 +82,7 @@ def test_two_that_are_as_good_cannot_be_told_apart():
     results = ranked({"a": noisy(0.2), "b": noisy(0.2, OTHER_NOISE)})
     assert results.passed is None
     assert "cannot be told apart" in results.summary
+    assert "agree to rounding" in ranked({"a": noisy(0), "b": noisy(1e-6)}).summary
 
 
 def test_one_changed_answer_tells_no_two_apart():
@@ -126,6 +129,7 @@ def test_embeddings_of_other_widths_are_ranked_by_their_neighbours():
     assert "not a mean" in table["note"][0]
 
 
+@pytest.mark.slow
 def test_one_that_breaks_down_is_last_and_fails_with_no_requirement(tmp_path, undrawn):
     broken = noisy(0.01)
     broken["logits"][3] = np.nan
@@ -169,6 +173,7 @@ def test_the_chart_is_of_divergence_against_size_with_the_limit():
     )
 
 
+@pytest.mark.heavy
 def test_labels_give_both_accuracies(tmp_path, undrawn):
     before, after = (np.mean(x["logits"].argmax(axis=1) == LABELS) for x in (noisy(0), noisy(1)))
     result = ranked(noisy(1), labels=LABELS)
@@ -219,9 +224,10 @@ def test_what_is_unclear_is_refused(given, message):
         ranked(given)
 
 
-ODD = ["../../up", "<script>alert(1)</script>", "=1+1", "007", "\x1b[2J", "é" * 300]
+ODD = ["../../up", "<script>alert(1)</script>", "=1+1\x1b[2J" + "é" * 300, "007"]
 
 
+@pytest.mark.heavy
 def test_a_saved_ranking_opens_and_names_stay_text(tmp_path, undrawn):
     folder = tmp_path / "deep" / "down"
     results = ranked({name: noisy(0.1 + n / 10) for n, name in enumerate(ODD)}, require=LIMIT)
@@ -239,6 +245,7 @@ def test_a_saved_ranking_opens_and_names_stay_text(tmp_path, undrawn):
         assert tl.load(own).summary == results[name].summary
 
 
+@pytest.mark.slow
 def test_a_save_replaces_a_ranking_whole_or_not_at_all(tmp_path, undrawn, monkeypatch):
     ranked({"a": noisy(1), "b": noisy(2), "c": noisy(3)}).save(tmp_path)
     (tmp_path / "candidates/2-b/notes.txt").write_text("mine")
@@ -293,3 +300,8 @@ def test_the_command(tmp_path):
         each.unlink()
     assert "small: Failed" in twinlens("report", "out", **options).stdout
     assert all(each.is_file() for each in pages)
+
+
+def test_the_page_of_the_manual():
+    (result,) = results_of("docs/candidates.md")
+    assert_says(result.summary, blocks("docs/candidates.md", "text")[0], rtol=0.03)

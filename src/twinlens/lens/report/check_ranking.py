@@ -9,11 +9,13 @@ import pandas as pd
 from twinlens.errors import counted, joined
 from twinlens.lens.check import REFERENCE
 from twinlens.lens.check.ranking import LEADING, NO_VERDICT, NOT_PASSED, PASSED, TRAILING, shortfall
+from twinlens.lens.check.rounding import ROW_DIVERGENCE, ROW_ERROR
 from twinlens.lens.report.check_summary import Account, Cell, with_interval, written
 from twinlens.support.sizes import in_bytes
 
 _BESIDE = ("same_prediction", "perplexity_ratio", "accuracy", "cosine", "mutual_knn", "concordance")
 """The scores that the short table has, after the one that it is ranked by."""
+_ROUNDING = {"kl_divergence": ROW_DIVERGENCE, "cosine": ROW_ERROR**2 / 2}
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ class RankingAccount:
         score = with_interval({**best, "value": best[self.measure]})
         if self.split:
             yield f"They are ranked on {self.split}, the set of inputs on which they lose most."
-        yield f"{best['candidate']} is closest to the reference: its {self.measure} is {score}."
+        yield f"The closest is {best['candidate']}, whose {self.measure} is {score}."
         if pd.notna(best.get("accuracy")):
             own, theirs = (written("accuracy", best[x]) for x in ("accuracy", "reference_accuracy"))
             yield f"Its accuracy is {own}, and the reference's {theirs}."
@@ -111,7 +113,10 @@ class RankingAccount:
         sure = bool(pairs)
         for row in pairs:
             both = f"{row['candidate']} and {row['next_best']}"
-            if pd.isna(row["difference_low"]):
+            if abs(row["difference"]) <= _ROUNDING.get(self.measure, -1):
+                sure = False
+                yield f"{both} cannot be told apart: their scores agree to rounding."
+            elif pd.isna(row["difference_low"]):
                 unbounded.setdefault(row["note"], []).append(both)
             elif row["difference_low"] <= 0 <= row["difference_high"]:
                 sure = False

@@ -11,13 +11,25 @@ from twinlens.lens.check.ranking import NO_VERDICT, NOT_PASSED, PASSED
 from twinlens.lens.declarations import is_distance
 from twinlens.lens.report.check_ranking import RankingAccount
 from twinlens.lens.report.page import Listing, Page, PageLink
-from twinlens.lens.report.style import ACCENT, GREY, INK, Chart, Figure, data, drawable, styled
+from twinlens.lens.report.style import (
+    ACCENT,
+    GREY,
+    INK,
+    Chart,
+    Figure,
+    data,
+    drawable,
+    label_of,
+    styled,
+)
 from twinlens.lens.report.terms import glossary
 
 _COLOURS = {PASSED: ACCENT, NOT_PASSED: "#d55e00", NO_VERDICT: ACCENT}
 _SHAPES = {PASSED: "circle", NOT_PASSED: "cross", NO_VERDICT: "circle"}
 _UNITS = {"GB": 1e9, "MB": 1e6, "kB": 1e3, "bytes": 1}
-_LONGEST_LABEL = 160
+_NEAR = 0.03
+"""As a share of an axis."""
+_LONGEST_LABEL = 200
 """In pixels."""
 
 
@@ -93,6 +105,10 @@ def _figure(name: str, account: RankingAccount, measure: str, limits: list[float
     scale = alt.Scale(type="log" if logarithmic else "linear", zero=False, nice=False, padding=24)
     axis = alt.Axis(format="~g", tickCount=5)
     y = alt.Y("value:Q", title=measure, scale=scale, axis=axis)
+    if by_size:
+        heights = np.log if logarithmic else np.asarray
+        span = float(np.ptp(heights(ends)))
+        points = points.assign(label=_labels(points, heights(points["value"].to_numpy()), span))
     chart = _marks(points, y, by_size=by_size)
     if limits:
         lines = pd.DataFrame({"value": limits, "label": [f"limit {x:.12g}" for x in limits]})
@@ -114,6 +130,15 @@ def _figure(name: str, account: RankingAccount, measure: str, limits: list[float
     return Figure(name, title, caption, styled(chart.properties(width=620, height=340)))
 
 
+def _labels(points: pd.DataFrame, heights: np.ndarray, span: float) -> list[str]:
+    """Points that lie on top of each other share one label, which the first of them has."""
+    sizes, names = points["size"].to_numpy(), points["candidate"].to_numpy()
+    near = np.abs(sizes[:, None] - sizes) <= _NEAR * np.ptp(sizes)
+    near &= np.abs(heights[:, None] - heights) <= _NEAR * span
+    firsts = near.argmax(axis=1)
+    return [", ".join(names[firsts == number]) for number in range(len(names))]
+
+
 def _marks(points: pd.DataFrame, y: alt.Y, *, by_size: bool) -> Chart:
     if by_size:
         unit = next(name for name, size in _UNITS.items() if points["size"].max() >= size)
@@ -121,7 +146,8 @@ def _marks(points: pd.DataFrame, y: alt.Y, *, by_size: bool) -> Chart:
         x = alt.X("place:Q", title=f"Size, in {unit}", scale=alt.Scale(zero=False, padding=60))
         x = x.axis(tickCount=6)
     else:
-        x = alt.X("candidate:N", title=None, sort=None, axis=alt.Axis(labelAngle=-30))
+        in_order = alt.Scale(domain=list(map(label_of, points["candidate"])))
+        x = alt.X("candidate:N", title=None, scale=in_order, axis=alt.Axis(labelAngle=-30))
     verdicts = [each for each in _COLOURS if each in set(points["verdict"])]
     legend = None if verdicts == [NO_VERDICT] else alt.Legend(title=None, orient="top")
 
@@ -142,4 +168,4 @@ def _marks(points: pd.DataFrame, y: alt.Y, *, by_size: bool) -> Chart:
         ],
     )
     names = base.mark_text(color=INK, align="left", dx=10, fontSize=12, limit=_LONGEST_LABEL)
-    return alt.layer(bars, dots, *[names.encode(y, text="candidate:N")] * by_size)
+    return alt.layer(bars, dots, *[names.encode(y, text="label:N")] * by_size)

@@ -129,7 +129,8 @@ class _Runs:
         record: Collection[str] | None,
         edit: Edit | None,
     ) -> Any:
-        if edit:
+        # Which layers an export shows in a trial depends on the model that it is set beside.
+        if edit or (record is None and self.backend.info.exported):
             return run(batch, record, edit)
         key = digest(batch)
         if record is not None:
