@@ -230,7 +230,7 @@ ODD = ["../../up", "<script>alert(1)</script>", "=1+1\x1b[2J" + "é" * 300, "007
 @pytest.mark.heavy
 def test_a_saved_ranking_opens_and_names_stay_text(tmp_path, undrawn):
     folder = tmp_path / "deep" / "down"
-    results = ranked({name: noisy(0.1 + n / 10) for n, name in enumerate(ODD)}, require=LIMIT)
+    results = ranked({name: noisy(0.1 + n / 4) for n, name in enumerate(ODD)}, require=LIMIT)
     results.save(folder)
     assert [each.name for each in tmp_path.iterdir()] == ["deep"]
     loaded = tl.load(folder)
