@@ -3,13 +3,13 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 PIP := python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo check test test-slow lint test-slurm test-gpu bench docs
+.PHONY: demo check test test-slow lint test-gguf test-slurm test-gpu bench docs
 
 demo: .venv/.base
 	$(BIN)/twinlens study quick --out runs/demo
 
 check: lint
-	$(PYTEST) -m 'not (heavy or slow or slurm or gpu)'
+	$(PYTEST) -m 'not (heavy or slow or slurm or gpu or gguf)'
 
 test: lint
 	$(PYTEST)
@@ -22,6 +22,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy --num-workers 2
+
+test-gguf: .venv/.gguf
+	$(PYTEST) -m gguf
 
 test-slurm: .venv/.dev
 	tests/with-slurm.sh $(BIN)/pytest -m slurm tests/lab/runner/test_slurm.py
@@ -50,6 +53,11 @@ docs: .venv/.docs
 
 .venv/.dev: .venv/.base
 	$(BIN)/$(PIP) --editable '.[dev]'
+	touch $@
+
+# llama-cpp-python builds from source, with a C++ compiler, in about 7 processor-minutes.
+.venv/.gguf: .venv/.dev
+	$(BIN)/$(PIP) --editable '.[gguf]'
 	touch $@
 
 .venv/.docs: .venv/.base

@@ -16,7 +16,7 @@ from twinlens.lens.io.dialect import TextOptions
 from twinlens.lens.io.features import ColumnChoice
 from twinlens.lens.notes import condense, reading
 from twinlens.lens.pooling import Pool, joined_with_zeros
-from twinlens.lens.source import Shared, Source, as_source
+from twinlens.lens.source import CacheType, Shared, Source, as_source
 from twinlens.lens.sources.model_subject import ModelSubject
 from twinlens.lens.stats.devices import to_host
 from twinlens.support.memory import explaining_lack_of_memory
@@ -56,6 +56,7 @@ def subject(
     device: Any = None,
     batch_size: int | None = None,
     corpus_prefix: str | None = None,
+    cache_type: CacheType | None = None,
 ) -> Source:
     """Anything that `compare` takes, with options for reading it. Nothing is opened yet.
 
@@ -88,6 +89,8 @@ def subject(
             first. One that is named loads by default in float32, on a GPU if there is one.
         batch_size: The most examples in one call of the model.
         corpus_prefix: In place of `prefix` for the corpus of a `check`, such as `"passage: "`.
+        cache_type: For a GGUF file, the type of its cached keys and values, such as `"q8_0"`. By
+            default `"f16"`.
 
     Example:
         >>> import numpy as np
@@ -102,6 +105,8 @@ def subject(
         raise unknown("kind of outputs", outputs, get_args(Outputs))
     if kind not in (None, *get_args(TableKind)):
         raise unknown("kind of table", kind, get_args(TableKind))
+    if cache_type not in (None, *get_args(CacheType)):
+        raise unknown("cache type", cache_type, get_args(CacheType))
     if batch_size is not None and not (isinstance(batch_size, Integral) and batch_size > 0):
         raise InputError(f"batch_size must be a whole number, at least 1; found {batch_size!r}.")
     delimiter = _DELIMITER_NAMES.get(delimiter or "", delimiter)
@@ -129,6 +134,7 @@ def subject(
         device=device,
         batch_size=batch_size,
         corpus_prefix=corpus_prefix,
+        cache_type=cache_type,
     )
     return as_source(own, source) if isinstance(source, Source) else own
 

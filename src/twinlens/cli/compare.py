@@ -39,6 +39,7 @@ def compare(
     prefix: options.Prefix = None,
     dtype: options.Dtype = None,
     device: options.Device = None,
+    cache_type: options.CacheType = None,
     batch_size: options.BatchSize = None,
     outputs: options.Outputs = None,
     drop_first: options.DropFirst = None,
@@ -98,7 +99,14 @@ def compare(
         "feature_column": feature_column,
     }
     own = options.by_subject(
-        names, subjects, kind=kind, prefix=prefix, dtype=dtype, device=device, batch_size=batch_size
+        names,
+        subjects,
+        kind=kind,
+        prefix=prefix,
+        dtype=dtype,
+        device=device,
+        cache_type=cache_type,
+        batch_size=batch_size,
     )
     chosen: dict[str, Any] = {"pool": pool, "pairs": pairs, "components": components}
     chosen |= options.by_set(input_set, labels, groups)

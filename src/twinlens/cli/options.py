@@ -37,6 +37,7 @@ Pool = Annotated[
 Prefix = Annotated[Names, flag("[SUBJECT=]TEXT", "Put before each text: 'query: '.")]
 Dtype = Annotated[Names, flag("[SUBJECT=]TYPE", "Such as bfloat16; by default float32.")]
 Device = Annotated[Names, flag("[SUBJECT=]NAME", "Such as cpu or cuda:1.")]
+CacheType = Annotated[Names, flag("[SUBJECT=]TYPE", "Of a GGUF's cache: q8_0; by default f16.")]
 BatchSize = Annotated[Names, flag("[SUBJECT=]N", "The most examples in one call.")]
 Outputs = Annotated[str | None, flag("KIND", "What the logits hold: scores, classes or values.")]
 DropFirst = Annotated[

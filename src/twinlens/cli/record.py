@@ -29,6 +29,9 @@ def record(
     prefix: Annotated[str | None, flag("TEXT", "Put before each text: 'query: '.")] = None,
     dtype: Annotated[str | None, flag("TYPE", "Such as bfloat16; by default float32.")] = None,
     device: Annotated[str | None, flag("NAME", "Such as cpu or cuda:1.")] = None,
+    cache_type: Annotated[
+        str | None, flag("TYPE", "Of a GGUF's cache: q8_0; by default f16.")
+    ] = None,
     batch_size: Annotated[int | None, flag("N", "The most examples in one call.")] = None,
     memory: options.Memory = None,
     seed: options.Seed = 0,
@@ -46,13 +49,12 @@ def record(
     from twinlens.support.sizes import in_bytes
 
     chosen: dict[str, Any] = {"pool": pool}
+    own: dict[str, Any] = {"dtype": dtype, "device": device, "cache_type": cache_type}
     with warnings.catch_warnings(
         record=True, action="always", category=twinlens.ScoreWarning
     ) as seen:
         folder = twinlens.record(
-            twinlens.subject(
-                model, prefix=prefix, dtype=dtype, device=device, batch_size=batch_size
-            ),
+            twinlens.subject(model, prefix=prefix, batch_size=batch_size, **own),
             inputs,
             to=out,
             generate=max_new_tokens or generate,

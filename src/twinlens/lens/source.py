@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from os import PathLike
-from typing import Any
+from typing import Any, Literal
 
 from twinlens.lens.components import Outputs, TableKind
 from twinlens.lens.io.dialect import TextOptions
 from twinlens.lens.io.features import ColumnChoice
 from twinlens.lens.pooling import Pool
 from twinlens.support.text import TextFile
+
+CacheType = Literal["f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]
+"""Those that llama.cpp's programs offer for their keys and values."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Source:
     device: Any = None
     batch_size: int | None = None
     corpus_prefix: str | None = None
+    cache_type: CacheType | None = None
 
 
 @dataclass(frozen=True)

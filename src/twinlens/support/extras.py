@@ -1,5 +1,6 @@
 """Libraries that come with an optional extra."""
 
+import re
 import sys
 from importlib import import_module
 from typing import Any
@@ -25,6 +26,15 @@ def require_torch(purpose: object) -> Any:
             "even when told not to. Upgrade it."
         )
     return torch
+
+
+def require_llama_cpp(purpose: object) -> None:
+    version = require("llama_cpp", "gguf", purpose).__version__
+    if [int(part) for part in re.findall(r"\d+", version)] < [0, 3, 38]:
+        raise InputError(
+            f"{purpose} needs llama-cpp-python 0.3.38, and {version} is installed. In your "
+            'twinlens checkout, run: pip install ".[gguf]"'
+        )
 
 
 def is_a(value: Any, module: str, name: str) -> bool:

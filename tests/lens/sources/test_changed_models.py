@@ -1,10 +1,9 @@
-"""Chats, ONNX and GGUF files, and a subject's own dtype and batch size."""
+"""Chats, ONNX files, and a subject's own dtype and batch size."""
 
 import copy
 import json
 import sys
 
-import gguf
 import numpy as np
 import pytest
 import torch
@@ -145,50 +144,10 @@ def test_an_exported_masked_model_is_asked_the_same_questions(tmp_path):
         tl.capture(file, TEXTS)
 
 
-def write_gguf(model, path):
-    config, file = model.config, gguf.GGUFWriter(path, "llama")
-    head = config.hidden_size // config.num_attention_heads
-    file.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
-    file.add_context_length(config.max_position_embeddings)
-    file.add_embedding_length(config.hidden_size)
-    file.add_block_count(config.num_hidden_layers)
-    file.add_feed_forward_length(config.intermediate_size)
-    file.add_head_count(config.num_attention_heads)
-    file.add_head_count_kv(config.num_key_value_heads)
-    file.add_rope_dimension_count(head)
-    file.add_layer_norm_rms_eps(config.rms_norm_eps)
-    file.add_vocab_size(config.vocab_size)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
-    for name, weight in model.named_parameters():
-        x, kind = weight.numpy(), gguf.GGMLQuantizationType.Q4_0
-        if "q_proj" in name or "k_proj" in name:
-            x = x.reshape(-1, 2, head // 2, x.shape[1]).swapaxes(1, 2).reshape(x.shape)
-        own = names.get_name(name, try_suffixes=(".weight",))
-        if "layers.1.mlp" in name:
-            file.add_tensor(own, gguf.quantize(x, kind), raw_dtype=kind)
-        else:
-            file.add_tensor(own, x)
-    file.write_header_to_file()
-    file.write_kv_data_to_file()
-    file.write_tensors_to_file()
-    file.close()
-    return path
-
-
-@pytest.mark.heavy
-def test_a_gguf_file_gives_its_weights_and_its_layers(tmp_path):
-    model = tiny("LlamaForCausalLM", num_hidden_layers=3)
-    file, reference = (
-        write_gguf(model, tmp_path / "q4.gguf"),
-        tl.subject(model, tokenizer=TOKENIZER),
-    )
-    assert tl.check(reference, file, TEXTS[:9]).culprit == "hidden.2"
-    file.write_bytes(file.read_bytes()[:-5000])
-    with pytest.raises(tl.InputError, match="damaged"):
-        tl.check(reference, file, TEXTS[:9])
-
-
-@pytest.mark.parametrize(("ending", "library"), [("onnx", "onnxruntime"), ("gguf", "gguf")])
+@pytest.mark.parametrize(
+    ("ending", "library"),
+    [("onnx", "onnxruntime"), pytest.param("gguf", "llama_cpp", marks=pytest.mark.gguf)],
+)
 def test_a_file_or_a_library_that_is_amiss_gets_its_fix(tmp_path, monkeypatch, ending, library):
     path = tmp_path / f"model.{ending}"
     with pytest.raises(tl.InputError, match="does not exist"):

@@ -15,6 +15,7 @@ caller asks for one with `isinstance`.
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
@@ -30,7 +31,8 @@ NO_LIMIT = 10**6
 """Of tokens. A tokeniser without a limit gives a huge number for it."""
 
 Edit = Mapping[str, np.ndarray | Callable[[np.ndarray], np.ndarray]]
-"""For some layers, what goes on in place of the activation: an array, or a function of it."""
+"""For some layers, what goes on in place of the activation: an array, or a function of it.
+A function only writes over some of the values that it is given, and never computes from them."""
 
 
 @dataclass(frozen=True)
@@ -75,8 +77,8 @@ class TextFormat:
     implied_stop_tokens: Sequence[int] = ()
     """Further ones at which its engine stops, though its files do not declare them."""
     default_prefix: str = ""
-    tokenizer: Literal["required", "optional", "rebuilt"] = "required"
-    """An ONNX file need have none beside it, and that of a GGUF file is only a reconstruction."""
+    tokenizer: Literal["required", "optional"] = "required"
+    """An ONNX file need have none beside it."""
 
 
 @dataclass(frozen=True)
@@ -142,6 +144,8 @@ class ModelInfo:
     how_to_call: str = "Check that it takes such a batch."
 
     # What it is
+    settings: Mapping[str, float | str] = field(default_factory=dict)
+    """Those of its architecture, such as its rope base, under the names in `settings.py`."""
     exported: bool = False
     """Its format has no place for an image processor."""
     saved: bool = False
@@ -252,11 +256,17 @@ HEAD_INPUT = "input of the head"
 
 
 @runtime_checkable
+class SavableHead(Protocol):
+    def save(self, path: Path) -> dict[str, Any]:
+        """It gives what is needed to load it again, besides the file."""
+
+
+@runtime_checkable
 class Factoring(Protocol):
     def head(self, batch: ModelBatch) -> Head | None:
         """The output layer, if on this batch it gives the model's own logits. `run` can then record
         `HEAD_INPUT` in place of a whole vocabulary of logits for each token. A record can store
-        only an `OutputLayer`, from `pytorch/head.py`."""
+        only an `OutputLayer`, from `pytorch/head.py`, or a `GgufHead`, from `llama/head.py`."""
 
 
 @runtime_checkable

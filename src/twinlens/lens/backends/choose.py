@@ -15,7 +15,7 @@ from twinlens.lens.backends.pytorch import wrappers
 from twinlens.lens.backends.users import UsersBackend
 from twinlens.lens.notes import Notes
 from twinlens.lens.source import Source
-from twinlens.support.extras import require, require_torch
+from twinlens.support.extras import require, require_llama_cpp, require_torch
 from twinlens.support.memory import require_room_for_weights
 
 
@@ -28,8 +28,10 @@ def is_model(source: Source) -> bool:
 def open_backend(name: str, source: Source, notes: Notes, memory: int | None) -> Backend:
     """The first that fits is taken. A new backend gets its line here."""
     file = ModelFile.of(source.value)
-    if file.is_gguf if file else wrappers.is_module(source) or wrappers.is_hugging_face(source):
-        return _in_pytorch(name, source, file, notes, memory)
+    if file and file.is_gguf:
+        return _in_llama_cpp(name, source, file, notes, memory)
+    if not file and (wrappers.is_module(source) or wrappers.is_hugging_face(source)):
+        return _in_pytorch(name, source, notes, memory)
     refuse_placement(name, source)
     if file:
         require_room_for_weights(name, file.size, memory)
@@ -39,19 +41,25 @@ def open_backend(name: str, source: Source, notes: Notes, memory: int | None) ->
     return FunctionBackend(name, source)
 
 
-def _in_pytorch(
-    name: str, source: Source, gguf: ModelFile | None, notes: Notes, memory: int | None
+def _in_llama_cpp(
+    name: str, source: Source, file: ModelFile, notes: Notes, memory: int | None
 ) -> Backend:
+    refuse_placement(name, replace(source, cache_type=None))
+    require_llama_cpp(name)
+    require_room_for_weights(name, file.size, memory)
+    from twinlens.lens.backends.llama.backend import LlamaBackend
+
+    return LlamaBackend(name, source, file, notes)
+
+
+def _in_pytorch(name: str, source: Source, notes: Notes, memory: int | None) -> Backend:
+    _refuse_cache_type(name, source)
     require_torch(name)
-    if gguf:
-        for module in ("gguf", "accelerate", "transformers"):
-            require(module, "gguf", name)
-        source = replace(source, value=f"hf:{gguf.spec}")
-    elif wrappers.is_module(source) and (source.dtype or source.device is not None):
+    if wrappers.is_module(source) and (source.dtype or source.device is not None):
         from twinlens.lens.backends.pytorch.precision import converted
 
         source = replace(source, value=converted(name, source))
-    if not gguf and wrappers.is_sentence_transformer(source):
+    if wrappers.is_sentence_transformer(source):
         purpose = f"The embedding of {name}, unlike layers='hidden.*',"
         require("sentence_transformers", "sentence", purpose)
         from twinlens.lens.backends.pytorch.sentence import SentenceBackend
@@ -61,7 +69,7 @@ def _in_pytorch(
         require("transformers", "torch", name)
         from twinlens.lens.backends.pytorch.hugging_face import HuggingFaceBackend
 
-        return HuggingFaceBackend(name, source, notes, memory, gguf.name if gguf else None)
+        return HuggingFaceBackend(name, source, notes, memory)
     from twinlens.lens.backends.pytorch.module import TorchBackend
 
     return TorchBackend(name, source, notes)
@@ -70,3 +78,12 @@ def _in_pytorch(
 def refuse_placement(name: str, source: Source) -> None:
     if source.dtype or source.device is not None:
         raise InputError(f"{name} is no PyTorch model, so it takes no dtype or device. Give none.")
+    _refuse_cache_type(name, source)
+
+
+def _refuse_cache_type(name: str, source: Source) -> None:
+    if source.cache_type:
+        raise InputError(
+            f"{name} is no GGUF file, so it takes no cache_type. Give that only for one that is, "
+            "as in --cache-type candidate=q8_0."
+        )

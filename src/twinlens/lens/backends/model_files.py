@@ -1,6 +1,7 @@
 """Finding an ONNX or GGUF file, and the files beside it, on disk or on the Hugging Face hub."""
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ from twinlens.support.files import is_inside
 
 _ENDINGS = (".onnx", ".gguf")
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin", "adapter_config.json")
+_SPLIT = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
 _EXPORTS = ("onnx/model.onnx", "model.onnx")
 
 
@@ -69,18 +71,29 @@ class ModelFile:
 
     @cached_property
     def path(self) -> Path:
-        return self._files[0]
+        return self.parts[0]
 
     @property
     def size(self) -> int:
-        return sum(path.stat().st_size for path in self._files if path.is_file())
+        return sum(path.stat().st_size for path in self.parts if path.is_file())
 
     @cached_property
-    def _files(self) -> list[Path]:
-        """The file itself, and then those in which a large export keeps its weights."""
+    def parts(self) -> list[Path]:
+        """The file itself, and then those in which a large model keeps more of its weights."""
+        if self.is_gguf:
+            return self._gguf_parts()
         path, folder = self._fetch(self.name), PurePosixPath(self.name).parent
-        others = [] if self.is_gguf else _external_weights(path)
-        return [path, *(self._fetch(str(folder / name)) for name in others)]
+        return [path, *(self._fetch(str(folder / name)) for name in _external_weights(path))]
+
+    def _gguf_parts(self) -> list[Path]:
+        """Any part of a split file stands for all of them."""
+        names = [self.name]
+        if (split := _SPLIT.fullmatch(self.name)) and (count := int(split[2])):
+            names = [f"{split[1]}-{n + 1:05}-of-{split[2]}.gguf" for n in range(count)]
+        paths = [self._fetch(name) for name in names]
+        if missing := [path for path in paths if not path.is_file()]:
+            raise InputError(f"{missing[0]} is missing. Put every part of the model in one folder.")
+        return paths
 
     @cached_property
     def config(self) -> dict[str, Any]:

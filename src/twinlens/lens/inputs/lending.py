@@ -50,7 +50,7 @@ def lend(
     for name, info in infos.items():
         found = Supplies(info, sources[name].mask or mask)
         if name in own:
-            tokenizer = _tokenizer(name, infos, own, sources[name], notes[name])
+            tokenizer = _tokenizer(name, info, own, notes[name])
             if isinstance(tokenizer, InputError) and texts and name in prepared:
                 raise tokenizer
             found = replace(
@@ -92,28 +92,19 @@ def _own_tokenizer(backend: Backend, source: Source) -> Any:
         return error
 
 
-def _tokenizer(
-    name: str, infos: Mapping[str, ModelInfo], own: Mapping[str, Any], source: Source, notes: Notes
-) -> Any:
-    """That of a GGUF file is rebuilt, and may split text otherwise than its original does."""
-    kinds = {each: info.text.tokenizer for each, info in infos.items() if info.text}
-    others = {each: x for each, x in own.items() if each != name and not isinstance(x, InputError)}
-    if kinds[name] == "required" or source.tokenizer is not None:
+def _tokenizer(name: str, info: ModelInfo, own: Mapping[str, Any], notes: Notes) -> Any:
+    """Only an export, which need have none beside it, borrows one."""
+    assert info.text is not None
+    if info.text.tokenizer == "required" or not isinstance(own[name], InputError):
         return own[name]
-    if isinstance(own[name], InputError):
-        for lender, tokenizer in others.items():
+    for lender, tokenizer in own.items():
+        if not isinstance(tokenizer, InputError):
             notes.say(f"with the tokeniser of {lender}")
             return tokenizer
-        return InputError(
-            f"{name} has no tokeniser, and nor has another subject. Save one beside it, or pass "
-            "tokenizer= to twinlens.subject."
-        )
-    for lender, tokenizer in others.items() if kinds[name] == "rebuilt" else ():
-        same_tokens = tokenizer.get_vocab().items() <= own[name].get_vocab().items()
-        if same_tokens and kinds[lender] != "rebuilt":
-            notes.say(f"with the tokeniser of {lender}, whose tokens are the same")
-            return tokenizer
-    return own[name]
+    return InputError(
+        f"{name} has no tokeniser, and nor has another subject. Save one beside it, or pass "
+        "tokenizer= to twinlens.subject."
+    )
 
 
 def _template(name: str, tokenizer: Any, own: Mapping[str, Any], notes: Notes) -> Any:

@@ -8,6 +8,7 @@
 | `activations-N.safetensors` | Some examples' activations, end to end, with each one's length |
 | `head.safetensors` | The output layer, if that is kept in place of the logits |
 | `tokenizer/`, `processor/`, `images/` | As transformers saves them; and the input images |
+| `tokenizer/tokenizer.gguf` | In place of those files, a GGUF file's metadata |
 """
 
 import hashlib

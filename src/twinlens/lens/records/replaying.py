@@ -33,11 +33,12 @@ from twinlens.lens.records.stored_info import restored_info
 from twinlens.lens.records.stored_inputs import restored_examples, restored_tokens
 from twinlens.lens.source import Shared, Source
 from twinlens.lens.stats.devices import to_host
-from twinlens.support.extras import require, require_torch
+from twinlens.support.extras import require, require_llama_cpp, require_torch
 from twinlens.support.patterns import select
 from twinlens.support.saving import read_between_saves
 
-_FIXED_OPTIONS = ("forward", "mask", "tokenizer", "prefix", "dtype", "device", "outputs")
+_COMMAND_OPTIONS = ("prefix", "dtype", "device", "cache_type")
+_FIXED_OPTIONS = ("forward", "mask", "tokenizer", "outputs", *_COMMAND_OPTIONS)
 
 
 class RecordBackend:
@@ -53,9 +54,7 @@ class RecordBackend:
             self._add(mapped_safetensors(path / folder.shard_name(number)))
         self._head = self._read_head()
         saved = {Path(file).parts[0] for file in files}
-        self._tokenizer = (
-            self._saved(folder.TOKENIZER).tokenizer() if folder.TOKENIZER in saved else None
-        )
+        self._tokenizer = self._read_tokenizer(files) if folder.TOKENIZER in saved else None
         self._processor = (
             self._saved(folder.PROCESSOR).image_processor() if folder.PROCESSOR in saved else None
         )
@@ -71,10 +70,24 @@ class RecordBackend:
     def _read_head(self) -> Head | None:
         if not self.description["head"]:
             return None
+        if "ggml_type" in self.description["head"]:
+            require_llama_cpp(self._path)
+            from twinlens.lens.backends.llama.head import GgufHead
+
+            return GgufHead.load(self._path / folder.HEAD, self.description["head"])
         require_torch(self._path)
         from twinlens.lens.backends.pytorch.head import OutputLayer
 
         return OutputLayer.load(self._path / folder.HEAD, self.description["head"])
+
+    def _read_tokenizer(self, files: Collection[str]) -> Any:
+        if not (of_gguf := [self._path / name for name in files if name.endswith(".gguf")]):
+            return self._saved(folder.TOKENIZER).tokenizer()
+        require_llama_cpp(self._path)
+        from twinlens.lens.backends.llama.header import Header
+        from twinlens.lens.backends.llama.tokenizer import GgufTokenizer
+
+        return GgufTokenizer(Header.of(of_gguf))
 
     def _saved(self, part: str) -> Any:
         require("transformers", "torch", self._path)
@@ -198,8 +211,8 @@ def with_records(
             if getattr(source, option) not in (None, options.get(option)):
                 raise InputError(
                     f"{name} is a record, so its {option} is settled. Give that only for the other "
-                    f"model, as in --{option} candidate=VALUE."
-                    if option in ("prefix", "dtype", "device")
+                    f"model, as in --{option.replace('_', '-')} candidate=VALUE."
+                    if option in _COMMAND_OPTIONS
                     else f"{name} is a record, so its {option} is settled. Leave that out."
                 )
         settled[name] = replace(source, **options | {"pool": source.pool or options["pool"]})

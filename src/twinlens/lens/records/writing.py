@@ -16,7 +16,7 @@ import safetensors.numpy
 
 from twinlens.errors import InputError
 from twinlens.lens import pooling
-from twinlens.lens.backends.base import HEAD_INPUT, Head, ModelInfo
+from twinlens.lens.backends.base import HEAD_INPUT, Head, ModelInfo, SavableHead
 from twinlens.lens.backends.batches import field_of, rows_of
 from twinlens.lens.components import LOGITS
 from twinlens.lens.engine.budget import Progress
@@ -152,9 +152,7 @@ def _write_preprocessors(
 def _write_head(head: Head | None, staged: Path) -> dict[str, Any] | None:
     if head is None:
         return None
-    from twinlens.lens.backends.pytorch.head import OutputLayer
-
-    assert isinstance(head, OutputLayer)
+    assert isinstance(head, SavableHead)
     return head.save(staged / folder.HEAD)
 
 

@@ -1,10 +1,9 @@
 """Loading a Hugging Face model and its processors from the hub or a folder, but never its code."""
 
-import io
 import json
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext, redirect_stderr, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from copy import deepcopy
 from functools import cached_property
 from pathlib import Path
@@ -49,18 +48,15 @@ class Checkpoint:
         kind: str | None = None,
         *,
         source: Source | None = None,
-        gguf: str | None = None,
         memory: int | None = None,
     ) -> None:
         """`kind` is a class of transformers, in place of the one that the config names. The
-        `source` may give a dtype and a device, and `gguf` the file there that is the model."""
-        self.name, self._subject, self._source, self.gguf = spec, subject, source, gguf
-        self._memory = memory
-        self._kind = "AutoModelForCausalLM" if gguf else kind
+        `source` may give a dtype and a device."""
+        self.name, self._subject, self._source = spec, subject, source
+        self._memory, self._kind = memory, kind
         self.missing: list[str] = []
         """The weights that the checkpoint lacks. They hold NaN, to show what rests on them."""
         self._options: dict[str, Any] = {"trust_remote_code": False}
-        self._options |= {"gguf_file": gguf} if gguf else {}
         if "@" in spec and not Path(spec).expanduser().is_dir():
             self.name, _, self._options["revision"] = spec.rpartition("@")
         if self.name.startswith("~"):
@@ -73,7 +69,7 @@ class Checkpoint:
         logging.set_verbosity_error()
         logging.disable_progress_bar()
         try:
-            with own_draws(), redirect_stderr(io.StringIO()) if self.gguf else nullcontext():
+            with own_draws():
                 yield
         except Exception as error:  # the hub, the network and each format have their own
             if isinstance(error, InputError) or is_out_of_memory(error):
@@ -82,11 +78,6 @@ class Checkpoint:
                 raise InputError(
                     f"{self.name} needs code of its own, which twinlens never runs. If you trust "
                     "it, load it yourself and pass the module."
-                ) from None
-            if self.gguf:
-                raise InputError(
-                    f"Cannot load {self.gguf}: it is damaged, or transformers does not read its "
-                    f"kind of model. Convert or download it again. ({first_line(error)})"
                 ) from None
             raise InputError(
                 f"Cannot load the {what} of {self.name or self._subject!r}. Check its name, its "
@@ -103,7 +94,7 @@ class Checkpoint:
         with self._loading("model"):
             utils: Any = transformers.utils
             path = utils.find_adapter_config_file(self.name, revision=self._options.get("revision"))
-            if path is None or self.gguf:
+            if path is None:
                 return None
             settings = json.loads(Path(path).read_bytes())
             if settings.get("task_type") in ("SEQ_CLS", "TOKEN_CLS", "QUESTION_ANS"):
@@ -154,7 +145,7 @@ class Checkpoint:
 
     def _safetensors(self, config: Any) -> list[Path]:
         """The files of its weights, if they can be used where they lie."""
-        if self.gguf or getattr(config, "quantization_config", None):
+        if getattr(config, "quantization_config", None):
             return []
         if config.model_type in _WRITE_TO_THEIR_WEIGHTS or hasattr(config, "transformers_weights"):
             return []
@@ -179,10 +170,6 @@ class Checkpoint:
                 make = getattr(kind, "from_config", None) or kind._from_config
                 count = make(deepcopy(config), attn_implementation="eager").num_parameters()
             require_room_for_weights(self._subject, count * options["dtype"].itemsize, self._memory)
-        if self.gguf:
-            options = options | {"config": config}  # which takes seconds to read
-            if hasattr(transformers, "GgufConfig"):  # or it may download a kernel
-                options["quantization_config"] = transformers.GgufConfig(dequantize=True)
         model, report = kind.from_pretrained(self.name, **options, **self._options)
         return model.to(device), report
 

@@ -30,6 +30,7 @@ from twinlens.lens.backends.batches import DECODER_TARGETS, as_given, is_texts, 
 from twinlens.lens.backends.heads import declared_outputs
 from twinlens.lens.backends.infer import gap
 from twinlens.lens.backends.pytorch import hooks, known, token_tensors
+from twinlens.lens.backends.pytorch.decoding import through_cache
 from twinlens.lens.backends.pytorch.generating import greedy
 from twinlens.lens.backends.pytorch.head import OutputLayer, before
 from twinlens.lens.backends.pytorch.hooks import Site, sources_of
@@ -38,6 +39,7 @@ from twinlens.lens.backends.pytorch.mapped import MappedWeights
 from twinlens.lens.backends.pytorch.module import TorchBackend, module_info
 from twinlens.lens.backends.pytorch.precision import decompressed
 from twinlens.lens.backends.pytorch.wrappers import unwrapped
+from twinlens.lens.backends.settings import settings_of_config
 from twinlens.lens.components import EMBEDDING, LAST_STATE, LOGITS
 from twinlens.lens.notes import Notes
 from twinlens.lens.source import Source
@@ -54,9 +56,7 @@ _PROJECTIONS = {"text_model": "text_projection", "vision_model": "visual_project
 
 
 class HuggingFaceBackend(TorchBackend):
-    def __init__(
-        self, name: str, source: Source, notes: Notes, memory: int | None, gguf: str | None = None
-    ) -> None:
+    def __init__(self, name: str, source: Source, notes: Notes, memory: int | None) -> None:
         self._given = not isinstance(source.value, str)
         self._loaded: Loaded | None = None
         if self._given:
@@ -64,7 +64,7 @@ class HuggingFaceBackend(TorchBackend):
         spec = (
             self._loaded.module.name_or_path if self._loaded else source.value.removeprefix("hf:")
         )
-        self._checkpoint = Checkpoint(spec, name, source=source, gguf=gguf, memory=memory)
+        self._checkpoint = Checkpoint(spec, name, source=source, memory=memory)
         self._traced: Mapping[str, Site | None] = {}
         super().__init__(name, source, notes)
 
@@ -135,6 +135,7 @@ class HuggingFaceBackend(TorchBackend):
             output_fault=_output_fault(kind, self._name),
             weight_bytes=self._weights.bytes if self._weights else info.weight_bytes,
             releasable=not self._given,
+            settings=settings_of_config(self._text_config),
         )
 
     def _declared_components(self) -> dict[str, Component]:
@@ -162,7 +163,7 @@ class HuggingFaceBackend(TorchBackend):
             start_token=start if isinstance(start, int) else None,
             virtual_tokens=getattr(adapter, "num_virtual_tokens", None) or 0,
             vocabulary_rows=vocabulary,
-            tokenizer="rebuilt" if self._checkpoint.gguf else "required",
+            stop_tokens=_stop_tokens(self._core),
         )
 
     def tokenizer(self) -> Any:
@@ -251,6 +252,14 @@ class HuggingFaceBackend(TorchBackend):
         self._hold_weights()
         return greedy(module, prompts, most_tokens, stop_token)
 
+    def decode(self, ids: np.ndarray, prompt_tokens: int) -> np.ndarray | None:
+        virtual = self.info.text and self.info.text.virtual_tokens
+        if self.info.predicts != NEXT or self._source.forward or virtual:
+            return None
+        module = self.module
+        self._hold_weights()
+        return through_cache(module, self._core, ids, prompt_tokens)
+
     def _call(self, batch: Any, with_logits: bool) -> dict[str, torch.Tensor]:
         fields = self._forward(batch, with_logits)
         states = _states(fields)
@@ -333,6 +342,11 @@ def _states(fields: Mapping[str, Any]) -> dict[str, torch.Tensor]:
 
 def _names_states(pattern: str) -> bool:
     return pattern.startswith(("hidden", "decoder.hidden"))
+
+
+def _stop_tokens(model: Any) -> list[int]:
+    declared = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
+    return [] if declared is None else list(np.ravel(declared).tolist())
 
 
 def _is_classifier(kind: str) -> bool:

@@ -1,0 +1,36 @@
+"""A language model run as it is when it writes: a token at a time, through its own cache."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+import torch
+
+from twinlens.lens.backends.pytorch import hooks
+
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
+"""What transformers calls a cache, in its several versions and architectures."""
+
+
+def through_cache(module: Any, core: Any, ids: np.ndarray, prompt_tokens: int) -> np.ndarray | None:
+    """As `Decoding.decode`. The `core` is the model inside any adapter, and its `forward` says
+    which arguments there are."""
+    parameters = inspect.signature(core.forward).parameters
+    keyword = next((name for name in _CACHE_NAMES if name in parameters), "past_key_values")
+    tokens = torch.tensor(ids, dtype=torch.int64, device=core.device)[None]
+    positions = torch.arange(len(ids), device=core.device)[None]
+    stops = range(max(1, prompt_tokens), len(ids) + 1)
+    cache, rows = None, []
+    with hooks.evaluating(module, seed=0, may_write=False):
+        for start, stop in zip([0, *stops], stops, strict=False):
+            given = {"input_ids": tokens[:, start:stop], "use_cache": True, "return_dict": True}
+            if keyword not in ("cache_params", "state"):  # these keep no earlier token to mask
+                given["attention_mask"] = torch.ones_like(tokens[:, :stop])
+            if "position_ids" in parameters:
+                given["position_ids"] = positions[:, start:stop]
+            outputs = module(**given | ({} if cache is None else {keyword: cache}))
+            cache = next((outputs[name] for name in _CACHE_NAMES if name in outputs), None)
+            if cache is None:
+                return None
+            rows.append(hooks.to_array(outputs["logits"][0, -1], copy=True))
+    return np.array(rows)[min(1, prompt_tokens) :]
