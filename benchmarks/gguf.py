@@ -70,7 +70,7 @@ def agreement(folder, ids):
     print(f"llama-perplexity: KL {theirs:.4f} on {np.sum(labels >= 0):,} predictions", flush=True)
     for name, reference in {"f16.gguf": folder / "f16.gguf", SMOL: f"hf:{SMOL}"}.items():
         table = tl.check(reference, folder / "q4_0.gguf", batches).table
-        ours = table.query("measure == 'kl_divergence'")["value"].item()
+        ours = table.query("measure == 'kl_divergence'")["value"].iloc[0]  # the mean comes first
         print(f"check, from {name}: KL {ours:.4f} ({ours / theirs - 1:+.1%})", flush=True)
 
 

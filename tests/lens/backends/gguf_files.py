@@ -100,7 +100,7 @@ def write_gguf(path, model, tokenizer=None, *, half=False, pooling=None, parts=1
     assert faults.keys() <= _FAULTS
     architecture = _ARCHITECTURES[model.config.model_type]
     weights = dict(_weights(model, architecture, half))
-    most = -(-len(weights) // parts) if parts > 1 else 0
+    most = len(weights) // parts + 1 if parts > 1 else 0
     file = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[architecture], split_max_tensors=most)
     file.add_file_type(gguf.LlamaFileType.MOSTLY_F16 if half else gguf.LlamaFileType.ALL_F32)
     _add_settings(file, model.config)

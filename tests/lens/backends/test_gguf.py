@@ -180,7 +180,7 @@ def test_it_decodes_and_writes_through_its_cache(model, file):
     assert written == opened(model).generate(prompts, 6, None)
     tokens = written[0][0]
     assert backend.generate(prompts[:1], 6, tokens[3]) == [
-        (tokens[: tokens.index(tokens[3])], True)
+        (tokens[: tokens.index(tokens[3]) + 1], True)
     ]
 
 

@@ -83,11 +83,11 @@ def test_a_chat_has_one_start_token_whether_or_not_its_template_writes_it(tmp_pa
 
 
 def test_templates_take_variables_are_chosen_by_tools_and_stay_in_the_sandbox(tmp_path):
-    templates = {"default": "{{ strftime_now('%Y') }}", "tool_use": "with tools"}
+    templates = {"default": "{{ year }}", "tool_use": "with tools"}
     named = [{"name": name, "template": text} for name, text in templates.items()]
     tokenizer = written(tmp_path, template=named, add_bos=False)
     render = lambda **x: tokenizer.apply_chat_template(CHAT, tokenize=False, **x)  # noqa: E731
-    assert render(strftime_now=lambda _: "1999") == "1999"
+    assert render(year=1999) == "1999"
     assert render(tools=TOOLS) == "with tools"
     with pytest.raises(jinja2.exceptions.SecurityError):
         render(chat_template="{{ messages.__class__.__mro__ }}")

@@ -239,7 +239,8 @@ class Generating(Protocol):
     def generate(
         self, prompts: Sequence[np.ndarray], most_tokens: int, stop_token: int | None
     ) -> list[tuple[list[int], bool]]:
-        """For each prompt, the likeliest token at every step, and whether it came to a stop."""
+        """For each prompt, the likeliest token at every step, and whether it came to a stop.
+        If it did, its last token is the one that stopped it."""
 
 
 @runtime_checkable

@@ -237,9 +237,9 @@ class LlamaBackend:
         runner, written = self._begin("logits", len(prompt) + max(0, room)), list[int]()
         while len(written) < room:
             token = int(runner.next_logits(np.array(written[-1:]) if written else prompt).argmax())
+            written.append(token)
             if token in stops:
                 return written, True
-            written.append(token)
         return written, False
 
     def decode(self, ids: np.ndarray, prompt_tokens: int) -> np.ndarray | None:

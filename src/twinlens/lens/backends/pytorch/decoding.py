@@ -24,9 +24,8 @@ def through_cache(module: Any, core: Any, ids: np.ndarray, prompt_tokens: int) -
     with hooks.evaluating(module, seed=0, may_write=False):
         for start, stop in zip([0, *stops], stops, strict=False):
             given = {"input_ids": tokens[:, start:stop], "use_cache": True, "return_dict": True}
-            if keyword not in ("cache_params", "state"):  # these keep no earlier token to mask
+            if "position_ids" in parameters:  # a recurrent model has none, and nothing to mask
                 given["attention_mask"] = torch.ones_like(tokens[:, :stop])
-            if "position_ids" in parameters:
                 given["position_ids"] = positions[:, start:stop]
             outputs = module(**given | ({} if cache is None else {keyword: cache}))
             cache = next((outputs[name] for name in _CACHE_NAMES if name in outputs), None)
