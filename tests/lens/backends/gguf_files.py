@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from functools import cache
 
 import gguf
@@ -34,6 +35,7 @@ _ARCHITECTURES = {
     "gpt2": gguf.MODEL_ARCH.GPT2,
     "granite": gguf.MODEL_ARCH.GRANITE,
     "llama": gguf.MODEL_ARCH.LLAMA,
+    "mamba": gguf.MODEL_ARCH.MAMBA,
     "qwen2": gguf.MODEL_ARCH.QWEN2,
 }
 _FAULTS = {"pre", "add_bos", "template", "eos", "rope_base", "rope_scaling"}
@@ -137,7 +139,14 @@ def _add_settings(file, config):
     file.add_context_length(config.max_position_embeddings)
     file.add_embedding_length(config.hidden_size)
     file.add_block_count(config.num_hidden_layers)
-    file.add_head_count(config.num_attention_heads)
+    file.add_head_count(0 if kind == "mamba" else config.num_attention_heads)
+    if kind == "mamba":
+        file.add_ssm_conv_kernel(config.conv_kernel)
+        file.add_ssm_inner_size(config.intermediate_size)
+        file.add_ssm_state_size(config.state_size)
+        file.add_ssm_time_step_rank(config.time_step_rank)
+        file.add_layer_norm_rms_eps(config.layer_norm_epsilon)
+        return
     if kind == "gpt2":
         file.add_feed_forward_length(4 * config.hidden_size)
         file.add_layer_norm_eps(config.layer_norm_epsilon)
@@ -217,5 +226,8 @@ def _weights(model, architecture, half):
             x = x.T
         if kind == "gemma2" and name.endswith("norm.weight"):
             x = x + 1
-        dtype = np.float16 if half and x.ndim == 2 else np.float32
-        yield names.get_name(name, (".weight", ".bias")), np.ascontiguousarray(x, dtype)
+        if kind == "mamba":
+            x = -np.exp(x) if name.endswith("A_log") else x.squeeze()
+        own = names.get_name(name, (".weight", ".bias"))
+        halved = half and x.ndim == 2 and not re.search("position_embd|token_types|ssm_", own)
+        yield own, np.ascontiguousarray(x, np.float16 if halved else np.float32)

@@ -3,6 +3,7 @@
 import copy
 import shutil
 import signal
+import struct
 import tracemalloc
 
 import numpy as np
@@ -75,6 +76,7 @@ def test_a_lossless_llama_with_rope_scaling_agrees_with_transformers(model, file
     [
         ("Qwen2ForCausalLM", {}),
         ("GPT2LMHeadModel", {}),
+        ("MambaForCausalLM", {"intermediate_size": 128}),
         (
             "Gemma2ForCausalLM",
             {"head_dim": 32, "query_pre_attn_scalar": 32, "final_logit_softcapping": 2.0},
@@ -295,13 +297,21 @@ def test_a_reranker_is_refused(tmp_path):
         (lambda data: data.replace(b"blk.1.ffn_up", b"blk.1.ffn_op"), "blk.1.ffn_up"),
         (lambda data: data.replace(b"[PAD1001]", b"[PAD1000]"), "GGML_ASSERT"),
     ],
-    ids=["cut in its weights", "cut in its header", "empty", "unknown", "a tensor", "an abort"],
+    ids=["weights cut", "header cut", "empty", "unknown", "tensor", "tokens"],
 )
 def test_a_faulty_file_gets_one_message(file, tmp_path, capfd, damage, reason):
     (broken := tmp_path / "m.gguf").write_bytes(damage(file.read_bytes()))
     with pytest.raises(tl.InputError, match=f"m.gguf is damaged, or.*{reason}"):
         tl.capture(broken, TEXTS)
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_norm_in_float16_is_refused_before_llama_cpp_aborts_on_it(tmp_path):
+    file = write_gguf(tmp_path / "m.gguf", tiny_model(tie_word_embeddings=True))
+    up_to_its_type = b"output_norm.weight" + struct.pack("<IQ", 1, 64)
+    file.write_bytes(file.read_bytes().replace(up_to_its_type + b"\0", up_to_its_type + b"\1"))
+    with pytest.raises(tl.InputError, match="must be in float32"):
+        tl.capture(file, TEXTS)
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,7 @@ class LlamaBackend:
         self._name, self._source, self._file = name, source, file
         self._outline = outline_of(file.parts, source.cache_type)
         self._header = Header.of(file.parts)
+        self._header.require_float32_vectors()
         self._tokenizer = GgufTokenizer(self._header)
         self._loaded: Runner | None = None
         self._last_state = f"hidden.{self._outline.blocks}"

@@ -14,13 +14,12 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from twinlens.lens.backends.llama.header import Header
+from twinlens.lens.backends.llama.header import FLOAT32, Header
 from twinlens.lens.backends.llama.library import ggml, threads
 from twinlens.lens.io.binary_readers import mapped_safetensors
 from twinlens.support.files import write_whole
 
 _POINTER = c.c_void_p
-_FLOAT32 = 0
 _GRAPH_BYTES = 2**20
 _ALIGNMENT = 64
 
@@ -101,7 +100,7 @@ def _multiply(x: np.ndarray, weight: np.ndarray, ggml_type: int, out: np.ndarray
         context = owned(ggml("ggml_init", _POINTER, _Options)(options), "ggml_free")
         matrix = ggml("ggml_new_tensor_2d", _POINTER, _POINTER, c.c_int, c.c_int64, c.c_int64)
         weights = lay_over(matrix(context, ggml_type, x.shape[1], len(weight)), weight)
-        inputs = lay_over(matrix(context, _FLOAT32, x.shape[1], len(x)), x)
+        inputs = lay_over(matrix(context, FLOAT32, x.shape[1], len(x)), x)
         product = ggml("ggml_mul_mat", _POINTER, _POINTER, _POINTER, _POINTER)
         result = lay_over(product(context, weights, inputs), out)
         graph = ggml("ggml_new_graph", _POINTER, _POINTER)(context)

@@ -19,8 +19,9 @@ _NUMBERS: dict[int, Any] = {
     **{6: c.c_float, 7: c.c_bool, 10: c.c_uint64, 11: c.c_int64, 12: c.c_double},
 }
 """By `gguf_type`."""
-_FLOAT32 = 0
+FLOAT32 = 0
 """A `ggml_type`."""
+_VECTORS = ("_norm.weight", ".bias", "token_types.weight")
 
 
 class _Options(c.Structure):
@@ -67,9 +68,15 @@ class Header:
     def floats(self, name: str) -> np.ndarray | None:
         """A tensor of float32, as every vector is."""
         tensor = self.tensors.get(name)
-        if tensor is None or tensor.ggml_type != _FLOAT32:
+        if tensor is None or tensor.ggml_type != FLOAT32:
             return None
         return np.array(tensor.mapped().view(np.float32))
+
+    def require_float32_vectors(self) -> None:
+        """llama.cpp loads a file in which they have another type, and aborts when it runs."""
+        for name, tensor in self.tensors.items():
+            if name.endswith(_VECTORS) and tensor.ggml_type != FLOAT32:
+                raise unreadable(self.path, f"{name} must be in float32")
 
     def save_metadata(self, to: Path) -> None:
         """As a GGUF file with no tensors, which still holds the whole tokeniser."""

@@ -19,6 +19,7 @@ from pathlib import Path
 import llama_cpp as llama
 
 from twinlens.errors import Failure, InputError
+from twinlens.lens.backends.llama.header import Header
 from twinlens.lens.backends.llama.library import (
     STEP_TOKENS,
     Context,
@@ -38,6 +39,8 @@ _FINAL_STATES = ("result_norm", "result_embd", "final_norm_out")
 _BLOCK_OUTPUT = r"l_out-(\d+)"
 _BERT_BLOCK_OUTPUT = r"after norm_w-(\d+)"
 """A block of BERT ends by adding the bias of a norm, in a node that has no name."""
+_WITHOUT_EMBEDDINGS = ("mamba",)
+"""In transformers, their hidden states begin with the output of the first block."""
 _POOLINGS = {
     llama.LLAMA_POOLING_TYPE_MEAN: "mean",
     llama.LLAMA_POOLING_TYPE_CLS: "first",
@@ -123,7 +126,8 @@ def _inspected(path: Path, cache_type: str | None) -> Outline:
     )
     causal = llama.llama_get_causal_attn(context.pointer)
     causal = causal and bool(llama.llama_get_memory(context.pointer))
-    states = _states(_nodes_of_width(context, width), blocks, causal=causal)
+    architecture = Header.of([path]).architecture
+    states = _states(_nodes_of_width(context, width), blocks, architecture, causal=causal)
     if not (causal or states or pooling in _POOLINGS):
         raise _unsupported(path, "an encoder with no pooling, whose layers have no names")
     return Outline(
@@ -165,18 +169,19 @@ def _nodes_of_width(context: Context, width: int) -> list[Node]:
     return found
 
 
-def _states(nodes: list[Node], blocks: int, *, causal: bool) -> dict[str, Node]:
+def _states(nodes: list[Node], blocks: int, architecture: str, *, causal: bool) -> dict[str, Node]:
     """As in transformers, the last state is not the last block's, but follows the final norm."""
     named = causal or any(re.fullmatch(_BLOCK_OUTPUT, label) for label, _ in nodes)
+    first_output = 0 if architecture in _WITHOUT_EMBEDDINGS else 1
     found = {}
     for node in nodes:
         block = re.fullmatch(_BLOCK_OUTPUT if named else _BERT_BLOCK_OUTPUT, node[0])
-        if node[0] in _EMBEDDINGS:
+        if node[0] in _EMBEDDINGS and first_output:
             found[0] = node
         elif node[0] in _FINAL_STATES:
             found[blocks] = node
-        elif block and int(block[1]) + 1 < blocks:
-            found[int(block[1]) + 1] = node
+        elif block and int(block[1]) + first_output < blocks:
+            found[int(block[1]) + first_output] = node
     return {f"hidden.{number}": found[number] for number in sorted(found)}
 
 
