@@ -2,7 +2,7 @@
 
 python -m scripts.publish RUN docs/reproduction/NAME
 
-It keeps the splits, each model's final weights, and the tables that the verdicts rest on.
+It keeps the splits, each model's final weights, and the tables behind the verdicts and figures.
 """
 
 import json
@@ -14,6 +14,7 @@ from pathlib import Path
 from twinlens.lab.analysis.plan import comparable
 from twinlens.lab.analysis.study_tables import StudyTables, last_step
 from twinlens.lab.paper.claims import KEYS_AND_QUERIES
+from twinlens.lab.paper.figures import projected_model
 from twinlens.lab.report.results import current_tables
 from twinlens.lab.study.folder import RunFolder
 from twinlens.lab.study.study_file import load_config
@@ -22,7 +23,7 @@ from twinlens.support.tables import read_tables, write_table
 from twinlens.support.tensors import read_tensors, write_tensors
 
 PAPERS = ["cka", "pwcca", "procrustes", "same_prediction"]
-WHOLE = ["models", "accuracy", "claims", "loss", "warnings"]
+WHOLE = ["models", "accuracy", "claims", "loss", "warnings", "algorithm", "attention", "effects"]
 
 
 def published(folder):
@@ -43,13 +44,14 @@ def published(folder):
 
 def kept_scores(study):
     """The paper's measures at the last step, in four components; and over training, agreement,
-    and CKA on unseen depths."""
+    the CKA of keys and queries, and that of every component on unseen depths."""
     scores = study["similarity"]
     scores = scores[scores["measure"].isin(PAPERS) & (scores["step_a"] > 0)]
     last = scores.index.isin(last_step(scores, study.models["steps"].to_dict()).index)
     condition = study.models["condition"]
     seeds = scores["model_a"].map(condition) == scores["model_b"].map(condition)
-    followed = seeds & (scores["split"] == "unseen_depth") & (scores["measure"] == "cka")
+    drawn = (scores["split"] == "unseen_depth") | scores["component_a"].isin(KEYS_AND_QUERIES)
+    followed = seeds & drawn & (scores["measure"] == "cka")
     chief = last & scores["component_a"].isin([*KEYS_AND_QUERIES, "final"])
     return scores[followed | chief | (scores["component_a"] == "logits")].round(6)
 
@@ -58,14 +60,15 @@ def publish(run, folder):
     source, manifest = RunFolder.open(run), read_manifest(run)
     assert manifest["finished"], "the run has not finished"
     study = published(run)
-    tables = {name: study[name] for name in WHOLE if name in study.tables}
+    whole = [*WHOLE, *(name for name in study.tables if name.startswith("accuracy_by_"))]
+    tables = {name: study[name] for name in whole if name in study.tables}
     links = study["link"]
     tables["link"] = links[links["measure"].isin(PAPERS)].round(6)
     tables["similarity"] = kept_scores(study)
     if len(board := study["leaderboard"]) and board["models"].max() >= 20:  # fewer cannot rank
         tables["leaderboard"] = board.round(4)
-    if len(readings := study["algorithm"]):
-        tables["algorithm"] = readings[readings["step"] == study.steps]
+    if len(points := study["projections"]):
+        tables["projections"] = points[points["model"] == projected_model(study)]
     for name, table in tables.items():
         write_table(folder / "tables" / f"{name}.csv", table)
 

@@ -204,8 +204,8 @@ def test_every_mark_of_a_study_has_a_tooltip_and_a_legend(browser, tiny_run, tmp
     keys = {
         "similarity_by_width": {"4", "8", "Mean", "Untrained networks", "Rows shuffled"},
         "link": {"4", "8", "Differ in more than seed"},
-        "accuracy_by_depth": {"4", "8", "Mean at each depth", "Deepest in training"},
-        "loss": {"4", "8"},
+        "accuracy_by_depth": {"4", "8", "Mean", "Deepest in training"},
+        "loss": {"4", "8", "Mean"},
     }
     with opened(browser, tiny_run) as page:
         tooltips = tooltips_by_figure(page)

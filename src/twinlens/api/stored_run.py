@@ -1,5 +1,6 @@
 """A study's run folder, reopened."""
 
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,13 +9,26 @@ import pandas as pd
 
 from twinlens.api.comparison import Comparison
 from twinlens.errors import InputError, listing, unknown
-from twinlens.lab.analysis.study_tables import last_step
+from twinlens.lab.analysis.study_tables import StudyTables, last_step
 from twinlens.lab.report.results import current_tables
 from twinlens.lab.study.folder import RunFolder
+from twinlens.lens import links
 from twinlens.support.manifest import read_manifest
+from twinlens.support.tables import tidy
 
 if TYPE_CHECKING:
     from twinlens.lab.analysis.network import Network
+    from twinlens.lens.report.style import Figure
+
+
+class _StudyComparison(Comparison):
+    """Its links are the study's own, which know which models share a width, a setting or a seed."""
+
+    def __init__(self, tables: Mapping[str, pd.DataFrame], about: Mapping[str, Any]) -> None:
+        super().__init__(tables, about)
+        self.links = tidy(tables["link"])
+        # A ranking made from these scores alone would hold nothing fixed.
+        self._leaderboard = pd.DataFrame(columns=["component", "measure"])
 
 
 class Run:
@@ -54,6 +68,29 @@ class Run:
         """By name: `accuracy`, `similarity`, `link` and the rest."""
         return current_tables(self._folder)
 
+    @property
+    def figures(self) -> dict[str, str]:
+        """The name of each figure that `plot` can draw, with its title and caption."""
+        return {figure.name: f"{figure.title}\n{figure.caption}" for figure in self._figures()}
+
+    def plot(self, name: str = "overview") -> Any:
+        """One of the report's figures, as a new Altair chart that can be edited and saved.
+
+        The paper's figures 1 to 6 are `accuracy`, `similarity_by_width`,
+        `similarity_over_training`, `similarity_by_activation`, `projections` and `measures`.
+        """
+        names = []
+        for figure in self._figures():
+            if figure.name == name:
+                return figure.chart
+            names.append(figure.name)
+        raise unknown("figure", name, names)
+
+    def _figures(self) -> Iterator["Figure"]:
+        from twinlens.lab.report.study_page import study_figures
+
+        return study_figures(StudyTables.of(self.tables, read_manifest(self._folder.path)))
+
     def sentences(self, split: str) -> list[str]:
         """The examples of a split, one string each."""
         if split not in (splits := self._folder.config.outline.stored_splits):
@@ -74,8 +111,13 @@ class Run:
 
         return open_checkpoint(self._folder.path, model, step, trust_code=trust_code)
 
-    def comparison(self, split: str) -> Comparison:
-        """The finished models' scores on one split, for `.matrix` and `.plot`."""
+    def comparison(self, split: str, *, hold: bool = True) -> Comparison:
+        """The finished models' scores on one split, for `.matrix`, `.plot` and `.summary`.
+
+        Args:
+            hold: Whether its `links` hold the study's conditions fixed, such as width. If not, a
+                difference between widths can pass for a link. Swept settings are always held.
+        """
         config = self._folder.config
         if split not in config.outline.splits:
             raise unknown("evaluation split", split, config.outline.splits)
@@ -95,7 +137,14 @@ class Run:
             "texts": 0,
             "seed": 0,
         }
-        return Comparison({"similarity": table}, about)
+        return _StudyComparison({"similarity": table, "link": self._links(split, hold)}, about)
+
+    def _links(self, split: str, hold: bool) -> pd.DataFrame:
+        """The study gives each link first with the least held fixed, and then with the most."""
+        table = self.tables.get("link", pd.DataFrame()).reindex(columns=links.COLUMNS)
+        table = table[(table["split"] == split) & (table["behaviour_split"] == split)]
+        table = table[table["among"] == "all"]
+        return table.drop_duplicates(links.COLUMNS[:5], keep="last" if hold else "first")
 
     def __repr__(self) -> str:
         return f"<twinlens run {str(self._folder.path)!r}: {listing(self.models, most=12)}>"

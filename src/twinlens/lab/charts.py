@@ -1,19 +1,22 @@
 """What a study's figures share: names, colours, axes and tooltips."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import altair as alt
 import pandas as pd
 
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lens.components import LOGITS
-from twinlens.lens.report.marks import colour, intervals, keyed_line, tooltip
-from twinlens.lens.report.style import Chart, data, styled
+from twinlens.lens.report.marks import SOLID, colour, intervals, keyed_line, tooltip
+from twinlens.lens.report.style import GREY, Chart, data, styled
 
 NAMES = {"cka": "CKA", "pwcca": "PWCCA", "procrustes": "Procrustes"}
 MEAN = "Mean"
 """A line's name in a legend."""
+LEARNED, UNLEARNED = "Learned the task", "Did not learn the task"
+CROSS = "M-1,-.7L-.7,-1L0,-.3L.7,-1L1,-.7L.3,0L1,.7L.7,1L0,.3L-.7,1L-1,.7L-.3,0Z"
+MEAN_LINES = "Thin lines are models, and thick lines are their seeds' means."
 LAST_POINT = "A line's last point can be on more examples than the rest, which alone can move it."
 
 
@@ -51,6 +54,47 @@ def of_condition(study: StudyTables) -> dict[str, str]:
     return {"condition": f"Models of {study.held}"}
 
 
+def unlearned(study: StudyTables, models: Iterable[str]) -> list[str]:
+    """Those of these models that finished without learning the task."""
+    failed = set(study.has_learned.index[~study.has_learned])
+    return [name for name in dict.fromkeys(models) if name in failed]
+
+
+def learning_shapes(failed: Sequence[str]) -> dict[str, str]:
+    """The legend's entries for models, which need none if all of them learned."""
+    return {LEARNED: "circle", UNLEARNED: CROSS} if failed else {}
+
+
+def model_dots(
+    base: Chart,
+    failed: Sequence[str],
+    *,
+    size: int,
+    fields: Sequence[str] = ("model",),
+    shapes: Mapping[str, str] | None = None,
+    **mark: object,
+) -> Chart:
+    """A dot for each row, or a cross if one of its `fields` names a model that `failed` to learn.
+
+    `shapes` has every entry of the figure's legend of points, if it has others.
+    """
+    dots = base.mark_point(**{"filled": True, "size": size, "opacity": 0.85} | mark)
+    if not failed:
+        return dots
+    shapes = shapes or learning_shapes(failed)
+    test = " || ".join(f"indexof({json.dumps(list(failed))}, datum.{x}) >= 0" for x in fields)
+    key = f"{test} ? {json.dumps(UNLEARNED)} : {json.dumps(LEARNED)}"
+    larger = alt.condition(alt.datum.point_key == UNLEARNED, alt.value(size + 30), alt.value(size))
+    return dots.transform_calculate(point_key=key).encode(point_key(shapes), size=larger)
+
+
+def point_key(shapes: Mapping[str, str]) -> alt.Shape:
+    """Each row's shape by its `point_key`, which is also its name in the legend."""
+    scale = alt.Scale(domain=list(shapes), range=list(shapes.values()))
+    legend = alt.Legend(title=None, symbolFillColor=GREY, symbolStrokeColor=GREY, labelLimit=0)
+    return alt.Shape("point_key:N", scale=scale, legend=legend)
+
+
 def over_training(
     study: StudyTables,
     table: pd.DataFrame,
@@ -60,10 +104,13 @@ def over_training(
     width: int,
     height: int,
     dots: str | None = None,
+    joined: str | None = None,
+    dashes: Mapping[str, tuple[int, int]] | None = None,
 ) -> Chart:
-    """A line for each model, on a logarithmic axis that has no place for step 0.
+    """A line for each model and each condition's mean, on a log axis with no place for step 0.
 
-    `title` names the value in tooltips, and `dots` is a filter for the rows that get a dot.
+    `title` names the value in tooltips. `dots` is a filter for the rows that get a dot, and
+    `joined` for those that the lines pass through. `dashes` is as in `by_level`.
     """
     decades = [10**power for power in range(len(str(study.steps)))]
     x = alt.X("step:Q", title="Training step", scale=alt.Scale(type="log", nice=False))
@@ -71,15 +118,21 @@ def over_training(
         x.axis(values=decades, format="~s"),
         y,
         condition_colour(study, table),
-        detail="model:N",
-        tooltip=tooltip({"model": "Model", "step": "Step"}, title=title, interval=False),
     )
+    own = tooltip({"model": "Model", "step": "Step"}, title=title, interval=False)
+    points = base.transform_filter(dots) if dots else base
+    points = model_dots(points, unlearned(study, table["model"]), size=12, aria=False)
+
     # A line's tooltip is that of its first point, so it is drawn from the last step back.
-    lines = base.mark_line(strokeWidth=1.3, opacity=0.8).encode(
-        alt.Order("step:Q", sort="descending")
+    curves = base.transform_filter(joined) if joined else base
+    curves = curves.encode(alt.Order("step:Q", sort="descending"))
+    lines = curves.mark_line(strokeWidth=0.8, opacity=0.5).encode(detail="model:N", tooltip=own)
+    whose = of_condition(study) | {"step": "Step"}
+    means = curves.mark_line(strokeWidth=2.4).encode(
+        y.aggregate("mean"), tooltip=mean_tooltip(whose, "Mean of the seeds")
     )
-    points = base.mark_circle(size=12, opacity=0.9, aria=False)
-    return alt.layer(lines, points.transform_filter(dots) if dots else points)
+    keyed_means = keyed_line(means, MEAN, dashes or {MEAN: SOLID})
+    return alt.layer(lines, keyed_means, points.encode(tooltip=own))
 
 
 def by_level(
@@ -93,25 +146,24 @@ def by_level(
     """Layers over `base`'s x: a dot for each model, and a line through each condition's means.
 
     `names` titles x's field and then the count behind each share. `dashes` has the figure's
-    kinds of line, with that of the means first.
+    kinds of line, with `MEAN` among them.
     """
     level, _ = names
     base = base.encode(condition_colour(study, table))
     whose = of_condition(study) | {level: names[level]}
     means = base.encode(y.aggregate("mean"), tooltip=mean_tooltip(whose, "Mean share"))
     own = tooltip({"model": "Model", **names}, title="Share", interval=False)
+    failed = unlearned(study, table["model"])
     return [
-        keyed_line(means.mark_line(strokeWidth=2), next(iter(dashes)), dashes),
-        base.mark_circle(size=20, opacity=0.6, aria=False).encode(y, tooltip=own),
+        keyed_line(means.mark_line(strokeWidth=2), MEAN, dashes),
+        model_dots(base, failed, size=20, opacity=0.6, aria=False).encode(y, tooltip=own),
         means.mark_tick(size=9, thickness=2, orient="horizontal", opacity=1, aria=False),
     ]
 
 
-def score_axis(values: pd.DataFrame) -> alt.Y:
-    """From 0 to 1, if that holds all of the table's numbers."""
-    bounded = not ((values < 0) | (values > 1)).any(axis=None)
-    scale = alt.Scale(domain=[0, 1]) if bounded else alt.Scale()
-    return alt.Y("value:Q", title="Score", scale=scale)
+def value_axis(title: str = "Score") -> alt.Y:
+    """It fits whatever is drawn, even after a user has filtered the chart."""
+    return alt.Y("value:Q", title=title, scale=alt.Scale(zero=False))
 
 
 def score_grid(
@@ -133,8 +185,10 @@ def score_grid(
         title = f"{json.dumps(panels)}[datum.value]"
         if len(panels) > 3:  # narrow panels get their titles on two lines
             title = f"split({title}, ' of ')"
-        columns = alt.Column("panel_number:O").header(labelExpr=title)
-        rows = alt.Row("split_number:O").header(labelExpr=f"{json.dumps(splits)}[datum.value]")
+        columns = alt.Column("panel_number:O", title=None).header(labelExpr=title)
+        rows = alt.Row("split_number:O", title=None).header(
+            labelExpr=f"{json.dumps(splits)}[datum.value]"
+        )
         shown = data(part.drop(columns="measure"))
         grids.append(panel(part).facet(row=rows, column=columns, data=shown))
     return styled(grids[0] if len(grids) == 1 else alt.vconcat(*grids))

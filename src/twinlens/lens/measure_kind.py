@@ -36,6 +36,11 @@ class Kind:
     def on_activations(self) -> bool:
         return not self.behavioural and not self.runs_models
 
+    @property
+    def pools_positions(self) -> bool:
+        """Whether it is given a layer's rows after pooling."""
+        return self.on_activations
+
     def pair_up(
         self, a: Subject, b: Subject, wanted: Components, *, itself: bool
     ) -> Iterable[tuple[str, str]]:

@@ -13,6 +13,7 @@ from twinlens.lens.cell_notes import Note
 from twinlens.lens.components import LOGITS, Side
 from twinlens.lens.engine import warnings
 from twinlens.lens.engine.activations import Activations, Predictions
+from twinlens.lens.engine.averaged_maps import mark_averaged_maps
 from twinlens.lens.engine.budget import Budget, Progress, Settings, part_of, unwatched
 from twinlens.lens.engine.collect import collect
 from twinlens.lens.engine.collected_kind import Collected, CollectedKind
@@ -75,6 +76,8 @@ def run(
             outcome.add_note(request, Note("own", text=text))
     if settings.permutations:
         add_p_values(outcome, collected, stages("Permuting"))
+    if settings.reference is None:
+        mark_averaged_maps(outcome, opened.subjects)
 
     in_order = sorted(requests, key=lambda request: request.kind.runs_models)
     outcome.records = {request: outcome.records[request] for request in in_order}

@@ -73,7 +73,9 @@ def made_up(truth, noise, widths=(32, 64, 128), seeds=3):
     accuracy = pd.DataFrame(accuracy, columns=["model", "step", "split", "accuracy"])
     return {
         "models": models.assign(condition="decoder-w" + models["width"].astype(str)),
-        "accuracy": accuracy.assign(accuracy_on_fewer=accuracy["accuracy"]),
+        "accuracy": accuracy.assign(
+            accuracy_on_fewer=accuracy["accuracy"], closers=60_000, sentences=20_000
+        ),
         "similarity": scores.assign(step_b=scores["step_a"], component_b=scores["component_a"]),
         "algorithm": pd.DataFrame(
             readings, columns=["model", "step", "component", "depth", "value"]
@@ -199,8 +201,8 @@ def test_the_worst_models_interval_is_that_of_a_bootstrap():
     for values in rng.random((10, 11)):
         draws = [rng.choice(values[widths == w], (20_000, sum(widths == w))) for w in (1, 2)]
         ends = np.quantile(np.hstack(draws).min(axis=1), [0.025, 0.975], method="inverted_cdf")
-        found = lowest(values, widths)
-        assert [found.low, found.high] == list(ends)
+        found = lowest(values, np.full(11, 1e12), widths)  # a test set without noise
+        assert [found.low, found.high] == pytest.approx(list(ends), abs=1e-5)
 
 
 @pytest.mark.parametrize("name", [path.relative_to(PAGE.parent).parts[0] for path in PUBLISHED])

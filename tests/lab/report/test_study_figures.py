@@ -8,10 +8,9 @@ import pytest
 import vl_convert
 
 from tests.lab.report.tables import made_up, with_tables
-from twinlens.lab.charts import condition_colour, last_scores, score_axis, score_grid
+from twinlens.lab.charts import condition_colour, last_scores, score_grid
 from twinlens.lab.report.results import draw
 from twinlens.lab.report.similarity_figures import _lines
-from twinlens.lab.report.training_figures import accuracy
 from twinlens.lab.study.folder import RunFolder
 from twinlens.support.files import write_whole
 
@@ -62,22 +61,6 @@ def test_only_a_measure_in_its_own_units_gets_its_own_scale(study):
     panels = [[row["panel"] for row in rows] for rows in spec["datasets"].values()]
     assert panels == [["cka", "rsa"], ["far"]]
     assert "independent" not in str(spec)
-    assert score_axis(table[["value"]][:2]).to_dict()["scale"]["domain"] == [0, 1]
-
-
-@pytest.mark.parametrize(
-    ("on_fewer", "drawn", "said"),
-    [
-        ({"accuracy_on_fewer": 0.75}, 0.75, "the same examples, 100 at most"),
-        ({"accuracy_on_fewer": float("nan")}, 0.5, "more examples than the rest"),
-    ],
-)
-def test_a_curve_of_accuracy_keeps_its_examples_or_says_not(study, on_fewer, drawn, said):
-    table = study["accuracy"].assign(accuracy=0.5, **on_fewer)
-    (figure,) = accuracy(with_tables(study, accuracy=table))
-    (points,) = figure.chart.to_dict()["datasets"].values()
-    assert {point["value"] for point in points} == {drawn}
-    assert said in figure.caption
 
 
 @pytest.mark.slow

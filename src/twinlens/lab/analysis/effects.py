@@ -65,16 +65,23 @@ def _effects(study: StudyTables, table: pd.DataFrame, factor: str) -> Iterator[d
     )
     baseline, *compared = ordered_levels(models, factor)
     for cell, rows in table.groupby(_CELL, sort=False):
+        span = _span(study, str(cell[-1]))
         keys = ["rest", "seed_a", "seed_b"]
         by_level = rows.groupby([*keys, "level"])["value"].mean().unstack("level")
         for level in compared:
             both = by_level.reindex(columns=[baseline, level]).dropna()
             if len(both):
                 names = {"factor": factor, "baseline": baseline, "level": level}
-                yield names | dict(zip(_CELL, cell, strict=True)) | _difference(both)
+                yield names | dict(zip(_CELL, cell, strict=True)) | _difference(both, span)
 
 
-def _difference(both: pd.DataFrame) -> dict[str, Any]:
+def _span(study: StudyTables, measure: str) -> float:
+    """The length of the score's range, which no change in it can exceed."""
+    low, high = (0, 1) if measure == ACCURACY else study.measures[measure]["range"]
+    return math.inf if low is None or high is None else float(high - low)
+
+
+def _difference(both: pd.DataFrame, span: float) -> dict[str, Any]:
     """A seed starts alike under every value, so the jackknife leaves each out of both sides. For
     accuracy that is the paired t interval."""
     before, after = both.to_numpy(float).T
@@ -88,6 +95,9 @@ def _difference(both: pd.DataFrame) -> dict[str, Any]:
         quantile = scipy.special.stdtrit(len(seeds) - 1, (1 + CONFIDENCE) / 2)
         reach, note = float(quantile * math.sqrt(variance)), ""
     numbers = {"before": before.mean(), "after": after.mean(), "effect": effect}
-    numbers |= {"low": effect - reach, "high": effect + reach}
+    # It is not cut at the room above and below `before`, which is itself an estimate: where the
+    # score then reaches the end of its range, that would cover only half of the time.
+    low, high = np.clip([effect - reach, effect + reach], -span, span)
+    numbers |= {"low": low, "high": high}
     rounded = {name: round(float(value), 6) for name, value in numbers.items()}
     return rounded | {"seeds": len(seeds), "note": note}

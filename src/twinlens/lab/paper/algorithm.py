@@ -1,5 +1,6 @@
 """Reading the algorithm: do keys and queries hold the depth, and is the opener attended to?"""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -52,13 +53,26 @@ def readings(network: Network, examples: Examples) -> Iterator[dict[str, Any]]:
     depth = depths(sentences)
     odd = np.repeat(np.arange(len(sentences)) % 2 == 1, sentences.row_counts)
     for name in names if odd.any() else ():
-        x, right = np.concatenate([each[name] for each in found]), np.empty(len(depth))
+        x, named = np.concatenate([each[name] for each in found]), np.empty_like(depth)
         for half in (odd, ~odd):
-            right[half] = _probe(x[~half], depth[~half], x[half]) == depth[half]
-        yield from _by_depth("probe", name, depth, right)
+            named[half] = _probe(x[~half], depth[~half], x[half])
+        yield from probe_readings(name, depth, named)
     heads = np.concatenate(on_opener)
     closing = sentences.by_row(~sentences.opens, at_end=False)
     yield from _by_depth("match", attention, depth[closing], heads[:, heads.sum(axis=0).argmax()])
+
+
+def probe_readings(
+    component: str, depth: np.ndarray, named: np.ndarray
+) -> Iterator[dict[str, Any]]:
+    """At each depth, the probe's recall as `value`, and its `precision` if it ever names that one.
+
+    Recall alone flatters a rare depth, which the probe may name far more often than it occurs.
+    """
+    right = named == depth
+    for record in _by_depth("probe", component, depth, right):
+        answers = right[named == record["depth"]]
+        yield record | {"precision": round(float(answers.mean()), 6) if len(answers) else math.nan}
 
 
 def _probe(x: np.ndarray, labels: np.ndarray, unseen: np.ndarray) -> np.ndarray:

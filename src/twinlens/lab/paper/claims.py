@@ -94,7 +94,12 @@ def _earlier(run: Evidence) -> np.ndarray:
 @claim("accuracy", among_learned=False, every_model=True)
 def learns_structure(run: Evidence, among: Chosen) -> Iterator[Part]:
     """Every model ends nearly perfect on unseen structures."""
-    worst = lowest(run.accuracy("unseen_structure")[-1], run.widths)
+    accuracy, closers, sentences = (
+        run.accuracy("unseen_structure", column)[-1]
+        for column in ("accuracy", "closers", "sentences")
+    )
+    # A sentence's closers are not independent, so there is at most one trial for each sentence.
+    worst = lowest(accuracy, np.minimum(closers, sentences), run.widths)
     proviso = "not every model finished" if run.unfinished else ""
     yield Part("the worst model's accuracy", worst, LEARNED, proviso)
 

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float
 from twinlens.errors import Undefined
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.study.conditions import condition_of
-from twinlens.lens.stats.jackknife import CONFIDENCE
+from twinlens.lens.stats.jackknife import CONFIDENCE, binomial_interval
 
 FEWEST_SEEDS = 3
 
@@ -140,15 +140,22 @@ def estimate(
     return Estimate(value, value - reach, value + reach)
 
 
-def lowest(values: Float[np.ndarray, " model"], widths: np.ndarray) -> Estimate:
-    """The worst model's value. A jackknife cannot follow a minimum, so this is the exact bootstrap
-    of each width's seeds: the minimum exceeds x only if every model drawn does."""
-    if not np.isfinite(values).all():
+def lowest(
+    shares: Float[np.ndarray, " model"], trials: Float[np.ndarray, " model"], widths: np.ndarray
+) -> Estimate:
+    """The worst model's accuracy, allowing for the noise of the test set and of the seeds.
+
+    Each model gets the binomial interval of so many `trials`, and the low end is the least of
+    theirs. A jackknife cannot follow a minimum, so the high end is from the exact bootstrap of each
+    width's seeds, on their high ends: the minimum exceeds x only if every model drawn does.
+    """
+    if not np.isfinite(shares + trials).all():
         raise Undefined(_MISSING)
+    lows, highs = np.array([binomial_interval(*x) for x in zip(shares, trials, strict=True)]).T
 
     def chance_above(x: float) -> float:
-        each = [values[widths == width] > x for width in np.unique(widths)]
+        each = [highs[widths == width] > x for width in np.unique(widths)]
         return math.prod(float(above.mean()) ** len(above) for above in each)
 
-    high = next(x for x in np.sort(values) if chance_above(x) <= (1 - CONFIDENCE) / 2)
-    return Estimate(float(values.min()), float(values.min()), float(high))
+    high = next(x for x in np.sort(highs) if chance_above(x) <= (1 - CONFIDENCE) / 2)
+    return Estimate(float(shares.min()), float(lows.min()), float(high))

@@ -8,7 +8,20 @@ import pandas as pd
 
 from twinlens.lab import paper
 from twinlens.lab.analysis.study_tables import StudyTables
-from twinlens.lab.charts import LAST_POINT, by_level, last_scores, name_of, over_training
+from twinlens.lab.charts import (
+    LAST_POINT,
+    MEAN,
+    MEAN_LINES,
+    by_level,
+    last_scores,
+    mean_tooltip,
+    model_dots,
+    name_of,
+    of_condition,
+    over_training,
+    unlearned,
+    value_axis,
+)
 from twinlens.lab.paper.evidence import trained_depth
 from twinlens.lens.components import LOGITS
 from twinlens.lens.report.marks import DASHED, SOLID, colour, keyed_line, keyed_point, tooltip
@@ -24,6 +37,7 @@ TERMS = {
 }
 """What these figures, and the paper's claims, take as known."""
 _LIMIT, _OPENER = "Deepest in training", "The opener"
+_DASHES = {MEAN: SOLID, _LIMIT: DASHED}
 
 
 def by_depth(
@@ -45,10 +59,9 @@ def by_depth(
         )
     )
     names = {"depth": "Depth", count: "Predictions"}
-    dashes = {"Mean at each depth": SOLID, _LIMIT: DASHED}
     return alt.layer(
-        keyed_line(limit, _LIMIT, dashes),
-        *by_level(study, table, base, y, names, dashes),
+        keyed_line(limit, _LIMIT, _DASHES),
+        *by_level(study, table, base, y, names, _DASHES),
     )
 
 
@@ -59,7 +72,7 @@ def accuracy_by_depth(study: StudyTables) -> Iterator[Figure]:
     table = table.assign(value=table["accuracy"])[
         ["model", "condition", "depth", "value", "closers"]
     ]
-    y = alt.Y("value:Q", title="Closing-bracket accuracy", scale=alt.Scale(domain=[0, 1]))
+    y = value_axis("Closing-bracket accuracy")
     chart = by_depth(study, table, y, "closers", width=480, height=240)
     yield Figure(
         "accuracy_by_depth",
@@ -70,12 +83,17 @@ def accuracy_by_depth(study: StudyTables) -> Iterator[Figure]:
     )
 
 
+def projected_model(study: StudyTables) -> str:
+    """The one whose projections are drawn: the widest of the first architecture."""
+    models = study.models.loc[study["projections"]["model"].unique()]
+    return str(models[models["architecture"] == models["architecture"].iloc[0]]["width"].idxmax())
+
+
 def projections(study: StudyTables) -> Iterator[Figure]:
     table = study["projections"]
     if table.empty:
         return
-    models = study.models.loc[table["model"].unique()]
-    name = models[models["architecture"] == models["architecture"].iloc[0]]["width"].idxmax()
+    name = projected_model(study)
     table = table[table["model"] == name].sort_values("depth", kind="stable")
     chart = (
         alt.Chart(data(table.drop(columns="model")), width=280, height=220)
@@ -102,7 +120,8 @@ def projections(study: StudyTables) -> Iterator[Figure]:
         "Keys and queries, coloured by depth",
         f"Each dot is one position in a sentence, as {name} represents it. The axes are the two "
         "directions in which its activations vary most on training sentences (train), which stop "
-        f"at depth {trained_depth(study)}. If the colours separate, the model tracks depth.",
+        f"at depth {trained_depth(study)}. If the colours separate, the model tracks depth."
+        + (" This model did not learn the task." if unlearned(study, [name]) else ""),
         styled(alt.vconcat(*rows)),
     )
 
@@ -155,39 +174,52 @@ def attention(study: StudyTables) -> Iterator[Figure]:
 
 
 def algorithm(study: StudyTables) -> Iterator[Figure]:
-    table = study["algorithm"]
-    if table.empty:
+    if study["algorithm"].empty:
         return
-    names = table["reading"].map({"probe": "Depth read from ", "match": "On the opener: "})
-    table = study.with_condition(
-        table.assign(panel=names + table["component"], right=table["value"] * table["rows"])
-    )
-    columns = alt.Column("panel:N", sort=list(table["panel"].unique()))
-    y = alt.Y("value:Q", title="Share", scale=alt.Scale(domain=[0, 1]))
+    table, rows, captions = study.with_condition(study["algorithm"]), [], []
 
-    sums = table[table["step"] > 0].groupby(["model", "condition", "step", "panel"], sort=False)
+    def add_row(chart: Chart, shown: pd.DataFrame) -> None:
+        columns = alt.Column("panel:N", sort=list(shown["panel"].unique()))
+        rows.append(chart.facet(column=columns, data=data(shown)))
+
+    def titled(readings: pd.DataFrame, score: str) -> pd.DataFrame:
+        names = {"probe": f"Probe's {score}: ", "match": "On the opener: "}
+        return readings.assign(panel=readings["reading"].map(names) + readings["component"])
+
+    y = value_axis("Share")
+    trained = titled(table[table["step"] > 0], "accuracy")
+    trained = trained.assign(right=trained["value"] * trained["rows"])
+    sums = trained.groupby(["model", "condition", "step", "panel"], sort=False)
     curves = (sums["right"].sum() / sums["rows"].sum()).rename("value").reset_index()
+    if curves["step"].nunique() > 1:
+        chart = over_training(study, curves, y, "Share", width=240, height=160, dashes=_DASHES)
+        add_row(chart, curves)
+        captions.append(f"The top row follows training. {MEAN_LINES} {LAST_POINT}")
+
     last = table[table["step"] == table["model"].map(study.models["steps"])]
-    rows = [
-        chart.facet(column=columns, data=data(shown))
-        for chart, shown in (
-            (over_training(study, curves, y, "Share", width=240, height=160), curves),
-            (
-                by_depth(study, last, y, "rows", width=240, height=160),
-                last[["model", "condition", "panel", "depth", "value", "rows"]],
-            ),
+    by_score = [titled(last, "recall")]
+    if "precision" in last:  # earlier runs did not keep it
+        by_score.append(titled(last.assign(value=last["precision"]), "precision"))
+    for shown in by_score:
+        shown = shown[["model", "condition", "panel", "depth", "value", "rows"]].dropna()
+        if len(shown):
+            add_row(by_depth(study, shown, y, "rows", width=240, height=160), shown)
+    if len(last):
+        captions.append(
+            "The panels by depth are at the end of training. Recall is the share of a depth's "
+            "positions that the probe names rightly, and precision is how often it is right when "
+            "it names that depth."
         )
-        if len(shown)
-    ]
-    yield Figure(
-        "algorithm",
-        "Reading the algorithm",
-        "One way to solve the task is to track depth, and attend to the latest bracket opened at "
-        "that depth. On unseen depths: how often a probe names the depth from keys and from "
-        "queries, and how much of the best head's attention falls on the opener. Above, each model "
-        f"over training; below, by depth at the end of training. {LAST_POINT}",
-        styled(alt.vconcat(*rows)),
-    )
+    if rows:
+        yield Figure(
+            "algorithm",
+            "Reading the algorithm",
+            "One way to solve the task is to track depth, and attend to the latest bracket opened "
+            "at that depth. On unseen depths: how well a probe names the depth from keys and from "
+            "queries, and how much of the best head's attention falls on the opener. "
+            + " ".join(captions),
+            styled(alt.vconcat(*rows)),
+        )
 
 
 def construction(study: StudyTables) -> Iterator[Figure]:
@@ -205,24 +237,27 @@ def construction(study: StudyTables) -> Iterator[Figure]:
     if table.empty:
         return
     columns = ["model", "condition", "split", "panel", "value", "low", "high", "interval"]
-    chart = (
-        alt.Chart(data(table[columns]), width=170)
-        .mark_circle(size=45, opacity=0.85)
-        .encode(
-            alt.X("value:Q", title="Score against construction"),
-            alt.Y("condition:N", title=None, sort=study.conditions).axis(grid=True),
-            colour("split", "Split", study.splits, table["split"]),
-            alt.YOffset("split:N", sort=study.splits),
-            tooltip=tooltip({"model": "Model", "split": "Split"}),
-        )
-        .properties(height=alt.Step(10))
-        .facet(column=alt.Column("panel:N", sort=list(table["panel"].unique())))
+    x = alt.X("value:Q", title="Score against construction", scale=alt.Scale(zero=False))
+    base = alt.Chart(width=170, height=alt.Step(10)).encode(
+        alt.Y("condition:N", title=None, sort=study.conditions).axis(grid=True),
+        colour("split", "Split", study.splits, table["split"]),
+        alt.YOffset("split:N", sort=study.splits),
+    )
+    whose = of_condition(study) | {"split": "Split"}
+    means = base.mark_tick(thickness=2, size=14, opacity=1).encode(
+        x.aggregate("mean"), tooltip=mean_tooltip(whose, "Mean score")
+    )
+    dots = model_dots(base, unlearned(study, table["model"]), size=35, opacity=0.7).encode(
+        x, tooltip=tooltip({"model": "Model", "split": "Split"})
+    )
+    chart = alt.layer(means, dots).facet(
+        column=alt.Column("panel:N", sort=list(table["panel"].unique())), data=data(table[columns])
     )
     yield Figure(
         "construction",
         "Likeness to the hand-built solution",
         "Each dot is a trained model's score against “construction”, a Transformer whose weights "
-        "were set by hand so that it is always right (Yao et al. 2021). Recurrent networks have no "
-        "keys or queries.",
+        "were set by hand so that it is always right (Yao et al. 2021). A bar marks the seeds' "
+        "mean. Recurrent networks have no keys or queries.",
         styled(chart),
     )

@@ -9,7 +9,15 @@ import pandas as pd
 from twinlens.errors import joined
 from twinlens.lab.analysis.effects import ACCURACY, ordered_levels, outcomes
 from twinlens.lab.analysis.study_tables import StudyTables
-from twinlens.lab.charts import MEAN, mean_tooltip, name_of, score_axis, score_grid
+from twinlens.lab.charts import (
+    MEAN,
+    mean_tooltip,
+    model_dots,
+    name_of,
+    score_grid,
+    unlearned,
+    value_axis,
+)
 from twinlens.lab.report.wording import panel_terms, split_terms, what_is_counted
 from twinlens.lab.study.conditions import as_text, levels, short_labels, short_name, swept
 from twinlens.lens.report.marks import (
@@ -65,18 +73,19 @@ def _panel(study: StudyTables, factor: str, others: list[str], table: pd.DataFra
         names = list(short_labels(models, others).unique())
         base = base.encode(colour("rest", title, names, table["rest"], ordered=ordered))
         whose, changed = whose | {"rest": f"And of {title}"}, f"Change, all colours ({INTERVAL})"
-    y = score_axis(table[["value"]])
+    y = value_axis()
     means = base.encode(
         y.aggregate("mean"),
         tooltip=[*mean_tooltip(whose, "Mean score"), alt.Tooltip("change:N", title=changed)],
     )
-    dots = base.mark_point(color=ACCENT, filled=True, size=45, opacity=0.7).encode(
-        y, tooltip=tooltip({"models": "Models"})
-    )
+    sides = ("model_a", "model_b")
+    failed = unlearned(study, [*table["model_a"], *table["model_b"]])
+    dots = model_dots(base, failed, size=45, fields=sides, color=ACCENT, opacity=0.7)
+    dots = dots.encode(y, tooltip=tooltip({"models": "Models"}))
     return alt.layer(
         keyed_line(means.mark_line(color=INK, strokeWidth=1.5), MEAN, {MEAN: SOLID}),
         means.mark_tick(color=INK, size=20, thickness=1.5, opacity=1),
-        keyed_point(dots, _DOT, {_DOT: "circle"}, GREY if others else ACCENT),
+        dots if failed else keyed_point(dots, _DOT, {_DOT: "circle"}, GREY if others else ACCENT),
     )
 
 
@@ -95,7 +104,7 @@ def factors(study: StudyTables) -> Iterator[Figure]:
         if (table := table[table["level"] != ""]).empty:
             continue
         table = table.assign(change=_changes(study, table, factor))
-        table = table.drop(columns=["model_a", "model_b", "component"])
+        table = table.drop(columns="component")
         yield Figure(
             f"factor_{short_name(factor)}",
             f"What {short_name(factor)} does",

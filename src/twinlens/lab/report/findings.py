@@ -23,7 +23,7 @@ from twinlens.lab.report.wording import (
 )
 from twinlens.lab.study.conditions import swept
 from twinlens.lens.report.summary import adjusted, in_numbers
-from twinlens.lens.roles.parting import blame
+from twinlens.lens.roles.parting import blame, increment
 
 FEWEST_RANKED = 20
 """With fewer models, the measures' intervals are too wide to put them in any order."""
@@ -158,7 +158,10 @@ def _parting(study: StudyTables) -> Iterator[str]:
         if len(shares := blame(stitches)):
             name = study.named(str(condition))
             part = component_in_words(shares.index[0])
-            places.append(f"{part} for {name} ({shares.iloc[0]:.0%} of disagreements)")
+            share = f"{shares.iloc[0]:.0%} of disagreements"
+            if step := increment(stitches, shares.index[0]):
+                share = f"an increment of {share}, over the {step[1]:.0%} of the layer before"
+            places.append(f"{part} for {name} ({share})")
     if places:
         yield (
             f"Where two seeds disagree on {_shifted(study)}, one's activations were put into the "

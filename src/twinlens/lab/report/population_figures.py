@@ -1,5 +1,6 @@
 """Figures of all the models at once, at the last checkpoint."""
 
+import json
 from collections.abc import Iterator
 
 import altair as alt
@@ -7,12 +8,20 @@ import numpy as np
 import pandas as pd
 
 from twinlens.lab.analysis.study_tables import StudyTables
-from twinlens.lab.charts import condition_colour, last_scores, name_of
+from twinlens.lab.charts import (
+    condition_colour,
+    last_scores,
+    learning_shapes,
+    model_dots,
+    name_of,
+    point_key,
+    unlearned,
+)
 from twinlens.lab.study.conditions import swept
 from twinlens.lens.components import LOGITS
 from twinlens.lens.declarations import is_distance
 from twinlens.lens.links import square
-from twinlens.lens.report.marks import INTERVAL, keyed_point, tooltip
+from twinlens.lens.report.marks import INTERVAL, tooltip
 from twinlens.lens.report.style import GREY, Figure, data, score, styled
 
 _OTHER_PAIRS = "Differ in more than seed"
@@ -34,22 +43,26 @@ def link(study: StudyTables) -> Iterator[Figure]:
     ]
     table = table[[*keys, *numbers]].assign(condition=a.where(a == b))
     base = alt.Chart(width=260, height=220).encode(
-        alt.X("value:Q", title=name_of(*inside)).scale(zero=False, padding=10).axis(tickCount=5),
-        alt.Y("value_outside:Q", title=name_of(*outside)).scale(zero=False, padding=10),
+        alt.X("value:Q", title=name_of(*inside)).scale(zero=False).axis(tickCount=5),
+        alt.Y("value_outside:Q", title=name_of(*outside)).scale(zero=False),
         tooltip=[
             *tooltip({"model_a": "Model", "model_b": "Other model"}, title="Inside"),
             score("value_outside", "In behaviour"),
             alt.Tooltip("interval_outside:N", title=f"Its {INTERVAL}"),
         ],
     )
-    layers = []
+    layers, failed = [], unlearned(study, [*table["model_a"], *table["model_b"]])
+    shapes = learning_shapes(failed)
     if (a != b).any():
-        rings = base.transform_filter("!isValid(datum.condition)").mark_point(
-            size=30, color=GREY, aria=False
+        shapes[_OTHER_PAIRS] = "diamond"
+        others = base.transform_filter("!isValid(datum.condition)").mark_point(
+            size=30, color=GREY, filled=True, opacity=0.6, aria=False
         )
-        layers.append(keyed_point(rings, _OTHER_PAIRS, {_OTHER_PAIRS: "circle"}, "transparent"))
+        others = others.transform_calculate(point_key=json.dumps(_OTHER_PAIRS))
+        layers.append(others.encode(point_key(shapes)))
     if (a == b).any():
-        seeds = base.transform_filter("isValid(datum.condition)").mark_circle(size=70, opacity=0.9)
+        seeds = base.transform_filter("isValid(datum.condition)")
+        seeds = model_dots(seeds, failed, size=70, fields=keys[:2], shapes=shapes)
         layers.append(seeds.encode(condition_colour(study, table)))
     chart = alt.layer(*layers).facet(
         column=alt.Column("split:N", sort=study.splits), data=data(table)
@@ -58,7 +71,7 @@ def link(study: StudyTables) -> Iterator[Figure]:
     yield Figure(
         "link",
         "Does likeness inside predict likeness outside?",
-        "Each point is a pair of models: coloured if they differ only in seed, and a grey ring "
+        "Each point is a pair of models: coloured if they differ only in seed, and grey "
         "otherwise. If the answer were yes, the points of each colour would rise to the right."
         + (averaged if swept(study.models) else ""),
         styled(chart),
@@ -101,8 +114,7 @@ def maps(study: StudyTables) -> Iterator[Figure]:
     reach = 1.1 * float(np.abs(table[["x", "y"]].to_numpy()).max())
     scale, axis = alt.Scale(domain=[-reach, reach]), alt.Axis(tickCount=5)
     chart = (
-        alt.Chart(width=300, height=300)
-        .mark_circle(size=90, opacity=0.85)
+        model_dots(alt.Chart(width=300, height=300), unlearned(study, table["model"]), size=90)
         .encode(
             alt.X("x:Q", title="First principal coordinate", scale=scale, axis=axis),
             alt.Y("y:Q", title="Second principal coordinate", scale=scale, axis=axis),

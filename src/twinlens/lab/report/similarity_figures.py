@@ -9,14 +9,19 @@ from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.charts import (
     LAST_POINT,
     MEAN,
+    MEAN_LINES,
     NAMES,
     condition_colour,
+    learning_shapes,
     mean_tooltip,
+    model_dots,
     name_of,
     of_condition,
     over_training,
-    score_axis,
+    point_key,
     score_grid,
+    unlearned,
+    value_axis,
 )
 from twinlens.lab.report.answer import across_conditions, condition_means
 from twinlens.lab.report.wording import component_in_words, panel_terms
@@ -28,8 +33,10 @@ from twinlens.lens.report.style import GREY, INK, Chart, Figure, data, styled
 Panel = tuple[str, str]
 """A component and a measure."""
 
-_FLOORS = {"untrained": "Untrained networks", "floor": "Rows shuffled"}
+_BASELINES = {"untrained": "Untrained networks", "floor": "Rows shuffled"}
 _SHAPES = {"untrained": "diamond", "floor": "M-1.3,0H1.3"}
+_NEAR = 0.1
+"""A baseline is drawn if it is this near to a panel's scores, or nearer than they span."""
 _MOST_LISTED = 4
 """Of the pairs behind a model's point, in its tooltip."""
 
@@ -69,31 +76,52 @@ def _pairs_behind(study: StudyTables, points: pd.DataFrame) -> list[str]:
     return texts
 
 
-def _floors(study: StudyTables, base: Chart, scored: list[str]) -> Chart:
-    whose = of_condition(study) | {"floor_kind": "Floor"}
+def _baselines(study: StudyTables, base: Chart, drawn: list[str], shapes: dict[str, str]) -> Chart:
+    whose = of_condition(study) | {"point_key": "Baseline"}
     return (
-        base.transform_calculate(**{title: f"datum.{key}" for key, title in _FLOORS.items()})
-        .transform_fold(list(_FLOORS.values()), as_=["floor_kind", "level"])
+        base.transform_calculate(**{_BASELINES[key]: f"datum.{key}" for key in drawn})
+        .transform_fold([_BASELINES[key] for key in drawn], as_=["point_key", "level"])
         .transform_filter("isValid(datum.level)")
         .mark_point(color=GREY, size=45, strokeWidth=1.3, opacity=1)
         .encode(
             alt.Y("mean(level):Q", title="Score"),
-            alt.Shape("floor_kind:N", title="Floor").scale(
-                domain=[_FLOORS[key] for key in scored], range=[_SHAPES[key] for key in scored]
-            ),
+            point_key(shapes),
             tooltip=mean_tooltip(whose, "Mean score", "level"),
         )
     )
 
 
-def _by_condition(study: StudyTables, points: pd.DataFrame, width: int, height: int = 140) -> Chart:
-    """The last checkpoint: each model, its condition's mean, and whichever floors were scored."""
+def _without_distant_baselines(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """A baseline that lies far from its panel's scores would flatten them, so it is only told."""
+    scores = table.groupby("panel")["value"]
+    low, high = scores.transform("min"), scores.transform("max")
+    reach, told = (high - low).clip(lower=_NEAR), []
+    for key, name in _BASELINES.items():
+        near = table[key].between(low - reach, high + reach)
+        drawn = near.groupby(table["panel"]).transform("any")
+        for panel, levels in table[key][~drawn].dropna().groupby(table["panel"], sort=False):
+            ends = dict.fromkeys(f"{end:z.2f}" for end in (levels.min(), levels.max()))
+            told.append(f"{panel!s}, {name.lower()}: {' to '.join(ends)}")
+        table = table.assign(**{key: table[key].where(drawn)})
+    return table, f" Baselines too far off to draw: {'; '.join(told)}." if told else ""
+
+
+def _by_condition(
+    study: StudyTables, points: pd.DataFrame, width: int, height: int = 140
+) -> tuple[Chart, str]:
+    """The last checkpoint: each model, its condition's mean, and whichever baselines were scored.
+
+    It also gives a sentence for the caption, on any baselines that are not drawn.
+    """
     keys = ["model", "split", "panel"]
     untrained = points[points["step"] == 0].set_index(keys)["value"].rename("untrained")
     table = points[points["last"]].join(untrained, on=keys)
     table = table.assign(against=_pairs_behind(study, table))
-    table = table[[*keys, "measure", "condition", "value", *_FLOORS, "against"]]
-    scored = [key for key in _FLOORS if table[key].notna().any()]
+    table = table[[*keys, "measure", "condition", "value", *_BASELINES, "against"]]
+    table, undrawn = _without_distant_baselines(table)
+    drawn = [key for key in _BASELINES if table[key].notna().any()]
+    failed = unlearned(study, table["model"])
+    shapes = learning_shapes(failed) | {_BASELINES[key]: _SHAPES[key] for key in drawn}
 
     conditions = [
         condition for condition in study.conditions if condition in set(table["condition"])
@@ -105,21 +133,18 @@ def _by_condition(study: StudyTables, points: pd.DataFrame, width: int, height: 
     own = tooltip({"model": "Model"}, title="Mean score", interval=False)
     own.append(alt.Tooltip("against:N", title=f"Against ({INTERVAL})"))
 
-    def panel(part: pd.DataFrame) -> Chart:
-        y = score_axis(part[["value", *_FLOORS]])
-        layers = [_floors(study, base, scored)] if scored else []
-        means = base.encode(
-            y.aggregate("mean"), tooltip=mean_tooltip(of_condition(study), "Mean score")
-        )
-        if study.ordered:
-            layers.append(means.mark_line(color=INK, strokeWidth=1))
-        ticks = means.mark_point(color=INK, shape="M-1,0H1", size=400, strokeWidth=1.5, opacity=1)
-        models = base.mark_circle(size=50, opacity=0.85, aria=False).encode(
-            y, condition_colour(study, table), tooltip=own
-        )
-        return alt.layer(*layers, keyed_line(ticks, MEAN, {MEAN: SOLID}), models)
-
-    return score_grid(study, table, panel)
+    y = value_axis()
+    layers = [_baselines(study, base, drawn, shapes)] if drawn else []
+    means = base.encode(
+        y.aggregate("mean"), tooltip=mean_tooltip(of_condition(study), "Mean score")
+    )
+    if study.ordered:
+        layers.append(means.mark_line(color=INK, strokeWidth=1))
+    ticks = means.mark_point(color=INK, shape="M-1,0H1", size=400, strokeWidth=1.5, opacity=1)
+    models = model_dots(base, failed, size=50, shapes=shapes, aria=False)
+    models = models.encode(y, condition_colour(study, table), tooltip=own)
+    panel = alt.layer(*layers, keyed_line(ticks, MEAN, {MEAN: SOLID}), models)
+    return score_grid(study, table, lambda _: panel), undrawn
 
 
 def _has_last(points: pd.DataFrame) -> bool:
@@ -132,8 +157,7 @@ def _curves(points: pd.DataFrame) -> pd.DataFrame:
 
 
 def _lines(study: StudyTables, table: pd.DataFrame, *, width: int, height: int) -> Chart:
-    y = score_axis(table[["value"]])
-    return over_training(study, table, y, "Mean score", width=width, height=height)
+    return over_training(study, table, value_axis(), "Mean score", width=width, height=height)
 
 
 def overview(study: StudyTables) -> Iterator[Figure]:
@@ -141,12 +165,14 @@ def overview(study: StudyTables) -> Iterator[Figure]:
         points = _select(study, panels)
         points = points[points["split"] == study.outline.shifted]
         names = ["outputs" if c == LOGITS else component_in_words(c) for c, _ in panels]
+        chart, undrawn = _by_condition(study, points, width=370, height=330)
         yield Figure(
             "overview",
             across_conditions(study),
             "Each dot is one model's mean score against all the other seeds of its kind, on "
-            f"{' and on '.join(names)}, for {study.outline.splits[study.outline.shifted].meaning}.",
-            _by_condition(study, points, width=370, height=330),
+            f"{' and on '.join(names)}, for {study.outline.splits[study.outline.shifted].meaning}."
+            + undrawn,
+            chart,
             terms=_terms(study, points),
         )
 
@@ -154,13 +180,14 @@ def overview(study: StudyTables) -> Iterator[Figure]:
 def similarity_by_width(study: StudyTables) -> Iterator[Figure]:
     points = _select(study, headline_panels(study))
     if _has_last(points):
+        chart, undrawn = _by_condition(study, points, width=220)
         yield Figure(
             "similarity_by_width",
             "Alike inside, and alike outside",
             "At the end of training. Each dot is one model's mean score against the models that "
             "differ from it only in seed, and a bar marks the mean of the dots. A score says "
-            "little unless it is well clear of its floors, in grey.",
-            _by_condition(study, points, width=220),
+            "little unless it is well clear of its baselines, in grey." + undrawn,
+            chart,
             terms=_terms(study, points),
         )
 
@@ -168,11 +195,13 @@ def similarity_by_width(study: StudyTables) -> Iterator[Figure]:
 def similarity_over_training(study: StudyTables) -> Iterator[Figure]:
     points = _select(study, headline_panels(study, earlier=True))
     if not points.empty and len(table := _curves(points)):
+        steps = table.groupby(["split", "panel"])["step"].nunique()
+        lone = " A panel with no lines has scores for one step only." if steps.min() == 1 else ""
         yield Figure(
             "similarity_over_training",
             "Likeness between seeds, over training",
-            "Each line is one model's mean score against the other seeds of its kind. "
-            f"{LAST_POINT}",
+            "A model's score is its mean against the other seeds of its kind. "
+            f"{MEAN_LINES} {LAST_POINT}{lone}",
             score_grid(study, table, lambda part: _lines(study, part, width=230, height=140)),
             terms=_terms(study, points),
         )
@@ -196,9 +225,9 @@ def similarity_by_activation(study: StudyTables) -> Iterator[Figure]:
     yield Figure(
         "similarity_by_activation",
         f"Every activation, on {study.outline.phrase(shifted)}",
-        f"Each line is one model's mean {name} against the other seeds of its kind. The last panel "
+        f"A model's score is its mean {name} against the other seeds of its kind. The last panel "
         "shows behaviour instead: an activation that explains it should have curves of the same "
-        f"shape. {LAST_POINT}",
+        f"shape. {MEAN_LINES} {LAST_POINT}",
         styled(chart),
         terms=_terms(study, points),
     )
@@ -213,12 +242,13 @@ def measures(study: StudyTables) -> Iterator[Figure]:
     components = study.focus if len(names) <= 3 else study.focus[:1]
     points = _select(study, [(component, name) for component in components for name in names])
     if _has_last(points):
+        chart, undrawn = _by_condition(study, points, max(125, 22 * len(study.conditions)))
         yield Figure(
             "measures",
             "Different measures of the same models",
             "At the end of training. Each dot is one model's mean score against the other seeds of "
-            "its kind. A measure that is not symmetric is averaged over both orders.",
-            _by_condition(study, points, width=max(125, 22 * len(study.conditions))),
+            "its kind. A measure that is not symmetric is averaged over both orders." + undrawn,
+            chart,
             terms=_terms(study, points),
         )
 
@@ -233,12 +263,13 @@ def roles(study: StudyTables) -> Iterator[Figure]:
     ]
     points = _select(study, list(dict.fromkeys(panels)))
     if _has_last(points):
+        chart, undrawn = _by_condition(study, points, width=220)
         yield Figure(
             "roles",
             "The same models, judged by role",
             "These measures ask what activations do in a network, and not what they look like. "
             "Each dot is one model's mean score against the other seeds of its kind. If stitching "
-            "is no higher than with rows shuffled, the component does little.",
-            _by_condition(study, points, width=220),
+            "is no higher than with rows shuffled, the component does little." + undrawn,
+            chart,
             terms=_terms(study, points),
         )

@@ -1,6 +1,6 @@
 """A study's report: its finding and main figure, then every figure that its tables allow."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +23,7 @@ from twinlens.lab.report.study_introduction import opening, subtitle
 from twinlens.lab.report.wording import glossary, split_terms
 from twinlens.lab.study.conditions import swept
 from twinlens.lens.report.page import Listing, Page
+from twinlens.lens.report.style import Figure
 
 # By section. Each draws its figure if the tables allow, and the page opens on the first drawn.
 FIGURES = {
@@ -56,6 +57,13 @@ FIGURES = {
 }
 
 
+def study_figures(study: StudyTables) -> Iterator[Figure]:
+    for section, drawers in FIGURES.items():
+        for draw in drawers:
+            for figure in draw(study):
+                yield replace(figure, section=section)
+
+
 def study_page(tables: Mapping[str, pd.DataFrame], manifest: Mapping[str, Any]) -> Page:
     study = StudyTables.of(tables, manifest)
     partial = []
@@ -79,12 +87,7 @@ def study_page(tables: Mapping[str, pd.DataFrame], manifest: Mapping[str, Any]) 
         answer=partial + answer(study),
         findings=findings(study),
         warnings=list(study["warnings"].get("warning", [])),
-        figures=[
-            replace(figure, section=section)
-            for section, drawers in FIGURES.items()
-            for draw in drawers
-            for figure in draw(study)
-        ],
+        figures=list(study_figures(study)),
         leading=verdicts,
         listings=[*evidence, Listing("The models", caption, models, split_terms(study))],
         glossary=glossary(study) | (paper_figures.TERMS if paper.applies_to(study.outline) else {}),

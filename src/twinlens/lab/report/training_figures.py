@@ -7,7 +7,7 @@ import pandas as pd
 
 from twinlens.lab import paper
 from twinlens.lab.analysis.study_tables import StudyTables
-from twinlens.lab.charts import LAST_POINT, MEAN, by_level, over_training
+from twinlens.lab.charts import LAST_POINT, MEAN, MEAN_LINES, by_level, over_training, value_axis
 from twinlens.lab.report.wording import split_terms
 from twinlens.lens.report.marks import SOLID
 from twinlens.lens.report.style import Figure, data, styled
@@ -20,21 +20,27 @@ def accuracy(study: StudyTables) -> Iterator[Figure]:
     table = study["accuracy"]
     if table.empty or (table := table[table["step"] > 0].dropna(subset="accuracy")).empty:
         return
-    column, caveat = "accuracy", LAST_POINT
-    if table["accuracy_on_fewer"].notna().all():
-        column = "accuracy_on_fewer"
-        most = study.facts["config"]["analysis"]["earlier_sentences"]
-        caveat = f"A line keeps to the same examples, {most:,} at most; the table uses them all."
-    table = study.with_condition(table.assign(value=table[column]))
-    y = alt.Y("value:Q", title="Accuracy", scale=alt.Scale(domain=[0, 1]))
-    chart = over_training(study, table, y, "Accuracy", width=260, height=200).facet(
+    last = table["step"] == table["model"].map(study.models["steps"])
+    # A line to a point on more examples would show a change that training did not make.
+    apart = bool((table["accuracy"] != table["accuracy_on_fewer"])[last].any())
+    caveat = ""
+    if apart:
+        caveat = (
+            " The last dots are the final accuracies in the table of models, on each whole split. "
+            "They are not joined to the lines, which are on a sample of it."
+        )
+    table = table.assign(value=table["accuracy"], joined=~(last & apart))
+    table = study.with_condition(table)
+    y = value_axis("Accuracy")
+    lines = over_training(study, table, y, "Accuracy", width=260, height=200, joined="datum.joined")
+    chart = lines.facet(
         column=alt.Column("split:N", sort=study.splits),
-        data=data(table[["model", "condition", "step", "split", "value"]]),
+        data=data(table[["model", "condition", "step", "split", "value", "joined"]]),
     )
     yield Figure(
         "accuracy",
         "Accuracy over training",
-        f"{study.outline.scoring} Each line is one model, and each panel is a split. {caveat}",
+        f"{study.outline.scoring} Each panel is a split. {MEAN_LINES}{caveat}",
         styled(chart),
         terms=split_terms(study),
     )
@@ -49,7 +55,7 @@ def breakdowns(study: StudyTables) -> Iterator[Figure]:
         if table["level"].nunique() < 2:
             continue
         table = table.rename(columns={"accuracy": "value"})
-        y = alt.Y("value:Q", title="Accuracy", scale=alt.Scale(domain=[0, 1]))
+        y = value_axis("Accuracy")
         x = alt.X("level:Q", title=column.capitalize(), scale=alt.Scale(zero=False, nice=False))
         base = alt.Chart(width=260, height=200).encode(x.axis(tickMinStep=1, format="d"))
         titles = {"level": column.capitalize(), "scored": "Predictions"}
@@ -69,7 +75,7 @@ def loss(study: StudyTables) -> Iterator[Figure]:
     if study["loss"].empty:
         return
     table = study.with_condition(study["loss"].rename(columns={"loss": "value"}))
-    y = alt.Y("value:Q", title="Loss (nats a token)", scale=alt.Scale(zero=False))
+    y = value_axis("Loss (nats a token)")
     curves = [table.assign(panel="Training batches")]
     if "loss" in (scored := study["accuracy"]):
         held_out = scored[(scored["split"] == study.outline.familiar) & (scored["step"] > 0)]
@@ -84,8 +90,8 @@ def loss(study: StudyTables) -> Iterator[Figure]:
     yield Figure(
         "loss",
         "Loss in training, and on held-out examples",
-        "Each line is one model, without the first hundredth of its training. Later points average "
-        "more batches. A model that overfits has a training loss that falls while the other rises. "
+        f"{MEAN_LINES} The first hundredth of training is left out, and later points average more "
+        "batches. A model that overfits has a training loss that falls while the other rises. "
         f"{LAST_POINT}",
         styled(chart.facet(column=alt.Column("panel:N", sort="descending"), data=data(table))),
     )

@@ -9,11 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from twinlens.errors import InputError
+from twinlens.lab.models.size import token_cost
+from twinlens.lab.runner.machine import jax_takes_gpus, visible_gpus
 from twinlens.lab.study.config import Config, Member, by_condition
 from twinlens.lab.study.folder import RunFolder
 from twinlens.lab.training.fused.card import Card, find_card
 from twinlens.lab.training.fused.limits import obstacle
 from twinlens.support.manifest import read_manifest, write_manifest
+
+LONG = 4e13
+"""In tokens trained on, times `token_cost`: about an hour on two cores. `paper` is 500 times it."""
+TO_USE_THE_CPU = 'To train on the CPU all the same, set training.engine to "jax".'
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,7 @@ def choose_engine(folder: RunFolder) -> Engine:
         return Engine()
     found = _unsuited(config) or find_card()
     if isinstance(found, str):
-        return _without_fused(config, found)
+        return _without_fused(config, found, has_gpu=bool(visible_gpus()))
     if config.training.engine == "fused":
         return Engine(found)
     return Engine(found, f"Training with the fused step, which suits the models and {found.name}.")
@@ -67,12 +73,29 @@ def fused_on_slurm(config: Config) -> tuple[bool, str]:
         fault = "slurm.gpus is 0"
     if not (fault or find_spec("triton")):
         fault = "Triton, which comes with the gpu extra, is not installed"
-    return (False, _without_fused(config, fault).reason) if fault else (True, "")
+    if fault:
+        return False, _without_fused(config, fault, has_gpu=config.slurm.gpus > 0).reason
+    return True, ""
 
 
-def _without_fused(config: Config, fault: str) -> Engine:
+def is_long(config: Config) -> bool:
+    """Whether training on the CPU takes too long to be done unasked, beside an idle GPU."""
+    work = sum(
+        member.steps * member.recipe.batch_size * token_cost(member.plan)
+        for member in config.members.values()
+    )
+    return work * config.outline.mean_rows > LONG
+
+
+def _without_fused(config: Config, fault: str, *, has_gpu: bool) -> Engine:
     if config.training.engine == "fused":
         raise InputError(f'The fused step cannot be used: {fault}. Set training.engine to "jax".')
+    if has_gpu and not jax_takes_gpus() and is_long(config):
+        raise InputError(
+            "This study would train for hours or days on the CPU, and leave the GPU idle. The "
+            f"fused step cannot be used: {fault}. Nor can JAX use the GPU: it lacks CUDA support, "
+            f"or JAX_PLATFORMS is cpu. {TO_USE_THE_CPU}"
+        )
     return Engine(reason=f"Training with JAX. The fused step cannot be used: {fault}.")
 
 

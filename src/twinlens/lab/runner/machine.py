@@ -28,10 +28,17 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def jax_takes_gpus() -> bool:
+    return os.environ.get("JAX_PLATFORMS") != "cpu" and bool(find_spec("jax_plugins"))
+
+
 def gpus() -> list[str]:
     """The NVIDIA devices that this process may use, if JAX is installed with support for them."""
-    if os.environ.get("JAX_PLATFORMS") == "cpu" or not find_spec("jax_plugins"):
-        return []
+    return visible_gpus() if jax_takes_gpus() else []
+
+
+def visible_gpus() -> list[str]:
+    """The NVIDIA devices that this process may use, whether or not a library here can."""
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return [device for device in visible.split(",") if device.strip() not in ("", "-1")]
     if not shutil.which("nvidia-smi"):

@@ -9,7 +9,14 @@ from twinlens.lab.analysis.plan import comparable, missing_comparisons
 from twinlens.lab.analysis.tabulate import population_warnings
 from twinlens.lab.report.results import finish
 from twinlens.lab.runner.checks import check
-from twinlens.lab.runner.engines import Engine, keeps_to_the_cores, needs_training, note_engine
+from twinlens.lab.runner.engines import (
+    TO_USE_THE_CPU,
+    Engine,
+    is_long,
+    keeps_to_the_cores,
+    needs_training,
+    note_engine,
+)
 from twinlens.lab.runner.jobs import Train, TrainFused, missing_scores, training
 from twinlens.lab.runner.machine import gpus
 from twinlens.lab.runner.occupancy import locked, queued_jobs
@@ -75,6 +82,11 @@ def train(pool: Pool, members: list[Member], engine: Engine, *, stacked: bool) -
     pool.run("Training", jobs, head_start=begun)
     if engine.card and pool.failures and _may_fall_back(folder):
         reason = pool.failures[0].strip().splitlines()[-1]
+        if is_long(folder.config):
+            raise Failure(
+                f"{pool.failures[0].strip()}\nThe fused step failed, and without it this study "
+                f"would train for hours or days. {TO_USE_THE_CPU}"
+            )
         pool.observer.warn(f"Training with JAX on the CPU, since the fused step failed. {reason}")
         pool.failures.clear()
         note_engine(folder.path, {"engine": "jax"})

@@ -23,6 +23,8 @@ COLUMNS = [
     *("measure", "options", "value", "low", "high", "floor", "rows", "note"),
 ]
 TEST_COLUMNS = ["p_value", "p_adjusted", "calibrated"]
+AVERAGED_MAP = "averaged_map"
+"""A column that a table has only if it needs it: whether a side is the mean of a feature map."""
 _FEWEST_BLOCKS = 6
 """Of so many, all lie below their median less than once in fifty times."""
 
@@ -56,9 +58,10 @@ class Outcome:
     def tables(self) -> dict[str, pd.DataFrame]:
         rows = [in_words(record) for records in self.records.values() for record in records]
         tested = TEST_COLUMNS if any("p_value" in row for row in rows) else []
+        averaged = [AVERAGED_MAP] if any(AVERAGED_MAP in row for row in rows) else []
         return {
             "similarity": pd.DataFrame(rows).reindex(
-                columns=[*COLUMNS[:-2], *tested, *COLUMNS[-2:]]
+                columns=[*COLUMNS[:-2], *tested, *averaged, *COLUMNS[-2:]]
             ),
             "disagreements": pd.DataFrame(self.disagreements),
             "parting": pd.DataFrame(list(self.parting.values())),

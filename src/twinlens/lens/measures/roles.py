@@ -77,6 +77,7 @@ def patching(own: Predictions, patched: Predictions) -> np.ndarray:
     """How often Y's network keeps its prediction when X is put in place of Y as it is.
 
     It is for networks that share a basis: a fine-tune, a quantised copy, two checkpoints.
+    Between layers that do not, it is undefined.
     """
     return np.asarray(own == patched)
 

@@ -13,10 +13,12 @@ import pandas as pd
 from twinlens.errors import counted, joined, listing
 from twinlens.lens.components import LOGITS
 from twinlens.lens.declarations import Declarations
+from twinlens.lens.engine.scores import AVERAGED_MAP
 from twinlens.lens.links import labelled
 from twinlens.lens.report.digits import ROUNDING, decimals, number, percent
 from twinlens.lens.report.matches import Cell, classified, side, with_interval
-from twinlens.lens.roles.parting import READOUT, blame
+from twinlens.lens.roles.basis import NO_SHARED_BASIS
+from twinlens.lens.roles.parting import READOUT, blame, increment
 
 MOST_PAIRS = 6
 SIGNIFICANT = 0.05
@@ -91,6 +93,8 @@ def findings(
         outputs = cells["component_a"] == LOGITS
         sentences = [
             *_inside(cells[cells["on_curve"] & ~outputs]),
+            *_averaged_maps(own),
+            *_unpatched(own),
             *_against_chance(own[own["component_a"] != LOGITS]),
             *_ceilings(ceilings[ceilings["split"] == split]),
             *_behaviour(cells[outputs]),
@@ -185,6 +189,21 @@ def _steepest_fall(curve: dict[str, float]) -> Iterator[str]:
         yield f"Likeness falls fastest from {early} to {late}, by {size}."
 
 
+def _averaged_maps(cells: pd.DataFrame) -> Iterator[str]:
+    if AVERAGED_MAP in cells and cells[AVERAGED_MAP].any():
+        yield (
+            "Feature maps were averaged over their positions, which ignores where a feature lies "
+            "and can reverse a conclusion. To keep the positions, use pool='flatten'."
+        )
+
+
+def _unpatched(cells: pd.DataFrame) -> Iterator[str]:
+    """If every cell of the measure is empty, `likeness` gives the reason."""
+    for measure, own in cells.groupby("measure", sort=False):
+        if (empty := (own["note"].eq(NO_SHARED_BASIS)).sum()) and own["value"].count():
+            yield f"By {measure!s}, {empty} of {len(own)} scores are left empty: {NO_SHARED_BASIS}."
+
+
 def _against_chance(cells: pd.DataFrame) -> Iterator[str]:
     tested = cells.dropna(subset="p_adjusted") if "p_adjusted" in cells else cells[:0]
     if tested.empty:
@@ -244,14 +263,22 @@ def _partings(parting: pd.DataFrame) -> Iterator[str]:
             continue
         count, totals = own["disagreements"].max(), own[own["kind"] == "total"]
         where, share = f"at {shares.index[0]}", shares.iloc[0]
+        step = increment(own, shares.index[0])
         if len(totals) and 1 - totals["share"].iloc[-1] > share + 1e-9:
             where, share = f"after {totals['component_b'].iloc[-1]}", 1 - totals["share"].iloc[-1]
+            step = None
         elif shares.index[0] in set(totals["component_b"][:1]):
             where = f"at or before {shares.index[0]}"
         yield (
             f"{name.capitalize()} {a} into {b}, they part ways most {where}, which accounts for "
             f"{share:.0%} of their {counted(count, 'disagreement')}."
         )
+        if step:
+            earlier, before, after = step
+            yield (
+                f"That share is an increment: {earlier} of {a} turns {before:.0%} of them, and "
+                f"{shares.index[0]} turns {after:.0%}."
+            )
         if shares.index[0] == READOUT and name == "stitching":
             yield "That includes any earlier difference that an affine map undoes."
         if count < _FEW_DISAGREEMENTS:
@@ -278,7 +305,9 @@ def _links(links: pd.DataFrame) -> Iterator[str]:
     families = leading_links(links).groupby(["split", "behaviour_split", "behaviour"], sort=False)
     for (split, other, behaviour), family in families:
         sets = f" on {other} from {split} alone" if split != other else ""
-        yield f"As a predictor of {behaviour}{sets}, {strongest(family)}"
+        held = family["held_fixed"].iloc[0]
+        given = f", with {held} held fixed" if held else ""
+        yield f"As a predictor of {behaviour}{sets}{given}, {strongest(family)}"
 
 
 def _p(value: float) -> str:

@@ -72,6 +72,7 @@ class Weighted:
 
 class FisherKind(RoleKind):
     name = "gradients"
+    pools_positions = True
     by_pair = False
 
     def lack(self, side: Side, subject: Subject) -> str:

@@ -83,3 +83,13 @@ def blame(parting: pd.DataFrame) -> "pd.Series[float]":
         added = added[:1]  # the embedding, which has nothing before it
     steps: pd.Series[float] = pd.concat([added, parts])
     return steps.sort_values(ascending=False, kind="stable")
+
+
+def increment(parting: pd.DataFrame, layer: str) -> tuple[str, float, float] | None:
+    """If `blame` gives this layer an increment: the layer before it, and both running totals."""
+    totals = parting[parting["kind"] == "total"].groupby("component_b", sort=False)["share"].mean()
+    totals = totals.dropna()
+    if layer not in totals.index[1:]:
+        return None
+    earlier = totals.index[list(totals.index).index(layer) - 1]
+    return earlier, float(totals[earlier]), float(totals[layer])

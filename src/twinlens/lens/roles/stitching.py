@@ -10,6 +10,7 @@ from twinlens.lens.components import LOGITS, Side, by_subject
 from twinlens.lens.engine.scores import Outcome, Score
 from twinlens.lens.measure_kind import Components, pair_names
 from twinlens.lens.requests import sides_of
+from twinlens.lens.roles.basis import NO_SHARED_BASIS, BasisTest
 from twinlens.lens.roles.parting import Switches, parting_records
 from twinlens.lens.roles.role_kind import (
     RoleKind,
@@ -92,7 +93,8 @@ class StitchKind(RoleKind):
             seen += len(batch.ids)
             work.progress(0.2 * seen / work.fit_inputs.rows)
 
-        return _outcome(work, scores, fit, partial(_caveat_of_fit, fit))
+        switches = _stitch(work, scores, fit, {})
+        return _outcome(work, scores, switches, partial(_caveat_of_fit, fit))
 
 
 class SharedBasisKind(RoleKind):
@@ -108,7 +110,17 @@ class SharedBasisKind(RoleKind):
         return pair_names(ours, theirs, "matching" if by_name else wanted, itself=itself)
 
     def score(self, work: Work) -> Outcome:
-        return _outcome(work, running_scores(work), _as_it_is, _caveat_of_basis)
+        scores = running_scores(work)
+        tests = {stitch: BasisTest() for stitch in scores}
+        switches = _stitch(work, scores, _as_it_is, tests)
+        apart = set()
+        for (a, b), score in scores.items():
+            if not score.failed and not tests[a, b].passed:
+                score.fail(NO_SHARED_BASIS)
+                apart.add((a.subject, b.subject))
+        # With a layer missing, the next one would take its share of the blame.
+        kept = {(a, b): x for (a, b), x in switches.items() if (a.subject, b.subject) not in apart}
+        return _outcome(work, scores, kept, _idle)
 
 
 STITCHING, SHARED_BASIS = StitchKind(), SharedBasisKind()
@@ -121,9 +133,11 @@ def _as_it_is(a: Side, b: Side, x: np.ndarray, features: int) -> np.ndarray:
 
 
 def _outcome(
-    work: Work, scores: Mapping[Stitch, RunningScore], carry: Carry, caveat: Callable[[Score], str]
+    work: Work,
+    scores: Mapping[Stitch, RunningScore],
+    switches: Mapping[Stitch, Switches],
+    caveat: Callable[[Score], str],
 ) -> Outcome:
-    switches = _stitch(work, scores, carry)
     outcome = outcome_of(work, scores.values(), caveat)
     sound = [each for stitch, each in switches.items() if not scores[stitch].failed]
     outcome.parting = parting_records(sound, work.subjects, work.requests[0].choice.label)
@@ -131,7 +145,10 @@ def _outcome(
 
 
 def _stitch(
-    work: Work, scores: Mapping[Stitch, RunningScore], carry: Carry
+    work: Work,
+    scores: Mapping[Stitch, RunningScore],
+    carry: Carry,
+    tests: Mapping[Stitch, BasisTest],
 ) -> dict[Stitch, Switches]:
     subjects = work.subjects
     switches = {
@@ -158,8 +175,12 @@ def _stitch(
                 mapped = carry(a, b, found[a].values, found[b].values.shape[1])
                 after = patched_predictions(host, batch, b.component, mapped)
                 score.add(before.values, after, blocks[b.subject], shuffled=False)
+                donor = found[Side(a.subject, LOGITS)]
                 if (a, b) in switches:
-                    switches[a, b].add(found[Side(a.subject, LOGITS)], before, after)
+                    switches[a, b].add(donor, before, after)
+                if (a, b) in tests:
+                    tests[a, b].add_layers(found[a].values, found[b].values)
+                    tests[a, b].add_predictions(donor, before, after)
                 if score.request.floor:
                     others = shuffle_within(np.zeros(len(mapped), np.int64), draws)
                     after = patched_predictions(host, batch, b.component, mapped[others])
@@ -177,12 +198,6 @@ def _caveat_of_fit(fit: Fit, score: Score) -> str:
     rows, features = source.n, len(source.varying)
     if rows < FEW_ROWS_PER_FEATURE * features:
         return f"may be too low: fitted on {rows:,} rows of {features:,} features"
-    return _idle(score)
-
-
-def _caveat_of_basis(score: Score) -> str:
-    if not _idle(score) and score.values["whole"] <= score.values.get("shuffled", -1) + 0.05:
-        return "hardly above its floor: if the models share no basis, use stitching"
     return _idle(score)
 
 

@@ -79,6 +79,12 @@ def near_the_ends(
     hits, misses = share * effective, (1 - share) * effective
     if min(hits, misses) >= _ENOUGH_EXCEPTIONS and not too_even:
         return None
+    return binomial_interval(share, effective)
+
+
+def binomial_interval(share: float, trials: float) -> tuple[float, float]:
+    """Clopper and Pearson's, for a share of so many independent trials."""
+    hits, misses = share * trials, (1 - share) * trials
     tail = (1 - CONFIDENCE) / 2
     low = scipy.special.betaincinv(hits, misses + 1, tail) if hits > 0 else 0
     high = scipy.special.betaincinv(hits + 1, misses, 1 - tail) if misses > 0 else 1

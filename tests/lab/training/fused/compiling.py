@@ -1,6 +1,9 @@
 """Compiling a stack's launches for a card that is not there."""
 
+import ast
+import threading
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import triton
 from triton.backends.compiler import GPUTarget
@@ -36,3 +39,16 @@ def compile_step(capability, settings, only=None):
             assert built.asm["cubin"]
             found.append((built.name, built.metadata.target.arch, built.metadata.shared))
     return found
+
+
+def threads_that_parse():
+    """The threads that Triton parses in while it compiles two small kernels afresh."""
+    threads, parse = set(), ast.parse
+
+    def noting(*arguments, **options):
+        threads.add(threading.current_thread().name)
+        return parse(*arguments, **options)
+
+    with patch.object(ast, "parse", noting):
+        assert len(compile_step(90, {"width": 16}, {"square_norm", "advance"})) == 2
+    return threads

@@ -1,12 +1,13 @@
 """Each kernel is built for Hopper, which catches what the interpreter forgives."""
 
 import os
+import sys
 
 import pytest
 
 pytest.importorskip("triton")
 
-from tests.lab.training.fused.compiling import compile_step
+from tests.lab.training.fused.compiling import compile_step, threads_that_parse
 from twinlens.lab.training.fused.limits import MAX_BATCH, MAX_LENGTH, MAX_VOCABULARY
 
 pytestmark = pytest.mark.slow
@@ -50,3 +51,9 @@ def test_the_papers_step_compiles(compiler, width):
 )
 def test_the_kernels_compile_at_their_limits(compiler, settings, kernels):
     assert_built(compiler(compile_step, 90, settings, kernels), kernels)
+
+
+def test_kernels_compile_side_by_side_only_if_threads_can_parse(process_with, tmp_path):
+    with process_with(TRITON_INTERPRET="0", TRITON_CACHE_DIR=str(tmp_path)) as run:
+        threads = run(threads_that_parse)
+    assert (threads != {"MainThread"}) == (sys.version_info >= (3, 11, 8))

@@ -3,9 +3,11 @@
 The sizes are cautious: each kernel's blocks fit the shared memory of any card from Ampere on.
 """
 
+import sys
 import warnings
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +20,9 @@ Settings = dict[str, Any]
 
 WEIGHT_PARTS = 8
 """`weights_back` deals a model's slots out among this many programs."""
+
+THREADS_CAN_PARSE = sys.version_info >= (3, 11, 8)
+"""Earlier, `ast.parse` raises a SystemError if two threads are in it (CPython gh-106905)."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +40,11 @@ class Launch:
 
 def compile_together(launches: Iterable[Launch], threads: int) -> None:
     """Left to itself, each launch would compile its kernel when it first runs, on one core."""
-    with ThreadPoolExecutor(threads) as executor, triton.AsyncCompileMode(executor):
+    with ExitStack() as stack:
+        # A pool of one would not be safe either: this thread parses each kernel for its cache key.
+        if THREADS_CAN_PARSE:
+            executor = stack.enter_context(ThreadPoolExecutor(threads))
+            stack.enter_context(triton.AsyncCompileMode(executor))
         for launch in launches:
             launch.kernel.warmup(*launch.arguments, grid=launch.grid, **launch.settings)
 
