@@ -207,6 +207,8 @@ def test_every_mark_of_a_study_has_a_tooltip_and_a_legend(browser, tiny_run, tmp
         "accuracy_by_depth": {"4", "8", "Mean", "Deepest in training"},
         "loss": {"4", "8", "Mean"},
     }
+    learning = {"Learned the task", "Did not learn the task"}
+    keys = {name: own | learning for name, own in keys.items()}
     with opened(browser, tiny_run) as page:
         tooltips = tooltips_by_figure(page)
         assert {name: set(legend(page, f"#{name}")) for name in keys} == keys
@@ -214,7 +216,7 @@ def test_every_mark_of_a_study_has_a_tooltip_and_a_legend(browser, tiny_run, tmp
     publish(tmp_path, page_of(made_up(1, swept=True)))
     with opened(browser, tmp_path) as page:
         tooltips["factor_dropout"] = tooltips_by_figure(page)["factor_dropout"]
-        assert set(legend(page, "#factor_dropout")) == {"Mean", "One model, or one pair"}
+        assert set(legend(page, "#factor_dropout")) == {"Mean", *learning}
 
     for name, found in tooltips.items():
         assert found, name

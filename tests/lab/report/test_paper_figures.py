@@ -11,6 +11,7 @@ import vl_convert
 import twinlens as tl
 from scripts.publish import publish, published
 from tests.lab.report.tables import made_up, with_tables
+from tests.test_docs import blocks
 from twinlens.lab.charts import CROSS
 from twinlens.lab.paper import algorithm, inspection
 from twinlens.lab.report.similarity_figures import overview
@@ -47,7 +48,7 @@ def drawn(chart, role, kind):
     return list(within(vl_convert.vegalite_to_scenegraph(spec)["scenegraph"]))
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_the_published_run_has_the_papers_six_figures_and_a_whole_algorithm(run):
     assert set(SIX) <= run.figures.keys()
     recall, precision = rows_of(run.plot("algorithm"))  # and no curve through a single step
@@ -58,7 +59,7 @@ def test_the_published_run_has_the_papers_six_figures_and_a_whole_algorithm(run)
         run.plot("similarity_by_widht")
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_an_edit_reaches_the_drawing_and_not_the_next_chart(run):
     chart = run.plot("similarity_by_width").transform_filter(alt.datum.split == "unseen_depth")
     chart.spec.layer[-1].encoding.color = alt.value("black")
@@ -83,7 +84,7 @@ def test_an_axis_fits_the_scores_and_a_distant_baseline_is_told():
 @pytest.mark.heavy
 def test_models_that_did_not_learn_are_crosses():
     (figure,) = overview(made_up(1))  # the eight of width 16 did not, and it has two panels
-    dots = [dot for dot in drawn(figure.chart, "mark", "symbol") if "fill" in dot]
+    dots = [dot for dot in drawn(figure.chart, "mark", "symbol") if dot["size"] < 100]
     crosses = [dot for dot in dots if dot["shape"] == CROSS]
     assert (len(dots), len(crosses), len({dot["fill"] for dot in crosses})) == (32, 16, 1)
 
@@ -139,3 +140,13 @@ def test_publishing_keeps_the_papers_figures(tiny_run, tmp_path):
     for name in ("accuracy", "projections", "algorithm", "accuracy_by_depth", "attention"):
         for ours, theirs in zip(rows_of(kept[name].chart), rows_of(whole[name].chart), strict=True):
             pd.testing.assert_frame_equal(ours, theirs)
+
+
+@pytest.mark.slow
+def test_the_manuals_figure_for_print_is_black_on_two_splits(tmp_path, monkeypatch):
+    monkeypatch.chdir(PUBLISHED.parents[1])
+    (code,), names = blocks("docs/results.md", "python"), {}
+    exec(code.replace('"figure2.pdf"', repr(str(tmp_path / "figure2.pdf"))), names)
+    assert (tmp_path / "figure2.pdf").read_bytes().startswith(b"%PDF")
+    dots = drawn(names["chart"], "mark", "symbol")
+    assert sum(dot.get("fill") == "black" for dot in dots) == 2 * 3 * 12

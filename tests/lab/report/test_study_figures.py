@@ -56,7 +56,7 @@ def test_a_grid_that_lacks_a_cell_keeps_each_panel_under_its_titles(study):
 
 def test_only_a_measure_in_its_own_units_gets_its_own_scale(study):
     table = pd.DataFrame({"measure": ["cka", "rsa", "far"], "value": [0.5, 0.9, 70]})
-    table = table.assign(panel=table["measure"], split="unseen_depth", condition="16")
+    table = table.assign(panel=table["measure"], split="unseen_depth", condition="16", model="m0")
     spec = score_grid(study, table, lambda part: _lines(study, part, width=9, height=9)).to_dict()
     panels = [[row["panel"] for row in rows] for rows in spec["datasets"].values()]
     assert panels == [["cka", "rsa"], ["far"]]

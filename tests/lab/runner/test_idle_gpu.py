@@ -54,7 +54,7 @@ def test_only_a_long_study_beside_an_idle_gpu_stops(
 def test_slurm_is_not_asked_for_a_gpu_that_nothing_can_use(monkeypatch):
     monkeypatch.setattr(engines, "find_spec", lambda name: None)
     monkeypatch.setattr(engines, "jax_takes_gpus", lambda: False)
-    with pytest.raises(tl.InputError, match="GPU idle.*Triton"):
+    with pytest.raises(tl.InputError, match=r"GPU idle.*Triton"):
         engines.fused_on_slurm(load_config("paper", ["slurm.gpus=1"]))
 
 

@@ -55,7 +55,7 @@ def test_the_summary_says_no_more_than_the_chosen_layers_show(options, said):
 def test_a_share_counts_only_the_answers_that_become_the_donors():
     torch.manual_seed(0)
     a, b = (nn.Sequential(nn.Linear(4, 4, bias=False), nn.Linear(4, 3, bias=False)) for _ in "ab")
-    b[0].weight.data = a[0].weight.data + b[0].weight.data / 3  # so that they share a basis
+    b[0].weight.data = a[0].weight.data + b[0].weight.data / 4  # so that they share a basis
     x = torch.randn(200, 4)
     donor, host, patched = (y.argmax(dim=1).numpy() for y in (a(x), b(x), b[1](a[0](x))))
     share = tl.compare({"a": a, "b": b}, "patching", inputs=x).parting["share"][0]

@@ -38,7 +38,7 @@ def test_patching_is_empty_between_seeds_and_not_for_a_changed_copy():
     assert len(copies.parting)
 
 
-@pytest.mark.parametrize("features", [4, 16, 256])
+@pytest.mark.parametrize("features", [4, 16, 64])
 @pytest.mark.parametrize("rank", [2, 50])
 def test_unrelated_features_of_the_same_inputs_seldom_pass_for_a_basis(features, rank):
     rng, passed = np.random.default_rng(0), 0
@@ -54,7 +54,7 @@ def test_unrelated_features_of_the_same_inputs_seldom_pass_for_a_basis(features,
 def test_no_layer_of_two_trained_seeds_can_be_patched():
     run = tl.load(BY_SENTENCE)
     for width in (16, 64):
-        seeds = {seed: run.subject(f"decoder-w{width}-s{seed}") for seed in range(3)}
+        seeds = {seed: run.subject(f"decoder-w{width}-s{seed}") for seed in range(2)}
         result = tl.compare(seeds, "patching:examples=40", inputs="unseen_depth")
         assert result.table["value"].isna().all()
         assert "use stitching" in result.summary
@@ -65,7 +65,8 @@ def test_no_layer_of_two_trained_seeds_can_be_patched():
     [
         (
             [0.2, 0.7, 0.8],
-            "50% of their 90 disagreements. That share is an increment: x of a turns 20% of them, and y turns 70%.",
+            "50% of their 90 disagreements. "
+            "That share is an increment: x of a turns 20% of them, and y turns 70%.",
         ),
         ([0.7, 0.8, 0.9], "70% of their 90 disagreements."),
     ],

@@ -113,12 +113,17 @@ class SharedBasisKind(RoleKind):
         scores = running_scores(work)
         tests = {stitch: BasisTest() for stitch in scores}
         switches = _stitch(work, scores, _as_it_is, tests)
-        apart = set()
+        refused, patched = set(), set()
         for (a, b), score in scores.items():
-            if not score.failed and not tests[a, b].passed:
+            if score.failed:
+                continue
+            if tests[a, b].passed:
+                patched.add((a.subject, b))
+            else:
                 score.fail(NO_SHARED_BASIS)
-                apart.add((a.subject, b.subject))
-        # With a layer missing, the next one would take its share of the blame.
+                refused.add((a.subject, b))
+        # If nothing could be put into some layer, the next one would take its share of the blame.
+        apart = {(donor, layer.subject) for donor, layer in refused - patched}
         kept = {(a, b): x for (a, b), x in switches.items() if (a.subject, b.subject) not in apart}
         return _outcome(work, scores, kept, _idle)
 
