@@ -24,7 +24,7 @@ from twinlens.lab.charts import (
 )
 from twinlens.lab.paper.evidence import trained_depth
 from twinlens.lens.components import LOGITS
-from twinlens.lens.report.marks import DASHED, SOLID, colour, keyed_line, keyed_point, tooltip
+from twinlens.lens.report.marks import DASHED, SOLID, TICK, colour, keyed_line, keyed_point, tooltip
 from twinlens.lens.report.style import ACCENT, GREY, Chart, Figure, data, score, styled
 
 TERMS = {
@@ -244,7 +244,7 @@ def construction(study: StudyTables) -> Iterator[Figure]:
         alt.YOffset("split:N", sort=study.splits),
     )
     whose = of_condition(study) | {"split": "Split"}
-    means = base.mark_tick(thickness=2, size=14, opacity=1).encode(
+    means = base.mark_point(shape=TICK, filled=True, size=70, opacity=1).encode(
         x.aggregate("mean"), tooltip=mean_tooltip(whose, "Mean score")
     )
     dots = model_dots(base, unlearned(study, table["model"]), size=35, opacity=0.7).encode(
