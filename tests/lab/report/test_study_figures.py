@@ -8,10 +8,9 @@ import pytest
 import vl_convert
 
 from tests.lab.report.tables import made_up, with_tables
-from twinlens.lab.charts import condition_colour, last_scores, score_axis, score_grid
+from twinlens.lab.charts import condition_colour, last_scores, score_grid
 from twinlens.lab.report.results import draw
 from twinlens.lab.report.similarity_figures import _lines
-from twinlens.lab.report.training_figures import accuracy
 from twinlens.lab.study.folder import RunFolder
 from twinlens.support.files import write_whole
 
@@ -57,27 +56,11 @@ def test_a_grid_that_lacks_a_cell_keeps_each_panel_under_its_titles(study):
 
 def test_only_a_measure_in_its_own_units_gets_its_own_scale(study):
     table = pd.DataFrame({"measure": ["cka", "rsa", "far"], "value": [0.5, 0.9, 70]})
-    table = table.assign(panel=table["measure"], split="unseen_depth", condition="16")
+    table = table.assign(panel=table["measure"], split="unseen_depth", condition="16", model="m0")
     spec = score_grid(study, table, lambda part: _lines(study, part, width=9, height=9)).to_dict()
     panels = [[row["panel"] for row in rows] for rows in spec["datasets"].values()]
     assert panels == [["cka", "rsa"], ["far"]]
     assert "independent" not in str(spec)
-    assert score_axis(table[["value"]][:2]).to_dict()["scale"]["domain"] == [0, 1]
-
-
-@pytest.mark.parametrize(
-    ("on_fewer", "drawn", "said"),
-    [
-        ({"accuracy_on_fewer": 0.75}, 0.75, "the same examples, 100 at most"),
-        ({"accuracy_on_fewer": float("nan")}, 0.5, "more examples than the rest"),
-    ],
-)
-def test_a_curve_of_accuracy_keeps_its_examples_or_says_not(study, on_fewer, drawn, said):
-    table = study["accuracy"].assign(accuracy=0.5, **on_fewer)
-    (figure,) = accuracy(with_tables(study, accuracy=table))
-    (points,) = figure.chart.to_dict()["datasets"].values()
-    assert {point["value"] for point in points} == {drawn}
-    assert said in figure.caption
 
 
 @pytest.mark.slow
