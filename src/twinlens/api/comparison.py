@@ -81,11 +81,15 @@ class Comparison:
         self._texts = int(about["texts"])
         self._seed = int(about["seed"])
         self._more: dict[str, Any] = {}
+        self._given_links = tables.get("link") if about.get("of_a_study") else None
+        """A study's own, which know which models share a width, a setting or a seed."""
 
     @cached_property
     def links(self) -> pd.DataFrame:
         """How well each measure and component on one set of inputs, `split`, predicts behaviour on
         that set or another, `behaviour_split`. Needs four subjects."""
+        if self._given_links is not None:
+            return tidy(self._given_links)
         return tidy(
             links.link_table(
                 self.table,
@@ -167,6 +171,7 @@ class Comparison:
             "readings": self.readings,
             "origins": self._origins,
             "texts": self._texts,
+            "of_a_study": self._given_links is not None,
             "environments": [environment()],
         } | self._more
         with exclusive(folder):
@@ -175,7 +180,9 @@ class Comparison:
 
     @cached_property
     def _leaderboard(self) -> pd.DataFrame:
-        ranked = across_sets(self.table, self._measures, self._subjects, self._seed)
+        ranked = pd.DataFrame()
+        if self._given_links is None:  # a ranking made here would not hold a study's conditions
+            ranked = across_sets(self.table, self._measures, self._subjects, self._seed)
         return ranked if len(ranked) else pd.DataFrame(columns=["component", "measure"])
 
     @property

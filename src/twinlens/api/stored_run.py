@@ -1,6 +1,6 @@
 """A study's run folder, reopened."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,21 +14,10 @@ from twinlens.lab.report.results import current_tables
 from twinlens.lab.study.folder import RunFolder
 from twinlens.lens import links
 from twinlens.support.manifest import read_manifest
-from twinlens.support.tables import tidy
 
 if TYPE_CHECKING:
     from twinlens.lab.analysis.network import Network
     from twinlens.lens.report.style import Figure
-
-
-class _StudyComparison(Comparison):
-    """Its links are the study's own, which know which models share a width, a setting or a seed."""
-
-    def __init__(self, tables: Mapping[str, pd.DataFrame], about: Mapping[str, Any]) -> None:
-        super().__init__(tables, about)
-        self.links = tidy(tables["link"])
-        # A ranking made from these scores alone would hold nothing fixed.
-        self._leaderboard = pd.DataFrame(columns=["component", "measure"])
 
 
 class Run:
@@ -136,8 +125,9 @@ class Run:
             "origins": {},
             "texts": 0,
             "seed": 0,
+            "of_a_study": True,
         }
-        return _StudyComparison({"similarity": table, "link": self._links(split, hold)}, about)
+        return Comparison({"similarity": table, "link": self._links(split, hold)}, about)
 
     def _links(self, split: str, hold: bool) -> pd.DataFrame:
         """The study gives each link first with the least held fixed, and then with the most."""
