@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from twinlens.api.comparison import Comparison
-from twinlens.lens.check import Breakdown, examples, verdicts
+from twinlens.lens.check import NotFinite, examples, verdicts
 from twinlens.lens.check.culprit import Blame
+from twinlens.lens.check.parity.rows import DIFFERS, Row
 from twinlens.lens.declarations import Measure
+from twinlens.lens.report.check_parity import ParityAccount
 from twinlens.lens.report.check_summary import Account
 from twinlens.support.tables import tidy
 from twinlens.support.terminal import printable
@@ -22,8 +24,10 @@ class Check(Comparison):
     """A `Comparison` whose `model_a` is `"reference"`, and whose `model_b` is `"candidate"`.
 
     Attributes:
-        passed: True if every requirement holds, and False if one does not or the candidate gives
-            NaN or infinity. Otherwise, with no requirement, there is no verdict and it is None.
+        passed: False if a row of `parity` differs, a requirement does not hold, or the candidate
+            gives NaN or infinity. Otherwise it is True; or with no requirement, None.
+        parity: A row for each thing that ships with the model, such as its tokeniser: its `name`;
+            an `outcome`, which is `same`, `differs`, `allowed` or `not tried`; and a `detail`.
         culprit: The component at which the damage begins, or None if no one place stands out.
         examples: A row for each example: its number from 0, its `text`, and a column for each
             measure of behaviour.
@@ -53,11 +57,13 @@ class Check(Comparison):
         self.first_predictions = tidy(firsts.reindex(columns=examples.FIRST_COLUMNS))
         accuracies = tables.get("accuracies", pd.DataFrame())
         self.accuracy = tidy(accuracies.reindex(columns=examples.ACCURACY_COLUMNS))
-        self._breakdowns = [Breakdown(**each) for each in about["check"]["breakdowns"]]
+        self._not_finite = [NotFinite(**each) for each in about["check"]["breakdowns"]]
+        self.parity = tidy(tables.get("parity", pd.DataFrame()).reindex(columns=Row._fields))
         self.passed: bool | None = None
-        if self._breakdowns or len(self.requirements):
-            held = (self.requirements["outcome"] == verdicts.HOLDS).all()
-            self.passed = bool(held and not self._breakdowns)
+        if self._not_finite or (self.parity["outcome"] == DIFFERS).any():
+            self.passed = False
+        elif len(self.requirements):
+            self.passed = bool((self.requirements["outcome"] == verdicts.HOLDS).all())
         self.culprit: str | None = about["check"]["blame"]["culprit"]
         self._more = {"check": about["check"]}
 
@@ -74,10 +80,12 @@ class Check(Comparison):
             self._tables,
             self._measures,
             blame,
-            self._breakdowns,
+            self._not_finite,
             own["perplexities"],
             own["result"],
             self._origins,
+            ParityAccount(self.parity, own.get("from_reference", ()), own.get("settings", {})),
+            own.get("unscored", ""),
         )
 
     @cached_property
@@ -87,6 +95,7 @@ class Check(Comparison):
     @property
     def _tables(self) -> dict[str, pd.DataFrame]:
         return super()._tables | {
+            "parity": self.parity,
             "examples": self.examples,
             "requirements": self.requirements,
             "first_predictions": self.first_predictions,

@@ -11,6 +11,7 @@ from twinlens.api.open_subjects import by_set
 from twinlens.api.several_checks import check_each
 from twinlens.api.shared_steps import check_settings
 from twinlens.lens.check import CANDIDATE, REFERENCE
+from twinlens.lens.check.parity.rows import read_allowed
 from twinlens.lens.check.requirements import read_all
 from twinlens.lens.engine.budget import SAMPLE, Settings
 from twinlens.lens.pooling import Pool
@@ -26,6 +27,7 @@ def check(
     inputs: Any = None,
     *,
     require: str | Iterable[str] | None = (),
+    allow: str | Iterable[str] | None = (),
     corpus: Any = None,
     generate: bool | int = False,
     input_sets: Mapping[str, Any] | Sequence[str] | None = None,
@@ -52,6 +54,8 @@ def check(
         require: Such as `"kl_divergence<=0.05"` or `"same_prediction>=0.9"`. Each is judged at the
             worse end of its interval. `InputError` is raised for one that cannot be read or
             scored, that points the wrong way, or that chance alone would meet.
+        allow: The rows of `.parity` in which the candidate is meant to differ, such as
+            `"stop_tokens"`. Any other that differs fails the check.
         corpus: For embedding models, the documents among which each input is a query.
 
     Example:
@@ -76,7 +80,7 @@ def check(
     }
 
     shared = Shared(inputs, column, labels, groups, drop_first, seed, generate=generate)
-    shared = replace(shared, final_outputs=True, memory=limit)
+    shared = replace(shared, final_outputs=True, allowed=read_allowed(allow), memory=limit)
     sets = by_set(shared, input_sets, {"": original} | copies)
     documents = replace(shared, inputs=corpus, labels=None, groups=None, generate=False)
     job = Job(

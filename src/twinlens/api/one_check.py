@@ -7,13 +7,22 @@ import pandas as pd
 
 from twinlens.api.check_result import Check
 from twinlens.api.open_subjects import kind_of, open_sets, open_subjects
+from twinlens.api.parity import (
+    changed_settings,
+    declared_parity,
+    refused_shape,
+    taken_from_reference,
+    tried_parity,
+    unscored_check,
+)
 from twinlens.api.shared_steps import about, watching
 from twinlens.errors import InputError, naming
 from twinlens.lens.check import CANDIDATE, REFERENCE, verdicts
 from twinlens.lens.check.culprit import Blame
 from twinlens.lens.check.one_set import check_set
 from twinlens.lens.check.paired import Totals
-from twinlens.lens.check.planning import plan, refuse_lost_head, result_pair
+from twinlens.lens.check.parity.rows import Row, merged
+from twinlens.lens.check.planning import plan, result_pair
 from twinlens.lens.check.requirements import Requirement
 from twinlens.lens.check.retrieval import Corpus, require_vectors
 from twinlens.lens.components import LOGITS, Side
@@ -35,24 +44,47 @@ class Job:
     settings: Settings
     progress: bool
 
+    @property
+    def allowed(self) -> frozenset[str]:
+        return next(iter(self.sets.values())).allowed or frozenset()
+
 
 def check_one(
     sources: Mapping[str, Source], job: Job, remembered: Remembered | None = None, title: str = ""
 ) -> tuple[Check, dict[str, dict[str, Totals]]]:
     """The check; and by set of inputs and measure, what pairs its scores with another's."""
-    opened, required = open_sets(sources, job.sets, remembered), job.required
+    parity: list[Row] = []
+    try:
+        opened = open_sets(sources, job.sets, remembered)
+        parity += declared_parity(opened)
+        try_planning(opened, job.required)
+    except InputError as error:
+        return unscored_check(sources, job.required, parity, job.allowed, error), {}
+    try:
+        return _scored(sources, opened, parity, job, remembered, title)
+    except InputError as error:
+        if refused_shape(error) is None:
+            raise
+        return unscored_check(sources, job.required, parity, job.allowed, error), {}
+
+
+def _scored(
+    sources: Mapping[str, Source],
+    opened: Mapping[str, Opened],
+    parity: Sequence[Row],
+    job: Job,
+    remembered: Remembered | None,
+    title: str,
+) -> tuple[Check, dict[str, dict[str, Totals]]]:
+    required = job.required
     with watching(["", *opened], progress=job.progress, about=title) as stages:
         documents = None
         if job.corpus is not None:
-            try_planning(sources, opened, required)
             first, shown = next(iter(opened.values())), stages[""]("Embedding the corpus")
             documents = _embedded(sources, job.corpus, first, shown, remembered)
         work, checked = {}, {}
-        whole_model = _is_whole(sources)
         for split, own in opened.items():
             with naming(split):
-                if required and whole_model:
-                    refuse_lost_head(own)
                 work[split] = plan(own, required, documents.overlap if documents else None)
         for split, own in opened.items():
             with naming(split):
@@ -63,8 +95,10 @@ def check_one(
                     job.settings,
                     stages[split],
                     documents,
-                    whole_model=whole_model,
+                    whole_model=all(source.layers is None for source in sources.values()),
                 )
+        distance = max(each.distance for each in checked.values())
+        parity = merged([*parity, *tried_parity(opened, distance)], job.allowed)
 
     outcomes = {split: each.outcome for split, each in checked.items()}
     examples = [
@@ -81,15 +115,18 @@ def check_one(
         "requirements": pd.DataFrame(judged),
         "first_predictions": pd.DataFrame(firsts),
         "accuracies": pd.DataFrame(accuracies),
+        "parity": pd.DataFrame(parity),
     }
-    breakdowns = [x.breakdown._replace(split=name) for name, x in checked.items() if x.breakdown]
-    breakdowns += [documents.breakdown] if documents and documents.breakdown else []
+    breakdowns = [x.not_finite._replace(split=name) for name, x in checked.items() if x.not_finite]
+    breakdowns += [documents.not_finite] if documents and documents.not_finite else []
     blames = [Blame(each.component, split=each.split) for each in breakdowns]
     blames += [each.blame._replace(split=split) for split, each in checked.items()]
     own_part = {
         "perplexities": {name: x.perplexities for name, x in checked.items() if x.perplexities},
         "breakdowns": [each._asdict() for each in breakdowns],
         "blame": next((each for each in blames if each.culprit), blames[0])._asdict(),
+        "from_reference": taken_from_reference(opened),
+        "settings": changed_settings(opened),
         "result": result_pair(next(iter(opened.values())))[0],
     }
     choices = [request.choice for requests in work.values() for request in requests]
@@ -97,19 +134,11 @@ def check_one(
     return Check(tables, described), {split: each.totals for split, each in checked.items()}
 
 
-def try_planning(
-    sources: Mapping[str, Source], opened: Mapping[str, Opened], required: Sequence[Requirement]
-) -> None:
+def try_planning(opened: Mapping[str, Opened], required: Sequence[Requirement]) -> None:
     """Refuse now, before a corpus or another candidate is run, what would be refused later."""
     for split, own in opened.items():
         with naming(split):
-            if required and _is_whole(sources):
-                refuse_lost_head(own)
             plan(own, [each for each in required if each.choice], None)
-
-
-def _is_whole(sources: Mapping[str, Source]) -> bool:
-    return all(source.layers is None for source in sources.values())
 
 
 def _embedded(

@@ -12,6 +12,7 @@ from twinlens.api.check_result import Check
 from twinlens.api.checks_result import Checks
 from twinlens.api.one_check import Job, check_one, try_planning
 from twinlens.api.open_subjects import common_kind, open_sets
+from twinlens.api.parity import declared_parity, explained
 from twinlens.errors import InputError
 from twinlens.lens.backends.choose import open_backend
 from twinlens.lens.backends.stored_size import stored_size
@@ -22,6 +23,7 @@ from twinlens.lens.notes import Notes
 from twinlens.lens.records.folder import is_record
 from twinlens.lens.source import Source
 from twinlens.lens.sources.remembering import Remembered
+from twinlens.lens.subjects import Opened
 from twinlens.support.shelf import Shelf
 from twinlens.support.terminal import printable
 
@@ -91,8 +93,14 @@ def _try_opening(sources: Sources, job: Job) -> None:
 
 def _survey(sources: Sources, job: Job, remembered: Remembered) -> _Survey:
     """It refuses a candidate that cannot be opened, or set beside the reference."""
-    opened = open_sets(sources, job.sets, remembered)
-    try_planning(sources, opened, job.required)
+    opened: Mapping[str, Opened] = {}
+    try:
+        opened = open_sets(sources, job.sets, remembered)
+        try_planning(opened, job.required)
+    except InputError as error:
+        explained(error, declared_parity(opened), job.allowed)
+        if not opened:
+            return _Survey(None, 0)
     subjects = next(iter(opened.values())).subjects
     reference, candidate = subjects[REFERENCE], subjects[CANDIDATE]
     shared = len(reference.widths.keys() & candidate.widths.keys())

@@ -36,6 +36,9 @@ def check(
     require: Annotated[
         Names, flag("'MEASURE<=X'", "Or 'MEASURE>=X'. Repeat for more. If one fails, exit with 3.")
     ] = None,
+    allow: Annotated[
+        Names, flag("NAME", "Accept a deliberate difference, such as stop_tokens. Repeat for more.")
+    ] = None,
     corpus: Annotated[
         str | None, flag("PATH", "Documents, for which the inputs are queries.")
     ] = None,
@@ -51,6 +54,7 @@ def check(
     corpus_prefix: Annotated[Names, flag("[SUBJECT=]TEXT", "Put before each document.")] = None,
     dtype: options.Dtype = None,
     device: options.Device = None,
+    cache_type: options.CacheType = None,
     batch_size: options.BatchSize = None,
     outputs: options.Outputs = None,
     drop_first: options.DropFirst = None,
@@ -78,7 +82,8 @@ def check(
     if out:
         (checks_result if ranked else comparison).check_folder(out.expanduser())
     given = {"prefix": prefix, "corpus_prefix": corpus_prefix, "dtype": dtype, "device": device}
-    given |= {"batch_size": batch_size, "outputs": [outputs] if outputs else None}
+    given |= {"cache_type": cache_type, "batch_size": batch_size}
+    given |= {"outputs": [outputs] if outputs else None}
     own = options.by_subject(
         [REFERENCE, *specs],
         [reference, *specs.values()],
@@ -91,6 +96,7 @@ def check(
         subjects if ranked else subjects[CANDIDATE],
         inputs,
         require=require or (),
+        allow=allow or (),
         corpus=corpus,
         generate=max_new_tokens or generate,
         column=column,
@@ -153,7 +159,7 @@ def _records(table: "pd.DataFrame") -> Any:
 
 def _as_json(result: "Check") -> dict[str, Any]:
     found = {"passed": result.passed, "culprit": result.culprit, "summary": result.summary}
-    tables = ("requirements", "first_predictions", "accuracy", "table")
+    tables = ("parity", "requirements", "first_predictions", "accuracy", "table")
     return found | {name: _records(getattr(result, name)) for name in tables}
 
 

@@ -118,7 +118,7 @@ class Inputs(Protocol):
         """Whether the batches have labels."""
 
     @property
-    def texts(self) -> Sequence[Hashable] | None:
+    def texts(self) -> Sequence[str] | None:
         """The examples, if they are a list of texts."""
         return None
 

@@ -55,6 +55,8 @@ class Shared:
     """Whether the opening of each text has rows too, as `capture` wants."""
     final_outputs: bool = False
     """Whether what a model makes of its last hidden state is a component too, as `check` wants."""
+    allowed: frozenset[str] | None = None
+    """In a check, the differences in parity that are deliberate. Outside one, None."""
     memory: int | None = None
 
     def with_files(self, encoding: str | None) -> "Shared":

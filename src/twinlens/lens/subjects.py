@@ -156,8 +156,6 @@ class Opened:
     """About the inputs. Each subject has its own in its `notes`."""
     after_running: Callable[[], None] = lambda: None
     """It refuses what shows only once every subject has been run."""
-    token_limits: Mapping[str, int] = field(default_factory=dict)
-    """How many tokens each model could read by itself, if some texts were cut."""
     first_predictions_apart: bool = False
     """Whether a check leaves each text's first prediction out, as `inputs/rows.py` decides."""
     first_scored: int | None = None

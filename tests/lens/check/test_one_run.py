@@ -139,7 +139,7 @@ def test_a_full_disk_costs_only_time(monkeypatch):
 
 def test_a_reference_that_is_random_is_still_noticed():
     rng = np.random.default_rng(0)
-    with pytest.raises(tl.InputError, match="other values .* each time"):
+    with pytest.raises(tl.InputError, match=r"other values .* each time"):
         tl.check(lambda x: x + rng.standard_normal(x.shape), {"a": np.tanh}, X.numpy())
 
 

@@ -20,7 +20,7 @@ from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 
-from twinlens.errors import Undefined
+from twinlens.errors import InputError, Undefined
 from twinlens.lens.backends.layout import Layout
 from twinlens.lens.components import Outputs, PairTable, Shape
 from twinlens.lens.stats.devices import Array, Device
@@ -77,8 +77,6 @@ class TextFormat:
     implied_stop_tokens: Sequence[int] = ()
     """Further ones at which its engine stops, though its files do not declare them."""
     default_prefix: str = ""
-    tokenizer: Literal["required", "optional"] = "required"
-    """An ONNX file need have none beside it."""
 
 
 @dataclass(frozen=True)
@@ -120,6 +118,10 @@ class ModelInfo:
     multi_label: bool = False
     """Whether each of its classes is a yes or no of its own."""
     predicts: str | None = None
+    pooling: str = ""
+    """How its `embedding` is made of its tokens, such as `mean`, if it declares that."""
+    normalised: bool | None = None
+    """Whether its `embedding` has length 1, if that is known."""
     output_fault: str = ""
     """Why its outputs cannot be compared, if that is so."""
     tables: Mapping[str, PairTable] = field(default_factory=dict)
@@ -134,6 +136,8 @@ class ModelInfo:
     reads_images: bool = False
     batching: Literal["padded", "unpadded", "alone"] = "padded"
     """How examples can share a batch and still get the values that they would get alone."""
+    padding: Literal["masked", "unmasked", "never"] = "masked"
+    """Whether it is told where padding is, has no input for that, or runs each text by itself."""
     needs_padding: bool = False
     """Whether an example that is run alone must keep the padding that it came with."""
     random: bool = False
@@ -147,7 +151,9 @@ class ModelInfo:
     settings: Mapping[str, float | str] = field(default_factory=dict)
     """Those of its architecture, such as its rope base, under the names in `settings.py`."""
     exported: bool = False
-    """Its format has no place for an image processor."""
+    """It is an ONNX graph, which need have no tokeniser or processor beside it."""
+    self_contained: bool = False
+    """Its files should hold all that it needs, so to lack a tokeniser or a processor is a fault."""
     saved: bool = False
     """Its activations exist already, so there is no network to change."""
     layer_examples: Sequence[int] | None = None
@@ -220,6 +226,16 @@ class Preprocessing(Protocol):
 
     def tokenizer(self) -> Any: ...
     def image_processor(self) -> Any: ...
+
+
+class DamagedPreprocessor(InputError):
+    """A tokeniser or a processor is there but cannot be loaded, so none is lent in its place."""
+
+
+@runtime_checkable
+class ReadingAudio(Protocol):
+    def audio_processor(self) -> Any:
+        """Its feature extractor. It raises `InputError` if the model has none of its own."""
 
 
 @runtime_checkable

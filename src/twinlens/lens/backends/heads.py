@@ -6,6 +6,9 @@ from typing import Any
 
 from twinlens.lens.components import Outputs
 
+AUDIO_INPUTS = ("input_features", "input_values")
+"""What transformers calls the input of a model of speech."""
+
 
 def declared_outputs(kind: str, problem_type: str | None, labels: int) -> tuple[Outputs, bool]:
     """What the outputs of a class of transformers are, and whether they are multi-label. It takes

@@ -30,7 +30,7 @@ from twinlens.lens.backends.batches import (
 from twinlens.lens.backends.layout import Layout
 from twinlens.lens.backends.padding import GivenMask, length_of, mask_of, real_positions
 from twinlens.lens.classes import one_class_each
-from twinlens.lens.components import LOGITS, Shape
+from twinlens.lens.components import EMBEDDING, LOGITS, Shape
 from twinlens.lens.notes import Notes
 from twinlens.support.memory import is_out_of_memory, tolerating
 
@@ -48,6 +48,8 @@ _FAILURES = (
 )
 _MIXING = 0.05
 """A quantised model scales each batch as a whole, and that moves its activations by less."""
+_UNIT_LENGTH = 0.01
+"""How far bfloat16 can leave a normalised vector from length 1."""
 
 Found = dict[str, np.ndarray]
 
@@ -56,6 +58,14 @@ class Trial(NamedTuple):
     batch: Any
     found: Found
     """Nothing, if the model failed on it."""
+
+
+class RefusedShape(InputError):
+    """An export fails on tokens of a shape that it declares that it takes."""
+
+    def __init__(self, subject: str, failure: str) -> None:
+        super().__init__(f"{subject} fails {failure}. Export it again, for any batch and length.")
+        self.subject, self.failure = subject, failure
 
 
 def infer(model: Undeclared, info: ModelInfo, batch: Any, notes: Notes) -> tuple[ModelInfo, Trial]:
@@ -82,6 +92,9 @@ def explaining_failure(name: str, info: ModelInfo, batch: Any) -> Iterator[None]
         if isinstance(error, InputError) or is_out_of_memory(error):
             raise
         given = listing(getattr(column, "shape", "texts") for column in columns_of(batch))
+        if info.exported and field_of(batch, "input_ids") is not None:
+            shape = " × ".join(map(str, field_of(batch, "input_ids").shape))
+            raise RefusedShape(name, f"on {shape} tokens: {first_line(error)}") from error
         raise InputError(
             f"{name} failed on a batch of {given}: {first_line(error)}. {info.how_to_call}"
         ) from error
@@ -103,7 +116,7 @@ class _Trials:
     def __init__(self, model: Undeclared, info: ModelInfo, whole: Any, notes: Notes) -> None:
         self._model, self._info, self._notes = model, info, notes
         self._given_mask, self._seed = model.source.mask, 0
-        self._random = False
+        self._random = self._one_at_a_time = False
         usual = self._first_trial(whole)
         self._mask = mask_of(self.batch, self._given_mask)
         pair = rows_of(self.batch, _PAIR) if self._examples == _EXAMPLES else None
@@ -128,11 +141,17 @@ class _Trials:
             batching=batching,
             needs_padding=needs_padding,
             random=self._random,
+            normalised=self._normalises(),
             output_fault=learned.output_fault,
             classes=learned.classes,
             declares_classes=learned.declares_classes,
             bottleneck_layers=learned.bottleneck_layers,
         )
+
+    def _normalises(self) -> bool | None:
+        if (x := self.arranged.get(EMBEDDING)) is None or not np.isfinite(x).all():
+            return None
+        return bool(np.allclose(np.linalg.norm(x, axis=-1), 1, atol=_UNIT_LENGTH))
 
     def _component(self, name: str, x: np.ndarray) -> Component:
         width, positions = (
@@ -155,7 +174,11 @@ class _Trials:
         return ModelBatch(without_marks(batch), np.arange(size_of(batch)), self._seed)
 
     def _run(self, batch: Any) -> Found:
-        return self._model.backend.run(self._batch(batch), None, None)
+        if not self._one_at_a_time:
+            return self._model.backend.run(self._batch(batch), None, None)
+        alone = (rows_of(batch, [number]) for number in range(size_of(batch)))
+        parts = [self._model.backend.run(self._batch(each), None, None) for each in alone]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def _attempt(self, batch: Any) -> Found:
         with tolerating(*_FAILURES):
@@ -175,6 +198,13 @@ class _Trials:
         self.batch, self._examples = few_examples(whole, self._given_mask), _EXAMPLES
         with tolerating(*_FAILURES):
             return self._run(self.batch)
+        if self._info.exported:  # tracing can fix the size of a batch without declaring it
+            self._one_at_a_time = True
+            with tolerating(*_FAILURES):
+                found = self._run(self.batch)
+                self._notes.said.append("each example run alone, since it fails on more")
+                return found
+            self._one_at_a_time = False
         self.batch, self._examples = whole, size_of(whole)
         with explaining_failure(self._model.name, self._info, whole):
             return self._run(whole)
@@ -253,6 +283,7 @@ class _Trials:
         given = self.batch if self._model.source.forward else first_part(self.batch)
         sequences = any(x.ndim > 2 for x in self.arranged.values())
         alone = self._info.batching == "alone" or field_of(self.batch, "pixel_mask") is not None
+        alone = alone or self._one_at_a_time
         if self._info.pads_unseen and is_texts(given) and sequences:
             alone = True
             self._notes.said.append("each text run alone, with every position that it gave")

@@ -16,6 +16,7 @@ from twinlens.support.files import is_inside
 _ENDINGS = (".onnx", ".gguf")
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin", "adapter_config.json")
 _SPLIT = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
+_BESIDE = ("config.json", "tokenizer.json", "preprocessor_config.json")
 _EXPORTS = ("onnx/model.onnx", "model.onnx")
 
 
@@ -46,7 +47,10 @@ class ModelFile:
             return _only_export(*((str(path), None) if path.is_dir() else (name, revision or None)))
         if path.is_file():
             path = path.absolute()
-            home = path.parent.parent if path.parent.name == "onnx" else path.parent
+            # On the hub, `onnx/` holds only graphs, and what they share lies above it.
+            has_its_own = any((path.parent / each).is_file() for each in _BESIDE)
+            above = path.parent.name == "onnx" and not has_its_own
+            home = path.parent.parent if above else path.parent
             return ModelFile(str(home), str(path.relative_to(home)))
         if spec == str(value) or name.count("/") < 2:
             raise InputError(f"{path} does not exist. Give a path, or hf:ORG/NAME/FILE.")
@@ -57,7 +61,7 @@ class ModelFile:
     def is_gguf(self) -> bool:
         return self.name.lower().endswith(".gguf")
 
-    def _fetch(self, name: str) -> Path:
+    def fetch(self, name: str) -> Path:
         if Path(self.home).is_dir():
             return Path(self.home, name)
         hub = require("huggingface_hub", "torch", self.home)
@@ -68,6 +72,12 @@ class ModelFile:
                 f"Cannot get {name} of {self.home}. Check its name, its revision and your "
                 f"connection. ({first_line(error)})"
             ) from None
+
+    def has(self, name: str) -> bool:
+        try:
+            return self.fetch(name).is_file()
+        except InputError:
+            return False
 
     @cached_property
     def path(self) -> Path:
@@ -82,15 +92,15 @@ class ModelFile:
         """The file itself, and then those in which a large model keeps more of its weights."""
         if self.is_gguf:
             return self._gguf_parts()
-        path, folder = self._fetch(self.name), PurePosixPath(self.name).parent
-        return [path, *(self._fetch(str(folder / name)) for name in _external_weights(path))]
+        path, folder = self.fetch(self.name), PurePosixPath(self.name).parent
+        return [path, *(self.fetch(str(folder / name)) for name in _external_weights(path))]
 
     def _gguf_parts(self) -> list[Path]:
         """Any part of a split file stands for all of them."""
         names = [self.name]
         if (split := _SPLIT.fullmatch(self.name)) and (count := int(split[2])):
             names = [f"{split[1]}-{n + 1:05}-of-{split[2]}.gguf" for n in range(count)]
-        paths = [self._fetch(name) for name in names]
+        paths = [self.fetch(name) for name in names]
         if missing := [path for path in paths if not path.is_file()]:
             raise InputError(f"{missing[0]} is missing. Put every part of the model in one folder.")
         return paths
@@ -98,18 +108,12 @@ class ModelFile:
     @cached_property
     def config(self) -> dict[str, Any]:
         with suppress(OSError, ValueError):
-            return dict(json.loads(self._fetch("config.json").read_bytes()))
+            return dict(json.loads(self.fetch("config.json").read_bytes()))
         return {}
 
     @property
     def spec(self) -> str:
         return "@".join(filter(None, [self.home, self.revision]))
-
-    def tokenizer(self, subject: str) -> Any:
-        require("transformers", "torch", f"Reading text with {subject}")
-        from twinlens.lens.backends.pytorch.hub import Checkpoint
-
-        return Checkpoint(self.spec, subject).tokenizer()
 
 
 def _external_weights(path: Path) -> list[str]:

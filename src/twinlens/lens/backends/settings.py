@@ -13,6 +13,9 @@ import numpy as np
 Settings = Mapping[str, float | str]
 ROPE_BASE, ROPE_SCALING = "rope base", "rope scaling"
 NORM_EPSILON, SLIDING_WINDOW = "norm epsilon", "sliding window"
+FAMILY, BLOCKS, WIDTH, IMAGE_SIZE = "family", "blocks", "width", "image size"
+SHAPE = (FAMILY, BLOCKS, WIDTH, IMAGE_SIZE)
+"""Two models that differ in one of these are not copies of each other."""
 
 _ROUNDING = 1e-4
 """Of float32, and of the six digits that a description has."""
@@ -62,6 +65,18 @@ def settings_of_config(config: Any) -> Settings:
         SLIDING_WINDOW: getattr(config, "sliding_window", None) if slides else None,
     }
     return {name: x for name, x in found.items() if x and isinstance(x, int | float | str)}
+
+
+def shape_of_config(config: Mapping[str, Any]) -> Settings:
+    """From what a `config.json` holds. One tower of CLIP is of CLIP's family."""
+    keys = {
+        BLOCKS: ("num_hidden_layers", "n_layers", "n_layer", "num_layers"),
+        WIDTH: ("hidden_size", "dim", "n_embd", "d_model"),
+        IMAGE_SIZE: ("image_size",),
+    }
+    found = {name: next(filter(None, map(config.get, own)), None) for name, own in keys.items()}
+    found[FAMILY] = str(config.get("model_type") or "").partition("_")[0]
+    return {name: x for name, x in found.items() if x and isinstance(x, int | str)}
 
 
 def _rope_scaling_of_config(config: Any, rope: Mapping[str, Any]) -> str | None:

@@ -7,7 +7,7 @@ DIVERGENCES = ("kl_divergence", "rms_difference", "relative_error")
 """How far a result moved is the first of these that it has."""
 
 
-class Breakdown(NamedTuple):
+class NotFinite(NamedTuple):
     """The candidate gives NaN or infinity, which fails a check whatever it requires."""
 
     component: str

@@ -14,7 +14,7 @@ from twinlens.lens.check import (
     CANDIDATE,
     DIVERGENCES,
     REFERENCE,
-    Breakdown,
+    NotFinite,
     culprit,
     examples,
     paired,
@@ -46,8 +46,10 @@ class Checked:
     """By measure: what pairs this candidate's score with another's."""
     verdicts: list[Record]
     """One for each requirement."""
-    breakdown: Breakdown | None
+    not_finite: NotFinite | None
     blame: Blame
+    distance: float
+    """About how far the candidate's result lies from the reference's, as a share of its size."""
 
 
 def check_set(
@@ -78,9 +80,10 @@ def check_set(
     examples.add_paired_test(outcome)
     for request in scored:
         if corpus and request.choice.label == retrieval.NAME:
-            outcome.disagreements += examples.worst_queries(
-                table, request, outcome.collected, corpus
-            )
+            worst = examples.worst_queries(table, request, outcome.collected, corpus)
+            outcome.disagreements += [
+                x | {"example": opened.input_row(x["example"])} for x in worst
+            ]
     judged = [verdicts.judge(requirement, opened, outcome) for requirement in requirements]
     if whole_model and judged:
         judged = verdicts.doubting_the_outputs(judged, opened, outcome)
@@ -88,14 +91,27 @@ def check_set(
     outcome.warnings = _warnings(opened, requests, outcome)
     if first:
         outcome.said.append((None, "each text's first prediction scored apart"))
-    breakdown = _breakdown(opened, outcome, table) if outcome.not_finite else None
-    if breakdown:
-        blame = Blame(breakdown.component)
+    not_finite = _not_finite(opened, outcome, table) if outcome.not_finite else None
+    if not_finite:
+        blame = Blame(not_finite.component)
     else:
         blame = _blame(opened, outcome, sample, settings.memory, first)
-    return Checked(
-        outcome, table, first, perplexities, accuracies, totals, judged, breakdown, blame
-    )
+    table = table.assign(example=table["example"].map(opened.input_row))
+    scores = first, perplexities, accuracies, totals
+    return Checked(outcome, table, *scores, judged, not_finite, blame, _distance(outcome))
+
+
+def _distance(outcome: Outcome) -> float:
+    """A small KL divergence is half the variance of the change in the logits."""
+    known = [0.0]
+    for request, (record, *_) in outcome.records.items():
+        if request.choice.label == "relative_error":
+            known.append(record["value"])
+        elif request.choice.label == "kl_divergence":
+            known.append(math.sqrt(2 * abs(record["value"])))
+        elif request.choice.label == "concordance":
+            known.append(math.sqrt(2 * abs(1 - record["value"])))
+    return float(np.nanmax(known))
 
 
 def _warnings(opened: Opened, requests: Sequence[Request], outcome: Outcome) -> list[InputWarning]:
@@ -112,7 +128,7 @@ def _warnings(opened: Opened, requests: Sequence[Request], outcome: Outcome) -> 
     return warnings
 
 
-def _breakdown(opened: Opened, outcome: Outcome, by_example: pd.DataFrame) -> Breakdown:
+def _not_finite(opened: Opened, outcome: Outcome, by_example: pd.DataFrame) -> NotFinite:
     candidate, broken = opened.subjects[CANDIDATE], {side.component for side in outcome.not_finite}
     affected = by_example["example"][by_example[examples.FINITE] == 0]
     on_a_sample = any(each.info.layer_examples is not None for each in opened.subjects.values())
@@ -123,7 +139,7 @@ def _breakdown(opened: Opened, outcome: Outcome, by_example: pd.DataFrame) -> Br
         found = candidate.look(batch, layers_of(candidate), every_position=True)
         broken |= {name for name, rows in found.items() if not np.isfinite(rows.values).all()}
     first = next(name for name in (*layers_of(candidate), LOGITS) if name in broken)
-    return Breakdown(first, len(affected), len(by_example))
+    return NotFinite(first, len(affected), len(by_example))
 
 
 def _blame(

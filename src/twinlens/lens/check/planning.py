@@ -132,16 +132,6 @@ def _may_be_met_by_chance(choice: Choice) -> bool:
     return not (choice.kind.averages_rows and choice.measure.direction == "distance")
 
 
-def refuse_lost_head(opened: Opened) -> None:
-    """For a check with requirements, whose pass would seem to cover the predictions."""
-    if LOGITS in opened.subjects[REFERENCE].widths and result_pair(opened)[0] != LOGITS:
-        raise InputError(
-            "Only the reference has a head, so its predictions cannot be checked. Export or load "
-            "the candidate with that head. To check the layers alone, name them with --layers "
-            "(layers=), such as 'hidden.*'."
-        )
-
-
 def _obstacle(requirement: Requirement, requests: Sequence[Request], opened: Opened) -> str:
     if not requests:
         return (

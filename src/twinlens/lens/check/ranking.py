@@ -71,14 +71,15 @@ def _measure(entries: Sequence[Entry]) -> str:
     if any("kl_divergence" in each for each in known):  # where it is undefined, it is infinite
         return "kl_divergence"
     asked = [name for name in _MEASURES if any(name in set(x.scores["measure"]) for x in entries)]
-    return next((name for name in asked if all(name in each for each in known if each)), asked[0])
+    shared = [name for name in asked if all(name in each for each in known if each)]
+    return next(iter([*shared, *asked]), _MEASURES[0])
 
 
 def _hardest_set(entries: Sequence[Entry], measure: str) -> str:
     scores = pd.concat(each.scores for each in entries)
     scores = scores[scores["measure"] == measure]
     lost = shortfall(measure, scores.groupby("split", sort=False)["value"].median())
-    return str(lost.fillna(-math.inf).idxmax())
+    return str(lost.fillna(-math.inf).idxmax()) if len(lost) else ""
 
 
 def _row(entry: Entry, measure: str, split: str) -> Record:

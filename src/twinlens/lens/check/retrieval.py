@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from twinlens.errors import InputError
-from twinlens.lens.check import Breakdown
+from twinlens.lens.check import NotFinite
 from twinlens.lens.components import Outputs, Side
 from twinlens.lens.declarations import Choice, Measure, Shortcuts
 from twinlens.lens.engine.budget import Budget, Progress
@@ -41,7 +41,7 @@ class Corpus:
     documents: Inputs
     vectors: tuple[np.ndarray, np.ndarray]
     """Each subject's, of length 1."""
-    breakdown: Breakdown | None = None
+    not_finite: NotFinite | None = None
     """If some of the candidate's are not finite. Those are given as zeros."""
 
     @staticmethod
@@ -68,8 +68,8 @@ class Corpus:
         refuse_row(sides[0], np.arange(done), ~np.isfinite(ours).all(axis=1), "NaN or infinity")
         broken = ~np.isfinite(theirs).all(axis=1)
         theirs[broken] = 0
-        breakdown = Breakdown(sides[1].component, int(broken.sum()), done, "the corpus")
-        return Corpus(documents, (ours, theirs), breakdown if broken.any() else None)
+        not_finite = NotFinite(sides[1].component, int(broken.sum()), done, "the corpus")
+        return Corpus(documents, (ours, theirs), not_finite if broken.any() else None)
 
     def best(self, side: int, query: np.ndarray) -> str:
         return self.documents.describe(

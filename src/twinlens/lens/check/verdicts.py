@@ -78,7 +78,7 @@ def _judged(requirement: Requirement, request: Request, opened: Opened, outcome:
         row |= {"outcome": UNSETTLED, "note": _concentration(record)}
     else:
         row["outcome"] = HOLDS
-    doubt = _unread_text(opened, outcome) or _unsampled_damage(request, opened, outcome)
+    doubt = _unsampled_damage(request, opened, outcome)
     if row["outcome"] == HOLDS and doubt:
         row |= {"outcome": UNSETTLED, "note": doubt}
     return row
@@ -142,18 +142,6 @@ def _outliers(request: Request, outcome: Outcome) -> str:
     if not any(each.cause == "heavy rows" and each.about in sides for each in outcome.warnings):
         return ""
     return "a few far rows decide this score, so require cosine or mutual_knn instead"
-
-
-def _unread_text(opened: Opened, outcome: Outcome) -> str:
-    """Both models read only as much as the shorter limit, which would hide that limit."""
-    ours, theirs = (opened.token_limits.get(name) for name in (REFERENCE, CANDIDATE))
-    cut = any(each.cause == "cut" and each.about == CANDIDATE for each in outcome.warnings)
-    if not (cut and ours and theirs and theirs < ours):
-        return ""
-    return (
-        f"the candidate reads only {theirs:,} tokens, where the reference reads {ours:,}, so the "
-        "ends of the longer texts were not checked. Raise its limit, or give shorter texts"
-    )
 
 
 def _refuse_if_chance_would_do(

@@ -1,7 +1,7 @@
 """What one model is given for some examples, and what a language model is to predict of them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -58,6 +58,16 @@ class Encoder:
         if isinstance(backend, Tokenised):
             text.known.update(backend.tokens())
         return Encoder(name, backend, supplies, text)
+
+    def sharing_tokens(self, other: "Encoder") -> "Encoder":
+        """If it reads texts just as the other does, each is tokenised once for both."""
+        own, theirs = self.text, other.text
+        if own is None or theirs is None or own.tokenizer is not theirs.tokenizer:
+            return self
+        alike = (own.chat_template, own.prefix) == (theirs.chat_template, theirs.prefix)
+        if not alike or isinstance(self.backend, Tokenised):
+            return self
+        return replace(self, text=replace(own, known=theirs.known))
 
     @property
     def info(self) -> ModelInfo:

@@ -50,8 +50,9 @@ class Model:
     info: ModelInfo
     """With its components."""
     notes: Notes
+    first_examples: Any
     first: Any
-    """Its batch for the first few examples, which shows what its batches hold."""
+    """Its batch for those few examples, which shows what its batches hold."""
     on_texts: bool
     seed: int
 
@@ -120,7 +121,7 @@ class Model:
         """Each in one of the layouts that `pooling` expects."""
         if not record:
             return {}
-        tried = not self.backend.info.components
+        tried = not (self.backend.info.components or self.info.exported)
         with nullcontext() if tried else explaining_failure(self.name, self.info, batch):
             found = self.backend.run(self.for_backend(batch, examples), record, edit)
         if absent := [name for name in record if name not in found]:

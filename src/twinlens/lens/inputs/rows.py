@@ -112,7 +112,6 @@ class Reading:
     """Whether every model has the same tokens, after its opening or in its answers."""
     lengths: dict[str, np.ndarray]
     openings: dict[str, int]
-    cut: bool
 
 
 def read_alike(encoders: Mapping[str, TextEncoder], texts: list[str], notes: Notes) -> Reading:
@@ -145,7 +144,7 @@ def read_alike(encoders: Mapping[str, TextEncoder], texts: list[str], notes: Not
         raise InputError(f"Text {least.argmin() + 1} has no tokens. Remove it.")
     if chats:  # their templates may differ
         ids = {n: [x.ids[x.assistant] for x in own.tokens(texts)] for n, own in encoders.items()}
-    return Reading(texts, dict(encoders), _same(ids, openings), lengths, openings, bool(too_long))
+    return Reading(texts, dict(encoders), _same(ids, openings), lengths, openings)
 
 
 def _same(ids: Ids, openings: Mapping[str, int]) -> bool:

@@ -24,6 +24,7 @@ from twinlens.lens.backends.base import (
 from twinlens.lens.backends.batches import field_of, first_part
 from twinlens.lens.backends.padding import length_of, mask_of
 from twinlens.lens.components import LOGITS
+from twinlens.lens.inputs.consistency import Trial, Trials
 from twinlens.lens.inputs.examples import Streamed
 from twinlens.lens.inputs.text import Tokens
 from twinlens.lens.io.binary_readers import mapped_safetensors
@@ -112,6 +113,9 @@ class RecordBackend:
         parts = examples.peek() if isinstance(examples, Streamed) else examples.parts()
         texts = [text for part in parts for text in first_part(part.content)]
         return dict(zip(texts, restored_tokens(self._inputs), strict=True))
+
+    def trials(self) -> Trials:
+        return {kind: Trial(**x) for kind, x in self.description.get("trials", {}).items()}
 
     def has_inputs_of(self, other: "RecordBackend") -> bool:
         return self.description["inputs"] == other.description["inputs"] and all(

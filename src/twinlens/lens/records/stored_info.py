@@ -14,7 +14,8 @@ _TEXT_FIELDS = (
     *("max_tokens", "pad_token", "declared_padding", "fixed_length", "start_token"),
     *("virtual_tokens", "vocabulary_rows", "default_prefix"),
 )
-_ADDED_FIELDS, _ADDED_TEXT_FIELDS = ("settings",), ("stop_tokens", "implied_stop_tokens")
+_ADDED_FIELDS = ("settings", "pooling", "normalised", "self_contained")
+_ADDED_TEXT_FIELDS = ("stop_tokens", "implied_stop_tokens")
 """Earlier records lack these."""
 
 

@@ -5,6 +5,7 @@ Which of those positions count is not decided here, since that depends on the ot
 
 import json
 import math
+import shutil
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -21,6 +22,8 @@ from twinlens.lens.backends.batches import field_of, rows_of
 from twinlens.lens.components import LOGITS
 from twinlens.lens.engine.budget import Progress
 from twinlens.lens.engine.layer_checks import is_not_finite
+from twinlens.lens.inputs import tokenizer_file
+from twinlens.lens.inputs.consistency import tried
 from twinlens.lens.inputs.examples import Listed, Streamed
 from twinlens.lens.inputs.models import Model
 from twinlens.lens.io.numbers import to_numpy
@@ -71,6 +74,7 @@ def write_record(prepared: Prepared, path: Path, origin: str, progress: Progress
             "inputs": stored_examples(examples, tensors, staged),
             **_labels_and_groups(examples, prepared.shared),
             "head": _write_head(subject.head, staged),
+            "trials": {kind: trial._asdict() for kind, trial in tried(subject.model).items()},
         }
         _write_preprocessors(subject.model, examples, tensors, staged)
         _write(staged / folder.INPUTS, tensors)
@@ -143,6 +147,10 @@ def _write_preprocessors(
     supplies = model.encoder.supplies
     if supplies.tokenizer is not None:
         supplies.tokenizer.save_pretrained(staged / folder.TOKENIZER)
+        # What transformers saves is its own rebuilding, and a candidate may follow the original.
+        original = tokenizer_file.path_of(supplies.tokenizer)
+        if original and model.source.tokenizer is None and model.info.self_contained:
+            shutil.copyfile(original, staged / folder.TOKENIZER / tokenizer_file.NAME)
     if supplies.image_processor is not None:
         supplies.image_processor.save_pretrained(staged / folder.PROCESSOR)
     if model.text and examples.texts:

@@ -20,9 +20,10 @@ _CAPTIONS = {
 
 
 def check_page(account: Account, warnings: Sequence[str], readings: Mapping[str, str]) -> Page:
-    leading = [
-        Listing("How far behaviour moved", "The candidate, against the reference.", account.moved())
-    ]
+    leading = []
+    if not account.unscored:
+        caption = "The candidate, against the reference."
+        leading.append(Listing("How far behaviour moved", caption, account.moved()))
     if len(worst := account.worst()):
         leading.append(
             Listing(
@@ -33,13 +34,17 @@ def check_page(account: Account, warnings: Sequence[str], readings: Mapping[str,
         shown = rows.drop(columns=["measure", "limit"]).rename(columns=str.capitalize)
         caption = "Each is judged at its bound, which is the worse end of its interval."
         leading.insert(0, Listing("Requirements", caption, shown.loc[:, (shown != "").any()]))
+    if len(rows := account.parity.table):
+        caption = "What ships with the candidate, and how it runs, against the reference."
+        parity = Listing("Parity", caption, rows.rename(columns=str.capitalize))
+        leading.insert(0 if account.parity.failure() else min(2, len(leading)), parity)
     return Page(
         title=account.verdict(),
         subtitle=account.checked(),
-        findings=[*account.behaviour(), account.place()],
+        findings=list(account.findings()),
         warnings=list(warnings),
         readings=dict(readings),
-        figures=[*_curves(account), *_spread(account)],
+        figures=[] if account.unscored else [*_curves(account), *_spread(account)],
         leading=leading,
         glossary=glossary(account.measures),
     )

@@ -63,8 +63,8 @@ class RankingAccount:
         return [*filter(None, said), *(f"{name}: {self.verdicts[name]}" for name in failed)]
 
     def checked(self) -> str:
-        first = next(iter(self.checks.values()))
-        name, examples = first.names[REFERENCE], len(first.tables["examples"])
+        name = next(iter(self.checks.values())).names[REFERENCE]
+        examples = max(len(each.tables["examples"]) for each in self.checks.values())
         return (
             f"A check of {counted(len(self.rows), 'candidate')} against the reference"
             f"{f' ({name})' if name else ''}, on {counted(examples, 'example')}."

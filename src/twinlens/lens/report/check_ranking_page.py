@@ -79,6 +79,8 @@ def ranking_figures(account: RankingAccount) -> Iterator[Figure]:
     required = pd.concat(each.tables["requirements"] for each in account.checks.values())
     others = [name for name in required["measure"].unique() if name in account.scores]
     for number, measure in enumerate(dict.fromkeys([account.measure, *others])):
+        if not any(measure in each.measures for each in account.checks.values()):
+            continue  # no candidate could be scored
         limits = required["limit"][required["measure"] == measure].unique().tolist()
         name = re.sub(r"\W+", "_", measure, flags=re.ASCII) if number else "ranking"
         yield _figure(name, account, measure, limits)

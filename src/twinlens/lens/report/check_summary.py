@@ -9,13 +9,14 @@ from typing import Any
 import pandas as pd
 
 from twinlens.errors import counted, joined
-from twinlens.lens.check import DIVERGENCES, Breakdown, retrieval
+from twinlens.lens.check import DIVERGENCES, NotFinite, retrieval
 from twinlens.lens.check.culprit import Blame
 from twinlens.lens.check.examples import FINITE
 from twinlens.lens.check.verdicts import FAILS, HOLDS
 from twinlens.lens.components import LOGITS
 from twinlens.lens.declarations import Declarations
 from twinlens.lens.links import labelled
+from twinlens.lens.report.check_parity import ParityAccount
 from twinlens.lens.report.digits import number, percent
 
 Cell = Mapping[Any, Any]
@@ -64,12 +65,15 @@ class Account:
     tables: Mapping[str, pd.DataFrame]
     measures: Declarations
     blame: Blame
-    breakdowns: Sequence[Breakdown]
+    not_finite: Sequence[NotFinite]
     perplexities: Mapping[str, Sequence[float]]
     """By set of inputs: the reference's and the candidate's."""
     result: str
     """The component that the models give in the end."""
     names: Mapping[str, str]
+    parity: ParityAccount
+    unscored: str
+    """Why there are no scores, if that is so."""
 
     @cached_property
     def cells(self) -> pd.DataFrame:
@@ -84,7 +88,20 @@ class Account:
         return self.cells[self.cells["measure"] == "relative_error"].dropna(subset="value")
 
     def paragraphs(self) -> list[str]:
-        return [self.verdict(), *self.behaviour(), self.place(), *self._worst()]
+        return [self.verdict(), *self.findings(), *self._worst()]
+
+    def findings(self) -> Iterator[str]:
+        """All that lies between the verdict and the worst examples."""
+        yield from self.parity.differences()
+        if self.unscored:
+            yield f"There are no scores. {self.unscored}"
+        else:
+            if self.parity.failure() and (self.not_finite or len(self.tables["requirements"])):
+                yield f"On the scores alone: {self._verdict_of_scores()}"
+            yield from self.parity.caveats()
+            yield from self.behaviour()
+            yield self.place()
+        yield from self.parity.others()
 
     def checked(self) -> str:
         reference, candidate = (
@@ -92,16 +109,21 @@ class Account:
         )
         if len(names := set(self.names.values())) == 1 and all(names):
             candidate = "a candidate made from the same model"
-        examples = counted(len(self.tables["examples"]), "example")
-        return f"A check of {candidate} against {reference}, on {examples}."
+        examples = (
+            "" if self.unscored else f", on {counted(len(self.tables['examples']), 'example')}"
+        )
+        return f"A check of {candidate} against {reference}{examples}."
 
     def verdict(self) -> str:
+        return self.parity.failure() or self._verdict_of_scores()
+
+    def _verdict_of_scores(self) -> str:
         rows = self.tables["requirements"].to_dict("records")
-        if self.breakdowns:
+        if self.not_finite:
             where = joined(
                 f"{each.broken:,} of {counted(each.inputs, 'input')} "
                 f"({percent(each.broken / each.inputs)}){' of ' * bool(each.split)}{each.split}"
-                for each in self.breakdowns
+                for each in self.not_finite
             )
             return f"Failed: the candidate gives NaN or infinity on {where}."
         if not rows:
@@ -220,7 +242,7 @@ class Account:
     def place(self) -> str:
         """Where it broke."""
         (culprit, share, reason, split), errors = self.blame, self.errors
-        if self.breakdowns:
+        if self.not_finite:
             return f"The first component that is not finite is {culprit}."
         if culprit is None:
             text = f"No culprit is named: {reason}."
@@ -267,7 +289,7 @@ class Account:
         for row in rows.head(_QUOTED).to_dict("records"):
             example = f"Example {row['Example']}{_on(row.get('Inputs'))}"
             if "Reference" not in row:
-                what = "are not finite" if self.breakdowns else "moved most"
+                what = "are not finite" if self.not_finite else "moved most"
                 yield f"{example} is among those that {what}: {quoted(row['Text'])}."
                 continue
             context = row.get("After reading")

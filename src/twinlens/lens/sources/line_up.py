@@ -51,7 +51,9 @@ def line_up(prepared: Prepared) -> Opened:
     models, examples, reading = _read_texts(prepared)
     if isinstance(examples, Listed):
         size_parts(examples, models, shared.memory)
-    classes = matched_classes(models, labelled=shared.labels is not None)
+    classes = matched_classes(
+        models, labelled=shared.labels is not None, in_a_check=shared.allowed is not None
+    )
     numbers = ClassNumbers(classes.values())
     labels, groups = _labels_and_groups(examples, shared, numbers, notes)
 
@@ -97,7 +99,6 @@ def line_up(prepared: Prepared) -> Opened:
     targets = [x.targets for x in subjects.values() if x.model.has_targets and not fault]
     known = Annotations(numbers, labels, groups, not several, starts, *targets[:1])
     rows = SharedRows(list(subjects.values()), examples, prepared.fit_examples, known, shared.seed)
-    limits = {model.name: model.text.limit for model in prepared.models if model.text}
     return Opened(
         subjects,
         rows.whole(),
@@ -105,7 +106,6 @@ def line_up(prepared: Prepared) -> Opened:
         rows.few,
         notes.warnings,
         after_running=partial(numbers.check_shared, subjects),
-        token_limits=limits if reading and reading.cut else {},
         first_predictions_apart=shared.drop_first is None and lacks_start_token(models[0]),
         first_scored=first_scored,
         input_rows=examples.rows if isinstance(examples, Listed) else None,

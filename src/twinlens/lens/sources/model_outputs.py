@@ -26,7 +26,9 @@ class OutputClasses:
         self.class_count = len(columns)
 
 
-def matched_classes(models: Sequence[Model], *, labelled: bool) -> dict[str, OutputClasses]:
+def matched_classes(
+    models: Sequence[Model], *, labelled: bool, in_a_check: bool
+) -> dict[str, OutputClasses]:
     """A vocabulary may be padded with rows that no token has, which are left out if need be."""
     found = {model.name: OutputClasses(model) for model in models}
     predictors = [model for model in models if LOGITS in model.info.components]
@@ -38,8 +40,19 @@ def matched_classes(models: Sequence[Model], *, labelled: bool) -> dict[str, Out
             spare = counted(own.class_count - size, "output")
             model.notes.left_out["spare outputs"] = f"{spare} that no token has"
             own.take_classes(np.arange(size))
+    if in_a_check and len(predictors) == 2 and not predictors[0].info.predicts:
+        _take_names(*found.values())
     match_classes({name: found[name] for name in widths}, labelled=labelled)
     return found
+
+
+def _take_names(reference: OutputClasses, candidate: OutputClasses) -> None:
+    """Parity reports classes that were renamed. They can still be scored, by their places."""
+    ours, theirs = ({name.lower() for name in x.classes or ()} for x in (reference, candidate))
+    by_place = not (reference.declares_classes or candidate.declares_classes)
+    if by_place and ours and theirs and ours != theirs and len(ours) == len(theirs):
+        candidate.classes = reference.classes
+        candidate.notes.say("its classes taken for the reference's, in order")
 
 
 def output_fault(

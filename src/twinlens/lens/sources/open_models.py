@@ -63,9 +63,10 @@ def prepare(
     needs = _needs([*examples.values(), *filter(None, [fit])], generate=bool(common.generate))
     encoders = {
         name: Encoder.of(name, backends[name], supplies, sources[name].prefix)
-        for name, supplies in lend(backends, sources, needs, notes).items()
+        for name, supplies in lend(backends, sources, needs, notes, common.allowed).items()
     }
     writer = next(iter(sources))
+    encoders = {name: each.sharing_tokens(encoders[writer]) for name, each in encoders.items()}
     for split, shared in sets.items():
         with naming(split):
             size = sources[writer].batch_size
@@ -162,7 +163,7 @@ def _ready(
     if source.prefix and not on_texts:
         raise InputError(f"{name} is not given texts, so it can take no prefix.")
     first = encoder.encode(content)
-    model = Model(name, source, encoder, info, notes, first, is_texts(content), seed)
+    model = Model(name, source, encoder, info, notes, content, first, is_texts(content), seed)
 
     on_tokens = info.text is None or info.saved or field_of(first, "input_ids") is not None
     if not (info.components and on_tokens):

@@ -86,6 +86,9 @@ class LlamaBackend:
             tolerance=_FLOAT_TOLERANCE if in_floats else _QUANTISED_TOLERANCE,
             weight_bytes=self._file.size,
             releasable=True,
+            self_contained=True,
+            padding="never",
+            pooling=outline.pooling or "",
             how_to_call="Give it texts, or ids of its own tokens.",
         )
 
@@ -121,6 +124,8 @@ class LlamaBackend:
         setting = self._header.setting
         epsilon = setting("attention.layer_norm_rms_epsilon")
         found = {
+            settings.BLOCKS: self._outline.blocks,
+            settings.WIDTH: self._outline.width,
             settings.NORM_EPSILON: epsilon or setting("attention.layer_norm_epsilon"),
             settings.SLIDING_WINDOW: setting("attention.sliding_window"),
         }

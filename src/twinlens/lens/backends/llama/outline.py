@@ -43,9 +43,10 @@ _WITHOUT_EMBEDDINGS = ("mamba",)
 """In transformers, their hidden states begin with the output of the first block."""
 _POOLINGS = {
     llama.LLAMA_POOLING_TYPE_MEAN: "mean",
-    llama.LLAMA_POOLING_TYPE_CLS: "first",
-    llama.LLAMA_POOLING_TYPE_LAST: "last",
+    llama.LLAMA_POOLING_TYPE_CLS: "cls",
+    llama.LLAMA_POOLING_TYPE_LAST: "lasttoken",
 }
+"""By the names that sentence-transformers gives them."""
 _TRIAL_TEXT, _TRIAL_TOKENS = "a é\x01 中🙂".encode(), 3
 _REFUSED = 3
 """The other process's status, when what it printed is a message for the user."""

@@ -1,14 +1,21 @@
 """An ONNX file as a backend: its outputs, the inner values that are its layers, and its cache."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from twinlens.errors import InputError, Undefined, listing
-from twinlens.lens.backends.base import Edit, ModelBatch, ModelInfo, TextFormat, edited
-from twinlens.lens.backends.heads import class_names, declared_outputs
+from twinlens.lens.backends.base import (
+    DamagedPreprocessor,
+    Edit,
+    ModelBatch,
+    ModelInfo,
+    TextFormat,
+    edited,
+)
+from twinlens.lens.backends.heads import AUDIO_INPUTS, class_names, declared_outputs
 from twinlens.lens.backends.model_files import ModelFile
 from twinlens.lens.backends.onnx import settings
 from twinlens.lens.backends.onnx.feeding import PAST, PRESENT, feed_of, mask_of_tokens
@@ -18,6 +25,7 @@ from twinlens.lens.backends.onnx.sentence import SentenceSettings
 from twinlens.lens.backends.onnx.sessions import Sessions, Values, is_float
 from twinlens.lens.backends.onnx.structure import is_channels_first, why_not_a_cut
 from twinlens.lens.backends.pytorch.wrappers import gives_embedding
+from twinlens.lens.backends.settings import shape_of_config
 from twinlens.lens.components import EMBEDDING, LAST_STATE, LOGITS, Shape
 from twinlens.lens.source import Source
 from twinlens.support.extras import require
@@ -27,7 +35,8 @@ _RENAMED = {
     **dict.fromkeys(["sentence_embedding", "image_embeds", "text_embeds"], EMBEDDING),
     "token_embeddings": LAST_STATE,
 }
-_IMAGE_SETTINGS = ("preprocessor_config.json", "processor_config.json")
+_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.txt", "vocab.json")
 
 
 class OnnxBackend:
@@ -59,6 +68,9 @@ class OnnxBackend:
         kind, labels = settings.architecture(config), config.get("id2label") or {}
         outputs, multi_label = declared_outputs(kind, config.get("problem_type"), len(labels))
         has_head = LOGITS in self.outputs
+        pools_beside = (
+            not (self.sentence and self.sentence.obstacle) and EMBEDDING not in self.outputs
+        )
         return ModelInfo(
             takes="keywords",
             main_input=self._sessions.main_input,
@@ -72,6 +84,9 @@ class OnnxBackend:
             weight_bytes=self._file.size,
             releasable=True,
             exported=True,
+            padding="masked" if "attention_mask" in self._sessions.inputs else "unmasked",
+            pooling=" and ".join(self.sentence.modes) if self.sentence and pools_beside else "",
+            settings=shape_of_config(config),
             how_to_call="Give it what it was exported for.",
         )
 
@@ -83,25 +98,33 @@ class OnnxBackend:
             fixed_length=fixed,
             stop_tokens=settings.stop_tokens(self._file) if LOGITS in self.outputs else (),
             default_prefix=sentence.default_prefix if sentence else "",
-            tokenizer="optional",
         )
 
     def tokenizer(self) -> Any:
-        tokenizer = self._file.tokenizer(self._name)
+        tokenizer = self._load_beside("tokeniser", _TOKENIZER_FILES, lambda x: x.tokenizer())
         if self.sentence and self.sentence.max_tokens:  # sentence-transformers puts its own first
             tokenizer.model_max_length = self.sentence.max_tokens
         return tokenizer
 
     def image_processor(self) -> Any:
-        if not any(settings.read_beside(self._file, name) for name in _IMAGE_SETTINGS):
+        return self._load_beside("image processor", _PROCESSOR_FILES, lambda x: x.image_processor())
+
+    def audio_processor(self) -> Any:
+        files = _PROCESSOR_FILES if self._sessions.main_input in AUDIO_INPUTS else ()
+        return self._load_beside("feature extractor", files, lambda x: x.audio_processor())
+
+    def _load_beside(self, what: str, files: Sequence[str], load: Callable[[Any], Any]) -> Any:
+        if not any(map(self._file.has, files)):
             raise InputError(
-                f"{self._name} has no image processor. Save one beside it, or give it batches of "
-                "arrays."
+                f"{self._name} has no {what}. Save one beside it, or give it batches of arrays."
             )
-        require("transformers", "torch", f"Reading images with {self._name}")
+        require("transformers", "torch", f"The {what} of {self._name}")
         from twinlens.lens.backends.pytorch.hub import Checkpoint
 
-        return Checkpoint(self._file.spec, self._name).image_processor()
+        try:
+            return load(Checkpoint(self._file.spec, self._name))
+        except InputError as error:
+            raise DamagedPreprocessor(str(error)) from None
 
     # Its layers
 

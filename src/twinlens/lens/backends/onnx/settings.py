@@ -15,7 +15,7 @@ _COUNT_FROM_PADDING = ("roberta", "xlm-roberta", "camembert", "mpnet")
 def read_beside(file: ModelFile, name: str) -> Any:
     """A JSON file's contents, or None if there is no such file."""
     try:
-        content = file._fetch(name).read_bytes()
+        content = file.fetch(name).read_bytes()
     except (OSError, InputError):
         return None
     try:

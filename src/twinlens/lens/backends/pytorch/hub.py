@@ -274,3 +274,8 @@ class Checkpoint:
         with self._loading("image processor"):
             loader: Any = AutoImageProcessor
             return loader.from_pretrained(place.name, **place._options)
+
+    def audio_processor(self) -> Any:
+        place = self._base or self
+        with self._loading("feature extractor"):
+            return transformers.AutoFeatureExtractor.from_pretrained(place.name, **place._options)

@@ -1,7 +1,6 @@
 """The backend for a Hugging Face model, which describes itself and returns its hidden states."""
 
 import inspect
-import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -27,7 +26,7 @@ from twinlens.lens.backends.base import (
     TextFormat,
 )
 from twinlens.lens.backends.batches import DECODER_TARGETS, as_given, is_texts, rows_of, shortened
-from twinlens.lens.backends.heads import declared_outputs
+from twinlens.lens.backends.heads import AUDIO_INPUTS, class_names, declared_outputs, is_classifier
 from twinlens.lens.backends.infer import gap
 from twinlens.lens.backends.pytorch import hooks, known, token_tensors
 from twinlens.lens.backends.pytorch.decoding import through_cache
@@ -39,7 +38,7 @@ from twinlens.lens.backends.pytorch.mapped import MappedWeights
 from twinlens.lens.backends.pytorch.module import TorchBackend, module_info
 from twinlens.lens.backends.pytorch.precision import decompressed
 from twinlens.lens.backends.pytorch.wrappers import unwrapped
-from twinlens.lens.backends.settings import settings_of_config
+from twinlens.lens.backends.settings import settings_of_config, shape_of_config
 from twinlens.lens.components import EMBEDDING, LAST_STATE, LOGITS
 from twinlens.lens.notes import Notes
 from twinlens.lens.source import Source
@@ -130,12 +129,16 @@ class HuggingFaceBackend(TorchBackend):
             reads_images="pixel_values" in self._parameters,
             outputs=outputs if info.outputs == "scores" else info.outputs,
             multi_label=multi_label,
-            classes=_class_names(kind, core.config),
+            classes=class_names(kind, getattr(core.config, "id2label", None) or {}),
             predicts=_predicts(kind, core),
             output_fault=_output_fault(kind, self._name),
             weight_bytes=self._weights.bytes if self._weights else info.weight_bytes,
             releasable=not self._given,
-            settings=settings_of_config(self._text_config),
+            self_contained=not self._given,
+            settings={
+                **settings_of_config(self._text_config),
+                **shape_of_config(core.config.to_dict()),
+            },
         )
 
     def _declared_components(self) -> dict[str, Component]:
@@ -171,6 +174,11 @@ class HuggingFaceBackend(TorchBackend):
 
     def image_processor(self) -> Any:
         return self._checkpoint.image_processor()
+
+    def audio_processor(self) -> Any:
+        if self.info.main_input not in AUDIO_INPUTS:
+            raise InputError(f"{self._name} reads no audio.")
+        return self._checkpoint.audio_processor()
 
     # Its layers
 
@@ -349,19 +357,8 @@ def _stop_tokens(model: Any) -> list[int]:
     return [] if declared is None else list(np.ravel(declared).tolist())
 
 
-def _is_classifier(kind: str) -> bool:
-    return "Classification" in kind or "Detection" in kind
-
-
-def _class_names(kind: str, config: Any) -> list[str] | None:
-    if not _is_classifier(kind):
-        return None
-    names = [str(name) for _, name in sorted((config.id2label or {}).items())]
-    return names if names and not re.fullmatch(r"LABEL_\d+", names[0]) else None
-
-
 def _predicts(kind: str, model: Any) -> str | None:
-    if _is_classifier(kind):
+    if is_classifier(kind):
         return None
     if "MaskedLM" in kind or kind.startswith(("XLMWith", "FlaubertWith")):
         return NEXT if getattr(model.config, "causal", False) else MASKED

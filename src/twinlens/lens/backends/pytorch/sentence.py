@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from twinlens.errors import InputError
 from twinlens.lens.backends.base import Component, ModelInfo, TextFormat
 from twinlens.lens.backends.batches import TextPair
@@ -42,7 +44,9 @@ class SentenceBackend(HuggingFaceBackend):
             self._pipeline = None
 
     def _described(self) -> ModelInfo:
-        return replace(super()._described(), on_request=[])
+        modes = [getattr(module, "pooling_mode", ()) for module in self._whole]
+        pooling = " and ".join(np.concatenate([np.ravel(each) for each in modes]).tolist())
+        return replace(super()._described(), on_request=[], pooling=pooling)
 
     def _declared_components(self) -> dict[str, Component]:
         return {} if self._embeds else super()._declared_components()
