@@ -197,7 +197,10 @@ def test_what_a_record_cannot_do_is_said(tmp_path):
         (lambda: tl.check(folder, model, TEXTS), "brings its own inputs"),
         (lambda: tl.check(folder, other), "recorded on different inputs"),
         (lambda: tl.check(tl.subject(folder, prefix="the "), model), "its prefix is settled"),
-        (lambda: tl.check(folder, tl.subject(model, tokenizer=short)), "other tokens"),
+        (
+            lambda: tl.compare({"a": folder, "b": tl.subject(model, tokenizer=short)}),
+            "other tokens",
+        ),
         (lambda: tl.load(folder), "holds a record"),
         (lambda: tl.record(np.ones((5, 2)), None, to=tmp_path / "c"), "Only a model"),
         (lambda: tl.check(folder, model).save(folder), "already holds a record"),

@@ -89,6 +89,11 @@ class Check(Comparison):
         )
 
     @cached_property
+    def _leaderboard(self) -> pd.DataFrame:
+        """Two subjects are too few to rank measures."""
+        return pd.DataFrame(columns=["component", "measure"])
+
+    @cached_property
     def _findings(self) -> list[str]:
         return self._account.paragraphs()
 

@@ -16,6 +16,7 @@ from twinlens.lens.check.culprit import Blame
 from twinlens.lens.check.parity.rows import DIFFERS, Row, merged
 from twinlens.lens.check.parity.table import declared_rows, tried_rows
 from twinlens.lens.check.requirements import Requirement
+from twinlens.lens.components import LOGITS
 from twinlens.lens.engine import scores
 from twinlens.lens.inputs.models import Model
 from twinlens.lens.source import Source
@@ -27,7 +28,7 @@ _SPOIL_THE_SCORES = ("outputs", "tokenizer")
 
 
 def _models(opened: Opened) -> tuple[Model, Model] | None:
-    """Saved arrays and a study's checkpoints ship with nothing, so they have no parity."""
+    """Saved arrays and a study's checkpoints ship with nothing, and can only lack outputs."""
     reference, candidate = opened.subjects[REFERENCE], opened.subjects[CANDIDATE]
     if isinstance(reference, ModelSubject) and isinstance(candidate, ModelSubject):
         return reference.model, candidate.model
@@ -40,6 +41,8 @@ def declared_parity(sets: Mapping[str, Opened]) -> list[Row]:
         if models := _models(opened):
             texts = {opened.input_row(n): x for n, x in enumerate(opened.inputs.texts or ())}
             rows += [_in_set(row, split) for row in declared_rows(*models, texts)]
+        elif [LOGITS in each.widths for each in opened.subjects.values()] == [True, False]:
+            rows.append(Row("outputs", DIFFERS, f"it has no {LOGITS}, and the reference has"))
     return rows
 
 

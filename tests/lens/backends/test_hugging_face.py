@@ -117,7 +117,9 @@ def test_each_text_is_tokenised_once_and_run_once_for_each_model(monkeypatch):
     )
     tl.check(*(tl.subject(tiny("LlamaForCausalLM"), tokenizer=TOKENIZER) for _ in "ab"), TEXTS)
     assert {texts[text] for text in TEXTS} == {2}
-    assert Counter(examples) == dict.fromkeys(range(len(TEXTS)), 2)
+    runs = Counter(examples)
+    assert {runs[number] for number in range(3, len(TEXTS))} == {2}
+    assert runs.total() <= 2 * len(TEXTS) + 12  # parity tries a few examples
 
 
 @pytest.mark.parametrize("fewest_classes", [10, 10**6], ids=["factored", "whole"])

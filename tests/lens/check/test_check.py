@@ -232,12 +232,19 @@ def test_a_corpus_needs_one_vector_for_each_text_and_its_own_prefix():
     assert cell(tl.check(both, both, TEXTS, corpus=TEXTS), "retrieval_overlap")["value"] == 1
 
 
-def test_models_whose_tokens_differ_are_refused():
+def test_models_whose_tokens_differ_fail_with_no_scores(tmp_path):
     words = [*TOKENIZER.get_vocab()]
     other = type(TOKENIZER)(vocab={w: n for n, w in enumerate(w for w in words if w != "the")})
     model = tiny("LlamaForCausalLM")
+    pair = [tl.subject(model, tokenizer=each) for each in (TOKENIZER, other)]
+    result = tl.check(*pair, TEXTS, require="kl_divergence<=1")
+    assert result.passed is False
+    assert result.table.empty
+    assert list(result.requirements["outcome"]) == ["fails"]
+    result.save(tmp_path)
+    assert tl.load(tmp_path).summary == result.summary
     with pytest.raises(tl.InputError, match="same tokens"):
-        tl.check(tl.subject(model, tokenizer=TOKENIZER), tl.subject(model, tokenizer=other), TEXTS)
+        tl.check(*pair, TEXTS, allow=["tokenizer", "outputs"])
 
 
 def test_the_worst_set_of_inputs_decides_and_probabilities_are_read_as_such():

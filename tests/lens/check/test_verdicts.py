@@ -170,9 +170,8 @@ def test_a_few_shared_outliers_do_not_pass_unrelated_layers(rng):
 
 def test_a_candidate_without_the_head_does_not_pass_for_the_whole_model():
     pair = {"h": SCORES, "logits": SCORES}, {"h": SCORES}
-    with pytest.raises(tl.InputError, match="Only the reference has a head"):
-        tl.check(*pair, require="cosine>=0.99")
-    assert tl.check(*pair, require="cosine>=0.99", layers="h").passed
+    assert tl.check(*pair, require="cosine>=0.99").passed is False
+    assert tl.check(*pair, require="cosine>=0.99", allow="outputs").passed
 
 
 def test_a_candidate_that_reads_less_does_not_pass_on_the_part_that_it_reads():
@@ -181,7 +180,7 @@ def test_a_candidate_that_reads_less_does_not_pass_on_the_part_that_it_reads():
     whole, cut = (tl.subject(model, tokenizer=each) for each in (TOKENIZER, short))
     result = tl.check(whole, cut, TEXTS, require="kl_divergence<=0.01")
     assert result.passed is False
-    assert "reads only 8 tokens" in result.summary
+    assert "reads 8 tokens" in result.summary
     assert tl.check(cut, cut, TEXTS, require="kl_divergence<=0.01").passed
 
 

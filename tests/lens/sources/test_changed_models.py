@@ -124,7 +124,7 @@ def test_an_export_borrows_the_tokeniser_and_pairs_with_the_hidden_states(tmp_pa
     errors = result.table.query("measure == 'relative_error'")
     assert list(errors["component_b"]) == ["hidden.0", "hidden.1", "hidden.2"]
     assert errors["value"].max() < 1e-5
-    assert "tokeniser of reference" in result.readings["candidate"]
+    assert "the reference's tokeniser" in result.readings["candidate"]
     every = tl.check(saved(model, tmp_path / "original"), file, TEXTS[:9], layers="hidden.*")
     assert every.table["value"].equals(result.table["value"])
 

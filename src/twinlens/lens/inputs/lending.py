@@ -107,7 +107,7 @@ def _as_a_candidate(
     difference is allowed, it keeps its own if the predictions then still line up."""
     ours, theirs, info = reference.tokenizer, own.own_tokenizer, own.info
     other_shape = differing_settings(reference.info.settings, info.settings).keys() & set(SHAPE)
-    same_tokens = ours is None or theirs is None or _same_tokens(ours, theirs, info)
+    same_tokens = ours is None or theirs is None or _same_tokens(reference, own)
     own = replace(own, unrelated=bool(other_shape) or not same_tokens)
     if info.takes != "keywords":
         return own
@@ -139,12 +139,17 @@ def _as_a_candidate(
     )
 
 
-def _same_tokens(ours: Any, theirs: Any, info: ModelInfo) -> bool:
+def _same_tokens(reference: Supplies, candidate: Supplies) -> bool:
     """A copy may have a few tokens added or renamed. llama.cpp writes WordPiece's otherwise, with a
     mark at the start of a word in place of one inside it."""
+    ours, theirs = reference.tokenizer, candidate.own_tokenizer
     if ours is theirs:
         return True
-    if len(ours) > ((info.text and info.text.vocabulary_rows) or len(theirs)):
+    our_rows, their_rows = (
+        (each.info.text and each.info.text.vocabulary_rows) or len(tokenizer)
+        for each, tokenizer in ((reference, ours), (candidate, theirs))
+    )
+    if min(len(ours), our_rows) > their_rows:
         return False
     expected, found = (
         {(number, token.lstrip("#▁")) for token, number in each.get_vocab().items()}

@@ -48,7 +48,7 @@ def test_its_own_image_processor_and_classes(tmp_path):
 
     bare = check()
     assert bare.passed
-    assert "image processor of reference" in bare.readings["candidate"]
+    assert "the reference's image processor" in bare.readings["candidate"]
     hf.ViTImageProcessorPil(size=size, do_normalize=False).save_pretrained(file.parent)
     assert not check().passed
 

@@ -16,7 +16,7 @@ def through_cache(module: Any, core: Any, ids: np.ndarray, prompt_tokens: int) -
     """As `Decoding.decode`. The `core` is the model inside any adapter, and its `forward` says
     which arguments there are."""
     parameters = inspect.signature(core.forward).parameters
-    keyword = next((name for name in _CACHE_NAMES if name in parameters), "past_key_values")
+    keyword = _cache_keyword(type(core))
     tokens = torch.tensor(ids, dtype=torch.int64, device=core.device)[None]
     positions = torch.arange(len(ids), device=core.device)[None]
     stops = range(max(1, prompt_tokens), len(ids) + 1)
@@ -33,3 +33,13 @@ def through_cache(module: Any, core: Any, ids: np.ndarray, prompt_tokens: int) -
                 return None
             rows.append(hooks.to_array(outputs["logits"][0, -1], copy=True))
     return np.array(rows)[min(1, prompt_tokens) :]
+
+
+def _cache_keyword(kind: type) -> str:
+    """A subclass may leave the argument to its parent."""
+    for ancestor in kind.__mro__:
+        if "forward" in vars(ancestor):
+            parameters = inspect.signature(vars(ancestor)["forward"]).parameters
+            if found := [name for name in _CACHE_NAMES if name in parameters]:
+                return found[0]
+    return "past_key_values"

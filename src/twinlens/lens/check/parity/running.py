@@ -50,6 +50,8 @@ def running_rows(reference: Model, candidate: Model, distance: float) -> Iterato
     otherwise = max(least, min(2 * distance, _MOST_ROUNDING), _MARGIN * from_others)
     for name, kinds in _TRIALS.items():
         trials = {kind: own[kind] for kind in kinds if kind in own}
+        if name == "padding" and BATCHED in own and own[BATCHED].failure:
+            trials = dict.fromkeys(trials, Trial(obstacle="it fails on a batch"))
         if trials:
             yield _row(
                 name, trials, in_a_batch if name == "shapes" else otherwise, of_the_reference

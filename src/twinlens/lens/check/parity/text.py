@@ -22,7 +22,8 @@ def text_rows(reference: Model, candidate: Model, texts: Mapping[int, str]) -> I
     ours, theirs = (model.encoder.supplies.own_tokenizer for model in (reference, candidate))
     if ours is None:
         return
-    both = None if theirs is None else Tokenizers(ours, theirs, texts)
+    known = reference.text.known if reference.text and not reference.text.prefix else {}
+    both = None if theirs is None else Tokenizers(ours, theirs, texts, known)
     writes = reference.info.predicts in (NEXT, DECODED)
     if both:
         yield _lost_prefix(reference, candidate) or both.tokenizer_row()

@@ -9,6 +9,7 @@ from twinlens.lens.check.parity import probes
 from twinlens.lens.check.parity.rows import DIFFERS, SAME, Row, shown
 from twinlens.lens.inputs import tokenising
 from twinlens.lens.inputs.templates import Renderer
+from twinlens.lens.inputs.text import Tokens
 from twinlens.lens.inputs.tokenizer_file import TokenizerFile
 from twinlens.lens.io.chats import Chat
 
@@ -22,8 +23,11 @@ Ids = list[int]
 class Tokenizers:
     """The two models' own, with the inputs that they are given."""
 
-    def __init__(self, ours: Any, theirs: Any, inputs: Mapping[int, str]) -> None:
-        """The `inputs` are by their numbers."""
+    def __init__(
+        self, ours: Any, theirs: Any, inputs: Mapping[int, str], known: Mapping[str, Tokens]
+    ) -> None:
+        """The `inputs` are by their numbers. `known` has what the reference made of some."""
+        self._known = known
         self._ours, self._theirs, self._inputs = ours, theirs, inputs
         self.our_file, self.their_file = TokenizerFile.of(ours), TokenizerFile.of(theirs)
 
@@ -48,7 +52,11 @@ class Tokenizers:
         """It may match the reference either as transformers loads that, or as its file says."""
         for named, whole in self._texts():
             texts = list(named.values())
-            expected, found = _ids(self._ours, texts, whole), _ids(theirs, texts, whole)
+            if whole and all(text in self._known for text in texts):
+                expected = [self._known[text].ids.tolist() for text in texts]
+            else:
+                expected = _ids(self._ours, texts, whole)
+            found = _ids(theirs, texts, whole)
             if expected == found:
                 continue
             written = _ids(self._as_written, texts, whole)
