@@ -87,7 +87,8 @@ def ranking_figures(account: RankingAccount) -> Iterator[Figure]:
 
 
 def _points(account: RankingAccount, measure: str) -> pd.DataFrame:
-    cells = pd.concat(each.results.assign(candidate=name) for name, each in account.checks.items())
+    scored = {name: each for name, each in account.checks.items() if not each.unscored}
+    cells = pd.concat(each.results.assign(candidate=name) for name, each in scored.items())
     cells = cells[(cells["measure"] == measure) & (cells["split"] == account.split)]
     return account.ranking[["candidate", "size", "verdict"]].merge(
         cells[["candidate", "value", "low", "high"]], how="left"
