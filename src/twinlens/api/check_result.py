@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from twinlens.api.comparison import Comparison
+from twinlens.lens.attribution.table import COLUMNS as ATTRIBUTION_COLUMNS
 from twinlens.lens.check import NotFinite, examples, verdicts
-from twinlens.lens.check.culprit import Blame
+from twinlens.lens.check.damage import Blame
 from twinlens.lens.check.parity.rows import DIFFERS, Row
 from twinlens.lens.declarations import Measure
+from twinlens.lens.report.check_cause import CauseAccount
 from twinlens.lens.report.check_parity import ParityAccount
 from twinlens.lens.report.check_summary import Account
 from twinlens.support.tables import tidy
@@ -29,6 +31,10 @@ class Check(Comparison):
         parity: A row for each thing that ships with the model, such as its tokeniser: its `name`;
             an `outcome`, which is `same`, `differs`, `allowed` or `not tried`; and a `detail`.
         culprit: The component at which the damage begins, or None if no one place stands out.
+        attribution: A row for each block, and each weight matrix that could be paired: its
+            `module`, `kind` and `component`; its estimated `share` of the divergence, from `low` to
+            `high`; the share that restoring it removed, as `confirmed`; and how to `keep` it.
+        advice: What to tell the quantiser so that the requirements should hold, or None.
         examples: A row for each example: its number from 0, its `text`, and a column for each
             measure of behaviour.
         requirements: A row for each: its `outcome`, which is `holds`, `fails` or `unsettled`; the
@@ -65,6 +71,9 @@ class Check(Comparison):
         elif len(self.requirements):
             self.passed = bool((self.requirements["outcome"] == verdicts.HOLDS).all())
         self.culprit: str | None = about["check"]["blame"]["culprit"]
+        shares = tables.get("attribution", pd.DataFrame())
+        self.attribution = tidy(shares.reindex(columns=ATTRIBUTION_COLUMNS))
+        self.advice: str | None = about["check"].get("attribution", {}).get("advice")
         self._more = {"check": about["check"]}
 
     def plot(self, measure: str | Measure | None = None, *, split: str | None = None) -> Any:
@@ -79,7 +88,7 @@ class Check(Comparison):
         return Account(
             self._tables,
             self._measures,
-            blame,
+            CauseAccount(self.attribution, blame, own.get("attribution", {})),
             self._not_finite,
             own["perplexities"],
             own["result"],
@@ -101,6 +110,7 @@ class Check(Comparison):
     def _tables(self) -> dict[str, pd.DataFrame]:
         return super()._tables | {
             "parity": self.parity,
+            "attribution": self.attribution,
             "examples": self.examples,
             "requirements": self.requirements,
             "first_predictions": self.first_predictions,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 from twinlens.api.candidates import named_candidates
@@ -10,6 +11,7 @@ from twinlens.api.one_check import Job, check_one
 from twinlens.api.open_subjects import by_set
 from twinlens.api.several_checks import check_each
 from twinlens.api.shared_steps import check_settings
+from twinlens.errors import InputError
 from twinlens.lens.check import CANDIDATE, REFERENCE
 from twinlens.lens.check.parity.rows import read_allowed
 from twinlens.lens.check.requirements import read_all
@@ -18,6 +20,8 @@ from twinlens.lens.pooling import Pool
 from twinlens.lens.source import Shared, as_source
 from twinlens.support.memory import explaining_lack_of_memory
 from twinlens.support.sizes import memory_budget
+
+_FEWEST_TOKENS = 128
 
 
 @explaining_lack_of_memory()
@@ -28,6 +32,7 @@ def check(
     *,
     require: str | Iterable[str] | None = (),
     allow: str | Iterable[str] | None = (),
+    attribute: bool | int | None = None,
     corpus: Any = None,
     generate: bool | int = False,
     input_sets: Mapping[str, Any] | Sequence[str] | None = None,
@@ -56,6 +61,9 @@ def check(
             scored, that points the wrong way, or that chance alone would meet.
         allow: The rows of `.parity` in which the candidate is meant to differ, such as
             `"stop_tokens"`. Any other that differs fails the check.
+        attribute: Whether to share the divergence out among blocks and matrices; or on how many
+            tokens to do so, in place of 1,024. By default it is done if a requirement is not met,
+            and briefly if there is none, but not for several candidates.
         corpus: For embedding models, the documents among which each input is a query.
 
     Example:
@@ -69,6 +77,12 @@ def check(
         False
     """
     check_settings(sample, seed)
+    if not (attribute is None or isinstance(attribute, bool)) and not (
+        isinstance(attribute, Integral) and attribute >= _FEWEST_TOKENS
+    ):
+        raise InputError(
+            f"attribute must be True, False, or at least {_FEWEST_TOKENS}; found {attribute!r}."
+        )
     required = read_all(() if require is None else require)
     limit = None if memory is None else memory_budget(memory)
     settings = Settings(limit, seed, sample, drop_first=drop_first, reference=REFERENCE)
@@ -89,6 +103,7 @@ def check(
         required,
         settings,
         progress,
+        False if several and attribute is None else attribute,
     )
     if several:
         return check_each(original, copies, job)

@@ -17,9 +17,11 @@ from twinlens.api.parity import (
 )
 from twinlens.api.shared_steps import about, watching
 from twinlens.errors import InputError, naming
+from twinlens.lens.attribution.advice import share_to_remove
+from twinlens.lens.attribution.attribute import POSITIONS, Attribution, attribute
 from twinlens.lens.check import CANDIDATE, REFERENCE, verdicts
-from twinlens.lens.check.culprit import Blame
-from twinlens.lens.check.one_set import check_set
+from twinlens.lens.check.damage import NOT_ASKED, Blame
+from twinlens.lens.check.one_set import Checked, check_set
 from twinlens.lens.check.paired import Totals
 from twinlens.lens.check.parity.rows import Row, merged
 from twinlens.lens.check.planning import plan, result_pair
@@ -27,7 +29,8 @@ from twinlens.lens.check.requirements import Requirement
 from twinlens.lens.check.retrieval import Corpus, require_vectors
 from twinlens.lens.components import LOGITS, Side
 from twinlens.lens.engine.budget import Progress, Settings
-from twinlens.lens.engine.scores import tables_of
+from twinlens.lens.engine.scores import Record, tables_of
+from twinlens.lens.pipeline import Stages
 from twinlens.lens.records.folder import is_record
 from twinlens.lens.source import Shared, Source
 from twinlens.lens.sources.remembering import Remembered
@@ -43,6 +46,7 @@ class Job:
     required: Sequence[Requirement]
     settings: Settings
     progress: bool
+    attribute: bool | int | None
 
     @property
     def allowed(self) -> frozenset[str]:
@@ -97,16 +101,24 @@ def _scored(
                     documents,
                     whole_model=all(source.layers is None for source in sources.values()),
                 )
-        distance = max(each.distance for each in checked.values())
+        distance = max(each.damage.distance for each in checked.values())
         parity = merged([*parity, *tried_parity(opened, distance)], job.allowed)
+        judged = [
+            verdicts.worst(each, (x.verdicts[n] | {"split": name} for name, x in checked.items()))
+            for n, each in enumerate(required)
+        ]
+        not_finite = [
+            x.not_finite._replace(split=name) for name, x in checked.items() if x.not_finite
+        ]
+        not_finite += [documents.not_finite] if documents and documents.not_finite else []
+        if not_finite:
+            attribution = Attribution(Blame(not_finite[0].component, split=not_finite[0].split))
+        else:
+            attribution = _attribution(opened, checked, judged, job, stages)
 
     outcomes = {split: each.outcome for split, each in checked.items()}
     examples = [
         x.examples.assign(split=name) if name else x.examples for name, x in checked.items()
-    ]
-    judged = [
-        verdicts.worst(each, (x.verdicts[n] | {"split": name} for name, x in checked.items()))
-        for n, each in enumerate(required)
     ]
     firsts = [row | {"split": name} for name, x in checked.items() for row in x.first_predictions]
     accuracies = [row | {"split": name} for name, x in checked.items() for row in x.accuracies]
@@ -116,15 +128,13 @@ def _scored(
         "first_predictions": pd.DataFrame(firsts),
         "accuracies": pd.DataFrame(accuracies),
         "parity": pd.DataFrame(parity),
+        "attribution": attribution.table,
     }
-    breakdowns = [x.not_finite._replace(split=name) for name, x in checked.items() if x.not_finite]
-    breakdowns += [documents.not_finite] if documents and documents.not_finite else []
-    blames = [Blame(each.component, split=each.split) for each in breakdowns]
-    blames += [each.blame._replace(split=split) for split, each in checked.items()]
     own_part = {
         "perplexities": {name: x.perplexities for name, x in checked.items() if x.perplexities},
-        "breakdowns": [each._asdict() for each in breakdowns],
-        "blame": next((each for each in blames if each.culprit), blames[0])._asdict(),
+        "breakdowns": [each._asdict() for each in not_finite],
+        "blame": attribution.blame._asdict(),
+        "attribution": attribution.facts,
         "from_reference": taken_from_reference(opened),
         "settings": changed_settings(opened),
         "result": result_pair(next(iter(opened.values())))[0],
@@ -132,6 +142,26 @@ def _scored(
     choices = [request.choice for requests in work.values() for request in requests]
     described = about(sources, opened, outcomes, choices, job.settings.seed) | {"check": own_part}
     return Check(tables, described), {split: each.totals for split, each in checked.items()}
+
+
+def _attribution(
+    opened: Mapping[str, Opened],
+    checked: Mapping[str, Checked],
+    judged: Sequence[Record],
+    job: Job,
+    stages: Mapping[str, Stages],
+) -> Attribution:
+    """On the set of inputs where a requirement fails, or else on that with the most damage."""
+    unmet = [row for row in judged if row["outcome"] != verdicts.HOLDS]
+    split = unmet[0]["split"] if unmet else max(checked, key=lambda x: checked[x].damage.distance)
+    damage, asked = checked[split].damage, job.attribute
+    if asked is False or (asked is None and judged and not unmet):
+        return Attribution(Blame(None, reason=damage.obstacle or NOT_ASKED))
+    positions = None if asked is None and not unmet else POSITIONS
+    positions = positions if asked is None or asked is True else asked
+    needed, shown = share_to_remove(job.required, judged), stages[split]("Finding the cause")
+    found = attribute(opened[split], damage, positions, needed, job.settings, shown)
+    return replace(found, blame=found.blame._replace(split=split))
 
 
 def try_planning(opened: Mapping[str, Opened], required: Sequence[Requirement]) -> None:

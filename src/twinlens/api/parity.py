@@ -12,7 +12,7 @@ from twinlens.errors import InputError
 from twinlens.lens.backends.infer import RefusedShape
 from twinlens.lens.backends.settings import NORM_EPSILON, differing_settings
 from twinlens.lens.check import CANDIDATE, REFERENCE, verdicts
-from twinlens.lens.check.culprit import Blame
+from twinlens.lens.check.damage import Blame
 from twinlens.lens.check.parity.rows import DIFFERS, Row, merged
 from twinlens.lens.check.parity.table import declared_rows, tried_rows
 from twinlens.lens.check.requirements import Requirement

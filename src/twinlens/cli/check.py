@@ -39,6 +39,17 @@ def check(
     allow: Annotated[
         Names, flag("NAME", "Accept a deliberate difference, such as stop_tokens. Repeat for more.")
     ] = None,
+    attribute: Annotated[
+        bool | None,
+        typer.Option(
+            "--attribute/--no-attribute",
+            help="Share the divergence out among blocks and matrices. By default, if it fails.",
+            show_default=False,
+        ),
+    ] = None,
+    attribute_tokens: Annotated[
+        int | None, flag("N", "Do that on N tokens, and not 1,024.")
+    ] = None,
     corpus: Annotated[
         str | None, flag("PATH", "Documents, for which the inputs are queries.")
     ] = None,
@@ -97,6 +108,7 @@ def check(
         inputs,
         require=require or (),
         allow=allow or (),
+        attribute=attribute if attribute_tokens is None else attribute_tokens,
         corpus=corpus,
         generate=max_new_tokens or generate,
         column=column,
@@ -158,8 +170,13 @@ def _records(table: "pd.DataFrame") -> Any:
 
 
 def _as_json(result: "Check") -> dict[str, Any]:
-    found = {"passed": result.passed, "culprit": result.culprit, "summary": result.summary}
-    tables = ("parity", "requirements", "first_predictions", "accuracy", "table")
+    found: dict[str, Any] = {
+        "passed": result.passed,
+        "culprit": result.culprit,
+        "advice": result.advice,
+    }
+    found["summary"] = result.summary
+    tables = ("parity", "requirements", "first_predictions", "accuracy", "attribution", "table")
     return found | {name: _records(getattr(result, name)) for name in tables}
 
 

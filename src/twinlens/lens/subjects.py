@@ -142,6 +142,16 @@ Sampler = Callable[[int, bool], tuple[Inputs, Inputs | None]]
 """Gives at most so many of the examples and, if asked, separate ones to fit a map on."""
 
 
+class Revisit(NamedTuple):
+    """The examples that can be run again, and on which every subject has its layers."""
+
+    numbers: np.ndarray
+    positions: float
+    """About how many tokens, or other positions, one of them has."""
+    take: Callable[[np.ndarray, int], Inputs]
+    """Those of these numbers, which ascend, in batches of about so many positions."""
+
+
 @dataclass(frozen=True)
 class Opened:
     """Subjects by name, and the inputs that they share."""
@@ -150,8 +160,8 @@ class Opened:
     inputs: Inputs
     sampler: Sampler | None = None
     """For subjects that can be run."""
-    few_examples: Callable[[int], Inputs] | None = None
-    """Likewise. It gives at most so many, on which every subject has its layers."""
+    revisit: Callable[[], Revisit] | None = None
+    """Likewise. Call it before the main pass, which may use up a generator."""
     warnings: Sequence[InputWarning] = ()
     """About the inputs. Each subject has its own in its `notes`."""
     after_running: Callable[[], None] = lambda: None

@@ -6,6 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from twinlens.errors import InputError, listing, unknown
 from twinlens.lab.analysis.network import Network, SentenceInputs, as_inputs, sampler
 from twinlens.lab.models.blueprint import RECURRENT, UserNetwork
@@ -13,7 +15,7 @@ from twinlens.lab.study.folder import RunFolder
 from twinlens.lab.tasks.outline import MAX_LENGTH
 from twinlens.lens.row_index import Inputs
 from twinlens.lens.source import Shared, Source
-from twinlens.lens.subjects import Opened, Subject
+from twinlens.lens.subjects import Opened, Revisit, Subject
 from twinlens.support import manifest
 from twinlens.support.patterns import select
 from twinlens.support.text import TextFile
@@ -70,7 +72,11 @@ def open_checkpoints(sources: Mapping[str, Source], shared: Shared) -> Opened:
         others = _inputs_for(models, fit) if fitting and fit is not None else None
         return sampler(inputs, others, shared.seed)(count, fitting)
 
-    return Opened(subjects, inputs, sample, lambda count: sample(count, False)[0])
+    def take(numbers: np.ndarray, positions_at_once: int) -> Inputs:
+        return replace(inputs, sentences=inputs.sentences[numbers])
+
+    revisit = Revisit(np.arange(inputs.groups), inputs.rows / inputs.groups, take)
+    return Opened(subjects, inputs, sample, lambda: revisit)
 
 
 def _inputs_for(networks: Sequence[Network], source: Any) -> SentenceInputs:

@@ -22,7 +22,7 @@ import numpy as np
 
 from twinlens.errors import InputError, Undefined
 from twinlens.lens.backends.layout import Layout
-from twinlens.lens.components import Outputs, PairTable, Shape
+from twinlens.lens.components import LOGITS, Outputs, PairTable, Shape
 from twinlens.lens.stats.devices import Array, Device
 
 MASKED, NEXT, DECODED = "a masked token", "the next token", "its own token"
@@ -295,9 +295,13 @@ class Attending(Protocol):
 @runtime_checkable
 class Differentiable(Protocol):
     def gradients(
-        self, batch: ModelBatch, layers: Collection[str], slope: Callable[[np.ndarray], np.ndarray]
+        self,
+        batch: ModelBatch,
+        layers: Collection[str],
+        slope: Callable[[np.ndarray], np.ndarray],
+        of: str = LOGITS,
     ) -> dict[str, np.ndarray | Undefined]:
-        """At these layers, of a function whose gradient at the logits y is `slope(y)`."""
+        """At these layers, of a function whose gradient at the component `of`, y, is `slope(y)`."""
 
 
 @runtime_checkable

@@ -211,6 +211,15 @@ def unpadded(batch: Any, mask: np.ndarray) -> Any:
     return cropped
 
 
+def by_token(batch: Mapping[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
+    """With each array changed that has a value for each token. A decoder's have their own."""
+    shape = batch["input_ids"].shape
+    return {
+        key: change(x) if getattr(x, "shape", ()) == shape and "decoder" not in key else x
+        for key, x in batch.items()
+    }
+
+
 def shortened(batch: Any, most: int = 32) -> Any:
     """Texts cut to so many words, or tokens to so many. Long examples still differ in length, so
     that padding can be tried."""

@@ -1,12 +1,12 @@
 """How large a model is as it would be shipped, which is not the memory that it runs in."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from twinlens.lens.backends.base import Backend
 from twinlens.lens.backends.model_files import ModelFile
 from twinlens.lens.backends.pytorch import wrappers
+from twinlens.lens.backends.pytorch.weight_size import bytes_of_weights
 from twinlens.lens.source import Source
 from twinlens.support.extras import require
 
@@ -21,9 +21,9 @@ def _size(source: Source, backend: Backend) -> int:
     if backend.info.saved:
         return 0
     if source.dtype and (converted := getattr(backend, "module", None)) is not None:
-        return _of_module(converted)
+        return bytes_of_weights(converted)
     if wrappers.is_module(source):
-        return _of_module(source.value)
+        return bytes_of_weights(source.value)
     if file := ModelFile.of(source.value):
         return file.size
     if wrappers.is_hugging_face(source):
@@ -55,19 +55,3 @@ def _on_the_hub(spec: str) -> int:
             folder = Path(cached).parent
             return _of_files(folder.glob("*model*.safetensors")) or _of_files(folder.glob("*.bin"))
     return 0
-
-
-def _of_module(module: Any) -> int:
-    """What its `state_dict` holds, with tied weights counted once."""
-    tensors = list(_tensors(list(module.state_dict(keep_vars=True).values())))
-    return sum({id(x): x.numel() * x.element_size() for x in tensors}.values())
-
-
-def _tensors(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | tuple):  # as a dynamically quantised layer packs its own
-        for inner in value:
-            yield from _tensors(inner)
-    elif hasattr(value, "__tensor_flatten__"):  # as torchao's, which only pass for floats
-        yield from _tensors([getattr(value, name) for name in value.__tensor_flatten__()[0]])
-    elif hasattr(value, "element_size"):
-        yield value

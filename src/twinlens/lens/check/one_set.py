@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,26 +11,21 @@ from twinlens.errors import InputError
 from twinlens.lens.cell_notes import worded
 from twinlens.lens.check import (
     CANDIDATE,
-    DIVERGENCES,
-    REFERENCE,
     NotFinite,
-    culprit,
     examples,
     paired,
     retrieval,
     verdicts,
 )
-from twinlens.lens.check.culprit import Blame
+from twinlens.lens.check.damage import Damage, damage_of
 from twinlens.lens.check.planning import result_pair
 from twinlens.lens.check.requirements import Requirement
-from twinlens.lens.check.rounding import ROW_DIVERGENCE
 from twinlens.lens.components import LOGITS
-from twinlens.lens.engine.budget import Budget, Settings
+from twinlens.lens.engine.budget import Settings
 from twinlens.lens.engine.scores import Outcome, Record
 from twinlens.lens.notes import InputWarning
 from twinlens.lens.pipeline import Stages, run
 from twinlens.lens.requests import Request
-from twinlens.lens.row_index import Inputs
 from twinlens.lens.subjects import Opened, layers_of
 
 
@@ -47,9 +41,7 @@ class Checked:
     verdicts: list[Record]
     """One for each requirement."""
     not_finite: NotFinite | None
-    blame: Blame
-    distance: float
-    """About how far the candidate's result lies from the reference's, as a share of its size."""
+    damage: Damage
 
 
 def check_set(
@@ -63,7 +55,7 @@ def check_set(
     whole_model: bool,
 ) -> Checked:
     """A pass is about the `whole_model` unless the user has named its layers."""
-    sample = opened.few_examples(culprit.EXAMPLES) if opened.few_examples else None
+    revisit = opened.revisit() if opened.revisit else None
     outcome, result = run(opened, requests, settings, stages), result_pair(opened)
     records = {request: own[0] for request, own in outcome.records.items()}
     of_the_result = [x for x in requests if (x.a.component, x.b.component) == result]
@@ -92,26 +84,10 @@ def check_set(
     if first:
         outcome.said.append((None, "each text's first prediction scored apart"))
     not_finite = _not_finite(opened, outcome, table) if outcome.not_finite else None
-    if not_finite:
-        blame = Blame(not_finite.component)
-    else:
-        blame = _blame(opened, outcome, sample, settings.memory, first)
+    damage = damage_of(opened, outcome, totals, first, revisit)
     table = table.assign(example=table["example"].map(opened.input_row))
     scores = first, perplexities, accuracies, totals
-    return Checked(outcome, table, *scores, judged, not_finite, blame, _distance(outcome))
-
-
-def _distance(outcome: Outcome) -> float:
-    """A small KL divergence is half the variance of the change in the logits."""
-    known = [0.0]
-    for request, (record, *_) in outcome.records.items():
-        if request.choice.label == "relative_error":
-            known.append(record["value"])
-        elif request.choice.label == "kl_divergence":
-            known.append(math.sqrt(2 * abs(record["value"])))
-        elif request.choice.label == "concordance":
-            known.append(math.sqrt(2 * abs(1 - record["value"])))
-    return float(np.nanmax(known))
+    return Checked(outcome, table, *scores, judged, not_finite, damage)
 
 
 def _warnings(opened: Opened, requests: Sequence[Request], outcome: Outcome) -> list[InputWarning]:
@@ -140,38 +116,3 @@ def _not_finite(opened: Opened, outcome: Outcome, by_example: pd.DataFrame) -> N
         broken |= {name for name, rows in found.items() if not np.isfinite(rows.values).all()}
     first = next(name for name in (*layers_of(candidate), LOGITS) if name in broken)
     return NotFinite(first, len(affected), len(by_example))
-
-
-def _blame(
-    opened: Opened, outcome: Outcome, sample: Inputs | None, memory: int | None, first: list[Record]
-) -> Blame:
-    reference, candidate = opened.subjects[REFERENCE], opened.subjects[CANDIDATE]
-    result, other = result_pair(opened)
-    values = {
-        (request.choice.label, request.a.component, request.b.component): own[0]["value"]
-        for request, own in outcome.records.items()
-    }
-    errors = {
-        a: value
-        for (measure, a, b), value in values.items()
-        if measure == "relative_error" and a == b and not math.isnan(value)
-    }
-    keys = ((measure, result, other) for measure in DIVERGENCES)
-    moved = next((values[key] for key in keys if key in values), 1)
-    limit = culprit.ROUNDING ** (2 if ("kl_divergence", result, other) in values else 1)
-    if moved <= 10 * limit and max(errors.values(), default=0) <= culprit.ROUNDING:
-        moved_first = any(not x.get("kl_divergence", 0) <= ROW_DIVERGENCE for x in first)
-        but = "apart from the first predictions, " if moved_first else ""
-        return Blame(None, reason=f"{but}they differ by no more than rounding")
-    if sample is None or candidate.info.saved:
-        return Blame(None, reason="saved activations cannot be put back into a model")
-    if not math.isfinite(moved):
-        return Blame(None, reason="the divergence is infinite")
-    if result != LOGITS and result not in reference.info.bottleneck_layers:
-        errors.pop(result, None)  # an embedding is made after the last layer
-    if not errors or result != other:
-        return Blame(None, reason="the models have no layers in common to search")
-    make_room = partial(Budget.of(opened.subjects, memory, at_once=1).keep_only, opened.subjects)
-    return culprit.find(
-        reference, candidate, sample, errors, result, make_room, skip_first=bool(first)
-    )

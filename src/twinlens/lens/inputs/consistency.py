@@ -14,6 +14,7 @@ from twinlens.errors import first_line
 from twinlens.lens import pooling
 from twinlens.lens.backends.base import NEXT, Decoding, release
 from twinlens.lens.backends.batches import (
+    by_token,
     field_of,
     rows_of,
     shortened,
@@ -113,7 +114,7 @@ class _Trials:
         mask = self._model.encoder.mask(batch)
         real = np.ones(batch["input_ids"].shape, bool) if mask is None else mask
         longest = min(_TOKENS, int(real.sum(axis=1).max()))
-        batch = _by_position(batch, lambda x: x[:, :longest])
+        batch = by_token(batch, lambda x: x[:, :longest])
         real = real[:, :longest].copy()
         real[0, (longest + 1) // 2 :] = False
         form = self._model.info.text
@@ -196,7 +197,7 @@ class _Trials:
         if self._model.info.padding == "unmasked":
             return Trial(obstacle="it has no input for a mask")
         order = self._mask.argsort(axis=1, kind="stable")
-        batch = _by_position(self._few, lambda x: np.take_along_axis(x, order, axis=1))
+        batch = by_token(self._few, lambda x: np.take_along_axis(x, order, axis=1))
         batch["position_ids"] = np.maximum(batch["attention_mask"].cumsum(axis=1) - 1, 0)
         return self._change(self._run(batch)[0], self._result_alone(0))
 
@@ -206,7 +207,7 @@ class _Trials:
         assert form is not None
         own = one["input_ids"].shape[1]
         places = np.arange(max(own, min(_LONG_TOKENS, form.max_tokens - form.virtual_tokens))) % own
-        longer = _by_position(one, lambda x: x[:, places])
+        longer = by_token(one, lambda x: x[:, places])
         longer.pop("position_ids", None)
         (found,) = self._run(longer)
         if self._decoder and self._result == LOGITS:
@@ -243,12 +244,3 @@ def _attempt(step: Callable[[], Trial | None]) -> Trial | None:
 
 def _as_array(value: Any) -> Any:
     return to_numpy(value, "A batch") if getattr(value, "ndim", 0) == 2 else value
-
-
-def _by_position(batch: Mapping[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
-    """With each array changed that has a value for each token. A decoder's have their own."""
-    shape = batch["input_ids"].shape
-    return {
-        key: change(x) if getattr(x, "shape", ()) == shape and "decoder" not in key else x
-        for key, x in batch.items()
-    }

@@ -28,6 +28,8 @@ from twinlens.lens.notes import Notes
 from twinlens.lens.source import Shared
 from twinlens.support.text import TextFile, encodable
 
+_KEPT_EXAMPLES = 64
+
 
 @dataclass(frozen=True, eq=False)
 class Part:
@@ -86,9 +88,15 @@ class Listed:
 class Streamed:
     """A loader or generator of batches. Only a list of them is ever read twice."""
 
-    def __init__(self, batches: Iterable[Any], listed: Listed | None = None) -> None:
-        """`listed` is the same examples, if the batches were cut from a list."""
-        self.batches, self._listed = batches, listed
+    def __init__(
+        self,
+        batches: Iterable[Any],
+        listed: Listed | None = None,
+        origins: np.ndarray | None = None,
+    ) -> None:
+        """`listed` is the same examples, if the batches were cut from a list. `origins` are their
+        numbers among all the inputs, if they are a sample."""
+        self.batches, self._listed, self._origins = batches, listed, origins
         self.texts = listed.texts if listed else None
         self._first_pass: Iterator[Part] | None = self._numbered()
         self._ahead: list[Part] = []
@@ -110,6 +118,13 @@ class Streamed:
                 self.prints.append(fingerprint(part.content))
             yield part
 
+    def revisitable(self) -> Iterator[Part]:
+        """All the parts, if they are in memory in any case. Of a loader, only the first few."""
+        for part in self.peek():
+            yield part
+            if part.numbers[-1] + 1 >= _KEPT_EXAMPLES and not isinstance(self.batches, Sequence):
+                return
+
     def _numbered(self) -> Iterator[Part]:
         start, collate = 0, getattr(self.batches, "collate_fn", None)
         by_column = getattr(collate, "__name__", "") == "default_collate"
@@ -118,7 +133,10 @@ class Streamed:
             if is_texts(batch) and "" in batch and not is_texts(given):
                 raise InputError("A batch holds an empty chat. Give all the chats as one list.")
             if size := size_of(batch):
-                yield Part(batch, numbers := start + np.arange(size), numbers)
+                numbers = start + np.arange(size)
+                yield Part(
+                    batch, numbers, numbers if self._origins is None else self._origins[numbers]
+                )
             start += size
 
     @property

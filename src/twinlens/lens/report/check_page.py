@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 import altair as alt
 import pandas as pd
 
+from twinlens.lens.attribution.table import BLOCK
 from twinlens.lens.check.examples import FINITE
 from twinlens.lens.report import figures
 from twinlens.lens.report.check_summary import Account
 from twinlens.lens.report.page import Listing, Page
-from twinlens.lens.report.style import INK, Figure, data, drawable, label_of, styled
+from twinlens.lens.report.style import INK, MISSING, Figure, data, drawable, label_of, styled
 from twinlens.lens.report.terms import glossary
 
 _CAPTIONS = {
@@ -44,14 +45,50 @@ def check_page(account: Account, warnings: Sequence[str], readings: Mapping[str,
         findings=list(account.findings()),
         warnings=list(warnings),
         readings=dict(readings),
-        figures=[] if account.unscored else [*_curves(account), *_spread(account)],
+        figures=[]
+        if account.unscored
+        else [*_shares(account), *_curves(account), *_spread(account)],
         leading=leading,
         glossary=glossary(account.measures),
     )
 
 
+def _shares(account: Account) -> Iterator[Figure]:
+    """Blocks × kinds of matrix, under a row for the whole blocks."""
+    table, blocks = account.cause.table, account.cause.blocks
+    if table.empty:
+        return
+    whole = "the whole block"
+    block_of = dict(zip(blocks["component"], blocks["module"], strict=True))
+    cells = table.assign(
+        block=table["component"].map(block_of), kind=table["kind"].replace(BLOCK, whole)
+    )
+    for name in ("block", "kind", "module"):
+        cells[name] = cells[name].map(label_of)
+    kinds, order = list(cells["kind"].unique()), list(cells["block"].unique())
+    most = float(cells["share"].abs().max())
+    scale = alt.Scale(domain=[0, most], range=[MISSING, "#e69f00", "#d55e00"], clamp=True)
+    shares = [alt.Tooltip(f"{x}:Q", format=".1%") for x in ("share", "low", "high", "confirmed")]
+    step = max(12, min(60, 640 // len(order)))
+    chart = (
+        alt.Chart(data(cells), width=alt.Step(step), height=alt.Step(26))
+        .mark_rect()
+        .encode(
+            alt.X("block:N", title="Block").scale(domain=order).axis(labelAngle=-60),
+            alt.Y("kind:N", title=None).scale(domain=kinds),
+            alt.Color("share:Q", title="Share", scale=scale, legend=alt.Legend(format=".0%")),
+            tooltip=["module:N", *shares],
+        )
+    )
+    caption = (
+        "Each cell is the estimated share of the divergence that one block, or one of its weight "
+        "matrices, causes. The saved folder's tables/attribution.csv has the intervals."
+    )
+    yield Figure("attribution", "Where the divergence comes from", caption, styled(chart))
+
+
 def _curves(account: Account) -> Iterator[Figure]:
-    cells, culprit = figures.prepared(account.cells, account.measures), account.blame.culprit
+    cells, culprit = figures.prepared(account.cells, account.measures), account.cause.blame.culprit
     for measure, caption in _CAPTIONS.items():
         if (points := cells[cells["measure"] == measure].dropna(subset="value")).empty:
             continue

@@ -10,12 +10,12 @@ import pandas as pd
 
 from twinlens.errors import counted, joined
 from twinlens.lens.check import DIVERGENCES, NotFinite, retrieval
-from twinlens.lens.check.culprit import Blame
 from twinlens.lens.check.examples import FINITE
 from twinlens.lens.check.verdicts import FAILS, HOLDS
 from twinlens.lens.components import LOGITS
 from twinlens.lens.declarations import Declarations
 from twinlens.lens.links import labelled
+from twinlens.lens.report.check_cause import CauseAccount
 from twinlens.lens.report.check_parity import ParityAccount
 from twinlens.lens.report.digits import number, percent
 
@@ -64,7 +64,7 @@ def _on(split: object) -> str:
 class Account:
     tables: Mapping[str, pd.DataFrame]
     measures: Declarations
-    blame: Blame
+    cause: CauseAccount
     not_finite: Sequence[NotFinite]
     perplexities: Mapping[str, Sequence[float]]
     """By set of inputs: the reference's and the candidate's."""
@@ -101,6 +101,7 @@ class Account:
             yield from self.parity.caveats()
             yield from self.behaviour()
             yield self.place()
+            yield from self.cause.paragraphs()
         yield from self.parity.others()
 
     def checked(self) -> str:
@@ -241,7 +242,7 @@ class Account:
 
     def place(self) -> str:
         """Where it broke."""
-        (culprit, share, reason, split), errors = self.blame, self.errors
+        (culprit, _, reason, split, *_), errors = self.cause.blame, self.errors
         if self.not_finite:
             return f"The first component that is not finite is {culprit}."
         if culprit is None:
@@ -251,12 +252,10 @@ class Account:
                 where = f"{worst['component_a']}{_on(worst['split'])}"
                 text += f" The relative error is greatest at {where} ({figure(most)})."
             return text
-        if culprit not in set(errors["component_a"]):
-            return f"The damage begins at {culprit}: every layer before it is the reference's."
-        return (
-            f"The damage begins at {culprit}{_on(split)}, where {self._jump(culprit, split)}. "
-            f"Putting the reference's activation there removes {share:.0%} of the divergence."
-        )
+        text = f"The damage begins at {self.cause.named(culprit)}{_on(split)}"
+        if culprit in set(errors["component_a"]):
+            text += f", where {self._jump(culprit, split)}"
+        return f"{text}. {self.cause.of_the_culprit()}"
 
     def _jump(self, layer: str, split: str) -> str:
         curve = self.errors[self.errors["split"] == split].set_index("component_a")["value"]

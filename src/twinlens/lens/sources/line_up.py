@@ -103,7 +103,7 @@ def line_up(prepared: Prepared) -> Opened:
         subjects,
         rows.whole(),
         rows.sample,
-        rows.few,
+        rows.revisit,
         notes.warnings,
         after_running=partial(numbers.check_shared, subjects),
         first_predictions_apart=shared.drop_first is None and lacks_start_token(models[0]),

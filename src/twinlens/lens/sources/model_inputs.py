@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 
 from twinlens.lens.backends.base import Factoring
-from twinlens.lens.backends.batches import rows_of, size_of
+from twinlens.lens.backends.batches import rows_of
 from twinlens.lens.components import LOGITS
 from twinlens.lens.inputs.batching import Annotations, ListedInputs, Piece, StreamedInputs, no_rows
 from twinlens.lens.inputs.examples import Listed, Part, Streamed
@@ -17,6 +17,7 @@ from twinlens.lens.inputs.rows import SEVERAL_ROWS
 from twinlens.lens.inputs.samples import draw
 from twinlens.lens.row_index import Inputs
 from twinlens.lens.sources.model_subject import ModelSubject
+from twinlens.lens.subjects import Revisit
 
 _PART_VALUES = 2**24
 """The most numbers that one call of a model should give, unless one example gives more."""
@@ -72,18 +73,39 @@ class SharedRows:
             rest = draw(self.fit_examples, None, 2 * count, self.seed, set_aside=False)
         return self._sampled(*scored), self._sampled(*rest[0]) if rest else None
 
-    def few(self, count: int) -> Inputs:
-        """At most so many of the examples whose layers count."""
-        examples, groups = self.examples, self.known.groups
+    def revisit(self) -> Revisit:
+        examples, model = self.examples, self.subjects[0].model
+        if isinstance(examples, Streamed) and examples.texts:
+            examples = Listed(examples.texts)
+        parts = [] if isinstance(examples, Listed) else list(examples.revisitable())
+        count = examples.count if isinstance(examples, Listed) else parts[-1].numbers[-1] + 1
         with_layers = self.subjects[0].rule.layer_examples
-        if isinstance(examples, Streamed):
-            first = next(examples.peek()).content
-            kept = min(count, size_of(first), count if with_layers is None else len(with_layers))
-            return self._sampled(Streamed([rows_of(first, [n]) for n in range(kept)]), None)
-        if with_layers is not None:
-            examples, groups = examples.subset(with_layers), None
-        (chosen,) = draw(examples, groups, count, self.seed, set_aside=False)
-        return self._sampled(*chosen)
+        numbers = np.arange(count) if with_layers is None else with_layers[with_layers < count]
+        if model.text and examples.texts:
+            lengths = [len(x.ids) for x in model.text.tokens(rows_of(examples.texts, numbers))]
+        else:
+            batch = model.first
+            if not (isinstance(examples, Listed) and examples.images):
+                first = parts[0] if isinstance(examples, Streamed) else examples.take(np.arange(1))
+                batch = model.encoder.encode(first.content)
+            lengths = [max(model.positions_in(batch, name) or 1 for name in model.info.components)]
+        positions = float(np.mean(lengths))
+
+        def take(chosen: np.ndarray, positions_at_once: int) -> Inputs:
+            size = max(1, int(positions_at_once / positions))
+            if isinstance(examples, Listed):
+                subset = examples.subset(chosen)
+                subset.part_size, subset.part_tokens = size, positions_at_once
+                return self._sampled(subset, None)
+            batches = []
+            for part in parts:
+                places = np.flatnonzero(np.isin(part.numbers, chosen))
+                batches += [
+                    rows_of(part.content, places[n : n + size]) for n in range(0, len(places), size)
+                ]
+            return self._sampled(Streamed(batches, origins=chosen), None)
+
+        return Revisit(numbers, positions, take)
 
     def _sampled(self, examples: Listed | Streamed, groups: np.ndarray | None) -> Inputs:
         if isinstance(examples, Listed) and isinstance(self.examples, Listed):

@@ -130,7 +130,7 @@ class _Runs:
         edit: Edit | None,
     ) -> Any:
         # Which layers an export shows in a trial depends on the model that it is set beside.
-        if edit or (record is None and self.backend.info.exported):
+        if edit is not None or (record is None and self.backend.info.exported):
             return run(batch, record, edit)
         key = digest(batch)
         if record is not None:

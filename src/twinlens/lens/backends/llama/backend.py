@@ -1,6 +1,6 @@
 """The backend for a GGUF file, which llama.cpp runs with the file's own settings and arithmetic."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -24,9 +24,11 @@ from twinlens.lens.backends.infer import gap
 from twinlens.lens.backends.llama.head import GgufHead
 from twinlens.lens.backends.llama.header import Header
 from twinlens.lens.backends.llama.library import Output
+from twinlens.lens.backends.llama.matrices import matrices_of, quantize_options
 from twinlens.lens.backends.llama.outline import outline_of
 from twinlens.lens.backends.llama.running import Runner, Tap
 from twinlens.lens.backends.llama.tokenizer import GgufTokenizer
+from twinlens.lens.backends.matrices import Matrix, Original
 from twinlens.lens.backends.model_files import ModelFile
 from twinlens.lens.components import EMBEDDING, LOGITS
 from twinlens.lens.io.numbers import to_numpy
@@ -150,6 +152,15 @@ class LlamaBackend:
 
     def image_processor(self) -> Any:
         raise InputError(f"{self._name} is given only text. Give it a file of texts or chats.")
+
+    def matrices(self, originals: Mapping[str, Original]) -> dict[str, Matrix]:
+        return matrices_of(self._header, originals)
+
+    def how_to_keep(self, precisions: Mapping[str, str]) -> str:
+        options = quantize_options(precisions)
+        return (
+            f"Quantise the original again, with these options first for llama-quantize: {options}"
+        )
 
     # Running
 

@@ -66,9 +66,7 @@ class GgufHead:
         )
 
     def __call__(self, states: np.ndarray) -> np.ndarray:
-        logits = np.empty((len(states), len(self.weight)), np.float32)
-        if len(states):
-            _multiply(np.ascontiguousarray(states, np.float32), self.weight, self.ggml_type, logits)
+        logits = multiplied(states, self.weight, self.ggml_type)
         if self.bias is not None:
             logits += self.bias
         if self.scale != 1:
@@ -78,6 +76,14 @@ class GgufHead:
             np.tanh(logits, out=logits)
             logits *= self.cap
         return logits
+
+
+def multiplied(x: np.ndarray, weight: np.ndarray, ggml_type: int) -> np.ndarray:
+    """x Wᵀ, for a weight that is given as its rows' bytes."""
+    out = np.empty((len(x), len(weight)), np.float32)
+    if len(x):
+        _multiply(np.ascontiguousarray(x, np.float32), weight, ggml_type, out)
+    return out
 
 
 def _multiply(x: np.ndarray, weight: np.ndarray, ggml_type: int, out: np.ndarray) -> None:

@@ -138,7 +138,7 @@ class Context:
         if output == "states":  # a context that pools has no output layer in its graph
             options.pooling_type = llama.LLAMA_POOLING_TYPE_LAST
         if cache_type:
-            options.type_k = options.type_v = _type_number(cache_type)
+            options.type_k = options.type_v = type_number(cache_type)
         if callback:
             options.cb_eval = callback
         with calling() as errors:
@@ -154,7 +154,7 @@ class Context:
         weakref.finalize(self, _free, llama.llama_free, self.pointer, model, callback)
 
 
-def _type_number(name: str) -> int:
+def type_number(name: str) -> int:
     name_of = ggml("ggml_type_name", c.c_char_p, c.c_int)
     return next(n for n in range(llama.GGML_TYPE_COUNT) if name_of(n) == name.encode())
 

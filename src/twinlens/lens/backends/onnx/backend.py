@@ -16,11 +16,13 @@ from twinlens.lens.backends.base import (
     edited,
 )
 from twinlens.lens.backends.heads import AUDIO_INPUTS, class_names, declared_outputs
+from twinlens.lens.backends.matrices import Matrix, Original
 from twinlens.lens.backends.model_files import ModelFile
 from twinlens.lens.backends.onnx import settings
 from twinlens.lens.backends.onnx.feeding import PAST, PRESENT, feed_of, mask_of_tokens
 from twinlens.lens.backends.onnx.graph import CACHE_SWITCH
 from twinlens.lens.backends.onnx.layers import Layers, Named
+from twinlens.lens.backends.onnx.matrices import matrices_of
 from twinlens.lens.backends.onnx.sentence import SentenceSettings
 from twinlens.lens.backends.onnx.sessions import Sessions, Values, is_float
 from twinlens.lens.backends.onnx.structure import is_channels_first, why_not_a_cut
@@ -211,6 +213,12 @@ class OnnxBackend:
         with tolerating(Exception):
             return {name: x.shape for name, x in self.run(batch, None, None).items()}
         return {}
+
+    def matrices(self, originals: Mapping[str, Original]) -> dict[str, Matrix]:
+        return matrices_of(self._sessions, originals)
+
+    def how_to_keep(self, precisions: Mapping[str, str]) -> str:
+        return f"Quantise the original export again, with nodes_to_exclude={list(precisions)!r}"
 
     # Running
 

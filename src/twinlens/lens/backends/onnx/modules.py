@@ -30,6 +30,11 @@ def module_results(graph: Graph, outputs: Collection[str]) -> dict[str, str | No
     return results
 
 
+def module_paths(node: Node, value: str) -> list[str]:
+    """The modules that a node was in, from the outermost."""
+    return list(_paths(node, value))
+
+
 def _paths(node: Node, value: str) -> Iterator[str]:
     """A quantiser replaces nodes and keeps their values' names, so those are preferred."""
     yield from node.scopes or ()

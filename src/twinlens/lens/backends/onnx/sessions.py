@@ -95,6 +95,14 @@ class Sessions:
             path.write_bytes(model.SerializeToString())
             return self._open(path, options)
 
+    def open_part(self, model: Any, result: str, given: Values) -> Any:
+        """A session that makes one value of a loaded model from others, of any shape."""
+        part = self.graph.part(model, [result], given)
+        declared = {each.name: each for each in part.graph.input}  # the last is of any shape
+        del part.graph.input[:]
+        part.graph.input.extend(declared.values())
+        return self._open_copy(part, alone=False)
+
     def _open(self, model: Path | bytes, options: Any) -> Any:
         try:
             return self._runtime.InferenceSession(model, options, ["CPUExecutionProvider"])

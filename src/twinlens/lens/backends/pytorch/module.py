@@ -15,9 +15,11 @@ from torch import nn
 from twinlens.errors import InputError, Undefined, first_line
 from twinlens.lens.backends.base import Edit, ModelBatch, ModelInfo, edited
 from twinlens.lens.backends.batches import LABEL_KEYS, as_given, inputs_of, is_texts
+from twinlens.lens.backends.matrices import Matrix, Original
 from twinlens.lens.backends.pytorch import hooks
 from twinlens.lens.backends.pytorch.attention import AttentionRecorder
 from twinlens.lens.backends.pytorch.hooks import Site
+from twinlens.lens.backends.pytorch.matrices import versions_in
 from twinlens.lens.backends.pytorch.wrappers import unwrapped
 from twinlens.lens.components import LOGITS, Shape
 from twinlens.lens.notes import Notes
@@ -165,7 +167,11 @@ class TorchBackend:
         return recorder.found
 
     def gradients(
-        self, batch: ModelBatch, layers: Collection[str], slope: Callable[[np.ndarray], np.ndarray]
+        self,
+        batch: ModelBatch,
+        layers: Collection[str],
+        slope: Callable[[np.ndarray], np.ndarray],
+        of: str = LOGITS,
     ) -> dict[str, np.ndarray | Undefined]:
         sites: dict[str, Site] = {}
         found: dict[str, np.ndarray | Undefined] = {}
@@ -175,7 +181,7 @@ class TorchBackend:
             except Undefined as reason:
                 found[layer] = reason
         try:
-            found |= self._gradients(batch, sites, slope) if sites else {}
+            found |= self._gradients(batch, sites, slope, of) if sites else {}
         except (RuntimeError, Undefined) as error:
             if is_out_of_memory(error):
                 raise
@@ -188,24 +194,43 @@ class TorchBackend:
         batch: ModelBatch,
         sites: Mapping[str, Site],
         slope: Callable[[np.ndarray], np.ndarray],
+        of: str,
     ) -> dict[str, np.ndarray]:
         nudges: dict[Site, torch.Tensor] = {}
+        results: dict[str, torch.Tensor] = {}
+        wanted, last = set(sites.values()), self._site(of, batch) if of in self._layers else None
 
         def nudge(site: Site, x: torch.Tensor) -> torch.Tensor:
-            if site not in sites.values():
+            if site == last:
+                results[of] = x
+            if site not in wanted:
                 return x
             nudges[site] = torch.zeros_like(x, requires_grad=True)
             return x + nudges[site]
 
         with (
-            hooks.tapping(self.module, {name for name, _ in sites.values()}, nudge),
+            hooks.tapping(
+                self.module, {name for name, _ in (*wanted, *filter(None, [last]))}, nudge
+            ),
             self._evaluating(batch, gradients=True),
         ):
-            scores = self._call(self._on_device(batch.inputs), with_logits=True)[LOGITS]
+            outputs = self._call(self._on_device(batch.inputs), with_logits=of == LOGITS)
+            scores = (outputs | results)[of]
             outer = torch.as_tensor(slope(hooks.to_array(scores))).to(scores)
             inputs = [nudges[site] for site in sites.values()]
             slopes = torch.autograd.grad(scores, inputs, outer, materialize_grads=True)
         return dict(zip(sites, map(hooks.to_array, slopes), strict=True))
+
+    def module_of(self, layer: str, batch: ModelBatch) -> str | None:
+        """The path of the module that gives a component, if one does."""
+        site = self._site(layer, batch)
+        return site[0] if site else None
+
+    def matrices(self, originals: Mapping[str, Original]) -> dict[str, Matrix]:
+        return versions_in(self.module, originals)
+
+    def how_to_keep(self, precisions: Mapping[str, str]) -> str:
+        return f"Leave these modules as they are in the reference: {list(precisions)!r}"
 
     def _site(self, layer: str, batch: ModelBatch) -> Site | None:
         """Where a layer's values can be changed."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from twinlens.errors import InputError
 from twinlens.lens.backends.base import Component, ModelInfo, TextFormat
@@ -77,7 +78,7 @@ class SentenceBackend(HuggingFaceBackend):
         if not self._embeds:
             return super()._forward(batch, with_logits)
         with (
-            hooks.evaluating(self._whole, seed=None),
+            hooks.evaluating(self._whole, seed=None, gradients=torch.is_grad_enabled()),
             hooks.configured(self.module.config, output_hidden_states=True),
         ):
             found = self._whole(dict(batch))

@@ -1,0 +1,118 @@
+"""What is said of the cause of the damage, and of what to keep precise."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from twinlens.errors import counted, joined
+from twinlens.lens.attribution.table import BLOCK
+from twinlens.lens.check.damage import Blame
+from twinlens.support.sizes import in_bytes
+
+_WORTH_NAMING = 0.1
+_THIRDS = ("first", "middle", "last")
+
+
+def _percent(share: float) -> str:
+    """An experiment on a small sample can remove a little more than all, or less than nothing."""
+    return f"{min(1, share):z.0%}"
+
+
+@dataclass(frozen=True)
+class CauseAccount:
+    table: pd.DataFrame
+    blame: Blame
+    facts: Mapping[str, Any]
+
+    @property
+    def blocks(self) -> pd.DataFrame:
+        return self.table[self.table["kind"] == BLOCK]
+
+    @property
+    def matrices(self) -> pd.DataFrame:
+        return self.table[self.table["kind"] != BLOCK]
+
+    def named(self, component: str) -> str:
+        """With the module that gives it, if the user knows that by another name."""
+        modules = self.blocks["module"][self.blocks["component"] == component]
+        own = next(iter(modules), component)
+        return component if own == component else f"{component}, the output of {own}"
+
+    def of_the_culprit(self) -> str:
+        """The sentence that follows its name."""
+        blame = self.blame
+        assert blame.share is not None
+        removes = f"removes {_percent(blame.share)} of the divergence"
+        if blame.second:
+            return f"There is more at {self.named(blame.second)}. Restoring both blocks {removes}."
+        if blame.restored:
+            return f"Restoring that block {removes}."
+        return f"Putting the reference's activation there {removes}."
+
+    def paragraphs(self) -> Iterator[str]:
+        if len(self.table):
+            sentences = [*self._of_matrices(), *([] if self.blame.culprit else self._spread())]
+            if sentences:
+                yield " ".join([*sentences, self._basis()])
+        yield from self._advice()
+
+    def _of_matrices(self) -> Iterator[str]:
+        tried = self.matrices.sort_values("confirmed", ascending=False)
+        if len(tried := tried[tried["confirmed"] >= _WORTH_NAMING]):
+            rows = zip(tried["module"], tried["confirmed"], strict=True)
+            (module, share), *others = rows
+            more = [f"{name} {_percent(own)}" for name, own in others]
+            first = f"{module} removes {_percent(share)} of the divergence"
+            yield f"Restoring {joined([first, *more])}."
+
+    def _spread(self) -> Iterator[str]:
+        if len(self.matrices):
+            kinds = self.matrices.groupby("kind")["share"].sum().nlargest(3)
+            shares = [
+                f"{kind} {_percent(share)}" for kind, share in kinds.items() if share >= 0.005
+            ]
+            if shares:
+                yield f"By kind of matrix, the estimated shares are {joined(shares)}."
+            for kind, share in self.facts.get("kinds", {}).items():
+                yield f"Restoring every {kind} removes {_percent(share)}."
+        if len(self.blocks) >= len(_THIRDS):
+            thirds = np.array_split(self.blocks["share"].to_numpy(), len(_THIRDS))
+            first, middle, last = (_percent(own.sum()) for own in thirds)
+            yield (
+                f"By depth, the first third of the model has {first}, the middle {middle} and the "
+                f"last {last}."
+            )
+        rows, what = (self.matrices, "matrices") if len(self.matrices) else (self.blocks, "blocks")
+        if (total := rows["share"].sum()) <= 1:
+            yield f"The {what} leave {_percent(1 - total)} unexplained."
+        else:
+            yield f"The estimates for the {what} add up to {total:.0%}, and leave none unexplained."
+
+    def _basis(self) -> str:
+        facts = self.facts
+        cut = f", cut to {facts['cut_to']} tokens" if "cut_to" in facts else ""
+        text = f"The shares are estimated on {counted(facts['examples'], 'input')}{cut}"
+        if self.table["confirmed"].isna().all() and not facts.get("kinds"):
+            return f"{text}."
+        which = "others" if facts["on_other_inputs"] else "the same"
+        return f"{text}, and restoring was tried on {which}."
+
+    def _advice(self) -> Iterator[str]:
+        if "needed" not in (facts := self.facts):
+            return
+        need = f"To pass, about {_percent(facts['needed'])} of the divergence must go"
+        if "advice" not in facts:
+            yield (
+                f"{need}, but restoring the weight matrices removes only "
+                f"{_percent(facts['removed'])}. The rest has another cause."
+            )
+            return
+        kept = "1 matrix" if facts["kept"] == 1 else f"{facts['kept']:,} matrices"
+        yield (
+            f"{need}. Keeping {kept} more precise, at a cost of {in_bytes(facts['added_bytes'])}, "
+            f"removed {_percent(facts['removed'])} in a trial. Do that, and check again."
+        )
+        yield facts["advice"]
