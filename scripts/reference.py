@@ -27,6 +27,7 @@ FIRST = [
     "score",
     "subject",
     "capture",
+    "plot_attention",
     "link",
     "Link",
     "load",

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from twinlens.errors import InputError, ScoreWarning
 
 if TYPE_CHECKING:
+    from twinlens.api.attention_plot import plot_attention
     from twinlens.api.capturing import capture, subject
     from twinlens.api.check_result import Check
     from twinlens.api.checking import check
@@ -44,6 +45,7 @@ __all__ = [
     "link",
     "load",
     "measure",
+    "plot_attention",
     "record",
     "score",
     "subject",
@@ -64,6 +66,7 @@ _HOMES = {
     "link": "api.linking",
     "load": "api.loading",
     "measure": "lens.measures.registry",
+    "plot_attention": "api.attention_plot",
     "record": "api.recording",
     "score": "api.scoring",
     "subject": "api.capturing",

@@ -1,7 +1,8 @@
 """`subject`, which says how to read a model or a file, and `capture`, which keeps what it gives."""
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, get_args
 
@@ -16,9 +17,12 @@ from twinlens.lens.io.dialect import TextOptions
 from twinlens.lens.io.features import ColumnChoice
 from twinlens.lens.notes import condense, reading
 from twinlens.lens.pooling import Pool, joined_with_zeros
+from twinlens.lens.row_index import Batch, Inputs
 from twinlens.lens.source import CacheType, Shared, Source, as_source
+from twinlens.lens.sources import editing
 from twinlens.lens.sources.model_subject import ModelSubject
-from twinlens.lens.stats.devices import to_host
+from twinlens.lens.stats.devices import Array, to_host
+from twinlens.lens.subjects import Subject
 from twinlens.support.memory import explaining_lack_of_memory
 from twinlens.support.sizes import in_bytes
 
@@ -26,7 +30,7 @@ _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semic
 _Columns = str | int | Sequence[str | int] | None
 
 
-def _names(given: Any) -> tuple[str, ...]:
+def names_of(given: Any) -> tuple[str, ...]:
     if given is None:
         return ()
     several = isinstance(given, Iterable) and not isinstance(given, str)
@@ -113,12 +117,12 @@ def subject(
     if len(delimiter or " ") != 1 or decimal not in (None, ".", ","):
         raise InputError("A delimiter is one character, 'tab' or 'space'; decimal is '.' or ','.")
     saved = TextOptions(delimiter, decimal, header)
-    columns = ColumnChoice(*map(_names, (id_column, ignore_column, feature_column)))
+    columns = ColumnChoice(*map(names_of, (id_column, ignore_column, feature_column)))
     if twice := [name for name in columns.names if columns.names.count(name) > 1]:
         raise InputError(f"The column {twice[0]!r} is given two roles. Give it one.")
     own = Source(
         source.value if isinstance(source, Source) else source,
-        layers=None if layers is None else _names(layers),
+        layers=None if layers is None else names_of(layers),
         pool=pool,
         forward=forward,
         mask=mask,
@@ -144,6 +148,7 @@ def capture(
     subject: Any,
     inputs: Any = None,
     *,
+    edit: Mapping[str, Any] | None = None,
     column: str | None = None,
     drop_first: bool | None = None,
     encoding: str | None = None,
@@ -157,6 +162,12 @@ def capture(
     position. A study's checkpoint also gives `layerN.attention`, as rows × heads × positions in the
     row's own sentence. `compare` explains the other arguments.
 
+    Args:
+        edit: By a layer's name or pattern, what the model goes on with in its place: `"zero"`; its
+            `"mean"` over the inputs; an array, of one vector or of rows × features; or a function,
+            which is given all its rows and returns new ones. Those rows are the positions that are
+            not padding, before any pooling. [Editing activations](editing.md) has the rules.
+
     Example:
         >>> import numpy as np
         >>> import twinlens as tl
@@ -166,7 +177,9 @@ def capture(
         >>> {name: rows.shape for name, rows in tl.capture(network, x).items()}
         {'relu': (500, 8), 'logits': (500, 3)}
     """
-    source = as_source(subject, Source(None, encoding=encoding))
+    source, edits = as_source(subject, Source(None, encoding=encoding)), editing.checked_edits(edit)
+    if edits and source.layers is not None:
+        source = replace(source, layers=names_of([*source.layers, *edits]))
     if source.kind:
         raise InputError("A table has no activations to capture. Pass it to compare as it is.")
     shared = Shared(inputs, column, drop_first=drop_first, every_row=True).with_files(encoding)
@@ -177,10 +190,7 @@ def capture(
 
     batches, pieces, room = [], [], psutil.virtual_memory().available / 3
     done = 0
-    for batch in rows.batches():
-        if not len(batch):  # a record has layers for only some of its inputs
-            continue
-        found = model.read(batch, [*names, *model.info.attention_layers])
+    for batch, found in _read(model, rows, [*names, *model.info.attention_layers], edits):
         pieces.append({name: to_host(x[:]) for name, x in found.items()})
         batches.append(batch[:])
         done += len(batch)
@@ -225,6 +235,18 @@ def capture(
     for text in condense(opened.noticed):
         warnings.warn(text, ScoreWarning, stacklevel=2)
     return captured
+
+
+def _read(
+    model: Subject, rows: Inputs, names: Sequence[str], edits: Mapping[str, editing.Change]
+) -> Iterator[tuple[Batch, Mapping[str, Array]]]:
+    batches = filter(len, rows.batches())  # a record has layers for only some of its inputs
+    if not edits:
+        return ((batch, model.read(batch, names)) for batch in batches)
+    changes = editing.by_layer(model, edits)
+    model.notes.said.extend(editing.described(changes))
+    kept = list(batches)  # there are several passes, and a loader may shuffle or be used up
+    return zip(kept, editing.read_edited(model, kept, names, changes), strict=True)
 
 
 def _name_classes(captured: Captured, classes: Sequence[str]) -> None:

@@ -16,7 +16,8 @@ from twinlens.lens.stats.devices import Array
 
 
 class Patch(NamedTuple):
-    """Rows that take the place of a model's own in some layers, laid out as `look` gives them."""
+    """Rows that take the place of a model's own in some layers, laid out as `look` gives them.
+    A single vector takes the place of every row."""
 
     layers: Mapping[str, np.ndarray]
     every_position: bool = False

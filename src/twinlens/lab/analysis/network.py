@@ -157,11 +157,12 @@ class Network:
         """Its `inputs` are a `Batch` of `SentenceInputs`."""
         names = self.info.components if record is None else record
         packed = batch.inputs.content
+        replaced = self._replacements(packed, edit or {})
         found: dict[str, np.ndarray] = {}
         if layers := [name for name in names if not is_attention(name)]:
-            found |= self.activations(packed, layers, self._replacements(packed, edit or {}))
+            found |= self.activations(packed, layers, replaced)
         if len(layers) < len(names):
-            found |= self.attention(packed, int(batch.inputs.positions.max()) + 1)
+            found |= self.attention(packed, int(batch.inputs.positions.max()) + 1, replaced)
         return found
 
     def _replacements(self, packed: Packed, edit: Edit) -> dict[str, np.ndarray]:
@@ -184,29 +185,36 @@ class Network:
         recorded = [passes.SCORES if name == LOGITS else name for name in names]
         tiles = (passes.record(self._parts, tile) for tile in packed.tiles)
         if replaced:
-            tiles = self._patched(packed, replaced, with_layers=recorded != [passes.SCORES])
+            tiles = self._patched(
+                packed, replaced, "scores" if recorded == [passes.SCORES] else "layers"
+            )
         found = _gather(packed, tiles, recorded)
         return {
             n: self.of_answers(found[passes.SCORES]) if n == LOGITS else found[n] for n in names
         }
 
     def _patched(
-        self, packed: Packed, replaced: Mapping[str, np.ndarray], *, with_layers: bool
+        self, packed: Packed, replaced: Mapping[str, np.ndarray], keep: passes.Keep
     ) -> Generator[Any, None, None]:
         shapes = passes.shapes(self.plan)
         for name, rows in replaced.items():
-            if rows.shape != (len(packed.slots), shapes[name][1]):
+            width = shapes[name][1]
+            if rows.shape not in ((len(packed.slots), width), (width,)):
                 raise Undefined(f"the models hold {name} in different shapes")
         by_tile = {list(shapes).index(name): _scatter(packed, x) for name, x in replaced.items()}
         for number, tile in enumerate(packed.tiles):
             patches = [(which, values[number]) for which, values in by_tile.items()]
-            yield passes.patch(self._parts, tile, patches, with_layers=with_layers)
+            yield passes.patch(self._parts, tile, patches, keep=keep)
 
-    def attention(self, packed: Packed, longest: int) -> dict[str, np.ndarray]:
+    def attention(
+        self, packed: Packed, longest: int, replaced: Mapping[str, np.ndarray] | None = None
+    ) -> dict[str, np.ndarray]:
         """Each layer's weights as rows × heads × positions of the row's own sentence."""
         length = packed.shapes[0][1]
         firsts = packed.slots % length - np.asarray(packed.columns.positions)[packed.slots]
         tiles = (passes.record(self._parts, tile, attention=True) for tile in packed.tiles)
+        if replaced:
+            tiles = self._patched(packed, replaced, "attention")
         found = _gather(packed, tiles, self.info.attention_layers)
         for name, weights in found.items():
             padded = np.pad(weights, [(0, 0), (0, 0), (0, longest)])
@@ -239,10 +247,10 @@ def _gather(
 
 
 def _scatter(packed: Packed, rows: np.ndarray) -> np.ndarray:
-    """The other way, with zeros for padding."""
-    slots = np.zeros((len(packed.columns.inputs), rows.shape[1]), np.float32)
+    """The other way, with zeros for padding. A single vector goes to every row."""
+    slots = np.zeros((len(packed.columns.inputs), rows.shape[-1]), np.float32)
     slots[packed.slots] = rows
-    return slots.reshape(len(packed.shapes), -1, rows.shape[1])
+    return slots.reshape(len(packed.shapes), -1, rows.shape[-1])
 
 
 def as_inputs(networks: Sequence[Network], sentences: Examples) -> SentenceInputs:

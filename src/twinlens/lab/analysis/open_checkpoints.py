@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from twinlens.errors import InputError, listing, unknown
+from twinlens.errors import InputError, counted, listing, unknown
 from twinlens.lab.analysis.network import Network, SentenceInputs, as_inputs, sampler
 from twinlens.lab.models.blueprint import RECURRENT, UserNetwork
 from twinlens.lab.study.folder import RunFolder
@@ -47,6 +47,10 @@ def named_checkpoint(spec: str, *, trust_code: bool = False) -> Network:
     return open_checkpoint(place.parent, model, int(step) if at else None, trust_code=trust_code)
 
 
+def network_of(source: Source) -> Network:
+    return named_checkpoint(source.value) if isinstance(source.value, str) else source.value
+
+
 def open_checkpoints(sources: Mapping[str, Source], shared: Shared) -> Opened:
     pooled = any(source.pool not in (None, "positions") for source in sources.values())
     if pooled or shared.drop_first or shared.labels is not None or shared.groups is not None:
@@ -56,24 +60,27 @@ def open_checkpoints(sources: Mapping[str, Source], shared: Shared) -> Opened:
         )
     subjects, models = {}, []
     for name, source in sources.items():
-        network = named_checkpoint(source.value) if isinstance(source.value, str) else source.value
+        network = network_of(source)
         if source.layers is not None:
             chosen = select(network.info.components, source.layers, name)
             network = replace(network, layers=tuple(chosen))
         subjects[name] = Subject.of(network)
         models.append(network)
-    inputs, fit = _inputs_for(models, shared.inputs), shared.fit_inputs
+    inputs, fit = inputs_for(models, shared.inputs), shared.fit_inputs
+    if unfinished := int(inputs.task.unfinished(inputs.sentences).sum()):
+        for subject in subjects.values():
+            subject.notes.say(counted(unfinished, "unfinished sentence"))
     if fit is None and models[0].folder and len({m.plan.max_length for m in models}) == 1:
         fit = "train"
 
     def sample(count: int, fitting: bool) -> tuple[Inputs, Inputs | None]:
-        others = _inputs_for(models, fit) if fitting and fit is not None else None
+        others = inputs_for(models, fit) if fitting and fit is not None else None
         return sampler(inputs, others, shared.seed)(count, fitting)
 
     return Opened(subjects, inputs, sample, lambda count: sample(count, False)[0])
 
 
-def _inputs_for(networks: Sequence[Network], source: Any) -> SentenceInputs:
+def inputs_for(networks: Sequence[Network], source: Any) -> SentenceInputs:
     """Strings, a file, or the name of one of the first network's splits, checked against all."""
     folder, task = networks[0].folder, networks[0].task
     outlines = [network.task.outline for network in networks]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from twinlens.lab.models.tap import Recorder, Tap, is_attention
 from twinlens.lab.models.tile import Tile
 
 SCORES = "scores"
+Keep = Literal["scores", "layers", "attention"]
 
 
 class Parts(NamedTuple):
@@ -59,6 +60,10 @@ def _record(model: Parts, tile: Tile, *, attention: bool = False) -> dict[str, A
     """The activations and `SCORES`; or else the attention weights, as tokens × heads × slots."""
     recorded = Recorder()
     recorded[SCORES] = model(tile, recorded)
+    return _of_one_kind(recorded, attention=attention)
+
+
+def _of_one_kind(recorded: Recorder, *, attention: bool) -> dict[str, Array]:
     return {
         name: x.swapaxes(1, 2).reshape(-1, x.shape[1], x.shape[3]) if attention else x
         for name, x in recorded.items()
@@ -70,10 +75,14 @@ record = compiled(_record, static_argnames="attention")
 
 
 def _patch(
-    model: Parts, tile: Tile, patches: list[tuple[int, Array]], *, with_layers: bool
+    model: Parts,
+    tile: Tile,
+    patches: list[tuple[int, Array]],
+    *,
+    keep: Keep,
 ) -> dict[str, Array]:
-    """The `SCORES`, and perhaps the activations, with some of those replaced. Each is given by its
-    number, so one program serves all that have its shape."""
+    """The `SCORES` alone, or what `record` gives, with some activations replaced. Each is given by
+    its number, so one program serves all that have its shape."""
     recorded = Recorder()
 
     def replace(name: str, x: Array) -> Array:
@@ -82,11 +91,13 @@ def _patch(
                 x = jnp.where(which == len(recorded), values, x)
         return recorded(name, x)
 
-    scores = {SCORES: model(tile, replace)}
-    return {x: y for x, y in recorded.items() if with_layers and not is_attention(x)} | scores
+    recorded[SCORES] = model(tile, replace)
+    if keep == "scores":
+        return {SCORES: recorded[SCORES]}
+    return _of_one_kind(recorded, attention=keep == "attention")
 
 
-patch = compiled(_patch, static_argnames="with_layers")
+patch = compiled(_patch, static_argnames="keep")
 
 
 @compiled

@@ -11,10 +11,11 @@ import numpy as np
 from pydantic import Field
 
 from twinlens.errors import InputError, counted
-from twinlens.lab.models.blueprint import Blueprint
+from twinlens.lab.models.blueprint import START, Blueprint
 from twinlens.lab.tasks.accuracy import Accuracy, Tally
-from twinlens.lab.tasks.examples import Examples
+from twinlens.lab.tasks.examples import UNFINISHED, Examples
 from twinlens.lab.tasks.outline import MAX_LENGTH, TRAIN, Outline
+from twinlens.lens.components import NO_LABEL
 from twinlens.support.settings import Count, Section, Seed
 
 Splits = Mapping[str, Examples]
@@ -59,7 +60,8 @@ class StudyTask:
 
     def read(self, path: Path, content: str) -> tuple[Examples, int]:
         """A split from a file, and how many of its lines were dropped as too long."""
-        return self.parse(content.split("\n"), str(path), self.data.max_length), 0
+        lines = content.split("\n")
+        return self._from_lines(lines, str(path), self.data.max_length, may_stop_early=False), 0
 
     def overlaps(self, made: Splits) -> Iterator[str]:
         """A split from a file has no rule to keep it apart from training, so count how apart it
@@ -106,38 +108,68 @@ class StudyTask:
 
     def lines(self, examples: Examples) -> Iterator[str]:
         vocabulary = self.outline.vocabulary
-        for tokens in examples:
-            yield " ".join(vocabulary[token] for token in tokens.tolist())
+        for tokens, unfinished in zip(examples, self.unfinished(examples), strict=True):
+            *words, last = (vocabulary[token] for token in tokens.tolist())
+            yield " ".join([*words, UNFINISHED if unfinished else last])
 
-    def parse(self, lines: Iterable[str], source: str, limit: int = MAX_LENGTH) -> Examples:
-        """One example a line. Blank lines are skipped."""
+    def parse(self, lines: Iterable[str], source: str) -> Examples:
+        """What a checkpoint is to read: one example a line, which may be unfinished."""
+        return self._from_lines(lines, source, MAX_LENGTH, may_stop_early=True)
+
+    def unfinished(self, examples: Examples) -> np.ndarray:
+        """Which of them stop early. The start token stands in for a target that is not known."""
+        return np.asarray(examples.last_targets == START)
+
+    def _from_lines(
+        self, lines: Iterable[str], source: str, limit: int, *, may_stop_early: bool
+    ) -> Examples:
+        """Blank lines are skipped."""
         numbered = enumerate(map(str.split, lines), start=1)
         found = ((f"{source}, line {number},", words) for number, words in numbered if words)
-        examples = self._encode(found, limit)
+        examples = self._encode(found, limit, may_stop_early=may_stop_early)
         if not len(examples):
             raise InputError(f"{source} is empty. Write one example a line, from line 1.")
         return examples
 
-    def _encode(self, named: Iterable[tuple[str, Sequence[str]]], limit: int) -> Examples:
+    def _encode(
+        self,
+        named: Iterable[tuple[str, Sequence[str]]],
+        limit: int,
+        *,
+        may_stop_early: bool = False,
+    ) -> Examples:
         """Each example comes with the words that begin a message about it."""
         targets, scored, counts = array("h"), array("b"), []
         breakdowns: dict[str, array[int]] = defaultdict(lambda: array("i"))
+        may_stop_early = may_stop_early and UNFINISHED not in self._numbers
+        hint = f" If it is unfinished, end it with {UNFINISHED!r}." if may_stop_early else ""
         for name, words in named:
+            stops_early = may_stop_early and words[-1] == UNFINISHED
             try:
-                targets.extend(self._tokens(words, limit))
-                marked = self.mark(words)
+                if stops_early:  # the task's rules are for whole examples, so they are not asked
+                    targets.extend([*self._numbered(words[:-1], limit), START])
+                    marked = Marked([False] * (len(words) - 1) + [True], {})
+                else:
+                    targets.extend(self._tokens(words, limit))
+                    marked = self.mark(words)
             except InputError as fault:
-                raise InputError(f"{name} {fault}") from None
+                raise InputError(f"{name} {fault}{'' if stops_early else hint}") from None
             scored.extend(marked.scored)
             counts.append(len(words))
             for key, values in marked.breakdowns.items():
                 breakdowns[key].extend(values)
+        if may_stop_early and START in targets:
+            breakdowns.clear()
         if partial := [key for key, values in breakdowns.items() if len(values) != len(targets)]:
             raise InputError(f"Only some examples have the breakdown {partial[0]}. Give all it.")
         by_name = {key: np.array(values) for key, values in breakdowns.items()}
         return Examples(np.array(targets), np.array(scored, bool), np.array(counts), by_name)
 
     def _tokens(self, words: Sequence[str], limit: int) -> list[int]:
+        """Of a whole example."""
+        return self._numbered(words, limit)
+
+    def _numbered(self, words: Sequence[str], limit: int) -> list[int]:
         if len(words) > limit:
             raise InputError(
                 f"has {len(words):,} tokens, and the limit is {limit:,}. Shorten it, or raise "
@@ -176,6 +208,7 @@ class StudyTask:
         """Each scored row's place among the answers."""
         places = np.zeros(len(self.outline.vocabulary), np.int64)
         places[self.outline.answers] = np.arange(len(self.outline.answers))
+        places[START] = NO_LABEL
         return np.asarray(places[examples.targets])
 
     def tally(self) -> Tally:

@@ -9,6 +9,9 @@ from jaxtyping import Bool, Int
 
 from twinlens.lab.models.blueprint import START
 
+UNFINISHED = "..."
+"""The last word of an example that stops early. Its row predicts whatever comes next."""
+
 
 def offsets(lengths: Int[np.ndarray, " sentence"]) -> Int[np.ndarray, " sentence"]:
     """Where each run starts, when runs of these lengths are laid end to end."""
@@ -37,8 +40,14 @@ class Examples:
         return len(self.row_counts)
 
     def __getitem__(self, which: slice | np.ndarray) -> "Examples":
-        counts = self.row_counts[which]
-        rows = spans(self.starts[which], counts)
+        return self._rows(self.starts[which], self.row_counts[which])
+
+    def beginnings(self, counts: Int[np.ndarray, " sentence"]) -> "Examples":
+        """So many of the first rows of each."""
+        return self._rows(self.starts, counts)
+
+    def _rows(self, starts: np.ndarray, counts: np.ndarray) -> "Examples":
+        rows = spans(starts, counts)
         breakdowns = {name: values[rows] for name, values in self.breakdowns.items()}
         return Examples(self.targets[rows], self.scored[rows], counts, breakdowns)
 
@@ -49,6 +58,10 @@ class Examples:
     @cached_property
     def starts(self) -> Int[np.ndarray, " sentence"]:
         return offsets(self.row_counts)
+
+    @property
+    def last_targets(self) -> Int[np.ndarray, " sentence"]:
+        return np.asarray(self.targets[self.starts + self.row_counts - 1])
 
     def inputs(self) -> Int[np.ndarray, " row"]:
         """The token that each row reads: the one before its target, or the start token."""

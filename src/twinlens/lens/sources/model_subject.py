@@ -7,7 +7,6 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy
 
 from twinlens.errors import InputError, Undefined
 from twinlens.lens import pooling
@@ -16,7 +15,7 @@ from twinlens.lens.backends.batches import ASKED, rows_of, size_of
 from twinlens.lens.backends.factored import FactoredLogits
 from twinlens.lens.backends.infer import few_examples
 from twinlens.lens.classes import ClassNumbers
-from twinlens.lens.components import LOGITS, look_like_probabilities
+from twinlens.lens.components import LOGITS
 from twinlens.lens.inputs.batching import Piece, Targets
 from twinlens.lens.inputs.examples import Part
 from twinlens.lens.inputs.models import Model
@@ -24,6 +23,7 @@ from twinlens.lens.inputs.rows import SEVERAL_ROWS, RowRule
 from twinlens.lens.inputs.words import Words
 from twinlens.lens.io.numbers import to_numpy
 from twinlens.lens.row_index import Batch, Rows, draws
+from twinlens.lens.sources.output_rows import no_and_yes, slope_of_drawn
 from twinlens.lens.stats.devices import Array
 from twinlens.lens.subjects import Patch, Subject
 
@@ -52,6 +52,8 @@ class ModelSubject(Subject):
     outputs_apart: bool
     """Whether the outputs have rows of their own, as when layers are pooled but each position has
     a prediction."""
+    masks_tokens: bool = True
+    """If not, even a masked language model is looked into and patched on the text as it is."""
     _run_early: dict[Part, list[dict[str, np.ndarray]]] = field(default_factory=dict)
     """What the latest part gave, if it had to be run for its rows to be counted."""
 
@@ -104,7 +106,7 @@ class ModelSubject(Subject):
 
     def masked(self, call: Call) -> Call:
         model = self.model
-        if not model.fills_in_masks:
+        if not (model.fills_in_masks and self.masks_tokens):
             return call
         masked = model.encoder.masked(call.batch, self.rule.skipped(LOGITS), model.seed)
         return call._replace(batch=masked)
@@ -133,7 +135,10 @@ class ModelSubject(Subject):
 
         def put_in(layer: str, call: Call, x: np.ndarray) -> np.ndarray:
             index = self._index_of_rows(layer, x, call, every=patch.every_position).values
-            rows, left[layer] = left[layer][: len(index)], left[layer][len(index) :]
+            if (rows := left[layer]).ndim == 1:
+                rows = np.broadcast_to(rows, (len(index), len(rows)))
+            else:
+                rows, left[layer] = rows[: len(index)], rows[len(index) :]
             if rows.shape != index.shape:
                 raise Undefined(f"the models hold {layer} in different shapes")
             changed = x.flatten()
@@ -365,22 +370,6 @@ class ModelSubject(Subject):
             if np.linalg.norm(rows) <= 1e-4 * np.linalg.norm(slope):
                 rows[:] = 0  # those of keys cancel, and rounding must not pass for F
         return rows
-
-
-def no_and_yes(scores: np.ndarray) -> np.ndarray:
-    """A row for each label of each example. Its softmax is the sigmoid of the label's score."""
-    return np.column_stack([np.zeros_like(scores.ravel()), scores.ravel()])
-
-
-def slope_of_drawn(scores: np.ndarray, chances: np.ndarray) -> np.ndarray:
-    """The gradient of log p(c) at each row's scores, for a class c drawn from p."""
-    if len(scores) and look_like_probabilities(scores):
-        raise Undefined("its outputs are probabilities; return the scores before softmax")
-    p = scipy.special.softmax(scores, axis=1)
-    totals = p.cumsum(axis=1, dtype=np.float64)
-    drawn = np.count_nonzero(totals < chances[:, None] * totals[:, -1:], axis=1)
-    p[np.arange(len(p)), drawn] -= 1
-    return np.asarray(-p)
 
 
 def _places(kept: np.ndarray, call: Call) -> tuple[np.ndarray, np.ndarray]:

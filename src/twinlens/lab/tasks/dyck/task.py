@@ -14,7 +14,7 @@ from twinlens.lab.tasks.accuracy import Tally
 from twinlens.lab.tasks.base import Data, Splits, StudyTask
 from twinlens.lab.tasks.dyck import text
 from twinlens.lab.tasks.dyck.accuracy import MIN_DISTANCE, CloserAccuracy
-from twinlens.lab.tasks.dyck.language import MAX_TYPES, Sentences
+from twinlens.lab.tasks.dyck.language import MAX_TYPES, Sentences, end_token
 from twinlens.lab.tasks.dyck.splits import SPLITS, Language
 from twinlens.lab.tasks.examples import Examples
 from twinlens.lab.tasks.outline import MAX_LENGTH, TRAIN, Outline, Split, worked_example
@@ -173,14 +173,19 @@ class DyckTask(StudyTask):
     def is_text(self, source: str) -> bool:
         return source.lstrip().startswith("(")
 
-    def parse(self, lines: Iterable[str], source: str, limit: int = MAX_LENGTH) -> Examples:
-        sentences, known = text.parse(lines, source), self.data.bracket_types
+    def parse(self, lines: Iterable[str], source: str) -> Examples:
+        """The last row of an unfinished sentence is asked for the closer that is due."""
+        sentences, written = text.parse_unfinished(lines, source)
+        known = self.data.bracket_types
         if (types := int(sentences.types.max()) + 1) > known:
             raise InputError(
                 f"The sentences use the bracket {text.TYPE_NAMES[types - 1]!r}, but the model "
                 f"knows only a to {text.TYPE_NAMES[known - 1]}. Use those."
             )
-        return sentences.examples(known)
+        return sentences.examples(known).beginnings(written + 1)
+
+    def unfinished(self, examples: Examples) -> np.ndarray:
+        return np.asarray(examples.last_targets != end_token(self.data.bracket_types))
 
     def to_arrays(self, examples: Examples) -> dict[str, np.ndarray]:
         sentences = Sentences.of(examples)
@@ -191,8 +196,8 @@ class DyckTask(StudyTask):
 
     def labels(self, examples: Examples) -> np.ndarray:
         """An opener has its type too."""
-        sentences = Sentences.of(examples)
-        return sentences.by_row(sentences.types, at_end=0)
+        at_end = examples.targets == end_token(self.data.bracket_types)
+        return np.where(at_end, 0, (examples.targets - 1) // 2)
 
     def tally(self) -> Tally:
         return CloserAccuracy()

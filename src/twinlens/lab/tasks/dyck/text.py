@@ -9,6 +9,7 @@ import numpy as np
 
 from twinlens.errors import InputError
 from twinlens.lab.tasks.dyck.language import Sentences
+from twinlens.lab.tasks.examples import UNFINISHED
 from twinlens.support.text import TextFile
 
 TYPE_NAMES = [
@@ -35,23 +36,39 @@ def read(file: TextFile) -> Sentences:
 
 def parse(lines: Iterable[str], source: str) -> Sentences:
     """Read and check sentences. Blank lines and `#` comments are skipped; `END` is optional."""
-    brackets, lengths = array("h"), []
+    return _parsed(lines, source, may_stop_early=False)[0]
+
+
+def parse_unfinished(lines: Iterable[str], source: str) -> tuple[Sentences, np.ndarray]:
+    """A line without `END` may leave brackets open, which are then closed for it. Also gives how
+    many of each sentence's brackets were written."""
+    return _parsed(lines, source, may_stop_early=True)
+
+
+def _parsed(
+    lines: Iterable[str], source: str, *, may_stop_early: bool
+) -> tuple[Sentences, np.ndarray]:
+    brackets, lengths, written = array("h"), [], []
     for number, line in enumerate(lines, start=1):
         words = line.split()
         if not words or words[0].startswith("#"):
             continue
+        ended = words[-1] == "END"
+        if ended or (may_stop_early and words[-1] == UNFINISHED):
+            words.pop()
         try:
-            tokens = _balanced(words[:-1] if words[-1] == "END" else words)
+            tokens = _balanced(words, close=may_stop_early and not ended)
         except InputError as error:
             raise InputError(f"{source}, line {number}, {error}") from None
         brackets.extend(tokens)
         lengths.append(len(tokens))
+        written.append(len(words))
     if not lengths:
         raise InputError(f"{source} holds no sentences. Write one a line, like: (a (b b) a) END")
-    return Sentences(np.array(brackets, np.int16), np.array(lengths))
+    return Sentences(np.array(brackets, np.int16), np.array(lengths)), np.array(written)
 
 
-def _balanced(words: list[str]) -> list[int]:
+def _balanced(words: list[str], *, close: bool) -> list[int]:
     def fault(index: int, problem: str) -> InputError:
         return InputError(f"token {index + 1}: {words[index][:40]!r} {problem}")
 
@@ -70,6 +87,6 @@ def _balanced(words: list[str]) -> list[int]:
         elif token != (expected := tokens[opener := unclosed.pop()] + 1):
             problem = f"cannot close {words[opener]!r} (token {opener + 1})."
             raise fault(index, f"{problem} Expected {WORDS[expected]!r}.")
-    if unclosed:
+    if unclosed and not close:
         raise fault(unclosed[-1], f"is never closed. Add {WORDS[tokens[unclosed[-1]] + 1]!r}.")
-    return tokens
+    return tokens + [tokens[opener] + 1 for opener in reversed(unclosed)]
