@@ -15,7 +15,7 @@ root_doc = "README"
 include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/**"]
 exclude_patterns = [".*", "**/.*", "build", "runs"]
 myst_heading_anchors = 3
-nb_execution_mode = "off"  # the tests run the tutorial
+nb_execution_mode = "off"  # the tests run the notebooks
 
 html_theme = "furo"
 html_title = "twinlens"

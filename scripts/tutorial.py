@@ -1,24 +1,27 @@
-"""Running docs/tutorial.ipynb. `python -m scripts.tutorial` stores its new outputs."""
+"""Running the notebooks in docs/. `python -m scripts.tutorial [NAME]` stores their new outputs."""
 
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
 
-PAGE = Path(__file__).parents[1] / "docs" / "tutorial.ipynb"
+DOCS = Path(__file__).parents[1] / "docs"
+READS = {"tutorial": "texts", "inside": "reproduction/by_sentence"}
+"""Each notebook, and the folder that it reads."""
 
 
-def stored():
-    return nbformat.read(PAGE, as_version=4)
+def stored(name):
+    return nbformat.read(DOCS / f"{name}.ipynb", as_version=4)
 
 
-def executed(folder):
+def executed(name, folder):
     """Run it in `folder`. Standard error is dropped: it holds progress bars and local paths."""
-    shutil.copytree(PAGE.parent / "texts", Path(folder, "texts"))
-    client = NotebookClient(stored(), timeout=900, record_timing=False, coalesce_streams=True)
+    shutil.copytree(DOCS / READS[name], Path(folder, READS[name]))
+    client = NotebookClient(stored(name), timeout=900, record_timing=False, coalesce_streams=True)
     notebook = client.execute(cwd=str(folder), env=os.environ | {"TQDM_DISABLE": "1"})
     for cell in notebook.cells:
         if cell.cell_type == "code":
@@ -32,5 +35,6 @@ def printed(notebook):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        nbformat.write(executed(scratch), PAGE)
+    for name in sys.argv[1:] or READS:
+        with tempfile.TemporaryDirectory() as scratch:
+            nbformat.write(executed(name, scratch), DOCS / f"{name}.ipynb")

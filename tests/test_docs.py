@@ -50,10 +50,12 @@ def test_the_readme_and_the_page_of_checks(monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_tutorial(tmp_path):
+@pytest.mark.parametrize("name", ["tutorial", "inside"])
+def test_the_notebooks(name, tmp_path):
     from scripts import tutorial
 
-    found, stored = map(tutorial.printed, (tutorial.executed(tmp_path), tutorial.stored()))
+    notebooks = tutorial.executed(name, tmp_path), tutorial.stored(name)
+    found, stored = map(tutorial.printed, notebooks)
     assert_says(found, stored, atol=0.015, rtol=0.01)
 
 
@@ -117,6 +119,13 @@ def test_the_page_of_backends():
     assert_says(result.summary, blocks("docs/backends.md", "text")[0], rtol=0.03)
 
 
+@pytest.mark.slow
+def test_the_page_of_edits(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    list(results("docs/editing.md"))
+    assert_says(capsys.readouterr().out, "".join(blocks("docs/editing.md", "text")), atol=0.015)
+
+
 def test_the_page_of_tables():
     (result,) = results("docs/tables.md")
     assert result.noise_ceiling["lower"][0] < result.noise_ceiling["upper"][0]
@@ -152,7 +161,7 @@ def test_the_references_are_up_to_date():
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=[pytest.mark.slow] * (name in ("Run", "load")))
+        pytest.param(name, marks=[pytest.mark.slow] * (name in ("Run", "load", "plot_attention")))
         for name in tl.__all__
     ],
 )

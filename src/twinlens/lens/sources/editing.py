@@ -99,8 +99,8 @@ def read_edited(
         edited = [(_EditedRun.of(own, batches, changes), wanted) for own, wanted in runs]
     except Undefined as reason:
         raise InputError(
-            f"The edit cannot be made: {reason}. Edit another layer, or pass the model as a "
-            "PyTorch module or as a backend that applies edits."
+            f"The edit cannot be made: {reason}. Edit another layer, or write a backend that "
+            "applies this edit."
         ) from None
     for number in range(len(batches)):
         yield {name: x for run, wanted in edited for name, x in run.read(number, wanted).items()}
