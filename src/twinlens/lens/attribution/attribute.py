@@ -181,18 +181,20 @@ def _culprit(
                 table.at[row, "confirmed"] = experiments.patched(name)
 
     tried = table.loc[leading].dropna(subset="confirmed").sort_values("confirmed", ascending=False)
-    if restored and len(leading) > 1 and weights.iloc[:2].sum() >= _TOGETHER and len(blocks) > 3:
+    if restored and len(leading) > 1 and _two_stand_out(weights.to_numpy()):
         both = list(table.loc[sorted(leading[:2]), "component"])
-        if (
-            tried["confirmed"].iloc[0] < _TOGETHER
-            and (share := experiments.blocks(both)) >= _TOGETHER
-        ):
+        if (share := experiments.blocks(both)) >= _TOGETHER:
             return Blame(both[0], share, restored=True, second=both[1])
     if len(tried) and tried["confirmed"].iloc[0] >= _ALONE:
         return Blame(
             tried["component"].iloc[0], float(tried["confirmed"].iloc[0]), restored=restored
         )
     return Blame(None, reason="no one block accounts for most of the divergence")
+
+
+def _two_stand_out(weights: np.ndarray) -> bool:
+    """Of the blocks' shares, in descending order. Among very few blocks, two say nothing."""
+    return len(weights) > 3 and bool(weights[1] >= max(1 - _ALONE, 5 * weights[2]))
 
 
 def _confirm_matrices(table: pd.DataFrame, experiments: Experiments) -> dict[str, float]:

@@ -132,6 +132,9 @@ def _set_aside(layer: nn.Module, undo: ExitStack) -> None:
     undo.callback(own.clear)
     own.update({name: copy(x) for name, x in found.items() if type(x) in (dict, list)})
     own["_forward_hooks"] = layer._forward_hooks.copy()  # transformers adds some, and keeps them
+    for key, hook in list(layer._forward_hooks.items()):
+        if getattr(hook, "__name__", "") == "output_capturing_hook":  # it must see any edit
+            own["_forward_hooks"].move_to_end(key)
     if layer._forward_pre_hooks:  # one that prepares the weights may then remove itself
         undo.callback(layer._forward_pre_hooks.update, layer._forward_pre_hooks.copy())
     for name, buffer in layer._buffers.items():
