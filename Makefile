@@ -35,7 +35,7 @@ test-gpu: .venv/.dev
 	$(BIN)/python -m benchmarks.gpu
 
 # The benchmarks have an environment of their own, with the packages that twinlens is timed against.
-BENCHMARKS ?= training batches grid models check comparison study paper scaling budget calibration faults page
+BENCHMARKS ?= training batches grid models check attribution comparison study paper scaling budget calibration faults page
 bench: .venv-bench/.ready
 	for name in $(BENCHMARKS); do .venv-bench/bin/python -m benchmarks.$$name || exit; done
 

@@ -1,6 +1,6 @@
-"""`check` on real models: whether it names a planted fault, and its time and memory.
+"""`check` on real models: its time and memory.
 
-python -m benchmarks.check [faults|speed|size]...
+python -m benchmarks.check [speed|size]...
 """
 
 import copy
@@ -16,40 +16,13 @@ import transformers
 
 import twinlens as tl
 from benchmarks.harness import Side
-from tests.lens.check.models import FAULTS, blocks_of, damaged, round_weights, rounded
+from tests.lens.check.models import blocks_of, damaged, round_weights
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 SMOL = "HuggingFaceTB/SmolLM2-135M"
-FAMILIES = {
-    SMOL: transformers.AutoModelForCausalLM,
-    "distilbert/distilgpt2": transformers.AutoModelForCausalLM,
-    "distilbert/distilbert-base-uncased": transformers.AutoModelForMaskedLM,
-    "facebook/dinov2-small": transformers.AutoModel,
-}
 LARGE, LARGE_TOKENS = "HuggingFaceTB/SmolLM2-1.7B", 2000
 TOKENS, LENGTH, MEMORY = 20_000, 250, "2GB"
-
-
-def faults():
-    """Five trials in each family: each kind of fault once, and one more at random."""
-    rng, right, false_alarms = np.random.default_rng(0), 0, 0
-    texts = Path("docs/texts/plain.txt").read_text().splitlines()[:12]
-    patches = torch.tensor(rng.standard_normal((12, 3, 7, 7), np.float32))
-    images = torch.nn.functional.interpolate(patches, size=84, mode="bilinear")
-    for name, kind in FAMILIES.items():
-        model = kind.from_pretrained(name, dtype=torch.float32)
-        inputs = images if "dino" in name else texts
-        for fault in [*FAULTS, rng.choice(list(FAULTS))]:
-            block = int(rng.integers(len(blocks_of(model))))
-            found = tl.check(model, damaged(model, fault, block), inputs).culprit
-            right += found == f"hidden.{block + 1}"
-            print(f"{name}, {fault} in hidden.{block + 1}: {found}", flush=True)
-        for title, other in {"a copy": copy.deepcopy(model), "8 bits": rounded(model, 8)}.items():
-            found = tl.check(model, other, inputs).culprit
-            false_alarms += found is not None
-            print(f"{name}, {title}: {found}", flush=True)
-    print(f"Right in {right} of 20 trials, with {false_alarms} false alarms in 8.")
 
 
 def token_ids(count):
@@ -127,5 +100,5 @@ def size():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["faults", "speed", "size"]:
+    for part in sys.argv[1:] or ["speed", "size"]:
         globals()[part]()

@@ -110,7 +110,8 @@ def test_images_and_any_module(tmp_path):
     shutil.rmtree(names[0]), shutil.rmtree(tmp_path / "images")
     kept = tl.check(tmp_path / "record", f"hf:{names[1]}")
     np.testing.assert_allclose(kept.table[COLUMNS], live.table[COLUMNS], atol=1e-6)
-    assert kept.summary == live.summary
+    assert kept.culprit == live.culprit == "hidden.3"
+    assert kept.summary.splitlines()[-3:] == live.summary.splitlines()[-3:]  # the worst images
 
     torch.manual_seed(0)
     a, b = (nn.Sequential(nn.Conv2d(3, 4, 3), nn.Conv2d(4, 5, 3)) for _ in "ab")

@@ -6,6 +6,9 @@ import sys
 import textwrap
 from collections.abc import Iterable, Sequence
 
+VERBATIM = "    "
+"""It begins a paragraph that is to be copied, and so is never wrapped."""
+
 
 def printable(text: str) -> str:
     """With control characters written out, so that they can steer no terminal and break no SVG."""
@@ -43,9 +46,9 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 def print_paragraphs(paragraphs: Iterable[str]) -> None:
     """Wrapped for a terminal; one line each for anything else."""
-    texts = map(printable, paragraphs)
+    texts = list(map(printable, paragraphs))
     if sys.stdout.isatty():
         width = min(100, shutil.get_terminal_size().columns)
         wrap = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
-        texts = map(wrap.fill, texts)
+        texts = [text if text.startswith(VERBATIM) else wrap.fill(text) for text in texts]
     print("\n\n".join(texts))

@@ -40,7 +40,7 @@ def assert_as_alone(reference, candidates, calls, inputs=lambda: None, **options
     together, most = len(calls), 0
     for name, candidate in candidates.items():
         calls.clear()
-        alone = tl.check(reference, candidate, inputs(), **options)
+        alone = tl.check(reference, candidate, inputs(), attribute=False, **options)
         most = max(most, len(calls))
         pd.testing.assert_frame_equal(results[name].table, alone.table)
         assert (results[name].summary, results[name].readings) == (alone.summary, alone.readings)

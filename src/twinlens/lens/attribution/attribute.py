@@ -225,4 +225,5 @@ def _advice(
         return facts
     table.loc[rows.index, "keep"] = rows["module"].map(advice.precisions).fillna("")
     own = {matrices[path].name: precision for path, precision in advice.precisions.items()}
-    return facts | {"advice": backend.how_to_keep(own), "kept": len(own)}
+    step, text = backend.how_to_keep(own)
+    return facts | {"step": step, "advice": text, "kept": len(own)}

@@ -101,6 +101,8 @@ class ModelPasses(Passes):
             for layer in layers:
                 parts[layer].append(self._real_rows(layer, found[layer], call)[0])
             results.append(self._result_rows(found[self.result], call))
+        if unused := [layer for layer, rows in left.items() if len(rows)]:
+            raise Undefined(f"the models hold {unused[0]} in different shapes")
         rows, examples = (
             x[0] if len(x) == 1 else np.concatenate(x) for x in zip(*results, strict=True)
         )

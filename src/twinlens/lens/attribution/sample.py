@@ -36,7 +36,7 @@ def draw(divergences: pd.Series, count: int, seed: int) -> tuple[Sample, Sample]
 
     def sample(places: np.ndarray) -> Sample:
         places = places[np.argsort(ordered.index[places])]
-        return Sample(ordered.index[places].to_numpy(), 1 / chances[places])
+        return Sample(np.array(ordered.index[places]), 1 / chances[places])
 
     if not held_out.any() or carried[held_out].sum() < _LEAST_HELD_OUT * carried.sum():
         return (only := sample(drawn[:count])), only

@@ -36,11 +36,13 @@ class Matrix:
     name: str
     """What the tool that made the candidate calls it. Tied matrices have one name."""
     apply: Callable[[Any], Any]
-    """From one example's rows, or ids, to the candidate's product, by its own arithmetic."""
+    """From rows, or ids, to the candidate's product, by its own arithmetic."""
     precisions: Sequence[Precision] = ()
     """From the cheapest to the most precise."""
     is_module: bool = False
     """Whether `apply` is a PyTorch module, which takes the whole batch as the reference's does."""
+    by_example: bool = False
+    """Whether its result for a row may depend on the other rows, so that it takes one example's."""
     has_bias: bool = False
     other_order: np.ndarray | None = None
     """An order of its outputs that may be the reference's, since converters permute some."""
@@ -51,8 +53,9 @@ class HoldingMatrices(Protocol):
     def matrices(self, originals: Mapping[str, Original]) -> dict[str, Matrix]:
         """Its own versions of those that it has."""
 
-    def how_to_keep(self, precisions: Mapping[str, str]) -> str:
-        """What tells its tool to store the matrices of these names at these precisions."""
+    def how_to_keep(self, precisions: Mapping[str, str]) -> tuple[str, str]:
+        """To store the matrices of these names at these precisions: what to do, and the very text
+        that its tool takes."""
 
 
 def same_module(path: str, paths: Sequence[str]) -> str | None:

@@ -11,6 +11,7 @@ from twinlens.errors import counted, joined
 from twinlens.lens.attribution.table import BLOCK
 from twinlens.lens.check.damage import Blame
 from twinlens.support.sizes import in_bytes
+from twinlens.support.terminal import VERBATIM
 
 _WORTH_NAMING = 0.1
 _THIRDS = ("first", "middle", "last")
@@ -113,6 +114,6 @@ class CauseAccount:
         kept = "1 matrix" if facts["kept"] == 1 else f"{facts['kept']:,} matrices"
         yield (
             f"{need}. Keeping {kept} more precise, at a cost of {in_bytes(facts['added_bytes'])}, "
-            f"removed {_percent(facts['removed'])} in a trial. Do that, and check again."
+            f"removed {_percent(facts['removed'])} in a trial. {facts['step']}, and check again:"
         )
-        yield facts["advice"]
+        yield VERBATIM + facts["advice"]

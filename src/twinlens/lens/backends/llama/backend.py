@@ -156,11 +156,9 @@ class LlamaBackend:
     def matrices(self, originals: Mapping[str, Original]) -> dict[str, Matrix]:
         return matrices_of(self._header, originals)
 
-    def how_to_keep(self, precisions: Mapping[str, str]) -> str:
-        options = quantize_options(precisions)
-        return (
-            f"Quantise the original again, with these options first for llama-quantize: {options}"
-        )
+    def how_to_keep(self, precisions: Mapping[str, str]) -> tuple[str, str]:
+        step = "Run llama-quantize on the original again, with these options before any others"
+        return step, quantize_options(precisions)
 
     # Running
 

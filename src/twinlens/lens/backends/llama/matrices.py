@@ -47,21 +47,20 @@ def matrices_of(header: Header, originals: Mapping[str, Original]) -> dict[str, 
         if tensor.size == rows * _row_bytes(tensor.ggml_type, length):
             found[path] = Matrix(
                 name,
-                partial(_looked_up if original.is_table else _product, tensor, rows),
+                partial(
+                    _looked_up if original.is_table else multiplied,
+                    weight=tensor.mapped().reshape(rows, -1),
+                    ggml_type=tensor.ggml_type,
+                ),
                 list(_precisions(tensor, rows, length)),
                 other_order=_halves_apart(header, name, rows),
             )
     return found
 
 
-def _product(tensor: Tensor, rows: int, x: np.ndarray) -> np.ndarray:
-    return multiplied(x, tensor.mapped().reshape(rows, -1), tensor.ggml_type)
-
-
-def _looked_up(tensor: Tensor, rows: int, ids: np.ndarray) -> np.ndarray:
+def _looked_up(ids: np.ndarray, weight: np.ndarray, ggml_type: int) -> np.ndarray:
     gguf = require("gguf", "gguf", "Reading a GGUF file's embeddings")
-    chosen = np.array(tensor.mapped().reshape(rows, -1)[ids])
-    return np.array(gguf.dequantize(chosen, gguf.GGMLQuantizationType(tensor.ggml_type)))
+    return np.array(gguf.dequantize(np.array(weight[ids]), gguf.GGMLQuantizationType(ggml_type)))
 
 
 def _halves_apart(header: Header, name: str, rows: int) -> np.ndarray | None:

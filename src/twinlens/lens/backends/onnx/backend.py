@@ -217,8 +217,11 @@ class OnnxBackend:
     def matrices(self, originals: Mapping[str, Original]) -> dict[str, Matrix]:
         return matrices_of(self._sessions, originals)
 
-    def how_to_keep(self, precisions: Mapping[str, str]) -> str:
-        return f"Quantise the original export again, with nodes_to_exclude={list(precisions)!r}"
+    def how_to_keep(self, precisions: Mapping[str, str]) -> tuple[str, str]:
+        return (
+            "Quantise the original export again, with this too",
+            f"nodes_to_exclude={list(precisions)!r}",
+        )
 
     # Running
 

@@ -50,6 +50,7 @@ def matrices_of(sessions: Sessions, originals: Mapping[str, Original]) -> dict[s
             _ADDED_BY_A_QUANTISER.sub("", node.name),
             part,
             [Precision("float32", added, 0)] if is_quantised else [],
+            by_example=True,
             has_bias=node.op == "Gemm" and len(node.inputs) > 2,
         )
     return found

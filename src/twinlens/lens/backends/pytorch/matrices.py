@@ -111,9 +111,12 @@ class Substitutes:
         if matrix.is_module:
             return torch.as_tensor(matrix.apply(x)).to(y).view_as(y)
         given = x.cpu().numpy() if isinstance(layer, nn.Embedding) else hooks.to_array(x)
-        by_example = mask is not None and y.shape[:-1] == mask.shape
-        real = mask if mask is not None and by_example else np.ones(y.shape[:-1], bool)
-        parts = [matrix.apply(own[kept]) for own, kept in zip(*_examples(given, real), strict=True)]
+        real = np.ones(y.shape[:-1], bool)
+        real = mask if mask is not None and mask.shape == real.shape else real
+        pieces = [given[real]]
+        if matrix.by_example and real.ndim > 1:
+            pieces = [own[kept] for own, kept in zip(given, real, strict=True)]
+        parts = list(map(matrix.apply, pieces))
         rows, places = torch.as_tensor(np.concatenate(parts)).to(y), torch.as_tensor(real)
         bias = None if matrix.has_bias else getattr(layer, "bias", None)
         bias = y.new_zeros(()) if bias is None else bias
@@ -126,8 +129,3 @@ class Substitutes:
         result = y.clone()
         result[places] = rows * getattr(layer, "embed_scale", 1) + bias
         return result
-
-
-def _examples(x: np.ndarray, real: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """With an axis of examples first. A batch of vectors counts as one example."""
-    return (x, real) if real.ndim > 1 else (x[None], real[None])

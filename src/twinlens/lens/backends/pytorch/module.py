@@ -229,8 +229,8 @@ class TorchBackend:
     def matrices(self, originals: Mapping[str, Original]) -> dict[str, Matrix]:
         return versions_in(self.module, originals)
 
-    def how_to_keep(self, precisions: Mapping[str, str]) -> str:
-        return f"Leave these modules as they are in the reference: {list(precisions)!r}"
+    def how_to_keep(self, precisions: Mapping[str, str]) -> tuple[str, str]:
+        return "Leave these modules as they are in the reference", repr(list(precisions))
 
     def _site(self, layer: str, batch: ModelBatch) -> Site | None:
         """Where a layer's values can be changed."""
