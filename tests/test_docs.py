@@ -43,10 +43,22 @@ def assert_says(found, expected, **tolerance):
 @pytest.mark.slow
 def test_the_readme_and_the_page_of_checks(monkeypatch):
     monkeypatch.chdir(ROOT)
-    for page in ("README.md", "docs/checking.md"):
+    for page in ("README.md", "docs/checking.md", "docs/parity.md"):
         outputs = [text for text in blocks(page, "text") if "runs/demo" not in text]
         for result, text in zip(results(page), outputs, strict=True):
             assert_says(result.summary[: len(text)].rstrip(), text, rtol=0.03)
+
+
+@pytest.mark.slow
+def test_the_page_of_attribution(monkeypatch):
+    """An int8 file's figures depend on the processor, so they are not held to the page's."""
+    monkeypatch.chdir(ROOT)
+    (result,) = results("docs/attribution.md")
+    assert (
+        result.attribution.query("kind != 'block'").groupby("kind")["share"].sum().idxmax()
+        == "output.dense"
+    )
+    assert "output/dense/MatMul" in result.advice
 
 
 @pytest.mark.slow

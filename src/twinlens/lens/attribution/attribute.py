@@ -77,7 +77,7 @@ def attribute(
             found.matrices = {}
         every_layer = all(_has_every_layer(each) for each in opened.subjects.values())
         table = table_of(found, sample, every_layer=every_layer)
-        blame = _culprit(table, experiments, damage, quick=positions is None)
+        blame = _culprit(table, found, experiments, damage, quick=positions is None)
     except Undefined as reason:
         return Attribution(Blame(None, reason=str(reason)))
     progress(0.6)
@@ -159,7 +159,12 @@ def _estimates(pair: Pair, sample: Sample, *, quick: bool) -> shares.Estimates:
 
 
 def _culprit(
-    table: pd.DataFrame, experiments: Experiments, damage: Damage, *, quick: bool
+    table: pd.DataFrame,
+    found: shares.Estimates,
+    experiments: Experiments,
+    damage: Damage,
+    *,
+    quick: bool,
 ) -> Blame:
     """It fills in `confirmed` for the blocks that it tries. Of two faults, it names the first."""
     blocks = table[table["kind"] == BLOCK]
@@ -183,7 +188,7 @@ def _culprit(
     tried = table.loc[leading].dropna(subset="confirmed").sort_values("confirmed", ascending=False)
     if restored and len(leading) > 1 and _two_stand_out(weights.to_numpy()):
         both = list(table.loc[sorted(leading[:2]), "component"])
-        if (share := experiments.blocks(both)) >= _TOGETHER:
+        if all(map(found.stands_out, both)) and (share := experiments.blocks(both)) >= _TOGETHER:
             return Blame(both[0], share, restored=True, second=both[1])
     if len(tried) and tried["confirmed"].iloc[0] >= _ALONE:
         return Blame(

@@ -26,6 +26,8 @@ from twinlens.lens.check import CANDIDATE, REFERENCE
 from twinlens.lens.row_index import Batch
 from twinlens.lens.sources.model_subject import Call
 
+_STANDS_OUT = 4
+
 
 @dataclass
 class Estimates:
@@ -39,6 +41,14 @@ class Estimates:
     """For each matrix, the component of its block."""
     modules: dict[str, str] = field(default_factory=dict)
     """For each component, the module that gives it, if that is known."""
+    errors: dict[str, float] = field(default_factory=dict)
+    """For each layer, the sum of its rows' own squared errors, as shares of their lengths."""
+
+    def stands_out(self, component: str) -> bool:
+        """Whether a block's own error is far above the usual, as far as that is known. If not, it
+        is only more sensitive than the others."""
+        usual = np.median(list(self.errors.values()) or [0])
+        return bool(self.errors.get(component, np.inf) >= _STANDS_OUT * usual)
 
     @staticmethod
     def empty(pair: Pair, sample: Sample) -> "Estimates":
@@ -121,6 +131,10 @@ class _GuidedPasses:
             raise Undefined("the models' results do not line up")
         self._errors = {x: other.layers[x] - np.concatenate(own[x]) for x in pair.layers}
         self._errors[pair.result] = difference(forced.result, other.result)
+        for layer in pair.layers:
+            errors, lengths = (inner(x, x) for x in (self._errors[layer], other.layers[layer]))
+            shares = errors[lengths > 0] / lengths[lengths > 0]
+            found.errors[layer] = found.errors.get(layer, 0) + float(shares.sum())
 
     def _name_modules(self, call: Call) -> None:
         model = self._passes.subject.model
