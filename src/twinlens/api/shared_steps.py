@@ -89,4 +89,5 @@ def origin(source: Source) -> str:
     named = isinstance(source.value, str | PathLike)
     name = str(source.value) if named else str(getattr(source.value, "name_or_path", ""))
     dtype = str(source.dtype or "").removeprefix("torch.")
-    return encodable(f"{name} in {dtype}".strip() if dtype else name)
+    name = f"{name} in {dtype}".strip() if dtype else name
+    return encodable(f"{name} with a cache in {source.cache_type}" if source.cache_type else name)

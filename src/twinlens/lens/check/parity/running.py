@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from functools import cache
 
-from twinlens.errors import joined
 from twinlens.lens.check.parity.rows import DIFFERS, NOT_TRIED, SAME, Row
 from twinlens.lens.inputs.consistency import (
     BATCHED,
@@ -71,7 +70,7 @@ def _row(name: str, trials: Trials, excused: float, of_the_reference: Callable[[
         else:
             return Row(name, DIFFERS, f"{_WAYS[kind]}, {_effect(trial)}")
     untried = [f"not {_WAYS[kind]}, since {x.obstacle}" for kind, x in trials.items() if x.obstacle]
-    return Row(name, SAME, "; ".join([*remarks, *untried]) if untried else joined(remarks))
+    return Row(name, SAME, "; ".join([*remarks, *untried]))
 
 
 def _does_it_too(reference: Trial | None, candidate: Trial) -> bool:
