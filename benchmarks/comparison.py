@@ -3,13 +3,14 @@
     python -m benchmarks.comparison [CASE]...
 
 Every side has all the cores, and must give the same scores. Memory is what the work takes beyond
-its inputs.
+its inputs. The case `levels` times the default `compare` with ten levels against itself without.
 """
 
 import sys
 import warnings
 from importlib.util import find_spec
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 
@@ -122,6 +123,60 @@ def contest(title, prepare, arguments, rivals):
         )
 
 
+def saved_layers(rows, widths):
+    found = layers(rows, [*widths, 10] * 2)
+    names = [*(f"layer{number}" for number in range(len(widths))), "logits"]
+    halves = found[: len(names)], found[len(names) :]
+    subjects = {n: dict(zip(names, own, strict=True)) for n, own in zip("ab", halves, strict=True)}
+    return subjects, None, np.random.default_rng(0).integers(10, size=rows)
+
+
+def checkpoints():
+    from twinlens import load
+
+    run = load(Path(__file__).parents[1] / "docs/reproduction/by_sentence")
+    return {seed: run.subject(f"decoder-w64-s{seed}") for seed in "01"}, "unseen_depth", "depth"
+
+
+LEVELS = {
+    "6 layers of 768, 10,000 rows": (saved_layers, 10_000, [768] * 6),
+    "4 layers of 256, 50,000 rows": (saved_layers, 50_000, [256] * 4),
+    "1 layer of 768, 100,000 rows": (saved_layers, 100_000, [768]),
+    "1 layer of 64, 200,000 rows": (saved_layers, 200_000, [64]),
+    "two of a study's checkpoints": (checkpoints,),
+}
+
+
+def default_compare(broken_down, make, *arguments):
+    from twinlens import compare
+
+    subjects, inputs, by = make(*arguments)
+    return lambda: list(
+        compare(subjects, inputs=inputs, by=by if broken_down else None).table["value"]
+    )
+
+
+def levels():
+    print("The default compare without by=, and with ten levels. The target is 1.5× or less.")
+    for title, arguments in LEVELS.items():
+        with (
+            Side(default_compare, False, *arguments) as whole,
+            Side(default_compare, True, *arguments) as parts,
+        ):
+            for _ in range(1 + ROUNDS):  # the first compiles, and is not counted
+                whole.run()
+                parts.run()
+        assert np.allclose(whole.results[0], parts.results[0], atol=1e-5)
+        without, broken_down = whole.seconds[1:], parts.seconds[1:]
+        ratio = spread(np.divide(broken_down, without), 2)
+        print(
+            f"  {title:30} {spread(without, 2)} s, {spread(broken_down, 2)} s: {ratio}×", flush=True
+        )
+
+
 if __name__ == "__main__":
-    for case in sys.argv[1:] or CASES:
-        contest(*CASES[case])
+    for case in sys.argv[1:] or [*CASES, "levels"]:
+        if case == "levels":
+            levels()
+        else:
+            contest(*CASES[case])

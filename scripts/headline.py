@@ -1,4 +1,4 @@
-"""Draw the README's figure from the published tables.
+"""Draw the README's figure, and that of where the models disagree, from the published tables.
 
 python -m scripts.headline
 """
@@ -8,6 +8,7 @@ from pathlib import Path
 import altair as alt
 import pandas as pd
 
+import twinlens as tl
 from scripts.publish import published
 from twinlens.lab.analysis.study_tables import learned
 from twinlens.lens.report.style import CATEGORIES, data, styled
@@ -61,3 +62,4 @@ def chart():
 
 if __name__ == "__main__":
     chart().save(FOLDER / "headline.png", scale_factor=2)
+    tl.load(FOLDER / "by_sentence").plot("breakdown").save(FOLDER / "breakdown.png", scale_factor=2)

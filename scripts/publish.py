@@ -3,6 +3,7 @@
 python -m scripts.publish RUN docs/reproduction/NAME
 
 It keeps the splits, each model's final weights, and the tables behind the verdicts and figures.
+Given only a published folder, it scores that folder's breakdown again from those weights.
 """
 
 import json
@@ -11,11 +12,16 @@ import shutil
 import sys
 from pathlib import Path
 
+import pandas as pd
+
+import twinlens as tl
+from twinlens.lab.analysis.breakdown import MEASURES
 from twinlens.lab.analysis.plan import comparable
 from twinlens.lab.analysis.study_tables import StudyTables, last_step
 from twinlens.lab.paper.claims import KEYS_AND_QUERIES
 from twinlens.lab.paper.figures import projected_model
 from twinlens.lab.report.results import current_tables
+from twinlens.lab.study.config import by_condition
 from twinlens.lab.study.folder import RunFolder
 from twinlens.lab.study.study_file import load_config
 from twinlens.support.manifest import read_manifest, write_manifest
@@ -65,6 +71,8 @@ def publish(run, folder):
     links = study["link"]
     tables["link"] = links[links["measure"].isin(PAPERS)].round(6)
     tables["similarity"] = kept_scores(study)
+    if len(study["breakdown"]):
+        tables["breakdown"] = study["breakdown"].round(6)
     if len(board := study["leaderboard"]) and board["models"].max() >= 20:  # fewer cannot rank
         tables["leaderboard"] = board.round(4)
     if len(points := study["projections"]):
@@ -80,5 +88,33 @@ def publish(run, folder):
     write_manifest(folder, "study", manifest | {"tables": list(tables), "weights_only": True})
 
 
+def scored_breakdown(folder):
+    """The table that a study makes by itself, from the final weights."""
+    run, config = tl.load(folder), RunFolder.open(folder).config
+    parts = []
+    for seeds in by_condition(list(config.members.values())):
+        models = {member.name: run.subject(member.name) for member in seeds}
+        found = tl.compare(
+            models,
+            MEASURES,
+            input_sets={split: split for split in config.outline.splits},
+            layers=KEYS_AND_QUERIES,
+            components="matching",
+            drop_first=False,
+            by=list(config.task.cuts),
+            cuts=config.task.cuts,
+        )
+        parts.append(found.breakdown.assign(step_a=seeds[0].steps, step_b=seeds[0].steps))
+    return pd.concat(parts, ignore_index=True)
+
+
+def add_breakdown(folder):
+    write_table(folder / "tables" / "breakdown.csv", scored_breakdown(folder).round(6))
+    manifest = read_manifest(folder)
+    names = list(dict.fromkeys([*manifest["tables"], "breakdown"]))
+    write_manifest(folder, "study", manifest | {"tables": names})
+
+
 if __name__ == "__main__":
-    publish(Path(sys.argv[1]), Path(sys.argv[2]))
+    folders = [Path(each) for each in sys.argv[1:]]
+    (add_breakdown if len(folders) == 1 else publish)(*folders)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from twinlens.api.capturing import subject
+from twinlens.api.checkpoint_table import read_checkpoints, seed_pairs
 from twinlens.api.comparison import Comparison
 from twinlens.api.open_subjects import by_set, kind_of, open_sets
 from twinlens.api.shared_steps import about, check_labels, check_settings, watching
@@ -22,8 +23,10 @@ from twinlens.lens.measures.behaviour import concordance, same_prediction
 from twinlens.lens.measures.choice import choose_all
 from twinlens.lens.pipeline import run
 from twinlens.lens.pooling import Pool
+from twinlens.lens.records.folder import is_record
 from twinlens.lens.requests import Pairs, plan
 from twinlens.lens.source import Shared, Source, as_source
+from twinlens.lens.sources.properties import in_each_set
 from twinlens.lens.stats.permutation import MOST_PERMUTATIONS
 from twinlens.lens.subjects import Subject, layers_of
 from twinlens.support.memory import explaining_lack_of_memory
@@ -44,6 +47,9 @@ def compare(
     encoding: str | None = None,
     labels: Any = None,
     groups: Any = None,
+    by: Any = None,
+    cuts: Sequence[float] | Mapping[str, Sequence[float]] | None = None,
+    checkpoints: Any = None,
     layers: str | Sequence[str] | None = None,
     pool: Pool | None = None,
     drop_first: bool | None = None,
@@ -81,6 +87,14 @@ def compare(
         labels: Each example's true class, as the number of a column of `logits`; or a file.
         groups: A value for each example, equal for those that are not independent; or a file.
             Intervals resample whole groups. The tokens of one text are always one group.
+        by: What to break the scores down by, in `.breakdown`: a value for each example or each
+            row, or a file of them; a column of the inputs' file; or `"position"`, `"label"`, or a
+            task's own, such as `"depth"`. Give several as a list of names, or by name.
+        cuts: Where the levels of a number begin, such as `[2, 10]`; by name if `by` has several.
+            By default, up to ten levels have nearly equal counts.
+        checkpoints: A table, or a CSV file, with each `subject`'s `seed` and `step`. Any other
+            column is a condition, such as width. Seeds of one condition are then paired at each
+            step, and `.plot_training()` draws them.
         layers, pool: As in `subject`, for each subject that does not set its own.
         drop_first: By default, a first position that dominates a layer, as GPT-2's does, is left
             out of the scores of likeness. False keeps it, and True leaves it out of everything.
@@ -132,9 +146,17 @@ def compare(
     sources = {encodable(str(name)): as_source(each, defaults) for name, each in subjects.items()}
     if choices and all(choice.kind.behavioural for choice in choices):
         sources = {
-            name: as_source(s, Source(None, outputs="scores")) for name, s in sources.items()
+            name: s if is_record(s.value) else as_source(s, Source(None, outputs="scores"))
+            for name, s in sources.items()
         }
-    series = against is not None or pairs == "consecutive"
+    series = against is not None or pairs == "consecutive" or checkpoints is not None
+    series_table = pd.DataFrame()
+    unpaired: list[str] = []
+    if checkpoints is not None:
+        if pairs is not None or against is not None:
+            raise InputError("checkpoints chooses the pairs. Leave out pairs and against.")
+        series_table = read_checkpoints(checkpoints, list(sources), encoding)
+        pairs, unpaired = seed_pairs(series_table)
     pairs = _pairs(list(sources), pairs, against)
     shared = Shared(
         inputs=inputs,
@@ -147,7 +169,7 @@ def compare(
         generate=generate,
         memory=settings.memory,
     )
-    sets = by_set(shared, input_sets, sources)
+    sets = in_each_set(by_set(shared, input_sets, sources), by, cuts)
     for each in sets.values():
         _check_fit_inputs(each.inputs, fit_inputs)
     sets = {split: each.with_files(encoding) for split, each in sets.items()}
@@ -177,8 +199,9 @@ def compare(
             with naming(split):
                 outcomes[split] = run(own, work[split], settings, stages[split])
     ceilings = pd.DataFrame(noise_ceilings(opened, choices))
-    tables = tables_of(outcomes) | {"noise_ceiling": ceilings}
+    tables = tables_of(outcomes) | {"noise_ceiling": ceilings, "checkpoints": series_table}
     known = about(sources, opened, outcomes, choices, seed)
+    known["warnings"] += unpaired
     if measures is None and "cka" in known["measures"]:
         known["measures"]["cka"]["in_summary"] = False  # unrelated layers can score high on it
     return Comparison(tables, known)

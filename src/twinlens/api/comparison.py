@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -10,12 +11,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from twinlens.api import checkpoint_table
 from twinlens.errors import InputError, listing, unknown
 from twinlens.lens import ceiling, links
 from twinlens.lens.declarations import Declarations, Measure, is_distance
 from twinlens.lens.engine import disagreements
+from twinlens.lens.engine.scores import AVERAGED_MAP, SCORE
 from twinlens.lens.leaderboard import across_sets
 from twinlens.lens.measures.choice import stored_label
+from twinlens.lens.report.breakdown_summary import stories
 from twinlens.lens.report.summary import findings
 from twinlens.lens.roles import parting
 from twinlens.support.manifest import earlier_results, environment
@@ -26,6 +30,7 @@ from twinlens.support.terminal import printable
 
 if TYPE_CHECKING:
     from twinlens.lens.report.page import Page
+    from twinlens.lens.report.style import Figure
 
 
 def check_folder(folder: Path) -> dict[str, Any]:
@@ -39,11 +44,25 @@ def _table(tables: Mapping[str, pd.DataFrame], name: str, columns: list[str]) ->
     return tidy(found.reindex(columns=columns))
 
 
+def _by_level(levels: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
+    """With the columns of the table, and each score's levels together in the table's order."""
+    columns, keys = [*table.columns, "by", "level"], ["split", *SCORE]
+    levels = tidy(levels.reindex(columns=columns))
+    if levels.empty:
+        return levels
+    inherited = [AVERAGED_MAP] if AVERAGED_MAP in table else []
+    whole = table[[*keys, *inherited]].drop_duplicates(keys).reset_index(names="score")
+    found = levels.drop(columns=inherited).reset_index(names="place").merge(whole, on=keys)
+    return tidy(found.sort_values(["score", "place"])[columns])
+
+
 class Comparison:
     """Scores between subjects.
 
     Attributes:
         table: One row for each pair of subjects, pair of components and measure.
+        breakdown: With `by`, the table's rows again for each `level`. A level that has none of a
+            score's rows is left out.
         warnings: Reasons to doubt the scores, the gravest first, each with its fix.
         readings: For each subject, a line on how it was read: rows, features, ids, pooling,
             and what was left out.
@@ -69,6 +88,8 @@ class Comparison:
     def __init__(self, tables: Mapping[str, pd.DataFrame], about: Mapping[str, Any]) -> None:
         """`about` is what `run.json` holds of a comparison."""
         self.table = tidy(tables["similarity"])
+        self.breakdown = _by_level(tables.get("breakdown", pd.DataFrame()), self.table)
+        self._checkpoints = _table(tables, "checkpoints", checkpoint_table.COLUMNS)
         self.disagreements = _table(tables, "disagreements", disagreements.COLUMNS)
         self.parting = _table(tables, "parting", parting.COLUMNS)
         self.noise_ceiling = _table(tables, "noise_ceiling", ceiling.COLUMNS)
@@ -108,7 +129,13 @@ class Comparison:
 
     @cached_property
     def _findings(self) -> list[str]:
-        return findings(self.table, self.parting, self.links, self.noise_ceiling, self._measures)
+        whole = findings(self.table, self.parting, self.links, self.noise_ceiling, self._measures)
+        return [*whole, *self._stories]
+
+    @property
+    def _stories(self) -> list[str]:
+        """What the levels show that the whole does not."""
+        return stories(self.table, self.breakdown, self._measures)
 
     def matrix(
         self, measure: str | Measure, component: str | None = None, *, split: str | None = None
@@ -152,6 +179,44 @@ class Comparison:
             raise self._which_split()
         return chart
 
+    def plot_breakdown(self, measure: str | Measure | None = None, by: str | None = None) -> Any:
+        """An Altair chart of one measure at each level, beside its score on all the rows.
+
+        By default it is of the first measure, and the first thing that `by` named.
+        """
+        from twinlens.lens.report.breakdown_figures import level_chart
+
+        if not (known := list(self.breakdown["by"].unique())):
+            raise InputError("These scores were not broken down. Pass by= to compare or check.")
+        if by is not None and by not in known:
+            raise unknown("breakdown", by, known)
+        levels = links.labelled(self.breakdown[self.breakdown["by"] == (by or known[0])])
+        name = stored_label(measure, self._measures) if measure else levels["measure"].iloc[0]
+        levels = levels[levels["measure"] == name]
+        if levels["value"].isna().all():
+            reason = "".join(f": {note}" for note in levels["note"].head(1))
+            raise InputError(f"No level has a score for {name}{reason}. Name another measure.")
+        return level_chart(links.labelled(self.table), levels, self._measures)[0]
+
+    def plot_training(self, name: str = "similarity_over_training") -> Any:
+        """One of a study's figures as an Altair chart, if `compare` was given `checkpoints`.
+
+        The other is `similarity_by_activation`, which has a panel for every layer.
+        """
+        if self._checkpoints.empty:
+            raise InputError("Pass checkpoints= to compare, with each subject's seed and step.")
+        drawn = {figure.name: figure.chart for figure in self._training_figures()}
+        if name not in drawn:
+            raise unknown("figure", name, drawn)
+        return drawn[name]
+
+    def _training_figures(self) -> list["Figure"]:
+        if self._checkpoints.empty:
+            return []
+        from twinlens.lab.report.own_checkpoints import figures_over_training
+
+        return figures_over_training(self.table, self._checkpoints, self._measures)
+
     def save(self, folder: str | PathLike[str]) -> None:
         """Write the tables, the figures and `report.html`. `twinlens.load` reads them back.
 
@@ -187,6 +252,7 @@ class Comparison:
 
     @property
     def _tables(self) -> dict[str, pd.DataFrame]:
+        optional = {"breakdown": self.breakdown, "checkpoints": self._checkpoints}
         return {
             "similarity": self.table,
             "disagreements": self.disagreements,
@@ -194,14 +260,20 @@ class Comparison:
             "noise_ceiling": self.noise_ceiling,
             "link": self.links,
             "leaderboard": self._leaderboard,
-        }
+        } | {name: table for name, table in optional.items() if len(table)}
 
     def _page(self) -> "Page":
         from twinlens.lens.report.comparison_page import comparison_page
 
-        return comparison_page(
+        page = comparison_page(
             self._tables, self._measures, self.warnings, self.readings, self._origins, self._texts
         )
+        return self._with_levels(replace(page, figures=[*self._training_figures(), *page.figures]))
+
+    def _with_levels(self, page: "Page") -> "Page":
+        from twinlens.lens.report.breakdown_figures import with_levels
+
+        return with_levels(page, self.table, self.breakdown, self._measures)
 
     def _cells(self, measure: str | Measure, split: str | None) -> tuple[str, pd.DataFrame]:
         name, table = stored_label(measure, self._measures), links.labelled(self.table)

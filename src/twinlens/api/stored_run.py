@@ -127,7 +127,9 @@ class Run:
             "seed": 0,
             "of_a_study": True,
         }
-        return Comparison({"similarity": table, "link": self._links(split, hold)}, about)
+        levels = self.tables.get("breakdown", pd.DataFrame())
+        tables = {"similarity": table, "breakdown": levels, "link": self._links(split, hold)}
+        return Comparison(tables, about)
 
     def _links(self, split: str, hold: bool) -> pd.DataFrame:
         """The study gives each link first with the least held fixed, and then with the most."""

@@ -34,6 +34,11 @@ def compare(
     max_new_tokens: options.NewTokens = None,
     labels: options.Labels = None,
     groups: options.Groups = None,
+    by: options.By = None,
+    cuts: options.Cuts = None,
+    checkpoints: Annotated[
+        str | None, flag("FILE", "A CSV table of each subject's seed and step.")
+    ] = None,
     layers: options.Layers = None,
     pool: options.Pool = None,
     prefix: options.Prefix = None,
@@ -83,6 +88,8 @@ def compare(
     Example:
       twinlens compare teacher.npz student.npz --measure procrustes --out report
     """
+    import pandas as pd
+
     import twinlens
     from twinlens.api.comparison import check_folder
     from twinlens.lens.engine.budget import SAMPLE
@@ -109,7 +116,7 @@ def compare(
         batch_size=batch_size,
     )
     chosen: dict[str, Any] = {"pool": pool, "pairs": pairs, "components": components}
-    chosen |= options.by_set(input_set, labels, groups)
+    chosen |= options.by_set(input_set, labels, groups) | options.by_level(by, cuts, input_set)
     result = twinlens.compare(
         {
             name: twinlens.subject(_trusted(spec) if trust_code else spec, **own[name], **saved)
@@ -118,6 +125,7 @@ def compare(
         measure or None,
         inputs=inputs,
         fit_inputs=fit_inputs,
+        checkpoints=checkpoints,
         column=column,
         encoding=encoding,
         generate=max_new_tokens or generate,
@@ -141,7 +149,10 @@ def compare(
         )
     options.print_caveats(result)
     if as_json:
-        print(result.table.to_json(orient="records", double_precision=15, indent=2))
+        rows = result.table
+        if len(result.breakdown):
+            rows = pd.concat([rows.assign(by="", level=""), result.breakdown])
+        print(rows.to_json(orient="records", double_precision=15, indent=2))
     else:
         _summarise(result)
     options.save(result, out, as_json=as_json)
@@ -184,3 +195,4 @@ def _summarise(result: "Comparison") -> None:
         print_table(list(matches.columns), matches.head(MOST_LISTED).itertuples(index=False))
         if len(matches) > MOST_LISTED:
             print(f"... and {len(matches) - MOST_LISTED:,} more: use --out or --json.")
+    options.print_levels(result)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from twinlens.errors import InputError, unknown
-from twinlens.support.terminal import printable
+from twinlens.support.terminal import print_table, printable
 
 if TYPE_CHECKING:
     from twinlens.api.comparison import Comparison
@@ -30,6 +30,10 @@ Generate = Annotated[bool, flag("", "Have the first model answer bare prompts.",
 NewTokens = Annotated[int | None, flag("N", "The longest answer that it writes; by default 128.")]
 Labels = Annotated[Names, flag("[SET=]FILE", "Each example's class.")]
 Groups = Annotated[Names, flag("[SET=]FILE", "Equal for examples of one group.")]
+By = Annotated[
+    Names, flag("[SET=]WHAT", "Also score each level of a column, a file, position or label.")
+]
+Cuts = Annotated[Names, flag("[WHAT=]X,Y", "Where the levels of --by begin, such as 2,10.")]
 Layers = Annotated[Names, flag("PATTERN", "Read only these layers. Repeat for more.")]
 Pool = Annotated[
     str | None, flag("HOW", "What a row is: mean, first, last, flatten, positions or words.")
@@ -78,6 +82,25 @@ def by_set(input_sets: Names, labels: Names, groups: Names) -> dict[str, Any]:
     return found | {"input_sets": _named(input_sets, "--input-set") if input_sets else None}
 
 
+def by_level(by: Names, cuts: Names, input_sets: Names) -> dict[str, Any]:
+    """Those two keywords. `SET=WHAT` is for one set of inputs, and `WHAT` for all of them."""
+    sets = list(_named(input_sets or [], "--input-set"))
+    own: dict[str, list[str]] = {name: [] for name in sets}
+    for item in by or ():
+        whose, _, what = item.partition("=")
+        for name in [whose] if what and whose in sets else sets:
+            own[name].append(what if what and whose in sets else item)
+    differ = any(items != by for items in own.values())
+    chosen = {name: items for name, items in own.items() if items} if differ else by
+    numbers = {}
+    for item in cuts or ():
+        name, _, listed = item.rpartition("=")
+        if name in numbers or (not name and len(cuts or ()) > 1):
+            raise InputError("Write --cuts WHAT=X,Y once for each thing that is to be cut.")
+        numbers[name] = listed.split(",")
+    return {"by": chosen or None, "cuts": numbers.get("", numbers or None)}
+
+
 def _named(items: list[str], option: str) -> dict[str, str | None]:
     found: dict[str, str | None] = {}
     for item in items:
@@ -93,6 +116,17 @@ def print_caveats(result: "Comparison") -> None:
         print(printable(f"Read {name}: {line}."), file=sys.stderr)
     for warning in result.warnings:
         print(f"Warning: {printable(warning)}", file=sys.stderr)
+
+
+def print_levels(result: "Comparison") -> None:
+    from twinlens.lens.report.breakdown_summary import listed_levels
+    from twinlens.lens.report.matches import MOST_LISTED
+
+    if len(levels := listed_levels(result.table, result.breakdown, result._measures)):
+        print()
+        print_table(list(levels.columns), levels.head(MOST_LISTED).itertuples(index=False))
+        if len(levels) > MOST_LISTED:
+            print(f"... and {len(levels) - MOST_LISTED:,} more: use --out or --json.")
 
 
 def save(result: "Comparison", out: Path | None, *, as_json: bool) -> None:

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from twinlens.errors import Undefined
 from twinlens.lens.backends.base import OnDevice
 from twinlens.lens.cell_notes import Note
 from twinlens.lens.components import LOGITS, Side
 from twinlens.lens.engine import warnings
 from twinlens.lens.engine.activations import Activations, Predictions
 from twinlens.lens.engine.averaged_maps import mark_averaged_maps
+from twinlens.lens.engine.breakdown import narrowed, rows_by_level
 from twinlens.lens.engine.budget import Budget, Progress, Settings, part_of, unwatched
 from twinlens.lens.engine.collect import collect
 from twinlens.lens.engine.collected_kind import Collected, CollectedKind
@@ -22,13 +24,14 @@ from twinlens.lens.engine.layer_checks import BadValue, LayerChecks
 from twinlens.lens.engine.look import Settled, look, not_finite
 from twinlens.lens.engine.permuting import add_p_values
 from twinlens.lens.engine.reducing import sample_bytes
-from twinlens.lens.engine.scores import Outcome, Score
+from twinlens.lens.engine.scores import Outcome, Record, Score, empty_records
 from twinlens.lens.pair_table_rules import caveat, obstacle, pair_tables
 from twinlens.lens.requests import Request, by_kind, sides_of
 from twinlens.lens.roles.role_kind import score_by_running
 from twinlens.lens.row_index import RowIndex
 from twinlens.lens.stats import jackknife
 from twinlens.lens.stats.devices import HOST, Device
+from twinlens.lens.stats.levels import Property
 from twinlens.lens.subjects import Opened, Subject
 from twinlens.support.memory import is_out_of_memory
 
@@ -60,7 +63,7 @@ def run(
     if by_role:
         progress = stages("Measuring roles")
         outcome.extend(score_by_running(opened, by_role, settings, budget, progress, run))
-    collected = None
+    collected, of_roles = None, len(outcome.breakdown)
     for device in _devices(opened.subjects, sides_of(others)) if others else ():
         try:
             with device.in_float64():
@@ -71,6 +74,7 @@ def run(
         except Exception as error:
             if device == HOST or not is_out_of_memory(error):
                 raise
+            del outcome.breakdown[of_roles:]
     for request in others if tables else ():
         if text := caveat(request, tables):
             outcome.add_note(request, Note("own", text=text))
@@ -106,30 +110,10 @@ def _collect_look_score(
     collected = _collected(layers, outputs, settled, opened, settings, budget)
     outputs = collected.outputs
 
-    def rows_of(request: Request) -> RowIndex:
-        if request.kind.samples_rows:
-            return layers.without_repeats().rows
-        return outputs.rows if request.kind.behavioural else layers.rows
-
-    scores = {}
-    for request in requests:
-        width = max(layers.widths.get(side, 1) for side in (request.a, request.b))
-        scores[request] = Score.of(request, rows_of(request).group_count, width)
-    for request, own in scores.items():
-        if fault := _fault(request, collected, outcome.not_finite):
-            for score in own:
-                score.fail(fault, rows=len(layers.rows))
-    sound = by_kind(
-        (request for request in requests if not scores[request][0].failed), CollectedKind
-    )
-    progress = stages("Scoring")
-    for number, (kind, some) in enumerate(sound.items()):
-        own_scores = {request: scores[request] for request in some}
-        kind.fill(own_scores, collected, part_of(progress, number, len(sound)))
-    progress(1)
-
-    for request, own in scores.items():
-        outcome.records[request] = [score.record(len(rows_of(request))) for score in own]
+    outcome.records |= _scored(requests, collected, outcome.not_finite, stages("Scoring"))
+    for by in opened.by:
+        by.require_fit(opened.inputs)
+        _break_down(by, requests, collected, opened, outcome, stages(f"Scoring by {by.name}"))
     outcome.said += [(None, phrase) for phrase in settled.said]
     outcome.said += [
         (side.subject, "outputs taken as probabilities") for side in outputs.probabilities
@@ -144,6 +128,64 @@ def _collect_look_score(
         outcome.disagreements += disagreements(pairs, outputs, opened)
         outcome.warnings += warnings.about(requests, layers, checks, settings.sample)
     return collected
+
+
+def _scored(
+    requests: Sequence[Request],
+    collected: Collected,
+    not_finite: Collection[Side],
+    progress: Progress,
+) -> dict[Request, list[Record]]:
+    layers, outputs = collected.layers, collected.outputs
+
+    def rows_of(request: Request) -> RowIndex:
+        if request.kind.samples_rows:
+            return layers.without_repeats().rows
+        return outputs.rows if request.kind.behavioural else layers.rows
+
+    scores = {}
+    for request in requests:
+        width = max(layers.widths.get(side, 1) for side in (request.a, request.b))
+        scores[request] = Score.of(request, rows_of(request).group_count, width)
+    for request, own in scores.items():
+        if fault := _fault(request, collected, not_finite):
+            for score in own:
+                score.fail(fault, rows=len(layers.rows))
+    sound = by_kind(
+        (request for request in requests if not scores[request][0].failed), CollectedKind
+    )
+    for number, (kind, some) in enumerate(sound.items()):
+        own_scores = {request: scores[request] for request in some}
+        kind.fill(own_scores, collected, part_of(progress, number, len(sound)))
+    progress(1)
+    return {
+        request: [score.record(len(rows_of(request))) for score in own]
+        for request, own in scores.items()
+    }
+
+
+def _break_down(
+    by: Property,
+    requests: Sequence[Request],
+    collected: Collected,
+    opened: Opened,
+    outcome: Outcome,
+    progress: Progress,
+) -> None:
+    """Score each level's rows, of the layers and then of the outputs, which may be other rows."""
+    for of_outputs in (False, True):
+        some = [x for x in requests if x.broken_down and x.kind.behavioural == of_outputs]
+        try:
+            levels = rows_by_level(by, some, collected, opened.inputs) if some else {}
+        except Undefined as reason:
+            for request in some:
+                outcome.add_level(by.name, "", empty_records(request, reason))
+            continue
+        for number, (level, own) in enumerate(narrowed(collected, some, levels)):
+            report = unwatched if of_outputs else part_of(progress, number, len(levels))
+            for records in _scored(some, own, outcome.not_finite, report).values():
+                outcome.add_level(by.name, by.level_name(level), records)
+    progress(1)
 
 
 def _look(

@@ -29,6 +29,8 @@ class Request:
     one_way: bool = False
     judged: bool = False
     """A requirement rests on it, so it needs bounds even where it has no interval."""
+    broken_down: bool = True
+    """Whether it is also scored on each level, if the rows have levels."""
 
     @property
     def kind(self) -> Kind:

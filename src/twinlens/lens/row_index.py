@@ -114,6 +114,16 @@ class Inputs(Protocol):
         """How many groups they fall into, likewise."""
 
     @property
+    def example_count(self) -> int | None:
+        """None for a stream that has not been read, and does not say."""
+        return self.groups
+
+    @property
+    def origins(self) -> np.ndarray | None:
+        """Each example's number among all the inputs, if these were drawn from a list."""
+        return None
+
+    @property
     def labelled(self) -> bool:
         """Whether the batches have labels."""
 

@@ -1,6 +1,6 @@
 """A subject as the user describes it, before anything is opened."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from os import PathLike
 from typing import Any, Literal
@@ -56,13 +56,17 @@ class Shared:
     final_outputs: bool = False
     """Whether what a model makes of its last hidden state is a component too, as `check` wants."""
     memory: int | None = None
+    by: Mapping[str, Any] | None = None
+    cuts: Mapping[str, Sequence[float]] | None = None
+    """These two are by name, as `sources/properties.py` sets them."""
+    encoding: str | None = None
 
     def with_files(self, encoding: str | None) -> "Shared":
         """With each path as a `TextFile`, which is how the readers take it."""
         given = {name: getattr(self, name) for name in ("inputs", "labels", "groups", "fit_inputs")}
         paths = {name: x for name, x in given.items() if isinstance(x, str | PathLike)}
         files: dict[str, Any] = {name: TextFile(path, encoding) for name, path in paths.items()}
-        return replace(self, **files)
+        return replace(self, **files, encoding=encoding)
 
 
 def as_source(value: Any, defaults: Source) -> Source:

@@ -13,6 +13,7 @@ from twinlens.lens.components import LOGITS, Outputs, only_numbered
 from twinlens.lens.notes import InputWarning, Notes
 from twinlens.lens.row_index import Batch, Inputs, Rows
 from twinlens.lens.stats.devices import Array
+from twinlens.lens.stats.levels import Property
 
 
 class Patch(NamedTuple):
@@ -164,6 +165,8 @@ class Opened:
     """If the texts' opening has rows, as in `capture`: the position of the first row after it."""
     input_rows: np.ndarray | None = None
     """Each example's number among the user's rows, if empty ones may have been skipped."""
+    by: Sequence[Property] = ()
+    """What the scores are broken down by."""
 
     def input_row(self, example: int) -> int:
         return example if self.input_rows is None else int(self.input_rows[example])

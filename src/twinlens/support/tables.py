@@ -25,7 +25,7 @@ TEXT_COLUMNS = {
     *("claim", "verdict", "effect_name", "evidence", "figure", "paper"),
     *("verdict_all_models", "effect_name_all_models", "evidence_all_models"),
     *("left_out", "why_left_out"),
-    *("factor", "baseline", "level"),
+    *("factor", "baseline", "level", "by", "subject"),
 }
 """Read as text even if they look like numbers, as a layer named `007` or `NA` does."""
 

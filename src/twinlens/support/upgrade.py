@@ -83,4 +83,5 @@ def upgraded_result(result: dict[str, Any]) -> dict[str, Any]:
     warnings = result.get("warnings", [])
     for cause, about, text in result.get("cautions", []):  # each ended with its fix
         warnings.append([cause, about, text.removesuffix(".").rsplit(". ", 1)[0] + "."])
-    return {"cells": result["cells"], "warnings": warnings, "parting": parting}
+    levels = result.get("levels", {})
+    return {"cells": result["cells"], "levels": levels, "warnings": warnings, "parting": parting}

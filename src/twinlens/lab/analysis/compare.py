@@ -1,5 +1,6 @@
 """Handing a study's checkpoints to the lens, and keeping what it returns."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from twinlens.lab.analysis.breakdown import is_broken_down, study_properties
 from twinlens.lab.analysis.network import Network, as_inputs, sampler
 from twinlens.lab.analysis.plan import ANSWERS, Compare, read_result
 from twinlens.lab.study.config import Config
@@ -16,7 +18,7 @@ from twinlens.lab.tasks.examples import Examples
 from twinlens.lens.backends.base import Component, Edit, ModelBatch, ModelInfo
 from twinlens.lens.components import LOGITS
 from twinlens.lens.engine.budget import Settings
-from twinlens.lens.engine.scores import in_words
+from twinlens.lens.engine.scores import Record, in_words, score_of
 from twinlens.lens.pipeline import run
 from twinlens.lens.requests import Request, pair_work, wants_interval
 from twinlens.lens.roles.attention import PLACEHOLDER
@@ -54,14 +56,16 @@ def _requests(job: Compare, config: Config, subjects: Mapping[str, Subject]) -> 
             part = places.setdefault(sides[0].component, len(places)) % job.parts
             if part == job.part and PLACEHOLDER not in (side.component for side in sides):
                 interval = statistics and wants_interval(choice, analysis.intervals)
-                yield Request(*sides, choice, interval, statistics and analysis.floors)
+                floor = statistics and analysis.floors
+                by_level = statistics and is_broken_down(sides, choice, subjects[a])
+                yield Request(*sides, choice, interval, floor, broken_down=by_level)
 
 
 def _stitches(job: Compare, config: Config, subjects: Mapping[str, Subject]) -> list[Request]:
     """Every component, stitched in turn, to find where seeds part ways."""
     chosen = job.stitching(config)
     return [
-        Request(*sides, choice)
+        Request(*sides, choice, broken_down=False)
         for a, b in combinations(job.models[:PARTING_SEEDS], 2)
         for sides, choice in pair_work(subjects, a, b, chosen, "matching", "matching")
     ]
@@ -81,6 +85,9 @@ def compare(job: Compare, folder: RunFolder, splits: Mapping[str, Examples]) -> 
     if job.topic == ANSWERS:
         stored = {m.name: read_tensors(folder.answers(m)[job.split])["answers"] for m in members}
         opened = Opened({name: Subject.of(_Answers(x)) for name, x in stored.items()}, inputs)
+    if job.has_statistics(config):
+        by = study_properties(config.task, splits[job.split], job.sentences(config))
+        opened = replace(opened, by=by)
     settings = Settings(
         memory_budget(config.analysis.memory),
         sample=config.analysis.sample,
@@ -96,33 +103,45 @@ def compare(job: Compare, folder: RunFolder, splits: Mapping[str, Examples]) -> 
         return repr((*request.a, *request.b, *asked, *ended, *by_group))
 
     requests = {key(request): request for request in _requests(job, config, subjects)}
-    cells, warnings = _reusable(path.parent, requests)
+    cells, levels, warnings = _reusable(path.parent, requests)
     missing = [request for name, request in requests.items() if name not in cells]
     # One component's requests share what is prepared for them, so they go side by side.
     outcome = run(opened, sorted(missing, key=lambda request: request.a.component), settings)
+
+    def placed(record: Record) -> Record:
+        steps = {f"step_{side}": networks[record[f"model_{side}"]].step for side in "ab"}
+        return in_words(record) | steps | {"split": job.split}
+
+    by_score = defaultdict(list)
+    for record in outcome.breakdown:
+        by_score[score_of(record)].append(placed(record))
     for request, records in outcome.records.items():
-        for record in records:
-            steps = {f"step_{side}": networks[record[f"model_{side}"]].step for side in "ab"}
-            record |= steps | {"split": job.split}
-        cells[key(request)] = list(map(in_words, records))
+        cells[key(request)] = list(map(placed, records))
+        if request.broken_down:
+            levels[key(request)] = [each for x in records for each in by_score[score_of(x)]]
     warnings += outcome.warnings
 
     parting = run(opened, _stitches(job, config, subjects), settings).parting.values()
     result = {"cells": {name: cells[name] for name in requests}, "warnings": warnings}
+    result["levels"] = {name: levels[name] for name in requests if name in levels}
     write_json(path, result | {"parting": [record | {"split": job.split} for record in parting]})
 
 
 def _reusable(
     folder: Path, requests: Mapping[str, Request]
-) -> tuple[dict[str, Any], list[Sequence[str]]]:
-    """The cells that earlier results on the same rows hold, and the warnings that go with them."""
+) -> tuple[dict[str, Any], dict[str, Any], list[Sequence[str]]]:
+    """The cells that earlier results on the same rows hold, with their levels and warnings."""
     cells: dict[str, Any] = {}
+    levels: dict[str, Any] = {}
     warnings: list[Sequence[str]] = []
     for earlier in filter(None, map(read_result, sorted(folder.glob("*.json")))):
         if reusable := requests.keys() & earlier["cells"].keys():
             cells |= {name: earlier["cells"][name] for name in reusable}
+            levels |= {
+                name: earlier["levels"][name] for name in reusable & earlier["levels"].keys()
+            }
             sides = {
                 str(side) for name in reusable for side in (requests[name].a, requests[name].b)
             }
             warnings += [each for each in earlier["warnings"] if each[1] in sides]
-    return cells, warnings
+    return cells, levels, warnings

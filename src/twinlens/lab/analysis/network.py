@@ -47,6 +47,7 @@ class SentenceInputs(Inputs):
     row_length: int
     share_rows: bool = True
     """Otherwise each tile is one row, and holds one sentence."""
+    origins: np.ndarray | None = None
 
     @property
     def labelled(self) -> bool:
@@ -262,7 +263,8 @@ def sampler(inputs: SentenceInputs, fit: SentenceInputs | None, seed: int) -> Sa
 
     def some(source: SentenceInputs, start: int, stop: int) -> SentenceInputs:
         order = stream("examples", seed).permutation(source.groups)
-        return replace(source, sentences=source.sentences[np.sort(order[start:stop])])
+        chosen = np.sort(order[start:stop])
+        return replace(source, sentences=source.sentences[chosen], origins=chosen)
 
     def sample(count: int, fitting: bool) -> tuple[Inputs, Inputs | None]:
         if not fitting or fit:

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from twinlens.errors import InputError, listing, unknown
+from twinlens.lab.analysis.breakdown import row_properties
 from twinlens.lab.analysis.network import Network, SentenceInputs, as_inputs, sampler
 from twinlens.lab.models.blueprint import RECURRENT, UserNetwork
 from twinlens.lab.study.folder import RunFolder
 from twinlens.lab.tasks.outline import MAX_LENGTH
 from twinlens.lens.row_index import Inputs
 from twinlens.lens.source import Shared, Source
+from twinlens.lens.sources.properties import with_properties
 from twinlens.lens.subjects import Opened, Subject
 from twinlens.support import manifest
 from twinlens.support.patterns import select
@@ -70,7 +73,9 @@ def open_checkpoints(sources: Mapping[str, Source], shared: Shared) -> Opened:
         others = _inputs_for(models, fit) if fitting and fit is not None else None
         return sampler(inputs, others, shared.seed)(count, fitting)
 
-    return Opened(subjects, inputs, sample, lambda count: sample(count, False)[0])
+    opened = Opened(subjects, inputs, sample, lambda count: sample(count, False)[0])
+    own = partial(row_properties, inputs.task, inputs.sentences)
+    return with_properties(opened, replace(shared, inputs=None), own=own)
 
 
 def _inputs_for(networks: Sequence[Network], source: Any) -> SentenceInputs:

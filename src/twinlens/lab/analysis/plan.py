@@ -152,7 +152,7 @@ class Compare:
 
 
 def read_result(path: Path) -> dict[str, Any] | None:
-    """A job's `cells`, `warnings` and `parting`, or None if it is still to be done."""
+    """A job's `cells`, `levels`, `warnings` and `parting`, or None if it is still to be done."""
     stored = read_json(path)
     return stored and upgraded_result(stored)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from twinlens.lab.analysis.breakdown import papers_head
 from twinlens.lab.study.conditions import in_words, short_labels, swept, varying
 from twinlens.lab.study.study_file import stored_config
 from twinlens.lab.tasks.outline import Outline
@@ -213,8 +214,7 @@ class StudyTables:
         """Layer 2's keys and queries, as in the paper; `final` first if some models have none."""
         if not self.components:
             return []
-        pairs = ([f"{layer}.key", f"{layer}.query"] for layer in ("layer2", "layer1"))
-        head = next((pair for pair in pairs if set(pair) <= set(self.components)), [])
+        head = papers_head(self.components)
         having = self.scores[self.scores["component"].isin(head)]
         everyone = {*self.scores["model_a"], *self.scores["model_b"]}
         if {*having["model_a"], *having["model_b"]} == everyone:

@@ -25,7 +25,8 @@ def tabulate(folder: RunFolder, manifest: Mapping[str, Any]) -> Tables:
     members = list(folder.config.members.values())
     tables = _own_tables(folder, members)
     tables["models"] = _frame([_describe(folder, member) for member in members])
-    tables["similarity"], tables["parting"], found = _similarity(folder)
+    compared, found = _compared(folder)
+    tables |= compared
     tables |= link_tables(tables, folder.config, manifest["measures"], manifest["only_ranked"])
     tables = {name: t for name, t in tables.items() if len(t) or name in ("similarity", "link")}
     warnings = [*manifest["warnings"], *population_warnings(folder), *condense(found)]
@@ -104,21 +105,31 @@ def _evaluation(folder: RunFolder, member: Member, step: int) -> dict[str, Any]:
     return found
 
 
-def _similarity(folder: RunFolder) -> tuple[pd.DataFrame, pd.DataFrame, list[InputWarning]]:
-    records, parting, found = [], [], []
+def _compared(folder: RunFolder) -> tuple[Tables, list[InputWarning]]:
+    records, levels, parting, found = [], [], [], []
     for job in comparisons(folder.config, comparable(folder)):
         if result := read_result(job.result(folder)):
             records += [record for rows in result["cells"].values() for record in rows]
+            levels += [record for rows in result["levels"].values() for record in rows]
             parting += result["parting"]
             found += [
                 _for_a_study(InputWarning(*each), job.split, folder.config)
                 for each in result["warnings"]
             ]
-    table = pd.DataFrame(records, columns=scores.COLUMNS)
+    tables = {
+        "similarity": _scores(records, scores.COLUMNS),
+        "breakdown": _scores(levels, [*scores.COLUMNS, "by", "level"]),
+        "parting": pd.DataFrame(parting),
+    }
+    return tables, found
+
+
+def _scores(records: list[dict[str, Any]], columns: list[str]) -> pd.DataFrame:
+    table = pd.DataFrame(records, columns=columns)
     # Activations are float32, so further digits would only record the order of additions.
     for column in ("value", "low", "high", "floor"):
         table[column] = [float(f"{number:.9g}") for number in table[column]]
-    return table, pd.DataFrame(parting), found
+    return table
 
 
 def _for_a_study(warning: InputWarning, split: str, config: Config) -> InputWarning:

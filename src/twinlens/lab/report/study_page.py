@@ -10,6 +10,7 @@ from twinlens.lab import paper
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.paper import figures as paper_figures
 from twinlens.lab.report import (
+    breakdown_figure,
     factor_figures,
     population_figures,
     role_figures,
@@ -30,6 +31,7 @@ FIGURES = {
     "Likeness between seeds": [
         similarity_figures.overview,
         factor_figures.factors,
+        breakdown_figure.breakdown,
         similarity_figures.similarity_by_width,
         similarity_figures.similarity_over_training,
         similarity_figures.similarity_by_activation,

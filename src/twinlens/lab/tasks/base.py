@@ -178,5 +178,14 @@ class StudyTask:
         places[self.outline.answers] = np.arange(len(self.outline.answers))
         return np.asarray(places[examples.targets])
 
+    def breakdowns(self, examples: Examples) -> Mapping[str, np.ndarray]:
+        """Each row's value of what scores can be broken down by, or NaN where it has none."""
+        return examples.breakdowns
+
+    @property
+    def cuts(self) -> Mapping[str, Sequence[int]]:
+        """Where a study begins the levels of a breakdown, if not at equal counts."""
+        return {}
+
     def tally(self) -> Tally:
         return Accuracy(self.outline.answers)

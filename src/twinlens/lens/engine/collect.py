@@ -39,22 +39,30 @@ def collect(
     widths = {side: subjects[side.subject].widths[side.component] for side in sides_of(requests)}
     layers = {side: width for side, width in widths.items() if side.component != LOGITS}
     size = _ACTIVATION_BYTES * inputs.rows * sum(layers.values())
-    turns = _turns(opened, list(widths), budget)
     saved = all(subject.info.saved for subject in subjects.values())
     index = inputs.index if saved or size > _MOST_STORED * budget.half else None
     outputs = [request for request in requests if request.kind.behavioural]
 
-    room = budget.for_storing
-    with Store(5 * room // 8, size if index is None else 0) as store, Store(room // 8) as few:
+    # Each level would run a checkpoint again, so what is broken down is stored whatever its size.
+    by_level = sides_of(each for each in requests if each.broken_down) if opened.by else []
+    kept = [side for side in layers if index is None or (side in by_level and not saved)]
+
+    room, size = (
+        budget.for_storing,
+        _ACTIVATION_BYTES * inputs.rows * sum(map(layers.__getitem__, kept)),
+    )
+    with Store(5 * room // 8, size) as store, Store(room // 8) as few:
         unseen = settings.inspect_rows and not layers and inputs.identities is None
         reducer = OutputReducer(outputs, subjects, settings, few, budget.half, fingerprinted=unseen)
-        if index is not None:
+        unkept = [side for side in widths if side not in kept] if index is not None else []
+        readers = _readers_in_place(opened, unkept, device)
+        if index is not None and not kept:
             rows = output_rows = index
-            readers = _readers_in_place(opened, list(widths), device)
             reducer.add_all(rows, readers, progress)
         else:
+            turns = _turns(opened, [x for x in widths if x in kept or x not in layers], budget)
             rows, output_rows = _run_in_turn(opened, turns, store, reducer, budget, progress)
-            readers = store.readers()
+            readers |= store.readers()
         predictions = reducer.predictions(output_rows)
 
     opened.after_running()
@@ -63,7 +71,7 @@ def collect(
         {side: readers[side] for side in layers},
         layers,
         device,
-        rerun=index is not None and not saved,
+        rerun=not saved and index is not None and not (kept and len(kept) == len(layers)),
         tables=pair_tables(subjects),
     )
     return activations, predictions

@@ -1,7 +1,7 @@
 """One row of the similarity table: a score, its interval and floor, and a note."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -22,6 +22,8 @@ COLUMNS = [
     *("model_a", "model_b", "step_a", "step_b", "split", "component_a", "component_b"),
     *("measure", "options", "value", "low", "high", "floor", "rows", "note"),
 ]
+SCORE = ["model_a", "model_b", "component_a", "component_b", "measure", "options"]
+"""The columns that tell one score from another, on one set of inputs."""
 TEST_COLUMNS = ["p_value", "p_adjusted", "calibrated"]
 AVERAGED_MAP = "averaged_map"
 """A column that a table has only if it needs it: whether a side is the mean of a feature map."""
@@ -37,6 +39,11 @@ def in_words(record: Record) -> Record:
     return record | {"note": worded(record["note"])}
 
 
+def score_of(record: Record) -> tuple[Any, ...]:
+    """What a row of the table has in common with those of its levels."""
+    return tuple(record[name] for name in SCORE)
+
+
 @dataclass
 class Outcome:
     """What the lens gives back."""
@@ -47,6 +54,8 @@ class Outcome:
     disagreements: list[Record] = field(default_factory=list)
     parting: dict[tuple[str, Side, Side], Record] = field(default_factory=dict)
     """By measure, and by what was put into what."""
+    breakdown: list[Record] = field(default_factory=list)
+    """Rows like those of the similarity table, each for one level."""
     said: list[tuple[str | None, str]] = field(default_factory=list)
     """What was settled, for the reading line of one subject, or with None of all."""
     not_finite: dict[Side, np.ndarray] = field(default_factory=dict)
@@ -63,6 +72,7 @@ class Outcome:
             "similarity": pd.DataFrame(rows).reindex(
                 columns=[*COLUMNS[:-2], *tested, *averaged, *COLUMNS[-2:]]
             ),
+            "breakdown": pd.DataFrame(map(in_words, self.breakdown)),
             "disagreements": pd.DataFrame(self.disagreements),
             "parting": pd.DataFrame(list(self.parting.values())),
         }
@@ -72,6 +82,7 @@ class Outcome:
         self.warnings += other.warnings
         self.disagreements += other.disagreements
         self.parting |= other.parting
+        self.breakdown += other.breakdown
 
     def add_note(self, request: Request, note: Note, order: int | None = None) -> None:
         records = self.records[request]
@@ -79,8 +90,15 @@ class Outcome:
             record["note"].append(note)
 
     def leave_empty(self, request: Request, reason: object) -> None:
-        scores = (replace(each, reasons={"whole": str(reason)}) for each in Score.of(request))
-        self.records[request] = [score.record(0) for score in scores]
+        self.records[request] = empty_records(request, reason)
+
+    def add_level(self, by: str, level: str, records: Iterable[Record]) -> None:
+        self.breakdown += [record | {"by": by, "level": level} for record in records]
+
+
+def empty_records(request: Request, reason: object) -> list[Record]:
+    scores = (replace(each, reasons={"whole": str(reason)}) for each in Score.of(request))
+    return [score.record(0) for score in scores]
 
 
 def tables_of(outcomes: Mapping[str, Outcome]) -> dict[str, pd.DataFrame]:

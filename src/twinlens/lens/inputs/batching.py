@@ -134,6 +134,14 @@ class ListedInputs(Inputs):
         return int(self._whole.counts_of_outputs.sum())
 
     @property
+    def example_count(self) -> int:
+        return self._examples.count
+
+    @property
+    def origins(self) -> np.ndarray:
+        return self._examples.origins
+
+    @property
     def texts(self) -> list[str] | None:
         return self._examples.texts
 
@@ -189,6 +197,15 @@ class StreamedInputs(Inputs):
         self.rows = max(1, round(first.counts.mean() * expected))
         self.groups = known.group_count(expected)
         self.labelled = known.has_labels(first)
+        self._example_count, self._output_rows = examples.count, 0
+
+    @property
+    def output_rows(self) -> int:
+        return self._output_rows or self.rows
+
+    @property
+    def example_count(self) -> int | None:
+        return self._example_count
 
     @property
     def texts(self) -> list[str] | None:
@@ -219,6 +236,7 @@ class StreamedInputs(Inputs):
         if held:
             yield gathered()
         self.rows, self.groups = int(done[0, 0]), self._known.group_count(seen)
+        self._example_count, self._output_rows = seen, int(done[1, 0])
         if not self.rows:
             raise no_rows()
 

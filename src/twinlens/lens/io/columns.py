@@ -73,7 +73,7 @@ def read_column(file: TextFile, rows: int, notes: Notes) -> Any:
     if may_name_an_id(cells[0][-1]) and not may_name_an_id(cells[0][0]):
         cells = [row[::-1] for row in cells]
     above, body = [row[-1] for row in cells[:-rows]], cells[-rows:]
-    values, ids = _values([row[-1] for row in body]), _values([row[0] for row in body])
+    values, ids = values_of([row[-1] for row in body]), values_of([row[0] for row in body])
     # pandas heads a column that has no name with 0.
     like = above != ["0"] and any(_is_like(title, values) for title in above)
     if len(body) < rows or like or len(set(above)) < len(above):
@@ -92,7 +92,7 @@ def read_predictions(path: Path, saved: TextOptions) -> Table:
     top, *body = _cells(TextFile(path, saved.encoding), 0, saved.delimiter or DELIMITERS)
     header = saved.header
     if header is None:
-        columns = map(_values, map(list, zip(*body, strict=True)))
+        columns = map(values_of, map(list, zip(*body, strict=True)))
         like = [bool(cell) and _is_like(cell, x) for cell, x in zip(top, columns, strict=False)]
         named = any(may_name_an_id(cell) or names_a_label(cell) for cell in top)
         unlike = len(top) > 1 and not any(like)
@@ -103,10 +103,10 @@ def read_predictions(path: Path, saved: TextOptions) -> Table:
                 "Pass --header or --no-header."
             )
     frame = pd.DataFrame(body, columns=top) if header else pd.DataFrame([top, *body])
-    return table_of_words(frame.apply(lambda column: _values(list(column))))
+    return table_of_words(frame.apply(lambda column: values_of(list(column))))
 
 
-def _values(cells: list[str]) -> "pd.Series[Any]":
+def values_of(cells: list[str]) -> "pd.Series[Any]":
     """Numbers if most of them are, so that a stray word or `n/a` counts as missing.
 
     Sections 1.1 and 1.10 stay text.
@@ -121,5 +121,5 @@ def _values(cells: list[str]) -> "pd.Series[Any]":
 def _is_like(cell: str, values: "pd.Series[Any]") -> bool:
     """A number among numbers, a missing value, or a name such as `doc7` among `doc1` and `doc2`."""
     if values.dtype.kind in "if":
-        return _values([cell]).dtype.kind in "if" or is_missing(cell) or not cell
+        return values_of([cell]).dtype.kind in "if" or is_missing(cell) or not cell
     return re.sub(r"\d+", "0", cell) in {re.sub(r"\d+", "0", str(each)) for each in set(values)}

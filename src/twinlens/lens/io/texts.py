@@ -5,9 +5,11 @@ import re
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from twinlens.errors import InputError, counted, listing, unknown
 from twinlens.lens.io.chat_forms import are_chats, is_empty, with_chats
-from twinlens.lens.io.columns import DELIMITERS, ONE_COLUMN, table_in
+from twinlens.lens.io.columns import DELIMITERS, ONE_COLUMN, table_in, values_of
 from twinlens.lens.io.dialect import Cells, is_blank
 from twinlens.lens.io.ids import is_unnamed
 from twinlens.lens.notes import Notes
@@ -66,6 +68,19 @@ def read_texts(file: TextFile, column: str | None, notes: Notes) -> list[str]:
         if not (isinstance(text, str) or is_empty(text)):
             raise InputError(f"Input {number}{where} is not text. Correct it, or remove it.")
     return [text if isinstance(text, str) else "" for text in texts]
+
+
+def read_fields(file: TextFile, column: str | None) -> dict[str, Any]:
+    """Every column of a table of texts, with a value for each row that `read_texts` gives."""
+    suffix = file.path.suffix.lower()
+    if suffix in (".json", ".jsonl", ".ndjson"):
+        records = _json_records(file.read(), file.path)
+        names = dict.fromkeys(name for record in records for name in record)
+        found = {name: [record.get(name) for record in records] for name in names}
+        nested = [name for name in found if any(isinstance(x, dict | list) for x in found[name])]
+        return {name: pd.Series(found[name]).to_numpy() for name in found if name not in nested}
+    table = _table(file.read(), file.path, column) if suffix in (".csv", ".tsv") else []
+    return {name.strip(): values_of(cells).to_numpy() for name, *cells in zip(*table, strict=True)}
 
 
 def _as_a_row(record: dict[str, Any]) -> Any:

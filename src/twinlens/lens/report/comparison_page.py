@@ -57,7 +57,7 @@ def comparison_page(
         findings=findings,
         warnings=list(warnings),
         readings=dict(readings),
-        figures=list(_named_apart(drawn)),
+        figures=list(named_apart(drawn)),
         explorer=explorer(cells, tables, measures),
     )
 
@@ -68,7 +68,7 @@ def _fewest_to_rank(ranked: pd.DataFrame) -> int:
     return next(n for n in count(TRUSTED_MODELS) if tries / math.factorial(n) < summary.SIGNIFICANT)
 
 
-def _named_apart(drawn: Sequence[Figure]) -> Iterator[Figure]:
+def named_apart(drawn: Sequence[Figure]) -> Iterator[Figure]:
     """With names that any file system takes, and tells apart."""
     taken: set[str] = set()
     for figure in drawn:

@@ -45,14 +45,12 @@ class AttentionKind(RoleKind):
                 if not x.lines_up_with(y) or x.values.shape[2] != y.values.shape[2]:
                     score.fail(f"{a} and {b} do not attend over the same positions")
                     continue
-                blocks = work.blocks_of(x, batch)
-                score.add(x.values, y.values, blocks, shuffled=False)
+                index = work.index_of(x, batch)
+                score.add(x.values, y.values, index, shuffled=False)
                 if score.request.floor:  # that position of another example has as much to look at
                     others = shuffle_within(y.positions, draws)
                     moved = others != np.arange(len(others))
-                    score.add(
-                        x.values[moved], y.values[others[moved]], blocks[moved], shuffled=True
-                    )
+                    score.add(x.values[moved], y.values[others[moved]], index[moved], shuffled=True)
             seen += len(batch.ids)
             work.progress(seen / work.inputs.rows)
         return outcome_of(work, scores.values())

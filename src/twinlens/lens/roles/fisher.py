@@ -101,13 +101,15 @@ class FisherKind(RoleKind):
                 outcome.leave_empty(request, next(filter(None, faults)))
             else:
                 sound[request] = replace(request, choice=plain)
-        opened = Opened({name: Subject.of(each) for name, each in weighted.items()}, work.inputs)
+        subjects = {name: Subject.of(each) for name, each in weighted.items()}
+        opened = Opened(subjects, work.inputs, by=work.by)
         settings = replace(work.settings, permutations=0, inspect_rows=False)
         scored = work.compare(opened, list(sound.values()), settings)
         work.progress(1)
         for request, stand_in in sound.items():
             records = scored.records[stand_in]
             outcome.records[request] = [each | {"options": choice.options} for each in records]
+        outcome.breakdown = [each | {"options": choice.options} for each in scored.breakdown]
         return outcome
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from types import MappingProxyType
 
@@ -13,11 +13,12 @@ from twinlens.lens.components import LOGITS, Outputs, Side, by_subject
 from twinlens.lens.declarations import Choice, Only, Option
 from twinlens.lens.engine.budget import Budget, Progress, Settings, part_of
 from twinlens.lens.engine.means import RowMeans
-from twinlens.lens.engine.scores import Outcome, Score, Variant
+from twinlens.lens.engine.scores import Outcome, Score, Variant, empty_records
 from twinlens.lens.measure_kind import Kind
 from twinlens.lens.requests import Request, by_kind
-from twinlens.lens.row_index import Batch, Inputs, Rows
+from twinlens.lens.row_index import Batch, Inputs, RowIndex, Rows
 from twinlens.lens.stats import jackknife
+from twinlens.lens.stats.levels import Property, by_level
 from twinlens.lens.subjects import Opened, Subject
 
 _EXAMPLES = Option("examples", 200, Only("from 2 to 1,000,000", lambda count: 2 <= count <= 10**6))
@@ -39,6 +40,8 @@ class Work:
     budget: Budget
     progress: Progress
     compare: Compare
+    by: Sequence[Property] = ()
+    """As they are on the sample."""
 
     def batches(self, inputs: Inputs, positions: int = 2048) -> Iterator[Batch]:
         """One pass, in batches of about this many positions, however they are pooled into rows."""
@@ -52,13 +55,17 @@ class Work:
             for component, rows in self.subjects[name].look(batch, components).items()
         }
 
-    def blocks_of(self, rows: Rows, batch: Batch) -> np.ndarray:
-        """Each row's block of the jackknife, which is its example's."""
+    def index_of(self, rows: Rows, batch: Batch) -> RowIndex:
+        """What is known of these rows. Their blocks of the jackknife are their examples'."""
         assert batch.examples is not None
         examples, first = np.unique(batch.examples, return_index=True)
         groups = batch.groups[first].take(np.searchsorted(examples, rows.examples), mode="clip")
+        index = RowIndex(np.full(len(groups), -1), groups, examples=rows.examples)
+        for known in (batch.of_outputs.counted(), batch):
+            if np.array_equal(known.example_numbers, rows.examples):
+                index = replace(known[:], groups=groups)
         blocks = jackknife.block_count(self.inputs.groups)
-        return jackknife.assign(groups, blocks, self.settings.seed)
+        return replace(index, blocks=jackknife.assign(groups, blocks, self.settings.seed))
 
 
 class RoleKind(Kind):
@@ -119,7 +126,9 @@ def score_by_running(
             for request in some:
                 outcome.leave_empty(request, reason)
         else:
-            work = Work(subjects, some, inputs, fit_inputs, settings, budget, report, compare)
+            asked = opened.by if any(request.broken_down for request in some) else ()
+            by = [each.on_a_sample(opened.inputs, inputs) for each in asked]
+            work = Work(subjects, some, inputs, fit_inputs, settings, budget, report, compare, by)
             outcome.extend(kind.score(work))
     return outcome
 
@@ -134,15 +143,42 @@ def shuffle_within(kinds: np.ndarray, draws: np.ndarray) -> np.ndarray:
 
 
 class RunningScore(Score):
-    def __init__(self, request: Request, swapped: bool, inputs: Inputs) -> None:
-        super().__init__(request, swapped, inputs.groups)
+    def __init__(
+        self, request: Request, swapped: bool, groups: int, *, keeps_terms: bool = False
+    ) -> None:
+        super().__init__(request, swapped, groups)
         self._real = RowMeans(request)
         self._shuffled = RowMeans(request)
+        self._kept: dict[bool, list[tuple[RowIndex, np.ndarray]]] | None = (
+            {False: [], True: []} if keeps_terms else None
+        )
 
-    def add(self, x: np.ndarray, y: np.ndarray, blocks: np.ndarray, *, shuffled: bool) -> None:
+    def add(self, x: np.ndarray, y: np.ndarray, rows: RowIndex, *, shuffled: bool) -> None:
         measure = self.request.choice.measure
-        terms = measure(x, y, **self.request.choice.values_for(measure.function))
-        (self._shuffled if shuffled else self._real).add(np.asarray(terms), blocks)
+        terms = np.asarray(measure(x, y, **self.request.choice.values_for(measure.function)))
+        (self._shuffled if shuffled else self._real).add(terms, rows.blocks)
+        if self._kept is not None:
+            self._kept[shuffled].append((rows, terms))
+
+    def by_level(self, by: Property, work: Work) -> Iterator[tuple[int, "RunningScore"]]:
+        """From the terms that it kept. A shuffled row may have had a partner from any level."""
+        assert self._kept is not None
+        parts = {}
+        for shuffled, kept in self._kept.items():
+            if kept:
+                levels = [by.levels(rows, work.inputs, of_outputs=True) for rows, _ in kept]
+                groups = np.concatenate([rows.groups for rows, _ in kept])
+                terms = np.concatenate([terms for _, terms in kept])
+                parts[shuffled] = by_level(np.concatenate(levels)), groups, terms
+        places, groups, terms = parts[False]
+        for level, own in places.items():
+            rows = jackknife.with_blocks(RowIndex(own, groups[own]), work.settings.seed)
+            score = RunningScore(self.request, self.swapped, rows.group_count)
+            score._real.add(terms[own], rows.blocks)
+            if True in parts and (moved := parts[True][0].get(level)) is not None:
+                score._shuffled.add(parts[True][2][moved], np.zeros(len(moved), int))
+            score.finish()
+            yield level, score
 
     def finish(self) -> None:
         self._fill("whole", self._real)
@@ -160,7 +196,7 @@ class RunningScore(Score):
 def running_scores(work: Work) -> dict[tuple[Side, Side], RunningScore]:
     """One for each order of each request."""
     return {
-        sides: RunningScore(request, bool(swapped), work.inputs)
+        sides: RunningScore(request, bool(swapped), work.inputs.groups, keeps_terms=bool(work.by))
         for request in work.requests
         for swapped, sides in enumerate(request.orders)
     }
@@ -176,4 +212,11 @@ def outcome_of(
             score.caveat = caveat(score) or score.caveat
         record = score.record(score.rows)
         outcome.records.setdefault(score.request, []).append(record)
+        for by in () if score.failed else work.by:
+            try:
+                for level, own in score.by_level(by, work):
+                    outcome.add_level(by.name, by.level_name(level), [own.record(own.rows)])
+            except Undefined as reason:
+                empty = empty_records(score.request, reason)[score.swapped]
+                outcome.add_level(by.name, "", [empty])
     return outcome

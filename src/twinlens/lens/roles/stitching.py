@@ -166,7 +166,7 @@ def _stitch(
     rng = stream("shuffled stitches", work.settings.seed)
     for batch in work.batches(work.inputs):
         found = work.look(batch, [*sides, *outputs])
-        blocks = {side.subject: work.blocks_of(found[side], batch) for side in outputs}
+        index = {side.subject: work.index_of(found[side], batch) for side in outputs}
         draws = rng.random(max(len(rows.values) for rows in found.values()))
         for number, ((a, b), score) in enumerate(scores.items(), start=1):
             if score.failed:
@@ -179,7 +179,7 @@ def _stitch(
                     raise Undefined(f"{a} holds NaN or infinity")
                 mapped = carry(a, b, found[a].values, found[b].values.shape[1])
                 after = patched_predictions(host, batch, b.component, mapped)
-                score.add(before.values, after, blocks[b.subject], shuffled=False)
+                score.add(before.values, after, index[b.subject], shuffled=False)
                 donor = found[Side(a.subject, LOGITS)]
                 if (a, b) in switches:
                     switches[a, b].add(donor, before, after)
@@ -189,7 +189,7 @@ def _stitch(
                 if score.request.floor:
                     others = shuffle_within(np.zeros(len(mapped), np.int64), draws)
                     after = patched_predictions(host, batch, b.component, mapped[others])
-                    score.add(before.values, after, blocks[b.subject], shuffled=True)
+                    score.add(before.values, after, index[b.subject], shuffled=True)
             except Undefined as reason:
                 score.fail(reason)
             done = seen + len(batch.ids) * number / len(scores)

@@ -33,10 +33,10 @@ class StressKind(RoleKind):
                 if isinstance(a, Undefined) or isinstance(b, Undefined):
                     score.fail(a if isinstance(a, Undefined) else b)
                     continue
-                blocks = work.blocks_of(a, batch)
-                score.add(a.values, b.values, blocks, shuffled=False)
+                index = work.index_of(a, batch)
+                score.add(a.values, b.values, index, shuffled=False)
                 if score.request.floor:
-                    score.add(a.values, shuffle(b.values), blocks, shuffled=True)
+                    score.add(a.values, shuffle(b.values), index, shuffled=True)
             seen += len(batch.ids)
             work.progress(seen / work.inputs.rows)
         return outcome_of(work, scores.values())

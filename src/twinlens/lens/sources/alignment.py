@@ -67,7 +67,7 @@ def align(subjects: Mapping[str, Arrays], shared: Shared) -> "ArrayInputs":
     index = RowIndex(ids, groups, labels, _scored(subjects, rows), positions=known._positions)
     classes.check_shared(subjects)
     next(iter(subjects.values())).notes.said.extend(order.notes.said)
-    return ArrayInputs(index, order.ids)
+    return ArrayInputs(index, order.ids, columns)
 
 
 def _ask_if_shuffled(subjects: Mapping[str, Arrays], rows: int) -> None:
@@ -187,6 +187,12 @@ class Columns:
     """Whether the subjects list their rows in different orders."""
     kept: np.ndarray | None = None
     """The rows that are examples, if some were empty. An array may have values for these alone."""
+    may_lack: bool = False
+    """Whether a value may be missing."""
+
+    def takes(self, count: int) -> bool:
+        """Whether an array of so many values has one for each example."""
+        return count == self.rows or (self.kept is not None and count == len(self.kept))
 
     def groups(self, given: Any) -> np.ndarray | None:
         if given is None:
@@ -223,7 +229,7 @@ class Columns:
             )
         kept = np.arange(rows) if self.kept is None else self.kept
         array = array.ravel()[kept]
-        if (absent := pd.isna(array)).any():
+        if not self.may_lack and (absent := pd.isna(array)).any():
             raise InputError(f"Row {kept[absent.argmax()]} of {name} is missing. Fill it in.")
         return array
 
@@ -244,8 +250,8 @@ class Columns:
 class ArrayInputs(Inputs):
     """The rows that several subjects' arrays share."""
 
-    def __init__(self, index: RowIndex, names: "pd.Index[Any] | None") -> None:
-        self._index, self._names = index, names
+    def __init__(self, index: RowIndex, names: "pd.Index[Any] | None", columns: Columns) -> None:
+        self._index, self._names, self.columns = index, names, columns
 
     @property
     def index(self) -> RowIndex:
@@ -258,6 +264,10 @@ class ArrayInputs(Inputs):
     @cached_property
     def groups(self) -> int:
         return int(self._index.groups.max()) + 1
+
+    @property
+    def example_count(self) -> int:
+        return self.rows
 
     @property
     def labelled(self) -> bool:

@@ -36,6 +36,7 @@ from twinlens.lens.sources.model_inputs import SharedRows, size_parts
 from twinlens.lens.sources.model_outputs import OutputClasses, matched_classes, output_fault
 from twinlens.lens.sources.model_subject import ModelSubject
 from twinlens.lens.sources.open_models import Prepared
+from twinlens.lens.sources.properties import with_properties
 from twinlens.lens.subjects import Opened
 from twinlens.support.text import TextFile
 
@@ -98,7 +99,7 @@ def line_up(prepared: Prepared) -> Opened:
     known = Annotations(numbers, labels, groups, not several, starts, *targets[:1])
     rows = SharedRows(list(subjects.values()), examples, prepared.fit_examples, known, shared.seed)
     limits = {model.name: model.text.limit for model in prepared.models if model.text}
-    return Opened(
+    opened = Opened(
         subjects,
         rows.whole(),
         rows.sample,
@@ -110,6 +111,7 @@ def line_up(prepared: Prepared) -> Opened:
         first_scored=first_scored,
         input_rows=examples.rows if isinstance(examples, Listed) else None,
     )
+    return with_properties(opened, shared, lambda x: example_columns(examples, Shared(labels=x)))
 
 
 def _read_texts(prepared: Prepared) -> tuple[list[Model], Listed | Streamed, Reading | None]:

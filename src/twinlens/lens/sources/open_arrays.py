@@ -4,9 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from twinlens.errors import InputError, listing, unknown
 from twinlens.lens.backends.arrays import Arrays
@@ -22,6 +26,7 @@ from twinlens.lens.io.ids import ids_among
 from twinlens.lens.notes import Notes
 from twinlens.lens.source import Shared, Source
 from twinlens.lens.sources.alignment import align
+from twinlens.lens.sources.properties import with_properties
 from twinlens.lens.subjects import Opened, Subject
 from twinlens.support.patterns import natural, select
 
@@ -71,7 +76,29 @@ def open_arrays(sources: Mapping[str, Source], shared: Shared, split: str = "") 
     inputs = align(arrays, shared)
     subjects = {name: Subject.of(each, each.notes) for name, each in arrays.items()}
     apart = any(each.captured._first_predictions_apart for each in arrays.values())
-    return Opened(subjects, inputs, first_predictions_apart=apart and shared.drop_first is None)
+    opened = Opened(subjects, inputs, first_predictions_apart=apart and shared.drop_first is None)
+    examples = next(iter(arrays.values())).captured.groups
+    if shared.by and examples is not None:
+        shared = replace(shared, by={n: _for_each_row(x, examples) for n, x in shared.by.items()})
+    return with_properties(opened, shared, lambda _: inputs.columns, partial(_left_out, arrays))
+
+
+def _for_each_row(given: Any, examples: np.ndarray) -> Any:
+    """Captured tokens know their examples, so they can take a value for each of those."""
+    if pd.api.types.is_list_like(given) and np.shape(given) == (examples.max() + 1,):
+        return pd.Series(given).iloc[examples].reset_index(drop=True)
+    return given
+
+
+def _left_out(arrays: Mapping[str, Arrays]) -> dict[str, Any]:
+    """The columns beside the features, of the subjects whose rows kept their order."""
+    found: dict[str, Any] = {}
+    for each in arrays.values():
+        ids = next(iter(each.indexes.values()), None)
+        for name, cells in () if each.orders else each.notes.beside.items():
+            if np.size(cells) == len(next(iter(each.arrays.values()))):
+                found.setdefault(name, pd.Series(np.ravel(cells), ids))
+    return found
 
 
 def _refuse_weights(named: Mapping[Any, Any], name: str) -> None:

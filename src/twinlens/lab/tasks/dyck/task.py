@@ -14,6 +14,7 @@ from twinlens.lab.tasks.accuracy import Tally
 from twinlens.lab.tasks.base import Data, Splits, StudyTask
 from twinlens.lab.tasks.dyck import text
 from twinlens.lab.tasks.dyck.accuracy import MIN_DISTANCE, CloserAccuracy
+from twinlens.lab.tasks.dyck.breakdowns import depth_and_distance
 from twinlens.lab.tasks.dyck.language import MAX_TYPES, Sentences
 from twinlens.lab.tasks.dyck.splits import SPLITS, Language
 from twinlens.lab.tasks.examples import Examples
@@ -193,6 +194,14 @@ class DyckTask(StudyTask):
         """An opener has its type too."""
         sentences = Sentences.of(examples)
         return sentences.by_row(sentences.types, at_end=0)
+
+    def breakdowns(self, examples: Examples) -> dict[str, np.ndarray]:
+        return depth_and_distance(examples, self.data.bracket_types)
+
+    @property
+    def cuts(self) -> dict[str, list[int]]:
+        """Beyond the trained depths; and past the bracket just opened, and the near ones."""
+        return {"depth": [self.data.max_depth + 1], "distance": [2, MIN_DISTANCE]}
 
     def tally(self) -> Tally:
         return CloserAccuracy()
