@@ -15,10 +15,10 @@ from twinlens.lens.components import LOGITS, Side
 from twinlens.lens.engine import warnings
 from twinlens.lens.engine.activations import Activations, Predictions
 from twinlens.lens.engine.averaged_maps import mark_averaged_maps
-from twinlens.lens.engine.breakdown import narrowed, rows_by_level
+from twinlens.lens.engine.breakdown import foreseen, narrowed, rows_by_level
 from twinlens.lens.engine.budget import Budget, Progress, Settings, part_of, unwatched
 from twinlens.lens.engine.collect import collect
-from twinlens.lens.engine.collected_kind import Collected, CollectedKind
+from twinlens.lens.engine.collected_kind import Collected, CollectedKind, Level
 from twinlens.lens.engine.disagreements import disagreements
 from twinlens.lens.engine.layer_checks import BadValue, LayerChecks
 from twinlens.lens.engine.look import Settled, look, not_finite
@@ -110,10 +110,15 @@ def _collect_look_score(
     collected = _collected(layers, outputs, settled, opened, settings, budget)
     outputs = collected.outputs
 
-    outcome.records |= _scored(requests, collected, outcome.not_finite, stages("Scoring"))
     for by in opened.by:
         by.require_fit(opened.inputs)
-        _break_down(by, requests, collected, opened, outcome, stages(f"Scoring by {by.name}"))
+    shared = foreseen(opened.by[0], requests, collected, opened.inputs) if opened.by else {}
+    whole = replace(collected, levels=list(shared.values()))
+    outcome.records |= _scored(requests, whole, outcome.not_finite, stages("Scoring"))
+    for by in opened.by:
+        progress = stages(f"Scoring by {by.name}")
+        _break_down(by, requests, collected, shared, opened, outcome, progress)
+        shared = {}
     outcome.said += [(None, phrase) for phrase in settled.said]
     outcome.said += [
         (side.subject, "outputs taken as probabilities") for side in outputs.probabilities
@@ -168,6 +173,7 @@ def _break_down(
     by: Property,
     requests: Sequence[Request],
     collected: Collected,
+    shared: Mapping[int, Level],
     opened: Opened,
     outcome: Outcome,
     progress: Progress,
@@ -181,7 +187,7 @@ def _break_down(
             for request in some:
                 outcome.add_level(by.name, "", empty_records(request, reason))
             continue
-        for number, (level, own) in enumerate(narrowed(collected, some, levels)):
+        for number, (level, own) in enumerate(narrowed(collected, some, levels, shared)):
             report = unwatched if of_outputs else part_of(progress, number, len(levels))
             for records in _scored(some, own, outcome.not_finite, report).values():
                 outcome.add_level(by.name, by.level_name(level), records)

@@ -57,12 +57,22 @@ class Products(NamedTuple):
     """Over the pairs of rows from different groups, if the route gives that for nothing."""
 
 
-def by_cheaper_route(family: Family, rows: RowIndex, blocks: int, progress: Progress) -> Products:
-    """The costs are in floating-point operations, with what moving the results about is worth."""
+def _costs(family: Family, rows: int, blocks: int) -> tuple[float, float]:
+    """By rows and by features, in floating-point operations, with what moving results is worth."""
     widths, count = np.array(family.widths, float), len(family.widths)
-    of_rows = len(rows) ** 2 * (widths.sum() + 60 * count + count**2)
-    of_features = widths @ family.wanted @ widths * (len(rows) + 100 * blocks)
+    of_rows = rows**2 * (widths.sum() + 60 * count + count**2)
+    return of_rows, widths @ family.wanted @ widths * (rows + 100 * blocks)
+
+
+def by_cheaper_route(family: Family, rows: RowIndex, blocks: int, progress: Progress) -> Products:
+    of_rows, of_features = _costs(family, len(rows), blocks)
     return (by_rows if of_rows < of_features else by_features)(family, rows, blocks, progress)
+
+
+def cheaper_from_parts(family: Family, sizes: Sequence[int], blocks: int) -> bool:
+    """Whether `from_parts` costs less than taking the whole and each part by its own route."""
+    apart = sum(min(_costs(family, rows, blocks)) for rows in (*sizes, sum(sizes)))
+    return sum(_costs(family, rows, blocks)[1] for rows in (*sizes, 0)) < apart
 
 
 def by_rows(family: Family, rows: RowIndex, blocks: int, progress: Progress) -> Products:
@@ -125,10 +135,37 @@ def _panels(family: Family, most: int) -> list[Panel]:
 
 
 def by_features(family: Family, rows: RowIndex, blocks: int, progress: Progress) -> Products:
-    """It takes a pass over the rows for as many pairs of panels as have room for their sums."""
-    cells = family.room // (2 * family.itemsize * (blocks + 4))
+    table, passes = _empty_table(family, blocks), _passes(family, len(rows), blocks + 4)
+    for number, pairs in enumerate(passes):
+        for p, q, by_block in _crosses(family, pairs, rows, part_of(progress, number, len(passes))):
+            _add_squares(table, p, q, by_block, family.device)
+    return Products(_variants(table, blocks), None)
+
+
+def from_parts(
+    family: Family, parts: Sequence[RowIndex], blocks: int, progress: Progress
+) -> list[Products]:
+    """By features, for each part of the rows and then for the whole, whose XᵀY is their sum."""
+    *tables, whole = (_empty_table(family, blocks) for _ in range(len(parts) + 1))
+    passes = _passes(family, math.inf, 2 * blocks + 4)
+    for number, pairs in enumerate(passes):
+        sums: dict[tuple[Panel, Panel], dict[int, Array]] = {pair: {} for pair in pairs}
+        for place, (rows, table) in enumerate(zip(parts, tables, strict=True)):
+            report = part_of(progress, number * len(parts) + place, len(passes) * len(parts))
+            for p, q, by_block in _crosses(family, pairs, rows, report):
+                _add_squares(table, p, q, by_block, family.device)
+                for block, cross in by_block.items():
+                    _accumulate(sums[p, q], block, cross)
+        for (p, q), by_block in sums.items():
+            _add_squares(whole, p, q, by_block, family.device)
+    return [Products(_variants(table, blocks), None) for table in (*tables, whole)]
+
+
+def _passes(family: Family, rows: float, copies: int) -> list[list[tuple[Panel, Panel]]]:
+    """A pass over the rows takes as many pairs of panels as have room for so many sums each."""
+    cells = family.room // (2 * family.itemsize * copies)
     panels = _panels(family, min(_PANEL, max(16, math.isqrt(cells))))
-    in_one_chunk = len(rows) <= _rows_in_hand(family, panels)  # so no sum has to wait for another
+    in_one_chunk = rows <= _rows_in_hand(family, panels)  # so no sum has to wait for another
     passes: list[list[tuple[Panel, Panel]]] = []
     spare = -1
     for p, q in combinations_with_replacement(panels, 2):
@@ -139,15 +176,27 @@ def by_features(family: Family, rows: RowIndex, blocks: int, progress: Progress)
                 spare = cells
             passes[-1].append((p, q))
             spare -= size
+    return passes
 
-    parts = np.zeros((1 + max(1, blocks), *family.wanted.shape))
-    for number, pairs in enumerate(passes):
-        for p, q, by_block in _crosses(family, pairs, rows, part_of(progress, number, len(passes))):
-            for variant, squares in _squares(by_block, p.widths, q.widths, family.device):
-                parts[variant][np.ix_(p.layers, q.layers)] += squares
-                if p is not q:
-                    parts[variant][np.ix_(q.layers, p.layers)] += squares.T
-    return Products(_variants(parts, blocks), None)
+
+def _empty_table(family: Family, blocks: int) -> np.ndarray:
+    return np.zeros((1 + max(1, blocks), *family.wanted.shape))
+
+
+def _add_squares(
+    table: np.ndarray, p: Panel, q: Panel, by_block: dict[int, Array], device: Device
+) -> None:
+    variants, found = zip(*_squares(by_block, p.widths, q.widths, device), strict=True)
+    table[np.ix_(variants, p.layers, q.layers)] += np.array(found)
+    if p is not q:
+        table[np.ix_(variants, q.layers, p.layers)] += np.array(found).mT
+
+
+def _accumulate(sums: dict[int, Array], block: int, cross: Array) -> None:
+    if block in sums:
+        sums[block] += cross
+    else:
+        sums[block] = cross
 
 
 def _rows_in_hand(family: Family, panels: Iterable[Panel]) -> int:
@@ -169,10 +218,7 @@ def _crosses(
         joined, blocks = _read(family, panels, chunk.ids), runs(chunk.blocks)
         for done, (p, q) in enumerate(pairs, start=1):
             for block, run in blocks:
-                if block in sums[p, q]:
-                    sums[p, q][block] += joined[p][run, :].T @ joined[q][run, :]
-                else:
-                    sums[p, q][block] = joined[p][run, :].T @ joined[q][run, :]
+                _accumulate(sums[p, q], block, joined[p][run, :].T @ joined[q][run, :])
             if number == len(chunks) - 1:
                 yield p, q, sums.pop((p, q))
             progress((number + done / len(pairs)) / len(chunks))
@@ -196,4 +242,8 @@ def _squares(
     yield 0, to_host(left @ xp.astype(total, xp.float64) ** 2 @ right.T)
     left, right, twice = xp.astype(left, total.dtype), xp.astype(right, total.dtype), 2 * total
     for block, cross in by_block.items():
-        yield 1 + block, to_host(left @ (cross * (twice - cross)) @ right.T)
+        if len(theirs) == 1:  # which needs no array as large as the cross
+            by_feature = xp.vecdot(cross, twice) - xp.vecdot(cross, cross)
+            yield 1 + block, to_host(left @ by_feature[:, None])
+        else:
+            yield 1 + block, to_host(left @ (cross * (twice - cross)) @ right.T)

@@ -13,8 +13,15 @@ from twinlens.lens.engine import cka_products
 from twinlens.lens.engine.activations import FEWEST_CHUNK_ROWS, FLOAT_BYTES, Activations
 from twinlens.lens.engine.budget import Progress, part_of, unwatched
 from twinlens.lens.engine.cka_groups import by_size, group_terms
-from twinlens.lens.engine.cka_products import Family
-from twinlens.lens.engine.collected_kind import Cell, Collected, CollectedKind, InAnyOrder, Scores
+from twinlens.lens.engine.cka_products import Family, Products
+from twinlens.lens.engine.collected_kind import (
+    Cell,
+    Collected,
+    CollectedKind,
+    InAnyOrder,
+    Level,
+    Scores,
+)
 from twinlens.lens.engine.scores import Score
 from twinlens.lens.requests import Request, sides_of
 from twinlens.lens.row_index import RowIndex
@@ -62,11 +69,22 @@ class KernelKind(CollectedKind):
                 any(map(_is_unbiased, requests)),
                 part_of(progress, number, len(families)),
             )
-            for single in _precisions(layers, sides):
+            tables = collected.worked_out.get(frozenset(requests))
+            # Those were centred on the mean of all the rows, from which a level may lie far.
+            ready = tables is not None and _float32_was_enough(tables, layers, sides)
+            for single in () if ready else _precisions(layers, sides):
                 family = _family(layers, sides, requests, collected.room, single=single)
-                tables = hsic_tables(family, rows, blocks, report, unbiased=unbiased)
+                if _shares_work(family, requests, collected, blocks, len(families)):
+                    tables, *own = _with_levels(
+                        family, rows, collected.levels, blocks, report, unbiased=unbiased
+                    )
+                    for level, its_tables in zip(collected.levels, own, strict=True):
+                        level.worked_out[frozenset(requests)] = its_tables
+                else:
+                    tables = hsic_tables(family, rows, blocks, report, unbiased=unbiased)
                 if _float32_was_enough(tables, layers, sides):
                     break
+            assert tables is not None
             _fill({request: scores[request][0] for request in requests}, sides, tables, layers)
 
     def least_bytes(
@@ -117,9 +135,47 @@ KERNELS = KernelKind()
 def hsic_tables(
     family: Family, rows: RowIndex, blocks: int, progress: Progress, *, unbiased: bool
 ) -> Tables:
-    whole, between = cka_products.by_cheaper_route(family, rows, blocks, progress)
+    products = cka_products.by_cheaper_route(family, rows, blocks, progress)
     if not blocks and not unbiased:  # the layers are centred already
-        return Tables(whole, None, 1)
+        return Tables(products.whole, None, 1)
+    return _centred(family, rows, blocks, products, unbiased=unbiased)
+
+
+def _shares_work(
+    family: Family, requests: Sequence[Request], collected: Collected, blocks: int, families: int
+) -> bool:
+    """Whether the whole is best made from its levels, and their tables have room to wait."""
+    sizes = [len(level.rows) for level in collected.levels]
+    waiting = families * len(sizes) * 2 * (1 + blocks) * family.wanted.size * FLOAT_BYTES
+    if not sizes or waiting > collected.room / 8 or not all(x.broken_down for x in requests):
+        return False
+    rest = len(collected.layers.rows) - sum(sizes)
+    return cka_products.cheaper_from_parts(family, [*sizes, rest] if rest else sizes, blocks)
+
+
+def _with_levels(
+    family: Family,
+    rows: RowIndex,
+    levels: Sequence[Level],
+    blocks: int,
+    progress: Progress,
+    *,
+    unbiased: bool,
+) -> list[Tables]:
+    """The tables of all the rows and then of each level, for one product of each row."""
+    parts = [level.rows if blocks else level.rows.in_one_block() for level in levels]
+    rest = rows[~np.isin(rows.ids, np.concatenate([part.ids for part in parts]))]
+    *own, whole = cka_products.from_parts(
+        family, [*parts, rest] if len(rest) else parts, blocks, progress
+    )
+    found = [(rows, whole), *zip(parts, own, strict=False)]
+    return [_centred(family, some, blocks, products, unbiased=unbiased) for some, products in found]
+
+
+def _centred(
+    family: Family, rows: RowIndex, blocks: int, products: Products, *, unbiased: bool
+) -> Tables:
+    whole, between = products
     sums, within = group_terms(family, rows, blocks, within=unbiased and between is None)
     put = family.device.put
     found = [(whole, to_host(sums.biased(put(whole))))]

@@ -1,9 +1,9 @@
 """The kinds of measure that are scored on what was collected: what each must provide."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,15 @@ from twinlens.lens.engine.budget import Progress, Settings
 from twinlens.lens.engine.scores import Score
 from twinlens.lens.measure_kind import Kind
 from twinlens.lens.requests import Request
+from twinlens.lens.row_index import RowIndex
+
+
+class Level(NamedTuple):
+    """Some of the layers' rows, in the blocks that they have among all of them."""
+
+    rows: RowIndex
+    worked_out: dict[Hashable, Any]
+    """What a kind found for these rows while it scored them all."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,10 @@ class Collected:
     """The bytes that it may work in."""
     first_outputs: Predictions | None = None
     """The first prediction of each text, if a check keeps those apart from the `outputs`."""
+    levels: Sequence[Level] = ()
+    """Those that will be scored next, so that a kind can do their work along with the whole's."""
+    worked_out: Mapping[Hashable, Any] = field(default_factory=dict)
+    """That work, if these rows are such a level."""
 
 
 Scores = Mapping[Request, Sequence[Score]]
