@@ -119,6 +119,11 @@ class Inputs(Protocol):
         return self.groups
 
     @property
+    def one_prediction_each(self) -> bool:
+        """Whether an example has one prediction, even if it has a row for each position."""
+        return False
+
+    @property
     def origins(self) -> np.ndarray | None:
         """Each example's number among all the inputs, if these were drawn from a list."""
         return None

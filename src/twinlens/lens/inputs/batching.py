@@ -142,6 +142,10 @@ class ListedInputs(Inputs):
         return self._examples.origins
 
     @property
+    def one_prediction_each(self) -> bool:
+        return self._known.per_example
+
+    @property
     def texts(self) -> list[str] | None:
         return self._examples.texts
 
@@ -206,6 +210,10 @@ class StreamedInputs(Inputs):
     @property
     def example_count(self) -> int | None:
         return self._example_count
+
+    @property
+    def one_prediction_each(self) -> bool:
+        return self._known.per_example
 
     @property
     def texts(self) -> list[str] | None:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from twinlens.errors import InputError, listing, unknown
+from twinlens.lens.io.numbers import to_numpy
 from twinlens.lens.io.texts import read_fields
 from twinlens.lens.row_index import Inputs
 from twinlens.lens.source import Shared
@@ -180,8 +181,12 @@ def _read(
 ) -> Any:
     """A value for each example, or failing that for each row. If the inputs brought the values,
     they `may_lack` some, whose rows are in no level."""
-    if not (isinstance(given, TextFile) or hasattr(given, "__len__")):
-        raise InputError(f"Give {name} as a name, a file, or a value for each example or row.")
+    if not isinstance(given, TextFile):
+        shape = to_numpy(given, name).shape
+        if not shape or shape[1:] not in ((), (1,)):
+            raise InputError(
+                f"{name} has shape {shape}. Give a name, a file, or a value for each example."
+            )
     readers = [columns_for(given)]
     counts = dict.fromkeys([inputs.example_count, inputs.rows, inputs.output_rows])
     if inputs.one_pass and not isinstance(given, TextFile):
@@ -192,7 +197,7 @@ def _read(
     if not isinstance(given, TextFile):
         usable = [reader for reader in usable if reader.takes(len(given))]
         if not usable:
-            return given  # `Property.require_fit` refuses it
+            return to_numpy(given, name).ravel()  # `Property.require_fit` refuses it
     refusals = []
     for reader in usable:
         try:

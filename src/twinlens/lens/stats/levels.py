@@ -72,6 +72,8 @@ class Property:
     def levels(self, rows: RowIndex, inputs: Inputs, *, of_outputs: bool) -> np.ndarray:
         """Each row's level. It is `Undefined` if the property is one of some other rows."""
         total = inputs.output_rows if of_outputs else inputs.rows
+        if of_outputs and inputs.one_prediction_each:
+            total = inputs.example_count or 0
         if self.source == "positions":
             pooled = rows.examples is not None and total == inputs.example_count
             if rows.positions is None or pooled:
