@@ -72,12 +72,13 @@ def stories(table: pd.DataFrame, levels: pd.DataFrame, measures: Declarations) -
         scored = own.dropna(subset=["value", "whole"])
         judged = scored.dropna(subset=["low", "high"])
         judged = judged[judged.groupby(KEYS)["value"].transform("size") > 1]
-        told = [
-            " ".join(_Judge(cells, measures, len(judged.groupby(KEYS))).sentences())
-            for _, cells in judged.groupby("measure", sort=False)
-        ]
-        if told := list(filter(None, told))[:_MOST_MEASURES]:
-            said = "the levels tell a different story from the whole. " + " ".join(told)
+        told: dict[str, str] = {}  # once for a measure, whatever its options
+        for measure, cells in judged.groupby("measure", sort=False):
+            if text := " ".join(_Judge(cells, measures, judged.groupby(KEYS).ngroups).sentences()):
+                told.setdefault(str(measure).partition(":")[0], text)
+        if told:
+            first = list(told.values())[:_MOST_MEASURES]
+            said = "the levels tell a different story from the whole. " + " ".join(first)
         elif len(judged):
             said = "no level differs from another by much, and by more than chance."
         elif scored.empty:
