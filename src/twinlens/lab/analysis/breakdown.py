@@ -20,7 +20,7 @@ MEASURES = ("cka", "same_prediction")
 def row_properties(task: StudyTask, sentences: Examples) -> dict[str, Any]:
     """What `by` can name. A row's `label` is its right answer, if it is scored."""
     answers = [task.outline.vocabulary[token] for token in task.outline.answers]
-    labels = np.where(sentences.scored, task.labels(sentences), -1)
+    labels = np.where(sentences.scored, task.labels(sentences), -1).clip(min=-1)
     return {
         **task.breakdowns(sentences),
         "label": pd.Categorical.from_codes(labels, pd.Index(answers)),

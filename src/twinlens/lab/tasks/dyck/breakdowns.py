@@ -21,4 +21,4 @@ def depth_and_distance(examples: Examples, types: int) -> dict[str, np.ndarray]:
     by_depth = brackets[np.argsort((depth + opens)[brackets], kind="stable")]
     distance = np.full(len(steps), np.nan)
     distance[by_depth[1:]] = np.diff(by_depth)
-    return {"depth": depth, "distance": np.where(closes, distance, np.nan)}
+    return {"depth": depth, "distance": np.where(closes & (depth > 0), distance, np.nan)}
