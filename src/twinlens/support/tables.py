@@ -26,6 +26,7 @@ TEXT_COLUMNS = {
     *("verdict_all_models", "effect_name_all_models", "evidence_all_models"),
     *("left_out", "why_left_out"),
     *("factor", "baseline", "level", "name", "detail", "module", "keep"),
+    *("by", "subject"),
 }
 """Read as text even if they look like numbers, as a layer named `007` or `NA` does."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from twinlens.errors import InputError, counted, listing, unknown
+from twinlens.lab.analysis.breakdown import row_properties
 from twinlens.lab.analysis.network import Network, SentenceInputs, as_inputs, sampler
 from twinlens.lab.models.blueprint import RECURRENT, UserNetwork
 from twinlens.lab.study.folder import RunFolder
 from twinlens.lab.tasks.outline import MAX_LENGTH
 from twinlens.lens.row_index import Inputs
 from twinlens.lens.source import Shared, Source
+from twinlens.lens.sources.properties import with_properties
 from twinlens.lens.subjects import Opened, Revisit, Subject
 from twinlens.support import manifest
 from twinlens.support.patterns import select
@@ -83,7 +86,9 @@ def open_checkpoints(sources: Mapping[str, Source], shared: Shared) -> Opened:
         return replace(inputs, sentences=inputs.sentences[numbers])
 
     revisit = Revisit(np.arange(inputs.groups), inputs.rows / inputs.groups, take)
-    return Opened(subjects, inputs, sample, lambda: revisit)
+    opened = Opened(subjects, inputs, sample, lambda: revisit)
+    own = partial(row_properties, inputs.task, inputs.sentences)
+    return with_properties(opened, replace(shared, inputs=None), own=own)
 
 
 def inputs_for(networks: Sequence[Network], source: Any) -> SentenceInputs:
