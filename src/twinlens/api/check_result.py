@@ -104,7 +104,7 @@ class Check(Comparison):
 
     @cached_property
     def _findings(self) -> list[str]:
-        return self._account.paragraphs()
+        return [*self._account.paragraphs(), *self._stories]
 
     @property
     def _tables(self) -> dict[str, pd.DataFrame]:
@@ -120,7 +120,7 @@ class Check(Comparison):
     def _page(self) -> "Page":
         from twinlens.lens.report.check_page import check_page
 
-        return check_page(self._account, self.warnings, self.readings)
+        return self._with_levels(check_page(self._account, self.warnings, self.readings))
 
     def __repr__(self) -> str:
         warnings = [f"Warning: {warning}" for warning in self.warnings]

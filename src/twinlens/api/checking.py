@@ -18,6 +18,7 @@ from twinlens.lens.check.requirements import read_all
 from twinlens.lens.engine.budget import SAMPLE, Settings
 from twinlens.lens.pooling import Pool
 from twinlens.lens.source import Shared, as_source
+from twinlens.lens.sources.properties import in_each_set
 from twinlens.support.memory import explaining_lack_of_memory
 from twinlens.support.sizes import memory_budget
 
@@ -40,6 +41,8 @@ def check(
     encoding: str | None = None,
     labels: Any = None,
     groups: Any = None,
+    by: Any = None,
+    cuts: Sequence[float] | Mapping[str, Sequence[float]] | None = None,
     layers: str | Sequence[str] | None = None,
     pool: Pool | None = None,
     drop_first: bool | None = None,
@@ -95,7 +98,7 @@ def check(
 
     shared = Shared(inputs, column, labels, groups, drop_first, seed, generate=generate)
     shared = replace(shared, final_outputs=True, allowed=read_allowed(allow), memory=limit)
-    sets = by_set(shared, input_sets, {"": original} | copies)
+    sets = in_each_set(by_set(shared, input_sets, {"": original} | copies), by, cuts)
     documents = replace(shared, inputs=corpus, labels=None, groups=None, generate=False)
     job = Job(
         {split: each.with_files(encoding) for split, each in sets.items()},

@@ -59,6 +59,8 @@ def check(
     column: options.Column = None,
     labels: options.Labels = None,
     groups: options.Groups = None,
+    by: options.By = None,
+    cuts: options.Cuts = None,
     layers: options.Layers = None,
     pool: options.Pool = None,
     prefix: options.Prefix = None,
@@ -102,6 +104,7 @@ def check(
     )
     subjects = {name: twinlens.subject(spec, **own[name]) for name, spec in specs.items()}
     chosen: dict[str, Any] = {"pool": pool} | options.by_set(input_set, labels, groups)
+    chosen |= options.by_level(by, cuts, input_set)
     result = twinlens.check(
         twinlens.subject(reference, **own[REFERENCE]),
         subjects if ranked else subjects[CANDIDATE],
@@ -176,7 +179,15 @@ def _as_json(result: "Check") -> dict[str, Any]:
         "advice": result.advice,
     }
     found["summary"] = result.summary
-    tables = ("parity", "requirements", "first_predictions", "accuracy", "attribution", "table")
+    tables = (
+        "parity",
+        "requirements",
+        "first_predictions",
+        "accuracy",
+        "attribution",
+        "table",
+        "breakdown",
+    )
     return found | {name: _records(getattr(result, name)) for name in tables}
 
 
