@@ -326,14 +326,29 @@ def test_a_function_that_mixes_the_examples_of_a_batch():
     differs_only_in("shapes", result, "in a batch")
 
 
-@pytest.mark.parametrize("family", ["BertForSequenceClassification", "LlamaForCausalLM"])
+@pytest.mark.parametrize(
+    "family", ["BertForSequenceClassification", "LlamaForCausalLM", "LlamaModel"]
+)
 def test_rounding_is_no_finding(family, tmp_path):
     model = tiny(family, num_hidden_layers=2, attn_implementation="eager")
     reference = tl.subject(model, tokenizer=TOKENIZER)
-    file = exported(tmp_path / "model.onnx", model, "logits")
+    model.config.use_cache = False
+    output = "logits" if "For" in family else "last_hidden_state"
+    file = exported(tmp_path / "model.onnx", model, output)
     onnxruntime.quantization.quantize_dynamic(file, tmp_path / "int8.onnx")
     for candidate in (tmp_path / "int8.onnx", tl.subject(reference, dtype="bfloat16")):
         is_sound(tl.check(reference, candidate, TEXTS[:8]), "padding", "shapes")
+
+
+def test_rounding_does_not_hide_a_mask_that_is_ignored(tmp_path):
+    model = tiny("BertModel", num_hidden_layers=2, attn_implementation="eager")
+    file = exported(
+        tmp_path / "model.onnx", model, "last_hidden_state", {"input_ids": TOKENS["input_ids"]}
+    )
+    onnxruntime.quantization.quantize_dynamic(file, tmp_path / "int8.onnx")
+    other = tl.subject(tiny("BertModel", 1, num_hidden_layers=2), tokenizer=TOKENIZER)
+    result = tl.check(other, tmp_path / "int8.onnx", TEXTS[:8], attribute=False)
+    differs_only_in("padding", result, "it ignores its mask")
 
 
 def test_a_damaged_tokeniser_beside_an_export_is_not_replaced(tmp_path):

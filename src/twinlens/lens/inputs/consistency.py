@@ -44,6 +44,9 @@ class Trial(NamedTuple):
     """On what it raised an error, and which."""
     obstacle: str = ""
     """Why it could not be tried."""
+    ignores_mask: bool = False
+    """Whether a padded batch gives the same with no mask at all. Of a candidate, that is asked only
+    if padding moved its result. A causal model rightly ignores a mask on the right."""
     ran_only: bool = False
     """Whether there was nothing to hold the result against."""
 
@@ -58,12 +61,12 @@ class TriedEarlier(Protocol):
         """Of a backend that can no longer be run on anything new."""
 
 
-def tried(model: Model) -> Trials:
+def tried(model: Model, *, as_reference: bool) -> Trials:
     if isinstance(model.backend, TriedEarlier):
         return model.backend.trials()
     if model.info.random:
         return {BATCHED: Trial(obstacle="the model is random")}
-    trials = _Trials(model).all()
+    trials = _Trials(model, as_reference).all()
     release(model.backend)
     return trials
 
@@ -73,8 +76,8 @@ class _Failure(Exception):
 
 
 class _Trials:
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, as_reference: bool) -> None:
+        self._model, self._as_reference = model, as_reference
         has_outputs = LOGITS in model.info.components and not model.info.output_fault
         self._result = LOGITS if has_outputs or not model.layers else model.layers[-1]
         first = without_marks(model.first)
@@ -186,8 +189,20 @@ class _Trials:
         assert self._mask is not None
         if self._mask.all():
             return None
-        alone, found = self._result_alone(0), self._run(self._few)[0]
-        return self._change(found[: len(alone)], alone)
+        return self._with_padding(self._few)
+
+    def _with_padding(self, batch: Any) -> Trial:
+        alone, found = self._result_alone(0), self._run(batch)[0]
+        trial = self._change(found[: len(alone)], alone)
+        tolerance = self._model.info.tolerance
+        if not self._on_tokens or (trial.change <= tolerance and not self._as_reference):
+            return trial
+        # A quantised model's rounding can hide a leak, but not that its mask makes no difference.
+        everywhere = self._run(batch | {"attention_mask": 0 * batch["attention_mask"] + 1})[0]
+        real = batch["attention_mask"][0] != 0
+        unmasked = everywhere[real] if len(everywhere) == len(real) else everywhere
+        effect = self._change(unmasked, found).change
+        return trial._replace(ignores_mask=effect <= (tolerance if self._as_reference else 0))
 
     def _padded_on_the_left(self) -> Trial | None:
         """With the positions that `generate` gives: each example's count from its first token."""
@@ -199,7 +214,7 @@ class _Trials:
         order = self._mask.argsort(axis=1, kind="stable")
         batch = by_token(self._few, lambda x: np.take_along_axis(x, order, axis=1))
         batch["position_ids"] = np.maximum(batch["attention_mask"].cumsum(axis=1) - 1, 0)
-        return self._change(self._run(batch)[0], self._result_alone(0))
+        return self._with_padding(batch)
 
     def _longer(self) -> Trial:
         """A decoder's result for a text's start does not depend on what follows."""

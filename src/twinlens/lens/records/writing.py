@@ -74,7 +74,10 @@ def write_record(prepared: Prepared, path: Path, origin: str, progress: Progress
             "inputs": stored_examples(examples, tensors, staged),
             **_labels_and_groups(examples, prepared.shared),
             "head": _write_head(subject.head, staged),
-            "trials": {kind: trial._asdict() for kind, trial in tried(subject.model).items()},
+            "trials": {
+                kind: trial._asdict()
+                for kind, trial in tried(subject.model, as_reference=True).items()
+            },
         }
         _write_preprocessors(subject.model, examples, tensors, staged)
         _write(staged / folder.INPUTS, tensors)

@@ -67,7 +67,8 @@ def _shares(account: Account) -> Iterator[Figure]:
         cells[name] = cells[name].map(label_of)
     kinds, order = list(cells["kind"].unique()), list(cells["block"].unique())
     most = float(cells["share"].abs().max())
-    scale = alt.Scale(domain=[0, most], range=[MISSING, "#e69f00", "#d55e00"], clamp=True)
+    colours = [MISSING, "#c2410c"]
+    scale = alt.Scale(type="sqrt", domain=[0, most], range=colours, interpolate="rgb", clamp=True)
     shares = [alt.Tooltip(f"{x}:Q", format=".1%") for x in ("share", "low", "high", "confirmed")]
     step = max(12, min(60, 640 // len(order)))
     chart = (

@@ -41,12 +41,15 @@ _WAYS = {
 def running_rows(reference: Model, candidate: Model, distance: float) -> Iterator[Row]:
     """`distance` is the candidate's relative error in the check. The reference is tried only if
     the candidate shows something."""
-    own, of_the_reference = tried(candidate), cache(lambda: tried(reference))
+    own = tried(candidate, as_reference=False)
+    of_the_reference = cache(lambda: tried(reference, as_reference=True))
     least = max(_ROUNDING, candidate.info.tolerance)
     in_a_batch = max(least, 2 * distance)
     # Dynamic quantisation scales each batch as a whole, so anything beside an example moves it.
     from_others = min(own[BATCHED].change, in_a_batch) if BATCHED in own else 0
-    otherwise = max(least, min(2 * distance, _MOST_ROUNDING), _MARGIN * from_others)
+    otherwise = max(least, min(2 * distance, _MOST_ROUNDING))
+    if from_others > least:
+        otherwise = max(in_a_batch, _MARGIN * from_others)
     for name, kinds in _TRIALS.items():
         trials = {kind: own[kind] for kind in kinds if kind in own}
         if name == "padding" and BATCHED in own and own[BATCHED].failure:
@@ -63,7 +66,9 @@ def _row(name: str, trials: Trials, excused: float, of_the_reference: Callable[[
         return Row(name, NOT_TRIED, next(iter(trials.values())).obstacle)
     remarks = []
     for kind, trial in made.items():
-        if not trial.failure and trial.change <= excused:
+        if trial.ignores_mask and of_the_reference().get(kind, trial).ignores_mask:
+            trial = trial._replace(ignores_mask=False)
+        if not (trial.failure or trial.ignores_mask) and trial.change <= excused:
             remarks.append(f"{_WAYS[kind]}, {_effect(trial)}")
         elif _does_it_too(of_the_reference().get(kind), trial):
             remarks.append(f"{_WAYS[kind]}, {_effect(trial)}, as the reference does")
@@ -78,7 +83,7 @@ def _does_it_too(reference: Trial | None, candidate: Trial) -> bool:
         return False
     if reference.failure or candidate.failure:
         return bool(reference.failure)
-    return candidate.change <= _MARGIN * reference.change
+    return not candidate.ignores_mask and candidate.change <= _MARGIN * reference.change
 
 
 def _effect(trial: Trial) -> str:
@@ -89,4 +94,5 @@ def _effect(trial: Trial) -> str:
     if trial.change == float("inf"):
         return "its result is not finite, or has another shape"
     share = f"{trial.change:.0%}" if trial.change >= 0.01 else f"{trial.change:.1g}"
-    return f"its result moves by {share} of its size"
+    cause = "it ignores its mask, and " if trial.ignores_mask else ""
+    return f"{cause}its result moves by {share} of its size"
