@@ -58,4 +58,5 @@ def plot_attention(
             f"{MOST_POSITIONS}. Give its beginning, or take the weights from capture."
         )
     captured = capture(replace(source, value=network), [sentence], edit=edit)
-    return attention_chart(network, inputs.sentences, {name: captured[name] for name in shown})
+    weights = {name: captured[name] for name in shown}
+    return attention_chart(network, inputs.sentences, weights, list(edit or ()))

@@ -191,6 +191,11 @@ def _break_down(
             report = unwatched if of_outputs else part_of(progress, number, len(levels))
             for records in _scored(some, own, outcome.not_finite, report).values():
                 outcome.add_level(by.name, by.level_name(level), records)
+            if collected.settings.inspect_rows and not of_outputs:
+                where = f"{by.name} {by.level_name(level)}"
+                outcome.warnings += warnings.about_a_level(
+                    some, own.layers, collected.layers, where
+                )
     progress(1)
 
 

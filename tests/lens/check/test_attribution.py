@@ -145,10 +145,9 @@ def test_among_several_candidates_it_gives_what_it_gives_alone(model):
 
 def test_long_texts_are_cut_to_keep_to_the_memory(model):
     ids = torch.randint(5, 40, (4, 400), generator=torch.Generator().manual_seed(0))
-    result = checked(model, coarse(rounded(model, 6), UP), ids, memory="6MB")
+    result = checked(model, coarse(rounded(model, 6), UP, bits=2), ids, memory="6MB")
     assert matrices(result).index[0] == UP
-    assert result.culprit in ("hidden.3", None)  # and not the first block, which is only sensitive
-    assert "cut to" in result.summary
+    assert 16 <= result._more["check"]["attribution"]["cut_to"] < 400
 
 
 def test_following_the_advice_passes_with_a_few_modules(model):

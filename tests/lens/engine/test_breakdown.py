@@ -250,3 +250,32 @@ def test_a_record_can_be_compared_on_behaviour_alone(tmp_path):
         {"a": tmp_path / "kept", "b": model}, "same_prediction", by=np.arange(50) % 2
     )
     assert [*found.table.value, *found.breakdown.value] == [1, 1, 1]
+
+
+def test_a_header_does_not_make_up_for_a_missing_value(tmp_path):
+    subjects, kind = pair(rows=400)
+    (path := tmp_path / "kind.txt").write_text("\n".join(["kind", *kind[:-1]]))
+    with pytest.raises(tl.InputError, match="may be a header"):
+        tl.compare(subjects, by=path)
+    path.write_text("\n".join(["kind", "odd", *kind[1:]]))
+    assert set(tl.compare(subjects, by=path).breakdown["level"]) == {"odd", "near", "far"}
+
+
+def test_float32_values_that_equal_a_cut_begin_its_level():
+    found = Property.of("x", np.float32([0.1, 0.3, 0.7, 0.9]), [0.3, 0.7, 0.9])
+    assert found.given.tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("missing", [np.nan, "", None])
+def test_a_missing_value_among_words_is_no_level(missing):
+    subjects, kind = pair(rows=100)
+    with pytest.raises(tl.InputError, match="Row 0 of by is missing"):
+        tl.compare(subjects, by=[missing, *kind[1:].tolist()])
+
+
+def test_a_level_with_too_few_rows_is_warned_of_and_not_passed_over():
+    x, y = np.random.default_rng(0).standard_normal((2, 1000, 64))
+    subjects, by = {"a": x, "b": y}, {"kind": np.where(np.arange(1000) < 30, "rare", "common")}
+    (warning,) = tl.compare(subjects, "cka", by=by).warnings
+    assert "at kind rare has 64 features but only 30 rows" in warning
+    assert "only one level has a score" in tl.compare(subjects, "pwcca", by=by).summary

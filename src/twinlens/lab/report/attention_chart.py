@@ -17,7 +17,7 @@ _WIDEST = 1000
 
 
 def attention_chart(
-    network: Network, sentence: Examples, weights: Mapping[str, np.ndarray]
+    network: Network, sentence: Examples, weights: Mapping[str, np.ndarray], edited: list[str]
 ) -> Chart:
     """Each layer's `weights` are queries × heads × keys."""
     panels = []
@@ -29,6 +29,7 @@ def attention_chart(
             panels.append(_panel(by_head[:, head], queries, keys, f"{layer}, head {head + 1}"))
     columns = max(1, _WIDEST // (_CELL * len(sentence.targets) + 100))
     title = f"{label_of(network.name)} at step {network.step:,}"
+    title += f", with {label_of(', '.join(edited))} edited" if edited else ""
     return styled(alt.concat(*panels, columns=columns, title=title))
 
 

@@ -44,6 +44,27 @@ def about(
             yield InputWarning("sample", name, text, "Raise sample to use more.")
 
 
+def about_a_level(
+    requests: Sequence[Request], level: Activations, whole: Activations, where: str
+) -> Iterator[InputWarning]:
+    """A level can have too few rows where the whole has enough."""
+    if any(request.choice.measure.shortcuts.unbiased for request in requests):
+        return
+    groups = level.rows.group_count
+    for side in (side for side in level.readers if side not in level.tables):
+        if groups < ROWS_PER_FEATURE * level.widths[side] <= whole.rows.group_count:
+            yield _few_rows(f"{side} at {where}", level.widths[side], groups, len(level.rows))
+
+
+def _few_rows(side: str, width: int, groups: int, rows: int) -> InputWarning:
+    text = (
+        f"{side} has {width:,} features but only {groups:,} "
+        f"{'rows' if groups == rows else 'independent groups of rows'}, so even unrelated "
+        "layers score high on most measures, though not on cka_debiased."
+    )
+    return InputWarning("few rows", side, text, "Add inputs, or use that.")
+
+
 def _about_layer(checks: LayerChecks, width: int, groups: int) -> Iterator[InputWarning]:
     side, rows = str(checks.side), checks.rows
     if checks.fault:
@@ -53,12 +74,7 @@ def _about_layer(checks: LayerChecks, width: int, groups: int) -> Iterator[Input
         )
         return
     if groups < ROWS_PER_FEATURE * width:
-        text = (
-            f"{side} has {width:,} features but only {groups:,} "
-            f"{'rows' if groups == rows else 'independent groups of rows'}, so even unrelated "
-            "layers score high on most measures, though not on cka_debiased."
-        )
-        yield InputWarning("few rows", side, text, "Add inputs, or use that.")
+        yield _few_rows(side, width, groups, rows)
     count, share = checks.heavy_rows(most=(rows + 10) // 20)
     if count:
         text = (

@@ -83,8 +83,10 @@ def stories(table: pd.DataFrame, levels: pd.DataFrame, measures: Declarations) -
             said = "no level differs from another by much, and by more than chance."
         elif scored.empty:
             said = f"no level has a score: {own['note'].iloc[0]}."
-        elif scored["level"].nunique() == 1:
+        elif own["level"].nunique() == 1:
             said = f"every row is at one level, {scored['level'].iloc[0]}."
+        elif scored["level"].nunique() == 1:
+            said = f"only one level has a score, {scored['level'].iloc[0]}."
         else:
             said = "too few levels have intervals to tell their differences from chance."
         paragraphs.append(f"{f'On {split!s}, by' if split else 'By'} {by!s}, {said}")

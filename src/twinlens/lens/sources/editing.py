@@ -47,7 +47,7 @@ def checked_edits(edit: Any) -> dict[str, Change]:
         raise InputError(f"Nothing comes after {LOGITS}. Capture them, and change that array.")
     changes: dict[str, Change] = {}
     for name, change in edit.items():
-        if change is None or (isinstance(change, str) and change not in _NAMED):
+        if isinstance(change, bool | None) or (isinstance(change, str) and change not in _NAMED):
             raise InputError(f"The edit of {name} is {change!r}. {_CHOICES}")
         is_array = not (isinstance(change, str) or callable(change))
         changes[name] = _finite(change, f"The edit of {name}") if is_array else change
@@ -244,6 +244,8 @@ def _require_effect(subject: Subject, batches: Sequence[Batch], layers: Sequence
             moved = subject.read(batch, names, Patch({layer: noise}, every_position=True))
             if not all(_same(usual[name], moved[name]) for name in names if name != layer):
                 doubted.remove(layer)
+                if _same(usual[LOGITS], moved[LOGITS]):
+                    subject.notes.say(f"noise in {layer} did not reach the outputs")
     if doubted:
         raise Undefined(f"neither the outputs nor any other captured layer depend on {doubted[0]}")
 

@@ -249,7 +249,7 @@ def example_columns(examples: Listed | Streamed, shared: Shared) -> Columns | No
         return None
     if isinstance(examples, Streamed) and examples.may_shuffle:
         raise InputError(
-            "The loader may shuffle, so labels and groups would not line up with it. Use one "
+            "The loader may shuffle, so labels, groups or by would not line up with it. Use one "
             "without a sampler, or put the labels in its batches."
         )
     if examples.count is None and isinstance(given, TextFile):

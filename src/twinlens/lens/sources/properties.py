@@ -137,6 +137,8 @@ def with_properties(
         elif word == LABEL:
             found.append(_of_own_labels(name, opened))
         elif word is not None and not _is_a_file(word):
+            if Path(word).suffix:
+                raise InputError(f"{word} does not exist. Correct the path that by is given.")
             raise unknown("name or file for by:", word, dict.fromkeys([*known, POSITION, LABEL]))
         else:
             given = TextFile(given, shared.encoding) if isinstance(given, str | PathLike) else given
@@ -181,6 +183,10 @@ def _read(
 ) -> Any:
     """A value for each example, or failing that for each row. If the inputs brought the values,
     they `may_lack` some, whose rows are in no level."""
+    if isinstance(given, list | tuple) and any(isinstance(each, str) for each in given):
+        given = np.array(given, object)  # or NumPy would write a missing value as "nan"
+    if isinstance(given, np.ndarray) and given.dtype.kind in "OU":
+        given = np.where(given == "", np.array(None), given)
     if not isinstance(given, TextFile):
         shape = to_numpy(given, name).shape
         if not shape or shape[1:] not in ((), (1,)):
@@ -207,6 +213,8 @@ def _read(
             if isinstance(given, TextFile):  # whose length shows only when it is read
                 continue
             break
+        if isinstance(given, TextFile):
+            _refuse_header_as_a_value(given, values)
         reader.order.warnings_beside(unidentified=reader.order.source == name)
         dtype = getattr(given, "dtype", None)
         return (
@@ -215,3 +223,16 @@ def _read(
             else values
         )
     raise refusals[0]
+
+
+def _refuse_header_as_a_value(file: TextFile, values: np.ndarray) -> None:
+    """In a file that is one value short, the header makes up the count and shifts every value."""
+    if values.dtype.kind in "biuf" or file.path.suffix.lower() == ".npy":
+        return
+    counts = pd.Series(values).value_counts()
+    first_line = file.read().lstrip().partition("\n")[0].strip(' "\r')
+    if list(counts.index[counts == 1]) == [first_line]:
+        raise InputError(
+            f"The first line of {file}, {first_line!r}, may be a header. Give it a header, and "
+            f"then a value for each of {len(values):,} rows."
+        )

@@ -37,6 +37,8 @@ class Property:
     def of(name: str, values: Any, cuts: Sequence[float] | None = None) -> "Property":
         """A missing value is in no level. Numbers are cut, and anything else is a category."""
         values = pd.Series(values).infer_objects()
+        if values.isna().all():
+            raise InputError(f"{name} has no value for any input. Choose something else for by.")
         if values.dtype.kind not in "iuf":
             if cuts is not None:
                 raise InputError(f"{name} is not numbers, so it cannot be cut. Leave out its cuts.")
@@ -50,7 +52,9 @@ class Property:
             return _of_categories(name, values.astype("Int64") if whole else values)
         cuts = equal_cuts(known) if cuts is None else cuts
         names = _bin_names(cuts, known.min() if whole and len(known) else None)
-        levels = np.where(np.isnan(numbers), NO_LEVEL, np.searchsorted(cuts, numbers, "right"))
+        # In float32, 0.7 lies just under the 0.7 of float64, so the cuts are rounded likewise.
+        edges = np.array(cuts, values.to_numpy().dtype if values.dtype.kind == "f" else float)
+        levels = np.where(np.isnan(numbers), NO_LEVEL, np.searchsorted(edges, numbers, "right"))
         return Property(name, names.__getitem__, given=levels.astype(np.int16))
 
     @staticmethod
