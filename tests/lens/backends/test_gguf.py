@@ -122,7 +122,7 @@ def test_a_wrong_rope_fails_and_its_setting_is_named(model, file, tmp_path, faul
     broken, own = write_gguf(tmp_path / "m.gguf", model, **fault), opened(model).info.settings
     assert not tl.check(original(model), broken, TEXTS, require=LOSSLESS).passed
     assert list(differing_settings(own, opened(broken).info.settings)) == [named]
-    assert opened(file).info.settings.keys() == own.keys() - {"family"}
+    assert opened(file).info.settings.keys() == own.keys() - {"family", "sliding window"}
     assert not differing_settings(own, opened(file).info.settings)
 
 

@@ -101,6 +101,17 @@ def test_a_fault_outside_the_matrices_is_left_to_its_block(model):
     assert result.advice is None
 
 
+def test_the_final_norm_is_named_with_the_last_block(model):
+    other = copy.deepcopy(model)
+    other.model.norm.weight.mul_(1.5)
+    assert "the output of model.layers.3 and then model.norm" in checked(model, other).summary
+
+
+def test_no_precision_is_advised_where_only_more_inputs_would_help(model):
+    result = checked(model, rounded(model, 16), TEXTS[:12], require="same_prediction>=0.99")
+    assert (result.passed, result.advice) == (False, None)
+
+
 @pytest.mark.parametrize("in_batches", [False, True])
 def test_damage_to_a_rare_token_is_found(model, in_batches):
     other = coarse(model, "model.layers.3", bits=10)
@@ -216,7 +227,7 @@ def test_following_the_advice_mends_a_gguf_file(tmp_path):
     listed = (Override * (len(overrides) + 1))(*overrides)
     options.ftype, options.tt_overrides = (
         llama_cpp.LLAMA_FTYPE_MOSTLY_Q4_0,
-        ctypes.addressof(listed),
+        ctypes.cast(listed, type(options.tt_overrides)),
     )
     with calling():
         llama_cpp.llama_model_quantize(

@@ -46,7 +46,7 @@ def is_sound(result, *tried):
 def changed_tokenizer(**changes):
     tokenizer = copy.deepcopy(tiny_tokenizer())
     for name, value in changes.items():
-        in_the_core = name in ("post_processor", "normalizer", "pre_tokenizer")
+        in_the_core = name in ("post_processor", "normalizer", "pre_tokenizer", "decoder")
         setattr(tokenizer.backend_tokenizer if in_the_core else tokenizer, name, value)
     return tokenizer
 
@@ -77,8 +77,10 @@ def chat_folder(llama, tmp_path_factory):
 def test_a_copy_is_the_same_in_every_row(chat_folder, chat_model):
     result = tl.check(f"hf:{chat_folder}", chat_model, chats(4), require=CLOSE)
     assert result.passed
-    rows = ["tokenizer", "chat_template", "stop_tokens", "context_length", "outputs"]
-    assert outcomes(result) == dict.fromkeys([*rows, "padding", "shapes", "cache"], "same")
+    rows = ["tokenizer", "chat_template", "stop_tokens", "context_length", "positions"]
+    assert outcomes(result) == dict.fromkeys(
+        [*rows, "outputs", "padding", "shapes", "cache"], "same"
+    )
 
 
 @pytest.mark.parametrize(
@@ -96,6 +98,9 @@ def test_a_copy_is_the_same_in_every_row(chat_folder, chat_model):
             "system",
         ),
         ("chat_template", {"chat_template": "{{ raise_exception('Never') }}"}, "Never"),
+        ("tokenizer", {"decoder": tokenizers.decoders.Fuse()}, "decodes"),
+        ("chat_template", {"chat_template": "{{ 1 / 0 }}"}, "division"),
+        ("chat_template", {"chat_template": {"rag": TEMPLATE}}, "it has none"),
         ("stop_tokens", {"eos_token": "</s>"}, "ends at '</s>'"),
         ("context_length", {"model_max_length": 5}, "reads 5 tokens"),
     ],
@@ -155,8 +160,35 @@ def test_a_rope_base_that_short_texts_hardly_show(chat_model):
     rope = {"rope_type": "default", "rope_theta": 10_100.0}
     candidate = tl.subject(tiny_model(**SMALL, rope_parameters=rope), tokenizer=tiny_tokenizer())
     result = tl.check(chat_model, candidate, texts(50), require="kl_divergence<=0.01")
-    differs_only_in("context_length", result, "rope base is 10,100")
+    differs_only_in("positions", result, "rope base is 10,100")
+    assert tl.check(chat_model, candidate, WORDS, allow="context_length").passed is False
     assert list(result.requirements["outcome"]) == ["holds"]
+
+
+def test_a_sliding_window_that_is_gained_or_lost():
+    def mistral(window):
+        model = tiny_model("MistralForCausalLM", **SMALL, sliding_window=window)
+        return tl.subject(model, tokenizer=tiny_tokenizer())
+
+    for windows in (None, 128), (128, None):
+        differs_only_in("positions", tl.check(*map(mistral, windows), WORDS), "sliding window")
+    is_sound(tl.check(mistral(4096), mistral(None), WORDS), "positions")  # it reads only 2,048
+
+
+@pytest.mark.parametrize("change", [{"eos_token_id": None}, {"suppress_tokens": [END]}])
+def test_a_model_that_never_stops_though_its_tokeniser_is_right(llama, chat_model, change):
+    model = copy.deepcopy(llama)
+    vars(model.generation_config).update(change)
+    result = tl.check(chat_model, tl.subject(model, tokenizer=tiny_tokenizer()), WORDS)
+    differs_only_in("stop_tokens", result, "does not stop")
+
+
+def test_an_added_token_that_was_lost(chat_folder, tmp_path):
+    shutil.copytree(chat_folder, tmp_path, dirs_exist_ok=True)
+    added = json.loads((tmp_path / "tokenizer.json").read_text())["added_tokens"]
+    edit_json(tmp_path / "tokenizer.json", added_tokens=added[:-1])
+    result = tl.check(f"hf:{chat_folder}", f"hf:{tmp_path}", WORDS)
+    differs_only_in("tokenizer", result, "the added token '<|eot_id|>'")
 
 
 def test_a_candidate_may_follow_the_references_own_file(llama, tmp_path):
@@ -293,6 +325,24 @@ def test_a_port_that_is_right_only_on_a_whole_example_alone(name, kind, saying, 
     is_sound(tl.check(reference, reference, TEXTS[:8], require=CLOSE), name)
     is_sound(tl.check(broken, broken, TEXTS[:8], require=CLOSE), name)
     is_sound(tl.check(tl.record(broken, TEXTS[:8], to=tmp_path), broken, require=CLOSE), name)
+
+
+@pytest.mark.parametrize(
+    ("family", "config", "change"),
+    [
+        ("BertForSequenceClassification", {}, {"padding_side": "left"}),
+        ("BertForSequenceClassification", {}, {"model_input_names": ["input_ids"]}),
+        ("LlamaForSequenceClassification", {"pad_token_id": 1}, {}),
+    ],
+)
+def test_a_tokeniser_that_pads_otherwise_than_its_model_expects(family, config, change):
+    tokenizer = copy.deepcopy(TOKENIZER)
+    vars(tokenizer).update(change)
+    reference = tl.subject(tiny(family, **SMALL, pad_token_id=0), tokenizer=TOKENIZER)
+    broken = tl.subject(tiny(family, **SMALL, pad_token_id=0), tokenizer=tokenizer)
+    vars(broken.value.config).update(config)
+    differs_only_in("padding", tl.check(reference, broken, TEXTS[:8]), "its own tokeniser")
+    is_sound(tl.check(broken, broken, TEXTS[:8]), "padding")
 
 
 @pytest.mark.parametrize("baked", ["batch", "length"])

@@ -15,7 +15,15 @@ from tests.lens.backends.gguf_files import (
 from tests.lens.check.test_parity import differs_only_in, is_sound
 
 pytestmark = pytest.mark.gguf
-ROWS = "tokenizer", "chat_template", "stop_tokens", "context_length", "outputs", "cache"
+ROWS = (
+    "tokenizer",
+    "chat_template",
+    "stop_tokens",
+    "context_length",
+    "positions",
+    "outputs",
+    "cache",
+)
 
 
 @pytest.fixture(scope="module")
@@ -43,8 +51,8 @@ def test_a_sound_file_has_no_row_that_differs(model, sound, kind):
         ({"template": TEMPLATE.replace("<{{ m.role }}>", "<user>")}, "chat_template", "it writes"),
         ({"template": None}, "chat_template", "it has none"),
         ({"eos": 5}, "stop_tokens", "'<assistant>'"),
-        ({"rope_base": 500.0}, "context_length", "rope base is 500"),
-        ({"rope_scaling": {"rope_type": "linear", "factor": 4}}, "context_length", "rope scaling"),
+        ({"rope_base": 500.0}, "positions", "rope base is 500"),
+        ({"rope_scaling": {"rope_type": "linear", "factor": 4}}, "positions", "rope scaling"),
     ],
 )
 def test_a_fault_is_named(model, sound, tmp_path, fault, name, saying):

@@ -255,3 +255,12 @@ def test_one_embedding_is_enough_for_an_exact_export(rng):
     x = rng.standard_normal((1, 16))
     assert tl.check(np.tanh, np.tanh, x, require="cosine>=0.9999").passed
     assert not tl.check(np.tanh, np.cos, x, require="cosine>=0.9999").passed
+
+
+def test_one_changed_answer_does_not_pass_where_none_would_not():
+    changed, groups = SCORES.copy(), np.arange(len(SCORES)) % 45
+    changed[0] = -changed[0]
+    for candidate in SCORES, changed:
+        pair = {"logits": SCORES}, {"logits": candidate}
+        result = tl.check(*pair, groups=groups, require="same_prediction>=0.95")
+        assert result.requirements["bound"].item() == pytest.approx(0.921, abs=1e-3)

@@ -49,6 +49,10 @@ def share_to_remove(required: Sequence[Requirement], verdicts: Sequence[Record])
         name = requirement.choice.measure.name if requirement.choice else ""
         best = 1 if requirement.sign < 0 or name == "perplexity_ratio" else 0
         power = 1 if name in (*_LIKE_A_DIVERGENCE, "perplexity_ratio") else 2
+        # The bound on a share of predictions is set by their number, which no precision changes.
+        counts = requirement.choice is not None and requirement.choice.measure.reads == "classes"
+        if counts and requirement.is_met_by(row["value"]):
+            continue
         if not requirement.is_met_by(score) and score != best:
             allowed = min(allowed, max(0, (requirement.limit - best) / (score - best)) ** power)
     return 1 - allowed

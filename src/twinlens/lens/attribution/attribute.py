@@ -19,7 +19,7 @@ from twinlens.lens.attribution.pair import Pair
 from twinlens.lens.attribution.passes import ModelPasses, Passes
 from twinlens.lens.attribution.restoring import Experiments
 from twinlens.lens.attribution.sample import Sample, draw
-from twinlens.lens.attribution.table import BLOCK, COLUMNS, table_of
+from twinlens.lens.attribution.table import BLOCK, COLUMNS, after_their_blocks, table_of
 from twinlens.lens.backends.matrices import HoldingMatrices
 from twinlens.lens.check import CANDIDATE, REFERENCE
 from twinlens.lens.check.damage import Blame, Damage
@@ -85,6 +85,7 @@ def attribute(
         "examples": len(sample.numbers),
         "on_other_inputs": others is not sample,
     }
+    facts |= {"followed_by": after_their_blocks(table, found)}
     facts |= {"cut_to": longest} if _cuts(pair, sample) else {}
     if found.matrices and (positions or blame.culprit):
         facts["kinds"] = _confirm_matrices(table, experiments)

@@ -37,6 +37,18 @@ def _block_module(component: str, found: Estimates, matrices: list[str]) -> str:
     return blocks.pop() if len(blocks) == 1 else component
 
 
+def after_their_blocks(table: pd.DataFrame, found: Estimates) -> dict[str, str]:
+    """For each component that is not its block's own output, the module in between. A last hidden
+    state has been through the final norm."""
+    blocks = table[(table["kind"] == BLOCK) & (table["module"] != table["component"])]
+    last = {name: found.modules.get(name, "") for name in blocks["component"]}
+    return {
+        name: last[name]
+        for name, block in zip(blocks["component"], blocks["module"], strict=True)
+        if last[name] and not f"{last[name]}.".startswith(f"{block}.")
+    }
+
+
 def _kind(path: str) -> str:
     """What is left of a path after its block, such as `mlp.down_proj`."""
     in_a_list = _IN_A_LIST.fullmatch(path)

@@ -13,6 +13,9 @@ import numpy as np
 Settings = Mapping[str, float | str]
 ROPE_BASE, ROPE_SCALING = "rope base", "rope scaling"
 NORM_EPSILON, SLIDING_WINDOW = "norm epsilon", "sliding window"
+SLIDING_BLOCKS, NONE = "list of blocks that slide", "none"
+OF_POSITIONS = (ROPE_BASE, ROPE_SCALING, SLIDING_WINDOW, SLIDING_BLOCKS)
+"""A wrong one of these may do little to a short text, and ruin a long one."""
 FAMILY, BLOCKS, WIDTH, IMAGE_SIZE = "family", "blocks", "width", "image size"
 SHAPE = (FAMILY, BLOCKS, WIDTH, IMAGE_SIZE)
 """Two models that differ in one of these are not copies of each other."""
@@ -50,19 +53,31 @@ def rope_scaling(
     if divisors is not None and not np.allclose(divisors, 1):
         most, mean = divisors.max(), divisors.mean(dtype=np.float64)
         parts.append(f"each frequency by up to {most:g}, and by {mean:g} on average")
-    return "; ".join(parts) or "none"
+    return "; ".join(parts) or NONE
+
+
+def sliding_window(window: Any, context_length: int | None) -> float | str:
+    """One that spans the whole context is no window."""
+    spans_all = isinstance(window, int) and window >= (context_length or math.inf)
+    return window if isinstance(window, int) and window > 0 and not spans_all else NONE
 
 
 def settings_of_config(config: Any) -> Settings:
     """From a config of transformers. Where layers differ, the rope is that of full attention."""
     rope = getattr(config, "rope_parameters", None) or {}
     rope = rope.get("full_attention") or rope
-    slides = getattr(config, "use_sliding_window", True)
+    window, kinds = getattr(config, "sliding_window", None), getattr(config, "layer_types", None)
+    sliding = [str(n) for n, kind in enumerate(kinds or ()) if "sliding" in kind]
+    slides = bool(sliding) if kinds else getattr(config, "use_sliding_window", True)
+    window = sliding_window(
+        window if slides else None, getattr(config, "max_position_embeddings", 0)
+    )
     found = {
         ROPE_BASE: rope.get("rope_theta"),
         ROPE_SCALING: _rope_scaling_of_config(config, rope) if rope.get("rope_theta") else None,
         NORM_EPSILON: next(filter(None, (getattr(config, name, None) for name in _EPSILONS)), None),
-        SLIDING_WINDOW: getattr(config, "sliding_window", None) if slides else None,
+        SLIDING_WINDOW: window,
+        SLIDING_BLOCKS: None if window == NONE else " ".join(sliding),
     }
     return {name: x for name, x in found.items() if x and isinstance(x, int | float | str)}
 
@@ -79,15 +94,14 @@ def shape_of_config(config: Mapping[str, Any]) -> Settings:
     return {name: x for name, x in found.items() if x and isinstance(x, int | str)}
 
 
-def _rope_scaling_of_config(config: Any, rope: Mapping[str, Any]) -> str | None:
-    """None for a kind that has no description here."""
+def _rope_scaling_of_config(config: Any, rope: Mapping[str, Any]) -> str:
     kind, length = rope.get("rope_type", "default"), getattr(config, "max_position_embeddings", 0)
     original = rope.get("original_max_position_embeddings") or length
     if kind == "llama3":
         return rope_scaling(kind, divisors=_llama3_divisors(config, rope, original))
     if kind in ("default", "linear", "yarn", "longrope"):
         return rope_scaling(kind, rope.get("factor") or (length or 1) / (original or 1), original)
-    return None
+    return f"{kind}, by {rope.get('factor') or 1:g}"
 
 
 def _llama3_divisors(config: Any, rope: Mapping[str, Any], original_length: int) -> np.ndarray:

@@ -15,7 +15,7 @@ from twinlens.lens.check.rounding import ROW_DIVERGENCE
 from twinlens.lens.engine.scores import Outcome, Record
 from twinlens.lens.subjects import Opened, Revisit
 
-NOT_ASKED = "none was sought; --attribute (attribute=True) shares out the divergence"
+NOT_ASKED = "none was sought"
 _ROUNDING = 1e-5
 """A relative error that float32 arithmetic in another order can give."""
 _SMALL_ERROR = 0.01

@@ -18,6 +18,7 @@ from twinlens.lens.engine.permuting import with_groups_permuted
 from twinlens.lens.engine.scores import Outcome, Record
 from twinlens.lens.engine.warnings import ROWS_PER_FEATURE
 from twinlens.lens.requests import Request
+from twinlens.lens.stats.jackknife import binomial_interval
 from twinlens.lens.subjects import Opened
 
 COLUMNS = [
@@ -65,6 +66,9 @@ def _judged(requirement: Requirement, request: Request, opened: Opened, outcome:
         return row | {"outcome": FAILS, "bound": math.nan, "note": worded(record["note"])}
 
     ends = record["extremes"] if math.isnan(record["low"]) else (record["low"], record["high"])
+    if record["is_share"]:
+        # A few exceptions must not pass on fewer inputs than none at all would.
+        ends = (*ends, *binomial_interval(1 if sign < 0 else 0, record["groups"]))
     row["bound"] = sign * max(sign * end for end in (value, *ends))
     if _is_exact(request, outcome):
         met = requirement.is_met_by(value - sign * _FLOAT64_ROUNDING)

@@ -201,6 +201,7 @@ class Score:
     def _for_a_verdict(self, value: float) -> Record:
         return {
             "extremes": self._extremes(value),
+            "is_share": self.is_share,
             "concentration": self.concentration,
             "groups": self.groups,
         }

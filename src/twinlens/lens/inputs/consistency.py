@@ -14,6 +14,7 @@ from twinlens.errors import first_line
 from twinlens.lens import pooling
 from twinlens.lens.backends.base import NEXT, Decoding, release
 from twinlens.lens.backends.batches import (
+    REAL,
     by_token,
     field_of,
     rows_of,
@@ -28,6 +29,7 @@ from twinlens.lens.io.numbers import to_numpy
 from twinlens.support.memory import is_out_of_memory
 
 PADDED_RIGHT, PADDED_LEFT, BATCHED, LONGER, DECODED = "right", "left", "batch", "long", "cache"
+AS_TOKENISED = "own"
 """The kinds of trial. A record stores these names."""
 _EXAMPLES = 3
 _TOKENS = 24
@@ -98,6 +100,7 @@ class _Trials:
         if self._on_tokens and not fixed_length:
             self._cut_to_unequal_lengths()
             steps |= {PADDED_RIGHT: self._padded, LONGER: self._longer}
+            steps[AS_TOKENISED] = self._padded_by_its_tokenizer
             if self._decoder:
                 steps |= {PADDED_LEFT: self._padded_on_the_left, DECODED: self._decoded}
         elif self._mask is not None and not self._mask.all():
@@ -211,10 +214,34 @@ class _Trials:
             return None
         if self._model.info.padding == "unmasked":
             return Trial(obstacle="it has no input for a mask")
-        order = self._mask.argsort(axis=1, kind="stable")
-        batch = by_token(self._few, lambda x: np.take_along_axis(x, order, axis=1))
-        batch["position_ids"] = np.maximum(batch["attention_mask"].cumsum(axis=1) - 1, 0)
-        return self._with_padding(batch)
+        return self._with_padding(self._on_the_left(self._few))
+
+    def _on_the_left(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        order = batch["attention_mask"].argsort(axis=1, kind="stable")
+        moved = by_token(batch, lambda x: np.take_along_axis(x, order, axis=1))
+        if self._decoder:
+            moved["position_ids"] = np.maximum(moved["attention_mask"].cumsum(axis=1) - 1, 0)
+        return moved
+
+    def _padded_by_its_tokenizer(self) -> Trial | None:
+        """If that pads with another token or on another side than the other trials, or gives no
+        mask. A sequence classifier finds its last token by the padding that its config names."""
+        tokenizer, info = self._model.encoder.supplies.own_tokenizer, self._model.info
+        assert self._mask is not None
+        assert info.text is not None
+        if tokenizer is None or tokenizer.pad_token_id is None or self._mask.all():
+            return None
+        on_the_left = getattr(tokenizer, "padding_side", "") == "left" and not self._decoder
+        unmasked = "attention_mask" not in tokenizer.model_input_names and not self._decoder
+        other_token = tokenizer.pad_token_id != (info.text.pad_token or 0) and not info.predicts
+        if not (on_the_left or unmasked or other_token):
+            return None
+        ids = np.where(self._mask, self._few["input_ids"], tokenizer.pad_token_id)
+        batch = self._few | {"input_ids": ids}
+        batch = self._on_the_left(batch) if on_the_left else batch
+        if unmasked:
+            batch[REAL] = batch.pop("attention_mask")
+        return self._change(self._run(batch)[0], self._result_alone(0))
 
     def _longer(self) -> Trial:
         """A decoder's result for a text's start does not depend on what follows."""

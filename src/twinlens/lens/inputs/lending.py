@@ -19,6 +19,7 @@ from twinlens.lens.backends.base import (
 from twinlens.lens.backends.padding import GivenMask
 from twinlens.lens.backends.settings import SHAPE, differing_settings
 from twinlens.lens.inputs import tokenising
+from twinlens.lens.inputs.templates import default_template
 from twinlens.lens.io.chats import Chat
 from twinlens.lens.notes import Notes
 from twinlens.lens.source import Source
@@ -118,9 +119,7 @@ def _as_a_candidate(
         if theirs is None or reference.info.predicts or not may_keep:
             taken["tokenizer"] = ours
     if "tokenizer" in taken and reference.chat_template:
-        template = (
-            theirs.get_chat_template() if theirs is not None and theirs.chat_template else None
-        )
+        template = default_template(theirs)
         keeps = "chat_template" in allowed and _same_answers(
             ours, reference.chat_template, template
         )
@@ -227,12 +226,12 @@ def _tokenizer(name: str, info: ModelInfo, own: Mapping[str, Any], notes: Notes)
 
 def _template(name: str, tokenizer: Any, own: Mapping[str, Any], notes: Notes) -> Any:
     """A base model has none, and takes that of the model that it is compared with."""
-    if tokenizer.chat_template:
-        return tokenizer.get_chat_template()
+    if template := default_template(tokenizer):
+        return template
     for lender, other in own.items():
-        if not isinstance(other, InputError) and other.chat_template:
+        if template := default_template(other):
             notes.say(f"any chats by the template of {lender}")
-            return other.get_chat_template()
+            return template
     raise InputError(
         f"{name} has no chat template, and nor has another subject. Give plain texts, or set its "
         "tokeniser's chat_template."

@@ -26,6 +26,12 @@ _DATE_MACRO = (
 )
 
 
+def default_template(tokenizer: Any) -> str | None:
+    """A tokeniser may have several, by name, and none of them for a plain chat."""
+    own = getattr(tokenizer, "chat_template", None)
+    return (own.get("default") if isinstance(own, Mapping) else own) or None
+
+
 @dataclass(frozen=True)
 class Renderer:
     """One template, for the messages of one chat or for others in their place."""
@@ -49,7 +55,14 @@ class Renderer:
                 tokenize=False,
                 **variables,
             )
-        except (jinja2.TemplateError, TypeError, ValueError) as error:
+        except (
+            jinja2.TemplateError,
+            TypeError,
+            ValueError,
+            ArithmeticError,
+            LookupError,
+            RecursionError,
+        ) as error:
             raise InputError(
                 f"The chat template refuses the chat that begins {self.chat[:60]!r}: "
                 f"{first_line(error).rstrip('.')}. Correct that chat."

@@ -22,6 +22,7 @@ class TokenizerFile:
     """Its normaliser and its pre-tokeniser, as they are written."""
     truncation: int | None
     """The length at which an engine that reads the file cuts every text."""
+    added_tokens: frozenset[str]
 
     @staticmethod
     def of(tokenizer: Any) -> "TokenizerFile | None":
@@ -29,7 +30,9 @@ class TokenizerFile:
             return None
         declared = json.loads(path.read_bytes())
         splitting = declared.get("normalizer"), declared.get("pre_tokenizer")
-        return TokenizerFile(path, splitting, (declared.get("truncation") or {}).get("max_length"))
+        truncation = (declared.get("truncation") or {}).get("max_length")
+        added = frozenset(token["content"] for token in declared.get("added_tokens") or ())
+        return TokenizerFile(path, splitting, truncation, added)
 
     def applied_to(self, tokenizer: Any) -> Any:
         """A copy of the tokeniser that splits text as the file says."""

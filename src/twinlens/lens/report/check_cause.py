@@ -40,6 +40,8 @@ class CauseAccount:
         """With the module that gives it, if the user knows that by another name."""
         modules = self.blocks["module"][self.blocks["component"] == component]
         own = next(iter(modules), component)
+        if following := self.facts.get("followed_by", {}).get(component):
+            own += f" and then {following}"
         return component if own == component else f"{component}, the output of {own}"
 
     def of_the_culprit(self) -> str:

@@ -60,6 +60,7 @@ def _shares(account: Account) -> Iterator[Figure]:
         return
     whole = "the whole block"
     block_of = dict(zip(blocks["component"], blocks["module"], strict=True))
+    block_of["hidden.0"] = "the embeddings"
     cells = table.assign(
         block=table["component"].map(block_of), kind=table["kind"].replace(BLOCK, whole)
     )

@@ -10,6 +10,7 @@ import pandas as pd
 
 from twinlens.errors import counted, joined
 from twinlens.lens.check import DIVERGENCES, NotFinite, retrieval
+from twinlens.lens.check.damage import NOT_ASKED
 from twinlens.lens.check.examples import FINITE
 from twinlens.lens.check.verdicts import FAILS, HOLDS
 from twinlens.lens.components import LOGITS
@@ -21,6 +22,7 @@ from twinlens.lens.report.digits import number, percent
 
 Cell = Mapping[Any, Any]
 _QUOTED = 3
+_NOT_SOUGHT = "To see where the difference comes from, pass --attribute (attribute=True)."
 _LONGEST_QUOTE = 100
 _SHARES = (
     *("same_prediction", "right_to_wrong", "wrong_to_right", "accuracy"),
@@ -246,7 +248,7 @@ class Account:
         if self.not_finite:
             return f"The first component that is not finite is {culprit}."
         if culprit is None:
-            text = f"No culprit is named: {reason}."
+            text = _NOT_SOUGHT if reason == NOT_ASKED else f"No culprit is named: {reason}."
             if len(errors) and (most := errors["value"].max()) > 0:
                 worst = errors.iloc[errors["value"].argmax()]
                 where = f"{worst['component_a']}{_on(worst['split'])}"

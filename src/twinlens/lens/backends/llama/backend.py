@@ -129,8 +129,11 @@ class LlamaBackend:
             settings.BLOCKS: self._outline.blocks,
             settings.WIDTH: self._outline.width,
             settings.NORM_EPSILON: epsilon or setting("attention.layer_norm_epsilon"),
-            settings.SLIDING_WINDOW: setting("attention.sliding_window"),
         }
+        if window := setting("attention.sliding_window"):  # some architectures have theirs built in
+            found[settings.SLIDING_WINDOW] = settings.sliding_window(
+                window, self._outline.max_tokens
+            )
         if self._outline.rotary:
             found[settings.ROPE_BASE] = setting("rope.freq_base") or 10_000.0
             found[settings.ROPE_SCALING] = self._rope_scaling()
@@ -157,7 +160,7 @@ class LlamaBackend:
         return matrices_of(self._header, originals)
 
     def how_to_keep(self, precisions: Mapping[str, str]) -> tuple[str, str]:
-        step = "Run llama-quantize on the original again, with these options before any others"
+        step = "Run your llama-quantize command again, with these options before all that it had"
         return step, quantize_options(precisions)
 
     # Running

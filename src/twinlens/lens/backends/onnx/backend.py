@@ -219,7 +219,7 @@ class OnnxBackend:
 
     def how_to_keep(self, precisions: Mapping[str, str]) -> tuple[str, str]:
         return (
-            "Quantise the original export again, with this too",
+            "Quantise the original export again, adding these to any nodes that you excluded",
             f"nodes_to_exclude={list(precisions)!r}",
         )
 

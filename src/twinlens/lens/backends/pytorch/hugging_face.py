@@ -353,8 +353,11 @@ def _names_states(pattern: str) -> bool:
 
 
 def _stop_tokens(model: Any) -> list[int]:
-    declared = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
-    return [] if declared is None else list(np.ravel(declared).tolist())
+    """One that is suppressed is never written, so it stops nothing."""
+    config = getattr(model, "generation_config", None)
+    declared, suppressed = (getattr(config, x, None) for x in ("eos_token_id", "suppress_tokens"))
+    listed = [] if declared is None else np.ravel(declared).tolist()
+    return [token for token in listed if token not in (suppressed or ())]
 
 
 def _predicts(kind: str, model: Any) -> str | None:

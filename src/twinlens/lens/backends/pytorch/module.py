@@ -230,7 +230,7 @@ class TorchBackend:
         return versions_in(self.module, originals)
 
     def how_to_keep(self, precisions: Mapping[str, str]) -> tuple[str, str]:
-        return "Leave these modules as they are in the reference", repr(list(precisions))
+        return "Leave these modules too as they are in the reference", repr(list(precisions))
 
     def _site(self, layer: str, batch: ModelBatch) -> Site | None:
         """Where a layer's values can be changed."""

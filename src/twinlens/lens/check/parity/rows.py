@@ -6,8 +6,8 @@ from typing import NamedTuple
 from twinlens.errors import InputError, unknown
 
 NAMES = (
-    *("tokenizer", "chat_template", "stop_tokens", "context_length", "processor", "outputs"),
-    *("padding", "shapes", "cache"),
+    *("tokenizer", "chat_template", "stop_tokens", "context_length", "positions"),
+    *("processor", "outputs", "padding", "shapes", "cache"),
 )
 SAME, DIFFERS, ALLOWED, NOT_TRIED = "same", "differs", "allowed", "not tried"
 _LONGEST_QUOTE = 80

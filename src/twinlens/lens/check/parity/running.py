@@ -5,6 +5,7 @@ from functools import cache
 
 from twinlens.lens.check.parity.rows import DIFFERS, NOT_TRIED, SAME, Row
 from twinlens.lens.inputs.consistency import (
+    AS_TOKENISED,
     BATCHED,
     DECODED,
     LONGER,
@@ -25,13 +26,14 @@ _MARGIN = 3
 """So many times a harmless change, such as the reference's own, is still harmless."""
 
 _TRIALS = {
-    "padding": (PADDED_RIGHT, PADDED_LEFT),
+    "padding": (PADDED_RIGHT, PADDED_LEFT, AS_TOKENISED),
     "shapes": (BATCHED, LONGER),
     "cache": (DECODED,),
 }
 _WAYS = {
     PADDED_RIGHT: "padded on the right",
     PADDED_LEFT: "padded on the left",
+    AS_TOKENISED: "padded as its own tokeniser pads",
     BATCHED: "in a batch of other examples",
     LONGER: "at a greater length",
     DECODED: "decoding a token at a time",

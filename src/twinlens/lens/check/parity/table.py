@@ -6,7 +6,7 @@ from twinlens.lens.check.parity.outputs import output_rows
 from twinlens.lens.check.parity.processors import processor_rows
 from twinlens.lens.check.parity.rows import Row
 from twinlens.lens.check.parity.running import running_rows
-from twinlens.lens.check.parity.text import text_rows
+from twinlens.lens.check.parity.text import position_rows, text_rows
 from twinlens.lens.components import LOGITS
 from twinlens.lens.inputs.models import Model
 
@@ -16,6 +16,7 @@ def declared_rows(reference: Model, candidate: Model, texts: Mapping[int, str]) 
     if _are_unrelated_embedders(reference, candidate):
         return
     yield from text_rows(reference, candidate, texts)
+    yield from position_rows(reference, candidate)
     yield from processor_rows(reference, candidate)
     yield from output_rows(reference, candidate)
 

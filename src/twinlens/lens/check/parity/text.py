@@ -6,14 +6,14 @@ from typing import Any
 from twinlens.errors import joined
 from twinlens.lens.backends.base import DECODED, NEXT, NO_LIMIT, TextFormat
 from twinlens.lens.backends.settings import (
-    ROPE_BASE,
-    ROPE_SCALING,
-    SLIDING_WINDOW,
+    NONE,
+    OF_POSITIONS,
     differing_settings,
 )
 from twinlens.lens.check.parity.rows import DIFFERS, NOT_TRIED, SAME, Row, shown
 from twinlens.lens.check.parity.tokens import Tokenizers
 from twinlens.lens.inputs.models import Model
+from twinlens.lens.inputs.templates import default_template
 
 _NO_TOKENIZER = "it has no tokeniser of its own"
 
@@ -31,7 +31,7 @@ def text_rows(reference: Model, candidate: Model, texts: Mapping[int, str]) -> I
         yield Row("tokenizer", DIFFERS, "it has none that can be loaded, and the reference has one")
     else:
         yield Row("tokenizer", NOT_TRIED, _NO_TOKENIZER)
-    if ours.chat_template:
+    if default_template(ours):
         yield both.template_row() if both else Row("chat_template", NOT_TRIED, _NO_TOKENIZER)
     if writes and _stops(reference):
         yield _stop_tokens(reference, candidate)
@@ -73,7 +73,11 @@ def _stop_tokens(reference: Model, candidate: Model) -> Row:
     ours, theirs = (model.info.text or TextFormat() for model in (reference, candidate))
     permitted = _stops(reference) | _end_token(reference) | set(ours.implied_stop_tokens)
     strange = (_stops(candidate) | _end_token(candidate)) - permitted
-    missing = _stops(reference) - _stops(candidate) - set(theirs.implied_stop_tokens)
+    # Whoever calls an export chooses its stops. Any other engine stops only where it is told to.
+    stops = (
+        _stops(candidate) if candidate.info.exported or not ours.stop_tokens else theirs.stop_tokens
+    )
+    missing = _stops(reference) - set(stops) - set(theirs.implied_stop_tokens)
     tokenizer = reference.encoder.supplies.own_tokenizer
     faults = []
     if missing:
@@ -117,8 +121,6 @@ def _context_length(
         if baked < min(ours, also or ours):
             cut = f"its tokenizer.json cuts every text to {baked:,} tokens"
             return Row(name, DIFFERS, f"{cut}, and the reference reads {reads}")
-    if changes := _changed_positions(reference, candidate):
-        return Row(name, DIFFERS, changes)
     if theirs >= NO_LIMIT > ours and not candidate.info.self_contained:
         return Row(name, NOT_TRIED, "it declares no limit")
     if theirs > ours and (number := _first_read_further(reference, candidate, texts)) is not None:
@@ -137,14 +139,19 @@ def _first_read_further(reference: Model, candidate: Model, texts: Mapping[int, 
     return next((n for n, own in zip(texts, tokens, strict=True) if len(own.ids) > limit), None)
 
 
-def _changed_positions(reference: Model, candidate: Model) -> str:
-    """A wrong one of these may do little to a short text, and ruin a long one."""
-    changes = differing_settings(reference.info.settings, candidate.info.settings)
-    return ", and ".join(
+def position_rows(reference: Model, candidate: Model) -> Iterator[Row]:
+    """A row of its own, so that to allow a shorter context does not allow a wrong rope base."""
+    expected, found = reference.info.settings, candidate.info.settings
+    known = [name for name in OF_POSITIONS if name in expected and name in found]
+    changes = [
         f"its {name} is {_written(theirs)}, where the reference's is {_written(ours)}"
-        for name, (ours, theirs) in changes.items()
-        if name in (ROPE_BASE, ROPE_SCALING, SLIDING_WINDOW)
-    )
+        for name, (ours, theirs) in differing_settings(expected, found).items()
+        if name in known
+    ]
+    if changes:
+        yield Row("positions", DIFFERS, ", and ".join(changes))
+    elif any(expected[name] != NONE for name in known):
+        yield Row("positions", SAME, f"it has the same {joined(known)}")
 
 
 def _written(setting: float | str) -> str:

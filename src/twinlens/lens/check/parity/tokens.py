@@ -1,5 +1,6 @@
 """Whether the candidate's own tokeniser and chat template give the reference's ids."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -8,7 +9,7 @@ from twinlens.errors import InputError, counted, first_line
 from twinlens.lens.check.parity import probes
 from twinlens.lens.check.parity.rows import DIFFERS, SAME, Row, shown
 from twinlens.lens.inputs import tokenising
-from twinlens.lens.inputs.templates import Renderer
+from twinlens.lens.inputs.templates import Renderer, default_template
 from twinlens.lens.inputs.text import Tokens
 from twinlens.lens.inputs.tokenizer_file import TokenizerFile
 from twinlens.lens.io.chats import Chat
@@ -16,6 +17,8 @@ from twinlens.lens.io.chats import Chat
 _AT_ONCE = 1000
 _TOKENS_SHOWN = 4
 _CHARACTERS_BEFORE = 20
+_MARKER = re.compile(r"<\S+>|\[\S+\]")
+"""An added token such as `<think>`. Engines treat added runs of spaces each in their own way."""
 
 Ids = list[int]
 
@@ -41,6 +44,12 @@ class Tokenizers:
         for how, tokenizer in readings.items():
             if difference := self._first_difference(tokenizer):
                 return Row("tokenizer", DIFFERS, how + difference)
+        text = probes.TEXTS[0]
+        expected, found = (
+            x.decode(_ids(x, [text], False)[0]).strip() for x in (self._ours, self._theirs)
+        )
+        if expected == text != found:
+            return Row("tokenizer", DIFFERS, f"it decodes {shown(text)} as {shown(found)}")
         tried = f"{counted(len(self._inputs), 'input')} and " if self._inputs else ""
         return Row("tokenizer", SAME, f"on {tried}the built-in strings")
 
@@ -74,7 +83,11 @@ class Tokenizers:
             yield {f"example {n}, {shown(text)}": text for n, text in some}, True
         ends = [f"The end.{token}" for token in (ours.eos_token,) if token]
         yield {shown(text): text for text in (*probes.TEXTS, *ends)}, True
-        if ours.chat_template:
+        markers = [x for x in map(str, ours.added_tokens_decoder.values()) if _MARKER.fullmatch(x)]
+        if self.our_file:  # transformers may add some of its own
+            markers = [text for text in markers if text in self.our_file.added_tokens]
+        yield {f"the added token {shown(text)}": text for text in markers}, False
+        if default_template(ours):
             yield {name: text for name, _, _, text in self._our_chats}, False
 
     def _tokens_apart(self, expected: Ids, found: Ids, theirs: Any) -> str:
@@ -118,7 +131,7 @@ class Tokenizers:
 
     def template_row(self) -> Row:
         """Where the two give one text, any difference in its ids is the tokeniser's."""
-        if not self._theirs.chat_template:
+        if not default_template(self._theirs):
             return Row("chat_template", DIFFERS, "it has none, and the reference has one")
         for name, chat, prompt, expected in self._our_chats:
             found = _rendered(self._theirs, chat, prompt)
@@ -148,7 +161,7 @@ def _ids(tokenizer: Any, texts: Sequence[str], whole: bool) -> list[Ids]:
 
 def _rendered(tokenizer: Any, chat: Chat, prompt: bool) -> str | InputError:
     try:
-        return Renderer(tokenizer, tokenizer.get_chat_template(), chat)(
+        return Renderer(tokenizer, default_template(tokenizer) or "", chat)(
             chat.messages, prompt=prompt
         )
     except InputError as error:
