@@ -173,7 +173,7 @@ def shares():
         return found
 
     estimating.by_gradients = timed
-    result = tl.check(reference, candidate, ids, attribute=1536)  # so that it takes all eight
+    result = tl.check(reference, candidate, ids, attribute=True)
     estimating.by_gradients = estimate
     print(result.summary)
 
@@ -193,7 +193,7 @@ def shares():
         passes.append(time.perf_counter() - began)
     by_module = result.attribution.set_index("module")["share"]
     estimated = [by_module[f"model.layers.{number}"] for number in range(len(left))]
-    print(f"Correlation with restoring each block: {-np.corrcoef(estimated, left)[0, 1]:.2f}")
+    print(f"Correlation with restoring each block: {-np.corrcoef(estimated, left)[0, 1]:.3f}")
     count = result._more["check"]["attribution"]["examples"]
     one_pass = np.median(passes) * count / len(ids)
     print(

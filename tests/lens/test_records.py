@@ -219,6 +219,7 @@ def test_the_first_format_of_a_record_opens(tmp_path):
 
 
 @pytest.mark.heavy
+@pytest.mark.slow
 def test_the_commands_guard_a_release_without_the_reference(tmp_path):
     model = tiny("LlamaForCausalLM")
     names = saved(model, tmp_path / "a"), saved(damaged(model, "few bits", 1), tmp_path / "b")

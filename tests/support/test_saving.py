@@ -96,6 +96,7 @@ def full_from(monkeypatch, first, calls=("fsync", "mkdir", "rename", "replace"))
 
 
 @pytest.mark.heavy
+@pytest.mark.slow
 def test_after_a_failure_at_any_write_the_folder_is_the_old_result_or_the_new(
     tmp_path, monkeypatch
 ):

@@ -131,6 +131,7 @@ def test_the_report_is_redrawn_from_the_tables_alone(tiny_run, tmp_path):
     assert contents(tmp_path, "figures/*.png") == contents(tiny_run, "figures/*.png")
 
 
+@pytest.mark.slow
 def test_likeness_on_a_sample_leaves_accuracy_and_agreement_on_every_sentence(tiny_run, tmp_path):
     for name in ("data", "models"):
         shutil.copytree(tiny_run / name, tmp_path / name)

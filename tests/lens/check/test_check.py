@@ -259,6 +259,7 @@ def test_the_worst_set_of_inputs_decides_and_probabilities_are_read_as_such():
 
 
 @pytest.mark.heavy
+@pytest.mark.slow
 def test_the_command_guards_a_release_and_its_folder_opens_again(tmp_path):
     model = tiny("LlamaForCausalLM")
     names = saved(model, tmp_path / "a"), saved(damaged(model, "few bits", 1), tmp_path / "b")

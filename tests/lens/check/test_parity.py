@@ -345,7 +345,7 @@ def test_a_tokeniser_that_pads_otherwise_than_its_model_expects(family, config, 
     is_sound(tl.check(broken, broken, TEXTS[:8]), "padding")
 
 
-@pytest.mark.parametrize("baked", ["batch", "length"])
+@pytest.mark.parametrize("baked", ["batch", pytest.param("length", marks=pytest.mark.slow)])
 def test_an_export_that_takes_less_than_it_declares(tmp_path, baked):
     model = tiny("BertForSequenceClassification", **SMALL, attn_implementation="eager")
 

@@ -218,6 +218,7 @@ def test_feature_maps_are_flattened_or_pooled():
 
 
 @pytest.mark.heavy
+@pytest.mark.slow
 def test_the_command_on_folders_with_labels_and_groups(tmp_path):
     labels, groups = X.argmax(axis=1), np.arange(240) // 4
     for name, logits in (("[red]a", X), ("b", Y[:, :3])):

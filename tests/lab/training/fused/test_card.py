@@ -23,7 +23,8 @@ def machine(monkeypatch):
         monkeypatch.setitem(sys.modules, "torch", torch)
         monkeypatch.setitem(sys.modules, "triton", SimpleNamespace(knobs=knobs))
         monkeypatch.setenv("CC", compiler)
-        monkeypatch.setenv("PATH", "")
+        if not compiler:
+            monkeypatch.setenv("PATH", "")
 
     return set_up
 

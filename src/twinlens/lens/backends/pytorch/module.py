@@ -205,7 +205,7 @@ class TorchBackend:
                 results[of] = x
             if site not in wanted:
                 return x
-            nudges[site] = torch.zeros_like(x, requires_grad=True)
+            nudges[site] = x.new_zeros((), requires_grad=True).expand_as(x)
             return x + nudges[site]
 
         with (

@@ -8,7 +8,7 @@ from twinlens.lens.io.chats import Chat
 
 TEXTS = (
     "The Quick brown fox, they're told, WON'T jump.",
-    "In 1987 it cost $1,234,567.89, or 3.14159e10 at 20250131T120000.",
+    "It cost 1987 or $1,234,567.89, or 3.14159e10 at 20250131T120000.",
     "one  two   three    four",
     "first line\n\nsecond line \n\n\n  third line\t\ttabbed",
     "def f(x):\n    if x != 10:\n        return {'key': [x ** 2]}  # note\n",
