@@ -40,9 +40,9 @@ def breakdown(study: StudyTables) -> Iterator[Figure]:
         f"Where seeds disagree, on {study.outline.phrase(split)}",
         "This is exploratory: no claim rests on it. In each row, the first panel pools the "
         "positions, and each of the others has only those of one level, whose share is in "
-        "parentheses. Each dot is one model's mean score against the other seeds of its kind, at the "
-        "end of training, and a bar marks the mean of the dots. A pooled CKA can lie above all its "
-        "parts, since it also counts how the levels differ from each other.",
+        "parentheses. Each dot is one model's mean score against the other seeds of its kind, "
+        "at the end of training, and a bar marks the mean of the dots. A pooled CKA can lie above "
+        "all its parts, since it also counts how the levels differ from each other.",
         styled(alt.vconcat(*rows)),
         terms=panel_terms(study, zip(named["component_a"], named["measure"], strict=True)),
     )

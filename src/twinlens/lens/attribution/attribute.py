@@ -226,7 +226,9 @@ def _advice(
     matrices = {path: pair.matrices[path] for path in rows["module"]}
     if not (advice := advise(rows.set_index("module"), matrices, needed, experiments.matrices)):
         return {}
-    facts = {"needed": advice.needed, "removed": advice.removed, "added_bytes": advice.added_bytes}
+    # A module whose weights were only rounded, or tuned, takes the same room either way.
+    added = 0 if pair.in_pytorch(CANDIDATE) else advice.added_bytes
+    facts = {"needed": advice.needed, "removed": advice.removed, "added_bytes": added}
     if advice.removed < advice.needed:
         return facts
     table.loc[rows.index, "keep"] = rows["module"].map(advice.precisions).fillna("")

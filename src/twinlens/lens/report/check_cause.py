@@ -14,6 +14,7 @@ from twinlens.support.sizes import in_bytes
 from twinlens.support.terminal import VERBATIM
 
 _WORTH_NAMING = 0.1
+_LONGEST_ADVICE = 4000
 _THIRDS = ("first", "middle", "last")
 
 
@@ -114,8 +115,10 @@ class CauseAccount:
             )
             return
         kept = "1 matrix" if facts["kept"] == 1 else f"{facts['kept']:,} matrices"
-        yield (
-            f"{need}. Keeping {kept} more precise, at a cost of {in_bytes(facts['added_bytes'])}, "
-            f"removed {_percent(facts['removed'])} in a trial. {facts['step']}, and check again:"
-        )
-        yield VERBATIM + facts["advice"]
+        cost = f", at a cost of {in_bytes(facts['added_bytes'])}," if facts["added_bytes"] else ""
+        trial = f"{need}. Keeping {kept} more precise{cost} removed {_percent(facts['removed'])}"
+        if len(facts["advice"]) > _LONGEST_ADVICE:
+            yield f"{trial} in a trial. They are listed in .advice, which --json prints too."
+        else:
+            yield f"{trial} in a trial. {facts['step']}, and check again:"
+            yield VERBATIM + facts["advice"]
