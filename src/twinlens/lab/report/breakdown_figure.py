@@ -27,7 +27,10 @@ _WHOLE = "All"
 def breakdown(study: StudyTables) -> Iterator[Figure]:
     """A row of panels for each score and breakdown: the whole, and then each level."""
     levels, split = study["breakdown"], study.outline.shifted
-    if levels.empty or (levels := levels[levels["split"] == split].dropna(subset="value")).empty:
+    if levels.empty or study.points.empty:
+        return
+    levels = levels[levels["split"] == split].dropna(subset="value")
+    if levels.empty:
         return
     layers = [name for name in study.focus if name in set(levels["component_a"])]
     shown = levels["component_a"].isin([LOGITS, *layers[:1]])

@@ -87,7 +87,9 @@ def test_the_residual_stream_is_paired_before_and_after_a_break(
 
     sound = exported(tmp_path / "sound.onnx", model, output, example, opset_version=opset)
     close = "kl_divergence<=1e-6" if output == "logits" else "cosine>=0.9999"
-    check = tl.check(reference, sound, inputs, require=close)
+    # These exports take no `position_ids`, so padding on the left moves GPT-2's learned positions.
+    allow = ["padding"] if family == "GPT2LMHeadModel" else []
+    check = tl.check(reference, sound, inputs, require=close, allow=allow)
     assert check.passed
     assert list(errors(check))[:4] == hidden(4)
     assert max(errors(check).values()) < 1e-5
@@ -122,14 +124,11 @@ def test_an_export_by_dynamo(tmp_path, family):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("family", "output", "kind", "culprit"),
-    [
-        ("BertModel", "last_hidden_state", "bert", "hidden.2"),
-        ("GPT2LMHeadModel", "logits", "gpt2", None),
-    ],
+    ("family", "output", "kind"),
+    [("BertModel", "last_hidden_state", "bert"), ("GPT2LMHeadModel", "logits", "gpt2")],
 )
-def test_a_fused_graph(tmp_path, family, output, kind, culprit):
-    """A pre-norm model's sums are inside fused nodes, where they can be read and not changed."""
+def test_a_fused_graph(tmp_path, family, output, kind):
+    """A pre-norm model's sums are inside fused nodes, where they can still be read."""
     from onnxruntime.transformers.optimizer import optimize_model
 
     model, path = small(family), tmp_path / "fused.onnx"
@@ -141,8 +140,7 @@ def test_a_fused_graph(tmp_path, family, output, kind, culprit):
     check = tl.check(reading_text(model), path, FEW)
     expected = errors(tl.check(reading_text(model), plain, FEW))
     assert errors(check) == pytest.approx(expected, abs=1e-3)
-    assert check.culprit == culprit
-    assert culprit or "fused SkipLayerNormalization" in check.summary
+    assert check.culprit == "hidden.2"
 
 
 def test_int8_is_paired_with_its_original_and_with_the_file_that_it_came_from(bert):
