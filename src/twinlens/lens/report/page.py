@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import altair as alt
 import jinja2
@@ -22,6 +22,8 @@ from twinlens.support.terminal import printable
 
 FORMATS = ("svg", "png", "pdf")
 _VEGA_LITE = ".".join(alt.SCHEMA_VERSION.lstrip("v").split(".")[:2])
+
+Verdict = Literal["passed", "failed", "unsettled"]
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,10 @@ class Page:
     """The page lists the terms that it uses."""
     explorer: dict[str, Any] | None = None
     """Figures and tables that menus choose. The page then opens on the first of them."""
+    verdict: Verdict | None = None
+    """Shown as a word, a sign and a colour above the title."""
+    provenance: Mapping[str, str] = field(default_factory=dict)
+    """What was run, on what, when and by which version, for a reader who was sent the page."""
 
 
 def publish(folder: Path, page: Page) -> None:
