@@ -1,8 +1,6 @@
 """The pages, in a real browser with the network off."""
 
-import os
 import re
-import shutil
 from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
@@ -11,11 +9,13 @@ import altair as alt
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import twinlens as tl
 from scripts.publish import published
-from tests.browser import (
+from tests.lab.report.tables import made_up, page_of, with_settings
+from tests.lens.measures.cases import related
+from tests.pages.browser import (
     broken_links,
     choose,
     cut_off,
@@ -28,8 +28,6 @@ from tests.browser import (
     smallest_text,
     unfold,
 )
-from tests.lab.report.tables import made_up, page_of, with_settings
-from tests.lens.measures.cases import related
 from twinlens.lens.report.page import FigureLink, Listing, Page, Paragraph, publish
 from twinlens.lens.report.style import Figure, data, styled
 from twinlens.support.tables import read_table
@@ -38,22 +36,6 @@ TOOLTIP = "#tooltip"
 CELLS = ".mark-rect.role-mark path"
 DOTS = ".mark-symbol.role-mark path"
 X = np.random.default_rng(0).standard_normal((200, 4))
-
-
-@pytest.fixture(scope="module")
-def browser():
-    names = (os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
-    path = next(filter(None, map(shutil.which, names)), None)
-    if path is None and not os.environ.get("CI"):
-        pytest.skip("install Chromium, or set CHROMIUM to its path")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
-
-
-@pytest.fixture
-def unrendered(monkeypatch):
-    """The figures' files take longer than the page, which does not need them."""
-    monkeypatch.setattr("twinlens.lens.report.page._write_figure", lambda *_: None)
 
 
 def network(seed):
