@@ -33,7 +33,7 @@ def default_texts(count):
 
 def main(reviews, other):
     tuned, base = (AutoModelForSequenceClassification.from_pretrained(TUNED) for _ in range(2))
-    # The base keeps the tuned head, so that both give answers and differ only below it.
+    # The base keeps the tuned head, so that both make predictions and differ only below it.
     base.distilbert = AutoModel.from_pretrained(BASE)
     tokenizer = AutoTokenizer.from_pretrained(BASE)
     return tl.compare(

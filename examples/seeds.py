@@ -1,8 +1,8 @@
-"""Among eight seeds of a digit classifier, which measure foretells disagreement under a shift?
+"""Among eight seeds of a digit classifier, which measure predicts disagreement under a shift?
 
     python examples/seeds.py
 
-Each measure sees only familiar digits. The shifted ones are moved a pixel to the right.
+Each measure sees only in-distribution digits. The shifted ones are moved a pixel to the right.
 """
 
 import numpy as np
@@ -36,7 +36,7 @@ def main(steps=300):
     return tl.compare(
         {f"seed {seed}": trained(seed, *taught, steps) for seed in range(8)},
         MEASURES,
-        input_sets={"familiar": digits[1::2], "shifted": shifted[1::2]},
+        input_sets={"held-out": digits[1::2], "shifted": shifted[1::2]},
         layers=["1", "3"],
         components="matching",
     )

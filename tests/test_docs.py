@@ -113,11 +113,11 @@ def test_the_examples(monkeypatch):
     checks = quantising.main(other).values()
     assert [(each.passed, each.culprit) for each in checks] == [(True, None), (False, "hidden.3")]
     population = seeds.main(steps=60)
-    familiar, shifted = (
-        population.matrix("same_prediction", split=s) for s in ("familiar", "shifted")
+    held_out, shifted = (
+        population.matrix("same_prediction", split=s) for s in ("held-out", "shifted")
     )
-    assert familiar.mean(axis=None) > shifted.mean(axis=None) + 0.1
-    assert "on shifted from familiar alone" in population.summary
+    assert held_out.mean(axis=None) > shifted.mean(axis=None) + 0.1
+    assert "on shifted from held-out alone" in population.summary
 
 
 def test_the_page_of_measures():
@@ -136,6 +136,12 @@ def test_the_page_of_edits(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
     list(results("docs/editing.md"))
     assert_says(capsys.readouterr().out, "".join(blocks("docs/editing.md", "text")), atol=0.015)
+
+
+def test_the_page_on_reproducing(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    list(results("docs/reproducing.md"))
+    assert capsys.readouterr().out == blocks("docs/reproducing.md", "text")[0]
 
 
 def test_the_page_of_tables():
