@@ -1,4 +1,4 @@
-"""Which measure, taken on one set of inputs, foretells agreement on another?"""
+"""Which measure, taken on one set of inputs, predicts agreement on another?"""
 
 from collections.abc import Mapping, Sequence
 

@@ -59,9 +59,9 @@ def run(
     others = [request for request in possible if not request.kind.runs_models]
     budget = replace(budget, reserved=_require_room(opened, others, settings, budget))
 
-    # Roles come first, because their samples must be taken before a generator is used up.
+    # Functional measures come first: they must sample a generator before it is used up.
     if by_role:
-        progress = stages("Measuring roles")
+        progress = stages("Functional measures")
         outcome.extend(score_by_running(opened, by_role, settings, budget, progress, run))
     collected, of_roles = None, len(outcome.breakdown)
     for device in _devices(opened.subjects, sides_of(others)) if others else ():
@@ -257,7 +257,7 @@ def _no_class(request: Request, outputs: Predictions) -> str:
         return ""
     return (
         f"{sides[0]} lies from 0 to 1 but does not sum to 1, as after a sigmoid; give the scores "
-        "before it if one class is the answer, or else say that its outputs are values"
+        "before it if only one class can be right, or else say that its outputs are values"
     )
 
 

@@ -1,4 +1,4 @@
-"""Which measure, taken on the familiar split alone, foretells disagreement on the shifted one?"""
+"""Which measure, taken in distribution, predicts disagreement out of distribution?"""
 
 import numpy as np
 import pandas as pd

@@ -96,7 +96,7 @@ def checked(path: str, model: Adapted, plan: Blueprint) -> list[float]:
     whole, half = _tried(path, model, tokens, plan), len(tokens) // 2
     changed = np.concatenate([tokens[:half], (tokens[half:] + 1) % plan.vocabulary])
     faults = {
-        "later tokens, which hold the answer. Make the network causal": changed,
+        "later tokens, which hold the target. Make the network causal": changed,
         "the example's length, which padding changes. Make it independent of that": tokens[:half],
     }
     for fault, others in faults.items():

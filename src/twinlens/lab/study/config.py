@@ -214,7 +214,7 @@ def _check_model(member: Member, outline: Outline) -> None:
     if plan.family in SEES_FUTURE and outline.name != catalogue.DEFAULT:
         raise InputError(
             f"{member.architecture} reads the whole example, and on {outline.title} that may give "
-            "the answers away. Use decoder, rnn or lstm."
+            "the targets away. Use decoder, rnn or lstm."
         )
     if len(member.name) > MAX_NAME:
         raise InputError(f"The name {member.name} is too long for a folder. Sweep fewer settings.")

@@ -176,7 +176,7 @@ class DrawnTask(StudyTask):
             if words[place] not in self._answers:
                 raise InputError(
                     f"scores {words[place]!r} (token {place + 1}), which is not among the task's "
-                    "answers. Correct it, or add it there."
+                    "`answers`. Correct it, or add it there."
                 )
         return Marked(
             scored.astype(bool).tolist(),

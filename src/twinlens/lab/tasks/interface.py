@@ -15,7 +15,7 @@ class Task:
     Attributes:
         vocabulary: Every token, as a string without spaces.
         splits: The sets that models are tested on, each with a few words on what it holds. The
-            first is the familiar one, drawn like `"train"`, and the last is the unfamiliar one
+            first is in distribution, drawn like `"train"`. The last is out of distribution,
             unless `data.shifted` names another.
         answers: The tokens that can stand at a scored position. By default, all of them.
         max_length: `data.max_length`. No example may have more tokens.

@@ -20,7 +20,7 @@ def worked_example(given: Sequence[str], answer: Sequence[str]) -> str:
         before = "…" + before[-_SHOWN:]
     if len(after) > _SHOWN:
         after = after[:_SHOWN] + "…"
-    return f"Given: {before}    Answer: {after}"
+    return f"Given: {before}    Target: {after}"
 
 
 @dataclass(frozen=True)

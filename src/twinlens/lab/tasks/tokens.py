@@ -113,7 +113,7 @@ class TokenTask(StudyTask):
         marker = self.data.answer_after
         if marker is not None and marker not in words:
             raise InputError(
-                f"lacks the marker {marker!r}. Put it before the answer, with a space on each side."
+                f"lacks the marker {marker!r}. Put it before the target, with a space on each side."
             )
         return super()._tokens(words, limit)
 
@@ -122,7 +122,7 @@ class TokenTask(StudyTask):
         marker = self.data.answer_after
         first = 0 if marker is None else words.index(marker) + 1
         if first == len(words):
-            raise InputError(f"has nothing after the marker {marker!r}. Add its answer.")
+            raise InputError(f"has nothing after the marker {marker!r}. Add its target.")
         scored = [place >= first for place in range(len(words))]
         return Marked(scored, {"length": [len(words)] * len(words)})
 

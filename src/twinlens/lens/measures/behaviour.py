@@ -119,7 +119,7 @@ def _ratio_of_perplexities(means: np.ndarray) -> float:
     ),
 )
 def perplexity_ratio(a: Scores, b: Scores, labels: Labels) -> np.ndarray:
-    """Y's perplexity over X's: 1 if they foretell the labels equally well, and more if Y does
+    """Y's perplexity over X's: 1 if they predict the labels equally well, and more if Y does
     worse. A language model's labels are the tokens that it is to predict."""
     rows = np.arange(len(labels))
     return _surprises(softmax_pair(a, b), np.column_stack([a[rows, labels], b[rows, labels]]))

@@ -1,4 +1,4 @@
-"""Measures of the role that a representation plays, which only a running network can show.
+"""Functional measures: what a network does with a representation, found by running it.
 
 Multiply a head's queries by any invertible M and its keys by M⁻ᵀ: the network computes what it
 did, but the CKA of its keys with their old values can fall to nothing. These measures stay put.
@@ -27,10 +27,10 @@ def _entropy(weights: np.ndarray) -> np.ndarray:
     return np.asarray(-np.einsum("...i,...i->...", weights, logs), np.float64)
 
 
-def _best_matching(likeness: Float[np.ndarray, "head head"]) -> float:
-    if not np.isfinite(likeness).all():
+def _best_matching(similarity: Float[np.ndarray, "head head"]) -> float:
+    if not np.isfinite(similarity).all():
         raise Undefined("the attention weights hold NaN or infinity")
-    return float(likeness[scipy.optimize.linear_sum_assignment(likeness, maximize=True)].mean())
+    return float(similarity[scipy.optimize.linear_sum_assignment(similarity, maximize=True)].mean())
 
 
 @measure(
@@ -96,6 +96,6 @@ def stress_agreement(a: Predictions, b: Predictions) -> np.ndarray:
     """How often two networks agree when each row x of a layer is pushed away from a random other
     row x′, to x + strength·(x − x′), with the same x′ in both.
 
-    The push takes familiar inputs to unfamiliar activations, and no change of basis alters it.
+    The push takes the activations out of distribution, and no change of basis alters it.
     """
     return np.asarray(a == b)

@@ -185,7 +185,7 @@ class RunningScore(Score):
         if self._shuffled.rows("shuffled"):
             self._fill("shuffled", self._shuffled)
         elif self.request.floor and not self.failed:
-            self.caveat = "no floor: each example fills a batch, so none can be shuffled"
+            self.caveat = "no shuffled baseline, since each batch holds only one example"
         for block in self.blocks:
             self._fill(block, self._real)
 

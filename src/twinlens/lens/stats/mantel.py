@@ -1,4 +1,4 @@
-"""The link: do the pairs of models that are alike inside also behave alike?
+"""The Mantel test: do the pairs of models that are alike inside also behave alike?
 
 Pairs that share a model are not independent, so everything here permutes or resamples whole
 models (Mantel 1967). Shuffling pairs instead finds links that are not there about four times too
@@ -42,13 +42,13 @@ class Link:
         low, high: A 95% interval, from resampling the models. NaN if there are too few of them.
         models: How many there are.
         p_least: The least p-value that so many models allow.
-        note: Anything that limits what this link can show.
+        note: Anything that limits what this test can show.
 
     Example:
         >>> import numpy as np
         >>> import twinlens as tl
         >>> scores = np.random.default_rng(0).random((4, 4))
-        >>> found = tl.link(scores, scores)  # a perfect link, but among only four models
+        >>> found = tl.link(scores, scores)  # a perfect correlation, but of only four models
         >>> round(found.correlation, 2), round(found.p_least, 3), found.note
         (1.0, 0.042, 'too few models for an interval')
     """

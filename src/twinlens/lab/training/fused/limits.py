@@ -54,7 +54,7 @@ def _other_training(recipe: Recipe) -> str | None:
     if recipe.dropout:
         return "it has dropout, and the fused step takes none"
     if not recipe.on_all_rows:
-        return "its loss is on the task's answers alone, and the fused step takes every token"
+        return "its loss is on the scored tokens alone, and the fused step takes every token"
     return None
 
 
