@@ -21,8 +21,8 @@ import twinlens as tl
 from benchmarks.harness import spread
 from tests.lens.backends.gguf_files import write_gguf
 from twinlens.lens.backends.llama.header import Header
-from twinlens.lens.backends.llama.library import threads
 from twinlens.lens.backends.llama.tokenizer import GgufTokenizer
+from twinlens.support.cores import threads
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()

@@ -79,7 +79,10 @@ def _outline(data: DyckData) -> Outline:
         mean_rows=min(4 * depth, data.max_length),
         splits={
             "in_distribution": split(
-                "in_distribution", "fresh sentences like those of training", "in-distribution sentences", 1
+                "in_distribution",
+                "fresh sentences like those of training",
+                "in-distribution sentences",
+                1,
             ),
             "unseen_structure": split(
                 "unseen_structure",

@@ -15,8 +15,9 @@ import numpy as np
 import safetensors.numpy
 
 from twinlens.lens.backends.llama.header import FLOAT32, Header
-from twinlens.lens.backends.llama.library import ggml, threads
+from twinlens.lens.backends.llama.library import ggml
 from twinlens.lens.io.binary_readers import mapped_safetensors
+from twinlens.support.cores import threads
 from twinlens.support.files import write_whole
 
 _POINTER = c.c_void_p

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 import llama_cpp as llama
-import psutil
 from llama_cpp._ggml import libggml
 
 from twinlens.errors import InputError
+from twinlens.support.cores import threads
 
 STEP_TOKENS = 512
 """How many tokens of a text are run at once, as in llama.cpp's own programs."""
@@ -31,14 +31,6 @@ def ggml(name: str, result: Any, *arguments: Any) -> Any:
 
 
 tensor_name = ggml("ggml_get_name", c.c_char_p, c.c_void_p)
-
-
-def threads() -> int:
-    """One for each physical core that the process may use, unless OMP_NUM_THREADS says."""
-    if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(asked):
-        return int(asked)
-    cores = psutil.cpu_count(logical=False) or 1
-    return min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores
 
 
 @contextmanager
