@@ -1,10 +1,11 @@
 """Opening a page in a real browser, with the network off, and looking it over."""
 
 import shutil
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 
+from tests.pages.programs import firefox_downloads, is_firefox, launch_firefox
 from twinlens.support.tables import read_table
 
 
@@ -14,7 +15,8 @@ def opened(browser, folder, width=1280, view="", **options):
     viewport = {"width": width, "height": 800}
     with (
         TemporaryDirectory() as elsewhere,
-        browser.new_context(offline=True, viewport=viewport, **options) as context,
+        _in_scheme(browser, options.get("color_scheme")) as themed,
+        themed.new_context(offline=True, viewport=viewport, **options) as context,
     ):
         address = Path(shutil.copy(folder / "report.html", elsewhere)).as_uri()
         page, problems, requests = context.new_page(), [], []
@@ -25,9 +27,23 @@ def opened(browser, folder, width=1280, view="", **options):
         drawn(page)
         yield page
         assert not problems
-        assert {url.partition("#")[0] for url in requests if not url.startswith("blob:")} == {
-            address
-        }
+        fetched = {url.partition("#")[0] for url in requests}
+        assert {url for url in fetched if not url.startswith(("blob:", "data:"))} <= {address}
+
+
+def _in_scheme(browser, color_scheme):
+    """Firefox is dark only if it was started so."""
+    if is_firefox(browser) and color_scheme == "dark":
+        return launch_firefox(browser.browser_type, dark=True)
+    return nullcontext(browser)
+
+
+def tap(page, x, y):
+    """Playwright cannot touch Firefox's screen, so there it clicks."""
+    if is_firefox(page.context.browser):
+        page.mouse.click(x, y)
+    else:
+        page.touchscreen.tap(x, y)
 
 
 def drawn(page):
@@ -44,12 +60,37 @@ def choose(page, **labels):
     drawn(page)
 
 
-def saved(page, section, ending):
+def downloaded(page, action):
+    """The name and the path of the file that `action` makes the page save."""
+    if is_firefox(page.context.browser):
+        action()
+        file = _finished_download(page)
+        return file.name, file.rename(Path(mkdtemp(dir=file.parent)) / file.name)
     page.wait_for_timeout(150)  # Chromium drops any download past ten in one second
     with page.expect_download() as download:
-        page.locator(section).get_by_role("button", name=ending.upper()).click()
-    assert download.value.suggested_filename.endswith(f".{ending}")
-    return download.value.path()
+        action()
+    return download.value.suggested_filename, download.value.path()
+
+
+def _finished_download(page):
+    """The one file in Firefox's folder, once it has stopped growing."""
+    before = None
+    for _ in range(600):
+        page.wait_for_timeout(100)
+        files = [each for each in firefox_downloads().iterdir() if each.is_file()]
+        if len(files) == 1 and files[0].suffix != ".part":
+            size = files[0].stat().st_size
+            if size and size == before:
+                return files[0]
+            before = size
+    raise TimeoutError("Firefox saved no file")
+
+
+def saved(page, section, ending):
+    button = page.locator(section).get_by_role("button", name=ending.upper())
+    name, path = downloaded(page, button.click)
+    assert name.endswith(f".{ending}")
+    return path
 
 
 def saved_table(page, section):

@@ -1,18 +1,16 @@
-import os
-import shutil
-
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tests.pages.programs import launch_chromium, launch_firefox
 
-@pytest.fixture(scope="module")
-def browser():
-    names = (os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
-    path = next(filter(None, map(shutil.which, names)), None)
-    if path is None and not os.environ.get("CI"):
-        pytest.skip("install Chromium, or set CHROMIUM to its path")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
+
+@pytest.fixture(
+    scope="module", params=["chromium", pytest.param("firefox", marks=pytest.mark.slow)]
+)
+def browser(request):
+    launch = {"chromium": launch_chromium, "firefox": launch_firefox}[request.param]
+    with sync_playwright() as playwright, launch(playwright[request.param]) as launched:
+        yield launched
 
 
 @pytest.fixture

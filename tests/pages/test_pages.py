@@ -19,6 +19,7 @@ from tests.pages.browser import (
     broken_links,
     choose,
     cut_off,
+    downloaded,
     drawn,
     least_contrast,
     legend,
@@ -26,6 +27,7 @@ from tests.pages.browser import (
     saved,
     saved_table,
     smallest_text,
+    tap,
     unfold,
 )
 from twinlens.lens.report.page import FigureLink, Listing, Page, Paragraph, publish
@@ -97,11 +99,12 @@ def test_a_tap_on_a_phone_shows_a_marks_whole_tooltip(browser, tmp_path, unrende
     with opened(browser, tmp_path, 390, has_touch=True, is_mobile=True) as page:
         dots = page.locator("#overview [fill='#12305e'][opacity='0.85']").all()[:8]
         highest = min((dot.bounding_box() for dot in dots), key=lambda box: box["y"])
-        page.touchscreen.tap(highest["x"] + highest["width"] / 2, highest["y"] - 4)
+        tap(page, highest["x"] + highest["width"] / 2, highest["y"] - 4)
         tooltip = page.locator(TOOLTIP)
         expect(tooltip).to_contain_text(f"{means.idxmax()}Mean score{means.max():.3f}")
         expect(tooltip).to_be_in_viewport(ratio=1)
-        page.locator("h1").tap()
+        heading = page.locator("h1").bounding_box()
+        tap(page, heading["x"] + 5, heading["y"] + 5)
         expect(tooltip).to_be_hidden()
 
 
@@ -274,9 +277,8 @@ def test_the_menus_work_from_the_keyboard(browser, compared):
         drawn(page)
         expect(page.locator("#menu-inputs")).to_be_focused()
         page.locator("#layers button").last.focus()
-        with page.expect_download() as download:
-            page.keyboard.press("Enter")
-        assert download.value.suggested_filename == "layers-pwcca-m0-and-m2-m2-familiar.csv"
+        name, _ = downloaded(page, lambda: page.keyboard.press("Enter"))
+        assert name == "layers-pwcca-m0-and-m2-m2-familiar.csv"
 
 
 @pytest.mark.slow
@@ -290,7 +292,8 @@ def test_a_phone_in_dark_mode_can_read_it_all(browser, folder, request):
         assert not cut_off(page)
         assert smallest_text(page) >= 8
         assert least_contrast(page) >= 4.5
-        page.emulate_media(color_scheme="light")
+    with opened(browser, request.getfixturevalue(folder), 390, color_scheme="light") as page:
+        unfold(page)
         assert least_contrast(page) >= 4.5
 
 
