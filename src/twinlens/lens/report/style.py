@@ -11,7 +11,7 @@ import pandas as pd
 from twinlens.support.terminal import printable
 
 INK, GREY, ACCENT = "#1c2330", "#8a919c", "#0072b2"
-MISSING = "#d9dce1"
+NAVY, MISSING = "#12305e", "#d9dce1"
 # Okabe and Ito's colours for colour-blind readers, with two dark ones for their yellow and black.
 CATEGORIES = [
     "#0072b2",
@@ -23,7 +23,7 @@ CATEGORIES = [
     "#332288",
     "#553311",
 ]
-_ORDERED = ["#f0b429", "#e8590c", "#b5306f", "#5f3dc4", "#12305e"]  # light to dark, even in grey
+_ORDERED = ["#f0b429", "#e8590c", "#b5306f", "#5f3dc4", NAVY]  # light to dark, even in grey
 _GRID = "#eceef1"
 DARK = {
     INK: "#e6e9ee",
@@ -35,7 +35,7 @@ DARK = {
     "#553311": "#c9b79c",
     "#b5306f": "#e0559a",
     "#5f3dc4": "#9775fa",
-    "#12305e": "#9ccbff",
+    NAVY: "#9ccbff",
 }
 """What a page in dark mode shows in place of each colour. Saved figures stay light."""
 

@@ -4,6 +4,10 @@
 const LEAST_SCALE = 0.75; // a chart that would shrink further is reflowed
 const PHONE = 500;
 
+// The dark end of viridis cannot be seen on a dark page. Single colours are changed by page.html.
+const VIRIDIS_IN_THE_DARK = { name: "viridis", extent: [0.4, 1] };
+const darkMode = matchMedia("screen and (prefers-color-scheme: dark)");
+
 const drawings = new Map();
 let turns = Promise.resolve();
 let waiting = 0;
@@ -43,9 +47,20 @@ function embedded(place, spec) {
   return vegaEmbed(place, structuredClone(spec), options);
 }
 
+function usesViridis(spec) {
+  return JSON.stringify(spec).includes('"viridis"');
+}
+
+function inPageColours(spec) {
+  if (!darkMode.matches) return spec;
+  return JSON.parse(JSON.stringify(spec), (key, value) =>
+    key === "scheme" && (value?.name ?? value) === "viridis" ? VIRIDIS_IN_THE_DARK : value,
+  );
+}
+
 async function embed(drawing, spec) {
   drawing.embedded?.finalize();
-  drawing.embedded = await embedded(drawing.place, spec);
+  drawing.embedded = await embedded(drawing.place, inPageColours(spec));
   return Number(drawing.place.querySelector("svg").getAttribute("width"));
 }
 
@@ -87,6 +102,14 @@ async function draw(id, spec, view = {}) {
       : imageFile(spec, figure.querySelector("h3").textContent, chosen(), format),
   );
 }
+
+async function recolour() {
+  for (const drawing of drawings.values()) {
+    if (drawing.place.clientWidth && usesViridis(drawing.spec)) await fit(drawing);
+  }
+}
+
+darkMode.addEventListener("change", () => inTurn(recolour));
 
 async function refit() {
   for (const drawing of drawings.values()) {

@@ -1,21 +1,24 @@
 // Saving a figure or a table from the page itself, with no other file and no network.
 "use strict";
 
-const FOR_DRAWING_ONLY = /^(shown .*|(panel|split)_number|title|decimals|state|layer|order|interval|interval_outside|dot)$/;
+const FOR_DRAWING_ONLY = /^(shown .*|(panel|split)_number|title|decimals|state|layer|order|interval|interval_outside|dot|joined)$/;
 
 // As in support/tables.py: an apostrophe keeps a spreadsheet from taking text for a formula.
+// LibreOffice also ends a cell at a semicolon or a tab, unless it is in quotes.
 function csvCell(value) {
   if (value === null || value === undefined) return "";
   if (typeof value !== "string") return String(value);
   const text = /^['=+\-@\t\r]/.test(value) ? `'${value}` : value;
-  return /[",\n\r]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
+  return /[",;\t\n\r]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
 }
 
 function csvFile(rows) {
   const columns = [...new Set(rows.flatMap(Object.keys))].filter(name => !FOR_DRAWING_ONLY.test(name));
   const lines = [columns, ...rows.map(row => columns.map(name => row[name]))];
   const text = lines.map(cells => cells.map(csvCell).join(",") + "\n").join("");
-  return new Blob([text], { type: "text/csv;charset=utf-8" });
+  // Without a byte-order mark, a spreadsheet may read UTF-8 in the system's own encoding.
+  const mark = /[^\0-\x7f]/.test(text) ? "\ufeff" : "";
+  return new Blob([mark, text], { type: "text/csv;charset=utf-8" });
 }
 
 // Drawn anew at its full width, under its title and the choices that make its `view`.
