@@ -1,4 +1,4 @@
-"""Draw the README's figure, and that of where the models disagree, from the published tables.
+"""Draw the README's figure, the breakdown and the leaderboard from the published tables.
 
 python -m scripts.headline
 """
@@ -11,18 +11,25 @@ import pandas as pd
 import twinlens as tl
 from scripts.publish import published
 from twinlens.lab.analysis.study_tables import learned
+from twinlens.lab.report.role_figures import leaderboard
 from twinlens.lens.report.style import CATEGORIES, data, styled
 
 FOLDER = Path(__file__).parents[1] / "docs/reproduction"
 RUNS = {
-    "laptop": "laptop: 20 kinds of bracket, 4 passes",
-    "long": "long: 8 kinds, 5 passes",
-    "repeated": "repeated: 320 passes",
+    "laptop": "laptop: 20 kinds of bracket, 4 epochs",
+    "long": "long: 8 kinds, 5 epochs",
+    "repeated": "repeated: 320 epochs",
     "by_sentence": "by_sentence: paper's loss",
 }
 SCORES = {
-    ("layer2.key", "cka"): "How alike two seeds are inside (CKA of the second layer's keys)",
-    ("logits", "same_prediction"): "How often they predict the same",
+    (
+        "layer2.key",
+        "cka",
+    ): "Representational similarity between seeds (CKA of the second layer's keys)",
+    (
+        "logits",
+        "same_prediction",
+    ): "Agreement between seeds (share of predictions that are the same)",
 }
 
 
@@ -35,12 +42,14 @@ def points(folder):
         {"score": names, "width": last["condition"].astype(int), "value": last["value"]}
     )
     able = last["model"].isin(learned(study["accuracy"], study["models"], study.outline))
-    return table.assign(learned=able.map({True: "Learned the task", False: "Did not"})).dropna()
+    return table.assign(
+        learned=able.map({True: "Learned the task", False: "Did not learn the task"})
+    ).dropna()
 
 
 def chart():
     table = pd.concat(points(FOLDER / name).assign(run=title) for name, title in RUNS.items())
-    y = alt.Y("value:Q", title="On deeper sentences than in training").scale(domain=[0.5, 1])
+    y = alt.Y("value:Q", title="Score on sentences deeper than in training").scale(domain=[0.5, 1])
     base = alt.Chart(width=alt.Step(58), height=210).encode(
         alt.X("width:O", title="Width of the network").axis(labelAngle=0),
         alt.Color("score:N", title=None)
@@ -52,7 +61,7 @@ def chart():
         base.mark_line(strokeWidth=1.5).encode(y.aggregate("mean")),
         models.mark_point(size=45, filled=True, opacity=0.85).encode(
             alt.Shape("learned:N", title=None)
-            .scale(domain=["Learned the task", "Did not"], range=["circle", "cross"])
+            .scale(domain=["Learned the task", "Did not learn the task"], range=["circle", "cross"])
             .legend(orient="top", direction="vertical")
         ),
     )
@@ -63,3 +72,5 @@ def chart():
 if __name__ == "__main__":
     chart().save(FOLDER / "headline.png", scale_factor=2)
     tl.load(FOLDER / "by_sentence").plot("breakdown").save(FOLDER / "breakdown.png", scale_factor=2)
+    (ranking,) = leaderboard(published(FOLDER / "population"))
+    ranking.chart.save(FOLDER / "population/leaderboard.png", scale_factor=2)

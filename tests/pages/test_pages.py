@@ -187,7 +187,7 @@ def tooltips_by_figure(page):
 @pytest.mark.slow
 def test_every_mark_of_a_study_has_a_tooltip_and_a_legend(browser, tiny_run, tmp_path, unrendered):
     keys = {
-        "similarity_by_width": {"4", "8", "Mean", "Untrained networks", "Rows shuffled"},
+        "similarity_by_width": {"4", "8", "Mean", "Untrained networks", "Shuffled baseline"},
         "link": {"4", "8", "Differ in more than seed"},
         "accuracy_by_depth": {"4", "8", "Mean", "Deepest in training"},
         "loss": {"4", "8", "Mean"},

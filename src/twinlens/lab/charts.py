@@ -16,8 +16,13 @@ MEAN = "Mean"
 """A line's name in a legend."""
 LEARNED, UNLEARNED = "Learned the task", "Did not learn the task"
 CROSS = "M-1,-.7L-.7,-1L0,-.3L.7,-1L1,-.7L.3,0L1,.7L.7,1L0,.3L-.7,1L-1,.7L-.3,0Z"
-MEAN_LINES = "Thin lines are models, and thick lines are their seeds' means."
-LAST_POINT = "A line's last point can be on more examples than the rest, which alone can move it."
+MEAN_LINES = "Each thin line is one model, and each thick line is the mean over seeds."
+LAST_POINT = (
+    "The last point of a line may be measured on more examples than the others, so it can shift "
+    "for that reason alone."
+)
+WHAT_IS_SHOWN = ["split", "step", "component", "measure"]
+"""A figure's rows keep these columns even if it does not draw them, since its CSV is those rows."""
 
 
 def name_of(component: str, measure: str) -> str:
@@ -30,11 +35,15 @@ def last_scores(study: StudyTables, component: str, measure: str) -> pd.DataFram
     """Every pair's score at the last step, with its `interval` in words."""
     scores = study.last_pairs
     if scores.empty:
-        return pd.DataFrame(
-            columns=["model_a", "model_b", "split", "value", "low", "high", "interval"]
-        )
+        numbers = ["value", "low", "high", "interval"]
+        return pd.DataFrame(columns=["model_a", "model_b", *WHAT_IS_SHOWN, *numbers])
     scores = scores[(scores["component"] == component) & (scores["measure"] == measure)]
     return scores.assign(interval=intervals(scores))
+
+
+def last_steps(study: StudyTables, models: "pd.Series[str]") -> "pd.Series[int]":
+    """The step at which each of these models ends its training."""
+    return models.map(study.models["steps"])
 
 
 def condition_colour(study: StudyTables, table: pd.DataFrame) -> alt.Color:
@@ -51,7 +60,7 @@ def mean_tooltip(names: Mapping[str, str], title: str, value: str = "value") -> 
 
 def of_condition(study: StudyTables) -> dict[str, str]:
     """How a tooltip names the models behind a mean."""
-    return {"condition": f"Models of {study.held}"}
+    return {"condition": f"Models with {study.held}"}
 
 
 def unlearned(study: StudyTables, models: Iterable[str]) -> list[str]:
@@ -123,9 +132,7 @@ def over_training(
     points = base.transform_filter(dots) if dots else base
     points = model_dots(points, unlearned(study, table["model"]), size=12, aria=False)
 
-    # A line's tooltip is that of its first point, so it is drawn from the last step back.
     curves = base.transform_filter(joined) if joined else base
-    curves = curves.encode(alt.Order("step:Q", sort="descending"))
     lines = curves.mark_line(strokeWidth=0.8, opacity=0.5).encode(detail="model:N", tooltip=own)
     whose = of_condition(study) | {"step": "Step"}
     means = curves.mark_line(strokeWidth=2.4).encode(
@@ -151,7 +158,7 @@ def by_level(
     level, _ = names
     base = base.encode(condition_colour(study, table))
     whose = of_condition(study) | {level: names[level]}
-    means = base.encode(y.aggregate("mean"), tooltip=mean_tooltip(whose, "Mean share"))
+    means = base.encode(y.aggregate("mean"), tooltip=mean_tooltip(whose, "Mean of the seeds"))
     own = tooltip({"model": "Model", **names}, title="Share", interval=False)
     failed = unlearned(study, table["model"])
     return [
@@ -189,6 +196,5 @@ def score_grid(
         rows = alt.Row("split_number:O", title=None).header(
             labelExpr=f"{json.dumps(splits)}[datum.value]"
         )
-        shown = data(part.drop(columns="measure"))
-        grids.append(panel(part).facet(row=rows, column=columns, data=shown))
+        grids.append(panel(part).facet(row=rows, column=columns, data=data(part)))
     return styled(grids[0] if len(grids) == 1 else alt.vconcat(*grids))

@@ -15,7 +15,6 @@ from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.paper.claims import CLAIMS
 from twinlens.lab.paper.evidence import estimate, lowest
 from twinlens.lab.paper.verdicts import claims_table
-from twinlens.lab.report.claim_listings import IN_WORDS
 from twinlens.lab.study.growth import check_growth
 from twinlens.lab.study.study_file import load_config
 from twinlens.lab.tasks.dyck.splits import EVALUATION
@@ -27,6 +26,12 @@ from twinlens.support.tables import tidy
 STEPS = [10, 30, 100, 300, 1000]
 MEASURES = declarations(choose_all(["cka", "pwcca", "procrustes", "same_prediction"]))
 COMPONENTS = ["layer2.key", "layer2.query", "layer2.mlp_out", "final"]
+IN_WORDS = {
+    "holds": "supported",
+    "contradicted": "contradicted",
+    "inconclusive": "inconclusive",
+    "not tested": "not tested",
+}
 PAGE = Path(__file__).parents[3] / "docs/reproduction/README.md"
 PUBLISHED = sorted(PAGE.parent.glob("**/claims.csv"))
 
@@ -259,7 +264,7 @@ def test_the_page_of_leaderboards_gives_the_published_links(heading, run):
         assert list(numbers) == pytest.approx(list(map(float, shown)), abs=0.0051)
 
 
-def test_agreement_must_fall_on_both_unfamiliar_splits():
+def test_agreement_must_fall_on_both_out_of_distribution_splits():
     tables = made_up(truth=1, noise=0.002)
     scores = tables["similarity"]
     other = (scores["split"] == "unseen_structure") & (scores["measure"] == "same_prediction")

@@ -31,21 +31,21 @@ def study():
 @pytest.mark.parametrize(
     ("slope", "verdict", "trend"),
     [
-        (1, "In this run, models alike inside also behave alike.", "it rises. Friedman"),
-        (-1, "In this run, models alike inside behave less alike.", "it falls"),
+        (1, "more similar representations also behave more alike.", "it rises as width grows. Fr"),
+        (-1, "more similar representations behave less alike.", "it falls"),
         (0, "This run leaves open whether", "it stays level"),
     ],
 )
 def test_the_answer_follows_the_data(slope, verdict, trend):
     study = made_up(slope)
-    assert answer(study)[-1].startswith(verdict)
+    assert verdict in answer(study)[-1]
     learning, seeds, *_ = findings(study)
     assert learning.startswith("8 of the 16 trained models learned the task")
     assert "mean accuracy is 79.0% and 99.0% for widths 16 and 32" in learning
     assert trend in seeds
 
 
-def test_a_link_whose_interval_holds_zero_is_not_claimed(study):
+def test_a_correlation_whose_interval_holds_zero_is_not_claimed(study):
     unsure = with_tables(study, link=study["link"].assign(low=-0.1))
     assert answer(unsure)[-1].startswith("This run is too small to settle")
 
@@ -56,20 +56,20 @@ def test_the_answers_numbers_are_those_of_seeds_that_learned(study):
     cka, same = wide.groupby("measure")["value"].mean()
     said = answer(study)[0]
     assert "two models that learned the task" in said
-    assert f"score {cka:.2f} for likeness inside (CKA), and disagree on {1 - same:.1%} of" in said
+    assert f"similarity (CKA) is {cka:.2f}. They disagree on {1 - same:.1%} of" in said
 
-    assert headline(study).endswith(f"(CKA), and disagree on {1 - same:.1%} of predictions")
+    assert headline(study).endswith(f"of {cka:.2f}, and disagree on {1 - same:.1%} of predictions")
 
     guessing = with_tables(study, accuracy=study["accuracy"].assign(accuracy=0.5))
     assert answer(guessing)[0].endswith("may just be guessing.")
-    assert "none learned the task" in subtitle(guessing)
+    assert "None of them learned the task" in subtitle(guessing)
 
 
 def test_the_opening_says_what_was_done(study):
-    assert opening(study)[0].example == "Given: [ ( ) ( )    Answer: ]"
+    assert opening(study)[0].example == "Given: [ ( ) ( )    Target: ]"
     assert subtitle(study).endswith(
-        "16 Transformers, for 9 steps: widths 16 and 32; 8 seeds of each. "
-        "Of them, 8 learned the task."
+        "16 Transformers for 9 steps (widths 16 and 32), with 8 seeds of each. "
+        "8 of them learned the task."
     )
 
 
@@ -89,11 +89,11 @@ def test_scores_from_before_the_last_step_give_no_answer(study):
 def test_the_answer_says_what_a_swept_setting_did():
     swept = made_up(1, swept=True)
     first = answer(swept)[0]
-    assert first.startswith("With dropout at 0.5 in place of 0, on unseen depths: agreement")
+    assert first.startswith("With dropout at 0.5 in place of 0, on unseen depths, agreement")
     assert "between seeds rises from 50.0% to 69.8% (95% interval of the change" in first
     assert "accuracy rises from 50.0% to 70.0%;" in first
     assert "while agreement counts them all" in first
-    assert answer(swept)[0].endswith("This counts models that did not learn the task.")
+    assert answer(swept)[0].endswith("These means include models that did not learn the task.")
     assert "(95% interval of the change +20.0 to +20.0 points)" in findings(swept)[1]
     for low, doubt in ((-0.1, "which may be chance"), (np.nan, "too few seeds")):
         said = answer(with_tables(swept, effects=swept["effects"].assign(low=low)))[0]
@@ -105,7 +105,7 @@ def test_names_and_examples_in_words():
     assert component_in_words("encoder.layer7.query") == "encoder layer 7's queries"
     assert component_in_words("layer1.mine") == "the activations named layer1.mine"
     long = worked_example(["a"] * 500 + ["=>"], ["b"] * 500)
-    assert "a =>    Answer: b" in long
+    assert "a =>    Target: b" in long
     assert len(long) < 150
 
 
@@ -124,14 +124,14 @@ def test_any_table_but_the_models_may_be_absent(tiny_run):
 
 
 @pytest.mark.parametrize("shuffled", [True, False])
-def test_a_legend_names_only_the_floors_that_were_scored(tiny_run, shuffled):
+def test_a_legend_names_only_the_baselines_that_were_scored(tiny_run, shuffled):
     tables = tl.load(tiny_run).tables
     if not shuffled:
         tables["similarity"] = tables["similarity"].assign(floor=np.nan)
     figures = {each.name: each for each in study_page(tables, read_manifest(tiny_run)).figures}
     drawn = vl_convert.vegalite_to_svg(figures["similarity_by_width"].chart.to_dict())
     assert ">Untrained networks<" in drawn
-    assert (">Rows shuffled<" in drawn) == shuffled
+    assert (">Shuffled baseline<" in drawn) == shuffled
 
 
 def test_a_test_that_could_not_pass_gives_no_verdict(tiny_run):
@@ -144,28 +144,28 @@ def test_measures_are_ranked_only_with_enough_models(study, models):
     table = pd.read_csv(PUBLISHED / "population/leaderboard.csv").fillna({"component": ""})
     ranked = with_tables(study, leaderboard=table.assign(models=models))
     assert len(list(leaderboard(ranked))) == (models == 20)
-    assert ("That takes 20 models" in findings(ranked)[-1]) == (models == 19)
+    assert ("A ranking needs 20 models" in findings(ranked)[-1]) == (models == 19)
 
 
 def test_a_verdict_is_in_plain_words_beside_the_budget(study):
     claims = pd.read_csv(PUBLISHED / "long/claims.csv")
     run = with_settings(with_tables(study, claims=claims), PUBLISHED / "long/study.toml")
     assert answer(run)[-1].endswith(
-        "1/62 of the paper's training budget: 1 seen, 2 not seen and 5 unclear."
+        "1/62 of the paper's training budget. Of the 8 claims of Friedman et al. (2023), "
+        "1 is supported, 2 are contradicted and 5 are inconclusive."
     )
     (verdicts,), _ = claim_listings(run)
     agreement = verdicts.table[claims["claim"] == "agreement_falls_with_width"].iloc[0]
-    assert str(agreement["Here"]) == "not seen"
-    assert (
-        "rose by 0.117 (-0.007 to 0.240). The claim needs a fall" in agreement["Its weakest part"]
-    )
+    assert str(agreement["Verdict here"]) == "contradicted"
+    weakest = agreement["The weakest evidence for it"]
+    assert "rose by 0.117 (-0.007 to 0.240). The claim needs a fall" in weakest
 
 
 @pytest.mark.parametrize(
     ("dropped", "expected"),
     [
-        (["cka", "pwcca"], "the Procrustes of the first layer's keys is"),
-        (["cka", "pwcca", "procrustes"], "finished: the share of predictions that agree"),
+        (["cka", "pwcca"], "The Procrustes of the first layer's keys is"),
+        (["cka", "pwcca", "procrustes"], "finished. The share of predictions that agree"),
     ],
 )
 def test_the_report_leads_with_the_measures_that_the_last_step_has(tiny_run, dropped, expected):

@@ -73,12 +73,12 @@ def test_an_axis_fits_the_scores_and_a_distant_baseline_is_told():
     (figure,) = overview(study)
     labels = [float(label["text"]) for label in drawn(figure.chart, "axis-label", "text")]
     assert min(labels) >= 0.4
-    assert "rows shuffled: 0.00" in figure.caption
+    assert "shuffled baseline is 0.00" in figure.caption
 
     near = study["similarity"].assign(floor=0.5)
     (figure,) = overview(with_tables(study, similarity=near))
     assert rows_of(figure.chart)[0]["floor"].eq(0.5).all()
-    assert "rows shuffled" not in figure.caption
+    assert "shuffled baseline" not in figure.caption
 
 
 @pytest.mark.heavy

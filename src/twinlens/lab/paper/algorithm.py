@@ -71,8 +71,9 @@ def probe_readings(
     """
     right = named == depth
     for record in _by_depth("probe", component, depth, right):
-        answers = right[named == record["depth"]]
-        yield record | {"precision": round(float(answers.mean()), 6) if len(answers) else math.nan}
+        when_named = right[named == record["depth"]]
+        precision = round(float(when_named.mean()), 6) if len(when_named) else math.nan
+        yield record | {"precision": precision}
 
 
 def _probe(x: np.ndarray, labels: np.ndarray, unseen: np.ndarray) -> np.ndarray:

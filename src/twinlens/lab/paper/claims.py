@@ -68,14 +68,16 @@ def _trend(run: Evidence, chosen: Chosen, scores: np.ndarray) -> float:
     return float(size @ scores / (size @ size) * np.ptp(size))
 
 
-def _inside(run: Evidence, chosen: Chosen, components: tuple[str, ...], measure: str) -> float:
+def _similarity_trend(
+    run: Evidence, chosen: Chosen, components: tuple[str, ...], measure: str
+) -> float:
     """The trend at the last step, averaged over the three splits."""
-    each = [run.likeness(chosen, s, name, measure)[-1] for s in EVALUATION for name in components]
+    each = [run.similarity(chosen, s, name, measure)[-1] for s in EVALUATION for name in components]
     return _trend(run, chosen, np.mean(each, axis=0))
 
 
 def _agreement(run: Evidence, chosen: Chosen, split: str = "unseen_depth") -> np.ndarray:
-    return run.likeness(chosen, split, LOGITS, "same_prediction")
+    return run.similarity(chosen, split, LOGITS, "same_prediction")
 
 
 def _span(run: Evidence, among: Chosen) -> str:
@@ -83,7 +85,7 @@ def _span(run: Evidence, among: Chosen) -> str:
     return f"from width {run.widths[among].min()} to {run.widths[among].max()}"
 
 
-def _earlier(run: Evidence) -> np.ndarray:
+def _early_checkpoints(run: Evidence) -> np.ndarray:
     """The checkpoints from the end of a usual warm-up to half-way."""
     found = np.flatnonzero((run.steps >= run.steps[-1] / 50) & (run.steps <= run.steps[-1] / 2))
     if len(found) < 2:
@@ -107,7 +109,7 @@ def learns_structure(run: Evidence, among: Chosen) -> Iterator[Part]:
 @claim("accuracy", among_learned=False)
 def depth_peaks_early(run: Evidence, among: Chosen) -> Iterator[Part]:
     """On unseen depths, accuracy varies between models, and the widest peak early, then decline."""
-    curves, early = run.accuracy("unseen_depth", "accuracy_on_fewer"), _earlier(run)
+    curves, early = run.accuracy("unseen_depth", "accuracy_on_fewer"), _early_checkpoints(run)
     final, widest = run.accuracy("unseen_depth")[-1], run.widths[among].max()
 
     def decline(chosen: Chosen) -> float:
@@ -123,7 +125,7 @@ def depth_peaks_early(run: Evidence, among: Chosen) -> Iterator[Part]:
 def cka_rises_with_width(run: Evidence, among: Chosen) -> Iterator[Part]:
     """Between seeds, the CKA of keys and of queries rises with width."""
     for name in KEYS_AND_QUERIES:
-        rise = partial(_inside, run, components=(name,), measure="cka")
+        rise = partial(_similarity_trend, run, components=(name,), measure="cka")
         yield Part(f"the rise in the CKA of {name} {_span(run, among)}", rise, SLIGHT)
 
 
@@ -159,7 +161,7 @@ def diverges_over_training(run: Evidence, among: Chosen) -> Iterator[Part]:
     start = int(np.argmax(ability >= LEARNED))
 
     def cka(chosen: Chosen) -> np.ndarray:
-        each = [run.likeness(chosen, "unseen_depth", name, "cka") for name in KEYS_AND_QUERIES]
+        each = [run.similarity(chosen, "unseen_depth", name, "cka") for name in KEYS_AND_QUERIES]
         return np.asarray(np.mean(each, axis=0))
 
     def gain(chosen: Chosen, width: int) -> float:
@@ -181,12 +183,12 @@ def diverges_over_training(run: Evidence, among: Chosen) -> Iterator[Part]:
 @claim("similarity_by_activation")
 def mlp_tracks_behaviour(run: Evidence, among: Chosen) -> Iterator[Part]:
     """On unseen depths, the CKA of the second MLP follows agreement over training most closely."""
-    _earlier(run)
+    _early_checkpoints(run)
     rivals = [name for name in run.components if name != "layer2.mlp_out"]
 
     def closeness(chosen: Chosen, name: str) -> float:
         """The correlation over the checkpoints, averaged over the widths."""
-        x, y = run.likeness(chosen, "unseen_depth", name, "cka"), _agreement(run, chosen)
+        x, y = run.similarity(chosen, "unseen_depth", name, "cka"), _agreement(run, chosen)
         x, y = x - x.mean(axis=0), y - y.mean(axis=0)
         lengths = np.linalg.norm(x, axis=0) * np.linalg.norm(y, axis=0)
         return float(np.mean(np.sum(x * y, axis=0) / np.where(lengths > 0, lengths, np.nan)))
@@ -219,6 +221,8 @@ def measures_disagree(run: Evidence, among: Chosen) -> Iterator[Part]:
 
     def gap(chosen: Chosen) -> float:
         measures = ("pwcca", "cka", "procrustes")
-        return float(np.ptp([_inside(run, chosen, KEYS_AND_QUERIES, name) for name in measures]))
+        return float(
+            np.ptp([_similarity_trend(run, chosen, KEYS_AND_QUERIES, name) for name in measures])
+        )
 
     yield Part("the widest gap between their trends with width", gap, 5 * SLIGHT)

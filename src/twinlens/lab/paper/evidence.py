@@ -59,7 +59,7 @@ class Evidence:
         scored = set(scores["component"][ours])
         return [name for name in self.study.components if name in scored]
 
-    def likeness(
+    def similarity(
         self, chosen: Chosen, split: str, component: str, measure: str
     ) -> Float[np.ndarray, "step width"]:
         """The mean score between the chosen seeds of each width, narrowest first."""

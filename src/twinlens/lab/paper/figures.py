@@ -1,6 +1,5 @@
 """The figures that are about brackets: depth, openers, and the hand-built solution."""
 
-import json
 from collections.abc import Iterator
 
 import altair as alt
@@ -12,8 +11,10 @@ from twinlens.lab.charts import (
     LAST_POINT,
     MEAN,
     MEAN_LINES,
+    WHAT_IS_SHOWN,
     by_level,
     last_scores,
+    last_steps,
     mean_tooltip,
     model_dots,
     name_of,
@@ -25,14 +26,14 @@ from twinlens.lab.charts import (
 from twinlens.lab.paper.evidence import trained_depth
 from twinlens.lens.components import LOGITS
 from twinlens.lens.report.marks import DASHED, SOLID, TICK, colour, keyed_line, keyed_point, tooltip
-from twinlens.lens.report.style import ACCENT, GREY, Chart, Figure, data, score, styled
+from twinlens.lens.report.style import GREY, NAVY, Chart, Figure, data, score, styled
 
 TERMS = {
     "depth": "how many brackets are open at a position.",
-    "out of distribution": "on unseen depths.",
-    "keys and queries": "attention looks at the tokens whose keys best match the query.",
-    "head": "one pattern of attention in a layer.",
-    "probe": "a linear classifier, fitted to tell the depth from a model's activations.",
+    "out of distribution": "on sentences unlike those of training: deeper, or with new patterns.",
+    "keys and queries": "a position attends to those whose keys best match its query.",
+    "head": "one of the attention mechanisms of a layer.",
+    "probe": "a linear classifier, fitted to predict the depth from a model's activations.",
     "opener": "the opening bracket that is to be closed.",
 }
 """What these figures, and the paper's claims, take as known."""
@@ -69,16 +70,15 @@ def accuracy_by_depth(study: StudyTables) -> Iterator[Figure]:
     if not paper.applies_to(study.outline) or study["accuracy_by_depth"].empty:
         return
     table = study.with_condition(study["accuracy_by_depth"].query("split == 'unseen_depth'"))
-    table = table.assign(value=table["accuracy"])[
-        ["model", "condition", "depth", "value", "closers"]
-    ]
+    table = table.assign(measure="accuracy", value=table["accuracy"])
+    table = table[["model", "condition", "split", "step", "measure", "depth", "value", "closers"]]
     y = value_axis("Closing-bracket accuracy")
     chart = by_depth(study, table, y, "closers", width=480, height=240)
     yield Figure(
         "accuracy_by_depth",
         "Accuracy by depth",
-        "On unseen depths, at the end of training. Dots are models, and lines join their means. "
-        "Depths to the right of the dashed line never occur in training.",
+        "Each dot is one model on unseen depths at the end of training, and lines join the means "
+        "over seeds. Depths to the right of the dashed line never occur in training.",
         styled(chart.properties(data=data(table))),
     )
 
@@ -95,10 +95,10 @@ def projections(study: StudyTables) -> Iterator[Figure]:
         return
     name = projected_model(study)
     table = table[table["model"] == name].sort_values("depth", kind="stable")
+    table = table.assign(step=last_steps(study, table["model"]))
     chart = (
-        alt.Chart(data(table.drop(columns="model")), width=280, height=220)
-        .transform_calculate(model=json.dumps(name))
-        .mark_circle(size=14, opacity=0.7, aria=False)
+        alt.Chart(data(table), width=280, height=220)
+        .mark_circle(size=14, opacity=0.9, aria=False)
         .encode(
             alt.X("x:Q", title="First singular vector").axis(grid=False, tickCount=5),
             alt.Y("y:Q", title="Second singular vector").axis(grid=False, tickCount=5),
@@ -131,10 +131,11 @@ def attention(study: StudyTables) -> Iterator[Figure]:
     if table.empty:
         return
     table = table.assign(
+        step=last_steps(study, table["model"]),
         panel=table["component"] + ", head " + table["head"].astype(str),
         predicts=table["position"].astype(str) + "  " + table["predicts"],
         token=table["looks_at"].astype(str) + "  " + table["token"],
-    ).drop(columns=["component", "head"])
+    )
     controls = {
         field: alt.param(
             name=field,
@@ -143,17 +144,24 @@ def attention(study: StudyTables) -> Iterator[Figure]:
         )
         for field, title in (("model", "Model"), ("split", "Sentence from"))
     }
-    names = {"model": "Model", "predicts": "To predict", "token": "Looks at"}
+    names = {"model": "Model", "predicts": "The query that predicts", "token": "attends to the key"}
     base = alt.Chart(width=alt.Step(14), height=alt.Step(14)).encode(
-        alt.X("token:O", title="Token looked at", sort=alt.EncodingSortField("looks_at", "min")),
-        alt.Y(
-            "predicts:O", title="Token to predict", sort=alt.EncodingSortField("position", "min")
+        alt.X("token:O", sort=alt.EncodingSortField("looks_at", "min")).title(
+            "Key: the token that is attended to"
+        ),
+        alt.Y("predicts:O", sort=alt.EncodingSortField("position", "min")).title(
+            ["Query: the position that attends,", "and the token that it must predict"]
         ),
         tooltip=tooltip(names, "weight", "Weight", interval=False),
     )
-    weight = alt.Opacity("weight:Q", title="Weight").scale(domain=[0, 1], range=[0, 1])
+    # Opacity starts from the page's own colour, light or dark. The root shows small weights.
+    weight = (
+        alt.Opacity("weight:Q", title="Attention weight")
+        .scale(type="sqrt", domain=[0, 1], range=[0, 1])
+        .legend(values=[0.1, 0.25, 0.5, 1], format=".2f", symbolSize=250)
+    )
     matches = base.transform_filter("datum.match").mark_point(color="#e8590c", size=70, opacity=1)
-    layers = [base.mark_rect(color=ACCENT).encode(weight)]
+    layers = [base.mark_rect(color=NAVY).encode(weight)]
     if table["match"].any():
         layers.append(keyed_point(matches, _OPENER, {_OPENER: "circle"}, "transparent"))
     chart = (
@@ -164,10 +172,12 @@ def attention(study: StudyTables) -> Iterator[Figure]:
     )
     yield Figure(
         "attention",
-        "Where each head looks",
-        "Attention weights at the end of training, for the first seed. Letters tell the kinds of "
-        "bracket apart: “(a” opens one, and “a)” closes it. Where a closing bracket is to be "
-        "predicted, a ring marks its opener.",
+        "What each attention head attends to",
+        "Each row attends to the columns, so read across a row: its weights sum to 1. A row is a "
+        "query, labelled with the token that it must predict, and a column is a key, labelled "
+        "with the token that is read there. “(a” opens a bracket of kind a, and “a)” closes it. "
+        "In a row that predicts a closing bracket, a ring marks the matching opener. The weights "
+        "are those of the first seed, at the end of training.",
         styled(chart),
         interactive=True,
     )
@@ -176,48 +186,54 @@ def attention(study: StudyTables) -> Iterator[Figure]:
 def algorithm(study: StudyTables) -> Iterator[Figure]:
     if study["algorithm"].empty:
         return
-    table, rows, captions = study.with_condition(study["algorithm"]), [], []
+    table = study.with_condition(study["algorithm"]).assign(split="unseen_depth")
+    rows, captions = [], []
 
     def add_row(chart: Chart, shown: pd.DataFrame) -> None:
         columns = alt.Column("panel:N", sort=list(shown["panel"].unique()))
         rows.append(chart.facet(column=columns, data=data(shown)))
 
     def titled(readings: pd.DataFrame, score: str) -> pd.DataFrame:
-        names = {"probe": f"Probe's {score}: ", "match": "On the opener: "}
-        return readings.assign(panel=readings["reading"].map(names) + readings["component"])
+        names = {"probe": f"Probe's {score}: ", "match": "Attention on the opener: "}
+        measures = {"probe": f"probe_{score}", "match": "attention_on_opener"}
+        return readings.assign(
+            measure=readings["reading"].map(measures),
+            panel=readings["reading"].map(names) + readings["component"],
+        )
 
     y = value_axis("Share")
     trained = titled(table[table["step"] > 0], "accuracy")
     trained = trained.assign(right=trained["value"] * trained["rows"])
-    sums = trained.groupby(["model", "condition", "step", "panel"], sort=False)
+    keys = ["model", "condition", *WHAT_IS_SHOWN, "panel"]
+    sums = trained.groupby(keys, sort=False)
     curves = (sums["right"].sum() / sums["rows"].sum()).rename("value").reset_index()
     if curves["step"].nunique() > 1:
         chart = over_training(study, curves, y, "Share", width=240, height=160, dashes=_DASHES)
         add_row(chart, curves)
         captions.append(f"The top row follows training. {MEAN_LINES} {LAST_POINT}")
 
-    last = table[table["step"] == table["model"].map(study.models["steps"])]
+    last = table[table["step"] == last_steps(study, table["model"])]
     by_score = [titled(last, "recall")]
     if "precision" in last:  # earlier runs did not keep it
         by_score.append(titled(last.assign(value=last["precision"]), "precision"))
     for shown in by_score:
-        shown = shown[["model", "condition", "panel", "depth", "value", "rows"]].dropna()
+        shown = shown[[*keys, "depth", "value", "rows"]].dropna()
         if len(shown):
             add_row(by_depth(study, shown, y, "rows", width=240, height=160), shown)
     if len(last):
         captions.append(
-            "The panels by depth are at the end of training. Recall is the share of a depth's "
-            "positions that the probe names rightly, and precision is how often it is right when "
-            "it names that depth."
+            "The panels by depth are from the end of training. Recall is the share of positions at "
+            "a depth that the probe classifies correctly, and precision is how often the probe is "
+            "right when it predicts that depth."
         )
     if rows:
         yield Figure(
             "algorithm",
-            "Reading the algorithm",
+            "Do the models track depth, and attend to the matching bracket?",
             "One way to solve the task is to track depth, and attend to the latest bracket opened "
-            "at that depth. On unseen depths: how well a probe names the depth from keys and from "
-            "queries, and how much of the best head's attention falls on the opener. "
-            + " ".join(captions),
+            "at that depth. The panels show how well a linear probe predicts the depth from keys "
+            "and from queries, and how much of the best head's attention falls on the opener, all "
+            "on unseen depths. " + " ".join(captions),
             styled(alt.vconcat(*rows)),
         )
 
@@ -236,7 +252,7 @@ def construction(study: StudyTables) -> Iterator[Figure]:
     table = study.with_condition(table[first | (table["model_b"] == built[0])])
     if table.empty:
         return
-    columns = ["model", "condition", "split", "panel", "value", "low", "high", "interval"]
+    columns = ["model", "condition", *WHAT_IS_SHOWN, "panel", "value", "low", "high", "interval"]
     x = alt.X("value:Q", title="Score against construction", scale=alt.Scale(zero=False))
     base = alt.Chart(width=170, height=alt.Step(10)).encode(
         alt.Y("condition:N", title=None, sort=study.conditions).axis(grid=True),
@@ -255,9 +271,9 @@ def construction(study: StudyTables) -> Iterator[Figure]:
     )
     yield Figure(
         "construction",
-        "Likeness to the hand-built solution",
+        "Similarity to the hand-built solution",
         "Each dot is a trained model's score against “construction”, a Transformer whose weights "
-        "were set by hand so that it is always right (Yao et al. 2021). A bar marks the seeds' "
-        "mean. Recurrent networks have no keys or queries.",
+        "were set by hand so that it is always right (Yao et al. 2021). A bar marks the mean "
+        "over seeds. Recurrent networks have no keys or queries.",
         styled(chart),
     )

@@ -23,7 +23,7 @@ FLAT = 0.02
 
 
 def answer(study: StudyTables) -> list[str]:
-    return [*_sweep(study), *_two_seeds(study), _link(study), *tally(study)]
+    return [*_sweep(study), *_two_seeds(study), _correlation_with_behaviour(study), *tally(study)]
 
 
 def headline(study: StudyTables) -> str:
@@ -33,14 +33,19 @@ def headline(study: StudyTables) -> str:
         first = last.iloc[0]
         return f"{setting_changed(first)}, on {where}, {change(first, with_interval=False)}"
     pairs, learned = _fairest_pairs(study)
-    if not (found := _scores(study, pairs, with_baselines=False)):
-        return "No two seeds of one kind have been compared"
+    findings = []
+    if (similarity := _mean_similarity(study, pairs)) is not None:
+        findings.append(f"have a {_similarity_name(study)} of {similarity:.2f}")
+    if behaviour := _behaviour(study, pairs):
+        findings.append(behaviour)
+    if not findings:
+        return "No two models that differ only in their seed have been compared"
     which = "learned the task from different seeds" if learned else "differ only in their seed"
-    return f"On {where}, models that {which} {found}"
+    return f"On {where}, models that {which} {', and '.join(findings)}"
 
 
 def condition_means(study: StudyTables) -> dict[tuple[str, str], "pd.Series[float]"]:
-    """Inside and in behaviour: the mean between each condition's seeds, on the shifted split."""
+    """The mean similarity and agreement between each condition's seeds, out of distribution."""
     if study.points.empty:
         return {}
     last = study.points[study.points["last"] & (study.points["split"] == study.outline.shifted)]
@@ -63,8 +68,12 @@ def trend(values: "pd.Series[float]") -> str:
 def across_conditions(study: StudyTables) -> str:
     """What `condition_means` show, as a title."""
     said = []
-    for (_, measure), means in condition_means(study).items():
-        name = "agreement" if measure == "same_prediction" else NAMES.get(measure, measure)
+    for (component, measure), means in condition_means(study).items():
+        name = NAMES.get(measure, measure)
+        if measure == "same_prediction":
+            name = "agreement"
+        elif component != LOGITS:
+            name = f"similarity ({name})"
         if len(means) == 1:
             said.append(f"{name} is {means.iloc[0]:.2f}")
         elif study.ordered:
@@ -103,7 +112,7 @@ def change(effect: "pd.Series[Any]", *, with_interval: bool) -> str:
 
 def _last_levels(study: StudyTables) -> Iterator[pd.DataFrame]:
     """The effects of each factor's last value against its first, with that on behaviour first.
-    To pick the value that did most would flatter it."""
+    Picking the value with the largest effect would exaggerate it."""
     if (table := study["effects"]).empty:
         return
     for _, rows in table[table["split"] == study.outline.shifted].groupby("factor", sort=False):
@@ -118,13 +127,13 @@ def _sweep(study: StudyTables) -> Iterator[str]:
         )
         more = len(ordered_levels(study.models, last["factor"].iloc[0])) > 2
         others = what_is_counted(study) if last["measure"].nunique() > 1 else ""
-        others += " Its other values are given below." if more else ""
+        others += " The setting's other values are given below." if more else ""
         if ((last["low"] <= 0) & (last["high"] >= 0)).any():
-            others += " More seeds would tell small changes from chance."
+            others += " More seeds would help to tell small changes from chance."
         if not study.has_learned.all():
-            others += " This counts models that did not learn the task."
+            others += " These means include models that did not learn the task."
         where = study.outline.phrase(study.outline.shifted)
-        yield f"{setting_changed(last.iloc[0])}, on {where}: {changes}.{others}"
+        yield f"{setting_changed(last.iloc[0])}, on {where}, {changes}.{others}"
 
 
 def _fairest_pairs(study: StudyTables) -> tuple[pd.DataFrame, bool]:
@@ -136,58 +145,76 @@ def _fairest_pairs(study: StudyTables) -> tuple[pd.DataFrame, bool]:
     return (pairs[both], True) if both.any() else (pairs, False)
 
 
-def _scores(study: StudyTables, pairs: pd.DataFrame, *, with_baselines: bool) -> str:
+def _mean(pairs: pd.DataFrame, component: str, measure: str, split: str) -> float | None:
     if pairs.empty:
+        return None
+    wanted = pairs[["component", "measure", "split"]] == [component, measure, split]
+    values = pairs["value"][wanted.all(axis=1)]
+    return float(values.mean()) if len(values) else None
+
+
+def _mean_similarity(study: StudyTables, pairs: pd.DataFrame) -> float | None:
+    if not study.focus:
+        return None
+    return _mean(pairs, study.focus[0], study.inside, study.outline.shifted)
+
+
+def _similarity_name(study: StudyTables) -> str:
+    return f"representational similarity ({NAMES.get(study.inside, study.inside)})"
+
+
+def _behaviour(study: StudyTables, pairs: pd.DataFrame) -> str:
+    """What these pairs do out of distribution, to follow "they". It is empty if none was scored."""
+    score = _mean(pairs, LOGITS, study.outside, study.outline.shifted)
+    if score is None:
         return ""
-    familiar, shifted = study.outline.familiar, study.outline.shifted
-
-    def values(component: str, measure: str, split: str = shifted) -> "pd.Series[float]":
-        cell = pairs[["component", "measure", "split"]] == [component, measure, split]
-        return pairs["value"][cell.all(axis=1)]
-
-    found = []
-    if study.focus and len(inside := values(study.focus[0], study.inside)):
-        name = NAMES.get(study.inside, study.inside)
-        untrained = _untrained(study, pairs[pairs["split"] == shifted])
-        shown = with_baselines and not pd.isna(untrained)
-        floor = f"; {untrained:.2f} before training" if shown else ""
-        found.append(f"score {inside.mean():.2f} for likeness inside ({name}{floor})")
-    if len(outside := values(LOGITS, study.outside)):
-        if study.outside == "same_prediction":
-            found.append(f"disagree on {percent(1 - outside.mean())} of predictions")
-            usual = values(LOGITS, study.outside, familiar)
-            if with_baselines and familiar != shifted and len(usual):
-                where = study.outline.phrase(familiar)
-                found[-1] += f" (against {percent(1 - usual.mean())} on {where})"
-        else:
-            found.append(f"score {outside.mean():.2f} in behaviour ({study.outside})")
-    return ", and ".join(found)
+    if study.outside == "same_prediction":
+        return f"disagree on {percent(1 - score)} of predictions"
+    return f"score {score:.2f} on their outputs ({study.outside})"
 
 
 def _two_seeds(study: StudyTables) -> Iterator[str]:
     pairs, learned = _fairest_pairs(study)
-    if not (found := _scores(study, pairs, with_baselines=True)):
+    outline = study.outline
+    where = outline.phrase(outline.shifted)
+    sentences = []
+
+    if (similarity := _mean_similarity(study, pairs)) is not None:
+        sentence = f"On {where}, their {_similarity_name(study)} is {similarity:.2f}"
+        untrained = _untrained(study, pairs[pairs["split"] == outline.shifted])
+        if not pd.isna(untrained):
+            sentence += f", against {untrained:.2f} before training"
+        sentences.append(f"{sentence}.")
+
+    if behaviour := _behaviour(study, pairs):
+        sentence = f"They {behaviour} there" if sentences else f"On {where}, they {behaviour}"
+        agreement = _mean(pairs, LOGITS, "same_prediction", outline.familiar)
+        if agreement is not None and outline.familiar != outline.shifted:
+            sentence += f", against {percent(1 - agreement)} on {outline.phrase(outline.familiar)}"
+        sentences.append(f"{sentence}.")
+
+    if not sentences:
         return
-    who, caveat = "two models that learned the task and differ only in their seed", ""
-    if not learned:
-        who = "two models that differ only in their seed"
-        if len(study.has_learned):
-            caveat = " In each pair one or both did not learn the task, and may just be guessing."
-    where = study.outline.phrase(study.outline.shifted)
-    average = "on average over the settings" if swept(study.models) else "on average"
-    yield f"Take {who}. On {where}, they {found}, {average}.{caveat}"
+    which = "learned the task and differ" if learned else "differ"
+    over = "all such pairs, in all the settings" if swept(study.models) else "all such pairs"
+    sentences.append(f"These are means over {over}.")
+    if not learned and len(study.has_learned):
+        sentences.append(
+            "In each pair, one or both models did not learn the task, and may just be guessing."
+        )
+    yield f"Take two models that {which} only in their seed. {' '.join(sentences)}"
 
 
 def _untrained(study: StudyTables, pairs: pd.DataFrame) -> float:
-    """The mean score inside that these pairs had at step 0."""
+    """The mean similarity that these pairs had at step 0."""
     keys = ["model_a", "model_b", "split", "component", "measure"]
-    inside = pairs[(pairs["component"] == study.focus[0]) & (pairs["measure"] == study.inside)]
-    at_first = inside[keys].merge(study.scores[study.scores["step"] == 0], on=keys)
+    trained = pairs[(pairs["component"] == study.focus[0]) & (pairs["measure"] == study.inside)]
+    at_first = trained[keys].merge(study.scores[study.scores["step"] == 0], on=keys)
     return float(at_first["value"].mean())
 
 
-def headline_links(study: StudyTables) -> pd.DataFrame:
-    """The paper's own question: keys against predictions, on the shifted split."""
+def headline_correlations(study: StudyTables) -> pd.DataFrame:
+    """The Mantel tests of the paper's question: keys against predictions, out of distribution."""
     links = study["link"]
     if links.empty or not study.focus:
         return pd.DataFrame()
@@ -198,48 +225,49 @@ def headline_links(study: StudyTables) -> pd.DataFrame:
     return links[(links[asked.index] == asked).all(axis=1)].dropna(subset="correlation")
 
 
-def _link(study: StudyTables) -> str:
-    question = "whether models alike inside also behave alike"
-    links = headline_links(study)
-    if links.empty:
+def _correlation_with_behaviour(study: StudyTables) -> str:
+    question = "whether representational similarity predicts behaviour"
+    tests = headline_correlations(study)
+    if tests.empty:
         return (
-            f"This run cannot test {question}. That takes {FEWEST_MODELS} finished "
-            f"{study.linked}, with scores inside and in behaviour that differ from pair to pair."
+            f"This run cannot test {question}. The test needs {FEWEST_MODELS} finished "
+            f"{study.linked}, whose similarity and agreement both vary from pair to pair."
         )
     # The fairest test that could be made: among models that learned, and with width held fixed.
     fairness = [
-        links["among"] == "learned",
-        links["p_least"] < SIGNIFICANT,
-        links["held_fixed"] != "",
+        tests["among"] == "learned",
+        tests["p_least"] < SIGNIFICANT,
+        tests["held_fixed"] != "",
     ]
-    best = links.iloc[np.lexsort(fairness)[-1]]
+    best = tests.iloc[np.lexsort(fairness)[-1]]
     if best["p_least"] >= SIGNIFICANT:
         return (
-            f"This run has too few seeds to test {question}: no result could be told from chance. "
-            "Add seeds."
+            f"This run has too few seeds to test {question}: no result could be statistically "
+            "significant. Add more seeds."
         )
     given = f"Among all {best['models']} {study.linked}"
     if best["among"] == "learned":
-        given = f"Among the {best['models']} {study.linked} that learned"
+        given = f"Among the {best['models']} {study.linked} that learned the task"
     if swept(study.models):
         given += ", with each pair's scores averaged over the settings"
     if best["held_fixed"] and (not swept(study.models) or "width" in study.varying):
-        given += f", and allowing for {best['held_fixed']}"
-    strength = f"rank correlation {best['correlation']:z.2f}"
+        given += f", and controlling for {best['held_fixed']}"
+    correlation = f"{best['correlation']:z.2f}"
     if best["p_value"] >= SIGNIFICANT:
         return (
-            f"This run leaves open {question}. {given}, the link between likeness and agreement "
-            f"({strength}) could be chance; with so few, a real one could be missed."
+            f"This run leaves open {question}. {given}, the rank correlation between similarity "
+            f"and agreement is {correlation}, which is not significant in a Mantel test. With so "
+            f"few {study.linked}, a real correlation could be missed."
         )
-    rising = best["correlation"] > 0
-    found = (
-        f"{given}, pairs that are more alike inside agree {'more' if rising else 'less'} "
-        f"({strength})"
+    positive = best["correlation"] > 0
+    finding = (
+        f"{given}, pairs with more similar representations agree {'more' if positive else 'less'} "
+        f"often (rank correlation {correlation})"
     )
     if best["low"] * best["high"] > 0:
-        how = "also behave alike" if rising else "behave less alike"
-        return f"In this run, models alike inside {how}. {found}."
+        how = "also behave more alike" if positive else "behave less alike"
+        return f"In this run, models with more similar representations {how}. {finding}."
     return (
-        f"This run is too small to settle {question}. {found}, but the true correlation could "
-        "still be zero. More seeds would tell."
+        f"This run is too small to settle {question}. {finding}, but the true correlation could "
+        "still be zero. More seeds would narrow its interval."
     )

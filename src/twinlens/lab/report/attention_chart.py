@@ -34,7 +34,7 @@ def attention_chart(
 
 
 def _labels(network: Network, sentence: Examples, *, in_encoder: bool) -> list[str]:
-    """Each position, with the token that is read there. An encoder's answers are masked."""
+    """Each position, with the token that is read there. An encoder's targets are masked."""
     vocabulary = network.task.outline.vocabulary
     words = [vocabulary[token] for token in (sentence.targets if in_encoder else sentence.inputs())]
     if in_encoder:

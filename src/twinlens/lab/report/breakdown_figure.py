@@ -7,7 +7,9 @@ import pandas as pd
 
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.charts import (
+    WHAT_IS_SHOWN,
     condition_colour,
+    last_steps,
     mean_tooltip,
     model_dots,
     name_of,
@@ -41,11 +43,11 @@ def breakdown(study: StudyTables) -> Iterator[Figure]:
     yield Figure(
         "breakdown",
         f"Where seeds disagree, on {study.outline.phrase(split)}",
-        "This is exploratory: no claim rests on it. In each row, the first panel pools the "
-        "positions, and each of the others has only those of one level, whose share is in "
-        "parentheses. Each dot is one model's mean score against the other seeds of its kind, "
-        "at the end of training, and a bar marks the mean of the dots. A pooled CKA can lie above "
-        "all its parts, since it also counts how the levels differ from each other.",
+        "In each row, the first panel uses all positions. Each of the others uses one group of "
+        "them, and gives that group's share in parentheses. Each dot is one model's mean score "
+        "against the models that differ from it only in seed, at the end of training, and a bar "
+        "marks the mean of the dots. CKA on all positions can exceed CKA in every group, because "
+        "it also reflects how the groups differ. This figure is exploratory: no claim rests on it.",
         styled(alt.vconcat(*rows)),
         terms=panel_terms(study, zip(named["component_a"], named["measure"], strict=True)),
     )
@@ -58,12 +60,20 @@ def _row(study: StudyTables, levels: pd.DataFrame) -> Chart:
     titles = {name: f"{by} {name} ({counts[name] / counts.sum():.0%})" for name in order}
     both = pd.concat([levels.assign(model=levels[f"model_{side}"]) for side in "ab"])
     parts = both.groupby(["model", "level"], sort=False)["value"].mean().reset_index()
-    parts = parts.assign(panel=parts["level"].map(titles), place=parts["level"].map(order.index))
+    parts = parts.assign(
+        panel=parts["level"].map(titles), panel_number=parts["level"].map(order.index)
+    )
 
     points = study.points[study.points["last"] & (study.points["split"] == split)]
     whole = points[(points["component"] == component) & (points["measure"] == measure)]
-    whole = whole[whole["model"].isin(parts["model"])].assign(panel=_WHOLE, place=-1)
-    table = study.with_condition(pd.concat([whole, parts])[["model", "panel", "place", "value"]])
+    whole = whole[whole["model"].isin(parts["model"])].assign(
+        level=_WHOLE, panel=_WHOLE, panel_number=-1
+    )
+    table = study.with_condition(pd.concat([whole, parts]))
+    step = last_steps(study, table["model"])
+    table = table.assign(split=split, step=step, component=component, measure=measure, by=by)
+    columns = ["model", "condition", *WHAT_IS_SHOWN, "by", "level", "panel", "panel_number"]
+    table = table[[*columns, "value"]]
 
     conditions = [name for name in study.conditions if name in set(table["condition"])]
     x = alt.X("condition:O", title=study.condition_title, sort=conditions)
@@ -80,5 +90,5 @@ def _row(study: StudyTables, levels: pd.DataFrame) -> Chart:
         means.mark_point(color=INK, shape="M-1,0H1", size=400, strokeWidth=1.5, opacity=1),
         dots.encode(y, condition_colour(study, table), tooltip=own),
     ]
-    facet = alt.Facet("panel:N", sort=alt.EncodingSortField("place", op="min"))
+    facet = alt.Facet("panel:N", sort=alt.EncodingSortField("panel_number", op="min"))
     return alt.layer(*layers).facet(facet, data=data(table), columns=6)

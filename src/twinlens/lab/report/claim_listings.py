@@ -15,9 +15,9 @@ from twinlens.lens.report.page import FigureLink, Listing
 PAPERS_EXAMPLES = 500_000 * 128
 """The steps and the batch size with which Friedman et al. trained each model."""
 IN_WORDS = {
-    "holds": "seen",
-    "contradicted": "not seen",
-    "inconclusive": "unclear",
+    "holds": "supported",
+    "contradicted": "contradicted",
+    "inconclusive": "inconclusive",
     "not tested": "not tested",
 }
 # From the name of an effect that is a change: what changes, and whether the claim is that it rises.
@@ -40,10 +40,14 @@ def _budget(study: StudyTables) -> str:
 def tally(study: StudyTables) -> Iterator[str]:
     verdicts = list(study["claims"].get("verdict", []))
     if set(verdicts) - {"not tested"}:
-        counts = [f"{verdicts.count(v)} {said}" for v, said in IN_WORDS.items() if v in verdicts]
+        counts = [
+            f"{count} {'is' if count == 1 else 'are'} {word}"
+            for verdict, word in IN_WORDS.items()
+            if (count := verdicts.count(verdict))
+        ]
         yield (
-            f"The {len(verdicts)} findings of Friedman et al. (2023), on {_budget(study)}: "
-            f"{joined(counts)}."
+            f"This run used {_budget(study)}. Of the {len(verdicts)} claims of Friedman et al. "
+            f"(2023), {joined(counts)}."
         )
 
 
@@ -80,32 +84,34 @@ def claim_listings(study: StudyTables) -> tuple[list[Listing], list[Listing]]:
     verdicts = pd.DataFrame(
         {
             "The paper finds": claim["paper"],
-            "Here": FigureLink(IN_WORDS[claim["verdict"]], claim["figure"]),
-            "Its weakest part": _weakest_part(claim),
+            "Verdict here": FigureLink(IN_WORDS[claim["verdict"]], claim["figure"]),
+            "The weakest evidence for it": _weakest_part(claim),
         }
         for claim in claims
     )
     evidence = pd.DataFrame(
         {
             "The paper finds": claim["paper"],
-            "Every part": _evidence(claim["evidence"]),
+            "Evidence on each part": _evidence(claim["evidence"]),
             "Weakest effect": claim["effect"],
-            "From": claim["low"],
-            "To": claim["high"],
-            "Left out": claim.get("why_left_out"),
-            "Counting those too": IN_WORDS[claim["verdict_all_models"]],
+            "Interval from": claim["low"],
+            "Interval to": claim["high"],
+            "Models left out": claim.get("why_left_out"),
+            "Verdict with all models": IN_WORDS[claim["verdict_all_models"]],
         }
         for claim in claims
     )
     shown = (
-        f"Do the findings of Friedman et al. (2023) recur on {_budget(study)}, counted in "
-        "examples? A shorter or smaller run cannot refute them. Each verdict leads to its figure."
+        f"This tests the claims of Friedman et al. (2023) with {_budget(study)}, counted in "
+        "examples. A verdict applies only to this run: a shorter or smaller run cannot refute the "
+        "paper. Click a verdict to see its figure."
     )
     rule = (
-        "A claim has one or more parts, each a number that must exceed a threshold. It is “seen” "
-        "if every part's interval is above its threshold, “not seen” if one is below, and "
-        "otherwise “unclear”. The intervals resample seeds, and are 95% for all parts together, "
-        "or for each split where a claim is about two."
+        "A claim has one or more parts, and each part is a number that must exceed a threshold. "
+        "The claim is supported if every part's interval is above its threshold, contradicted if "
+        "any is below, and otherwise inconclusive. The intervals come from resampling the seeds. "
+        "They have 95% confidence for all parts together, or for each split if a claim is about "
+        "two splits."
     )
     return (
         [Listing("The paper's claims", shown, verdicts)],

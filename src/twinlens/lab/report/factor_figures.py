@@ -11,6 +11,7 @@ from twinlens.lab.analysis.effects import ACCURACY, ordered_levels, outcomes
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.charts import (
     MEAN,
+    last_steps,
     mean_tooltip,
     model_dots,
     name_of,
@@ -43,6 +44,7 @@ def _scores(study: StudyTables) -> pd.DataFrame:
     cells = zip(table["component"], table["measure"], strict=True)
     alone = table["model_a"] == table["model_b"]
     return table.assign(
+        step=last_steps(study, table["model_a"]),
         panel=["Accuracy" if cell[1] == ACCURACY else name_of(*cell) for cell in cells],
         models=table["model_a"].where(alone, table["model_a"] + " and " + table["model_b"]),
         interval=intervals(table),
@@ -65,14 +67,14 @@ def _panel(study: StudyTables, factor: str, others: list[str], table: pd.DataFra
     name = short_name(factor)
     x = alt.X("level:O", title=name, sort=ordered_levels(study.models, factor))
     base = alt.Chart(width=220, height=140).encode(x.axis(labelAngle=0))
-    whose, changed = {"level": f"Models of {name}"}, f"Change ({INTERVAL})"
+    whose, changed = {"level": f"Models with {name}"}, f"Change ({INTERVAL})"
     if others:
         title = joined(map(short_name, others))
         ordered = len(others) == 1 and study.models[others[0]].dtype.kind in "iuf"
         models = study.models.sort_values(others[0], kind="stable") if ordered else study.models
         names = list(short_labels(models, others).unique())
         base = base.encode(colour("rest", title, names, table["rest"], ordered=ordered))
-        whose, changed = whose | {"rest": f"And of {title}"}, f"Change, all colours ({INTERVAL})"
+        whose, changed = whose | {"rest": f"And with {title}"}, f"Change, all colours ({INTERVAL})"
     y = value_axis()
     means = base.encode(
         y.aggregate("mean"),
@@ -98,18 +100,18 @@ def factors(study: StudyTables) -> Iterator[Figure]:
     for factor in swept(study["models"]):
         others = [name for name in study.varying if name != factor]
         table = scores.assign(
+            factor=factor,
             level=scores["model_a"].map(levels(study.models, factor)),
             rest=scores["model_a"].map(short_labels(study.models, others)) if others else "",
         )
         if (table := table[table["level"] != ""]).empty:
             continue
         table = table.assign(change=_changes(study, table, factor))
-        table = table.drop(columns="component")
         yield Figure(
             f"factor_{short_name(factor)}",
-            f"What {short_name(factor)} does",
-            "At the end of training, on each split. A dot is one model's accuracy, or "
-            "the score of two models that differ only in seed. Lines join their means."
+            f"The effect of {short_name(factor)} on accuracy, similarity and agreement",
+            "Each row is one split, at the end of training. A dot is one model's accuracy, or the "
+            "score between two models that differ only in seed. Lines join the means."
             + what_is_counted(study),
             score_grid(study, table, partial(_panel, study, factor, others)),
             terms=split_terms(study) | terms,

@@ -11,7 +11,7 @@ from twinlens.lab.models.blueprint import SEES_FUTURE
 from twinlens.lab.report.answer import (
     change,
     condition_means,
-    headline_links,
+    headline_correlations,
     setting_changed,
     trend,
 )
@@ -30,7 +30,15 @@ FEWEST_RANKED = 20
 
 
 def findings(study: StudyTables) -> list[str]:
-    parts = [_learning, _effects, _between_seeds, _links, _leader, _parting, _sees_future]
+    parts = [
+        _learning,
+        _effects,
+        _between_seeds,
+        _correlations,
+        _best_predictor,
+        _patching_attribution,
+        _sees_future,
+    ]
     return [sentence for part in parts for sentence in part(study)]
 
 
@@ -44,7 +52,7 @@ def _effects(study: StudyTables) -> Iterator[str]:
     table = table[table["split"] == study.outline.shifted]
     for _, rows in table.groupby(["factor", "baseline", "level"], sort=False):
         changes = "; ".join(change(row, with_interval=True) for _, row in rows.iterrows())
-        yield f"{setting_changed(rows.iloc[0])}, on {_shifted(study)}: {changes}."
+        yield f"{setting_changed(rows.iloc[0])}, on {_shifted(study)}, {changes}."
 
 
 def _each(study: StudyTables, values: "pd.Series[float]", form: str) -> str:
@@ -68,7 +76,7 @@ def _learning(study: StudyTables) -> Iterator[str]:
             f"reaching {LEARNED:.0%} accuracy on {outline.phrase(outline.learned_on)}."
         )
         if not able.all():
-            sentences.append("Models that have not may disagree merely because they guess.")
+            sentences.append("Models that did not learn it may disagree only because they guess.")
     means = study.final.groupby(study.models["condition"], sort=False).mean()
     for split in dict.fromkeys([outline.learned_on, outline.shifted]):
         where = split_in_words(outline, split)
@@ -83,7 +91,7 @@ def _between_seeds(study: StudyTables) -> Iterator[str]:
     sentences = []
     for (component, measure), means in condition_means(study).items():
         form = ".1%" if measure == "same_prediction" else ".2f"
-        so = f", so with width it {trend(means)}" if study.by_width and len(means) > 1 else ""
+        so = f", so it {trend(means)} as width grows" if study.by_width and len(means) > 1 else ""
         name = score_in_words(component, measure)
         sentences.append(f"{name[0].upper()}{name[1:]} is {_each(study, means, form)}{so}.")
     if (
@@ -94,46 +102,50 @@ def _between_seeds(study: StudyTables) -> Iterator[str]:
         and study.leading() == ("cka", "same_prediction")
     ):
         sentences.append(
-            "Friedman et al. (2023) found that wider models look more alike inside, yet agree less."
+            "Friedman et al. (2023) found that wider models have more similar representations, "
+            "yet agree less often."
         )
     if sentences:
         yield (
-            f"Between seeds, on {_shifted(study)}, and counting every model that finished: "
-            f"t{' '.join(sentences)[1:]}"
+            f"These scores compare seeds on {_shifted(study)}, and count every model that "
+            f"finished. {' '.join(sentences)}"
         )
 
 
-def _links(study: StudyTables) -> Iterator[str]:
-    if (headline := headline_links(study)).empty:
+def _correlations(study: StudyTables) -> Iterator[str]:
+    if (headline := headline_correlations(study)).empty:
         return
-    sentences = ["The link is the rank correlation, ρ, of likeness inside with agreement."]
+    sentences = [
+        "A Mantel test gives the rank correlation, ρ, between representational similarity and "
+        "agreement over pairs of models."
+    ]
     if swept(study.models):
         sentences.append(
             "A seed's models under different settings are not independent, so each pair of seeds "
             "counts once, with its scores averaged over the settings."
         )
-    for among, links in headline.groupby("among", sort=False):
-        links = links.drop_duplicates(["correlation", "p_value"], keep="last")
+    for among, tests in headline.groupby("among", sort=False):
+        tests = tests.drop_duplicates(["correlation", "p_value"], keep="last")
         who = "all {} {}" if among == "all" else "the {} {} that learned the task"
         numbers = [
-            in_numbers(link)
-            + (f" with {link['held_fixed']} held fixed" if link["held_fixed"] else "")
-            for _, link in links.iterrows()
+            in_numbers(test)
+            + (f" with {test['held_fixed']} held fixed" if test["held_fixed"] else "")
+            for _, test in tests.iterrows()
         ]
-        count = links["models"].iloc[0]
+        count = tests["models"].iloc[0]
         sentences.append(f"Among {who.format(count, study.linked)}, {', and '.join(numbers)}.")
-        sentences += [f"Note: {note}." for note in links["note"].unique() if note]
+        sentences += [f"Note: {note}." for note in tests["note"].unique() if note]
     yield " ".join(sentences)
 
 
-def _leader(study: StudyTables) -> Iterator[str]:
+def _best_predictor(study: StudyTables) -> Iterator[str]:
     if (table := study["leaderboard"]).empty:
         return
     if (models := table["models"].max()) < FEWEST_RANKED:
         which = " that learned the task" if table["among"].iloc[0] == "learned" else ""
         yield (
-            "There are too few seeds to rank the measures by how well they foretell agreement. "
-            f"That takes {FEWEST_RANKED} {study.linked}{which}, and this run has {models}."
+            "There are too few seeds to rank the measures by how well they predict agreement. "
+            f"A ranking needs {FEWEST_RANKED} {study.linked}{which}, and this run has {models}."
         )
         return
     if pd.isna((best := table.iloc[0])["correlation_held"]):
@@ -143,14 +155,14 @@ def _leader(study: StudyTables) -> Iterator[str]:
     if best["kind"] != "rival":
         name = score_in_words(best["component"], name)
     yield (
-        f"Which measure, taken only on {study.outline.phrase(study.outline.familiar)}, best "
-        f"foretells agreement on {_shifted(study)}? With {study.held} held fixed, the best of "
-        f"{table['correlation_held'].count()} tried is {name}, at {in_numbers(held)}. "
+        f"Which measure, computed only on {study.outline.phrase(study.outline.familiar)}, best "
+        f"predicts agreement on {_shifted(study)}? With {study.held} held fixed, the best of the "
+        f"{table['correlation_held'].count()} tried is {name}, with {in_numbers(held)}. "
         f"{adjusted(held)}."
     )
 
 
-def _parting(study: StudyTables) -> Iterator[str]:
+def _patching_attribution(study: StudyTables) -> Iterator[str]:
     if study.parting.empty:
         return
     places = []
@@ -160,13 +172,14 @@ def _parting(study: StudyTables) -> Iterator[str]:
             part = component_in_words(shares.index[0])
             share = f"{shares.iloc[0]:.0%} of disagreements"
             if step := increment(stitches, shares.index[0]):
-                share = f"an increment of {share}, over the {step[1]:.0%} of the layer before"
+                share = f"a further {share}, on top of {step[1]:.0%} for the layer before"
             places.append(f"{part} for {name} ({share})")
     if places:
         yield (
-            f"Where two seeds disagree on {_shifted(study)}, one's activations were put into the "
-            "other, a part at a time. The part that most often changes its prediction to the first "
-            f"one's is {joined(places)}."
+            f"Patching attribution looks at the predictions on which two seeds disagree, on "
+            f"{_shifted(study)}. It patches one model's activations into the other, one component "
+            "at a time. The component that most often makes the second model adopt the first "
+            f"model's prediction is {joined(places)}."
         )
 
 
@@ -174,7 +187,7 @@ def _sees_future(study: StudyTables) -> Iterator[str]:
     seeing = study.models[study.models["family"].isin(SEES_FUTURE)]["architecture"].unique()
     if len(seeing):
         yield (
-            f"The encoder families ({joined(seeing)}) see the future: the whole "
-            "sentence, with only its answers hidden. Their task differs from the others', so "
-            "their accuracy and loss do not rank them against the rest."
+            f"The encoder families ({joined(seeing)}) see the whole sentence, including later "
+            "tokens, with only the targets masked. That is a different task, so their accuracy "
+            "and loss cannot be compared with those of the other models."
         )

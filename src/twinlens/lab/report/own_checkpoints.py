@@ -68,7 +68,7 @@ def figures_over_training(
 
 
 def _outline(splits: list[str]) -> Outline:
-    """No task is known, only the sets of inputs. The last is taken for the unfamiliar one."""
+    """No task is known, only the sets of inputs. The last counts as out of distribution."""
     return Outline(
         name="",
         title="",

@@ -9,6 +9,7 @@ import pandas as pd
 
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.charts import (
+    WHAT_IS_SHOWN,
     condition_colour,
     last_scores,
     learning_shapes,
@@ -30,25 +31,25 @@ _OTHER_PAIRS = "Differ in more than seed"
 def link(study: StudyTables) -> Iterator[Figure]:
     if not study.focus:
         return
-    inside, outside = (study.focus[0], study.inside), (LOGITS, study.outside)
-    keys = ["model_a", "model_b", "split"]
-    table = last_scores(study, *inside).merge(
-        last_scores(study, *outside), on=keys, suffixes=("", "_outside")
-    )
+    similarity, behaviour = (study.focus[0], study.inside), (LOGITS, study.outside)
+    sides, numbers = ["model_a", "model_b"], ["value", "low", "high", "interval"]
+    keys = [*sides, "split"]
+    behaviours = last_scores(study, *behaviour)[[*keys, "measure", *numbers]]
+    behaviours = behaviours.rename(columns={name: f"behaviour_{name}" for name in numbers})
+    behaviours = behaviours.rename(columns={"measure": "behaviour"})
+    table = last_scores(study, *similarity)[[*sides, *WHAT_IS_SHOWN, *numbers]]
+    table = table.merge(behaviours, on=keys)
     if table.empty:
         return
-    a, b = (table[side].map(study.models["condition"]) for side in ("model_a", "model_b"))
-    numbers = [
-        name + side for side in ("", "_outside") for name in ("value", "low", "high", "interval")
-    ]
-    table = table[[*keys, *numbers]].assign(condition=a.where(a == b))
+    a, b = (table[side].map(study.models["condition"]) for side in sides)
+    table = table.assign(condition=a.where(a == b))
     base = alt.Chart(width=260, height=220).encode(
-        alt.X("value:Q", title=name_of(*inside)).scale(zero=False).axis(tickCount=5),
-        alt.Y("value_outside:Q", title=name_of(*outside)).scale(zero=False),
+        alt.X("value:Q", title=name_of(*similarity)).scale(zero=False).axis(tickCount=5),
+        alt.Y("behaviour_value:Q", title=name_of(*behaviour)).scale(zero=False),
         tooltip=[
-            *tooltip({"model_a": "Model", "model_b": "Other model"}, title="Inside"),
-            score("value_outside", "In behaviour"),
-            alt.Tooltip("interval_outside:N", title=f"Its {INTERVAL}"),
+            *tooltip({"model_a": "Model", "model_b": "Other model"}, title="Similarity"),
+            score("behaviour_value", "Behaviour"),
+            alt.Tooltip("behaviour_interval:N", title=f"Its {INTERVAL}"),
         ],
     )
     layers, failed = [], unlearned(study, [*table["model_a"], *table["model_b"]])
@@ -62,17 +63,17 @@ def link(study: StudyTables) -> Iterator[Figure]:
         layers.append(others.encode(point_key(shapes)))
     if (a == b).any():
         seeds = base.transform_filter("isValid(datum.condition)")
-        seeds = model_dots(seeds, failed, size=70, fields=keys[:2], shapes=shapes)
+        seeds = model_dots(seeds, failed, size=70, fields=sides, shapes=shapes)
         layers.append(seeds.encode(condition_colour(study, table)))
     chart = alt.layer(*layers).facet(
         column=alt.Column("split:N", sort=study.splits), data=data(table)
     )
-    averaged = " The link in the text first averages each pair of seeds over the settings."
+    averaged = " The correlation in the text first averages each pair of seeds over the settings."
     yield Figure(
         "link",
-        "Does likeness inside predict likeness outside?",
-        "Each point is a pair of models: coloured if they differ only in seed, and grey "
-        "otherwise. If the answer were yes, the points of each colour would rise to the right."
+        "Does representational similarity predict behaviour?",
+        "Each point is a pair of models. It is coloured if they differ only in seed, and grey "
+        "otherwise. If similarity predicts agreement, the points of each colour rise to the right."
         + (averaged if swept(study.models) else ""),
         styled(chart),
     )
@@ -86,7 +87,7 @@ def _plane(distances: np.ndarray) -> np.ndarray:
 
 
 def _map(study: StudyTables, component: str, measure: str) -> pd.DataFrame:
-    """Each model's place, and its score against the model that is most like it."""
+    """Each model's place, and its score against the model most similar to it."""
     cells = last_scores(study, component, measure)
     cells = cells[cells["split"] == study.outline.shifted]
     names = list(dict.fromkeys([*cells["model_a"], *cells["model_b"]]))
@@ -100,7 +101,9 @@ def _map(study: StudyTables, component: str, measure: str) -> pd.DataFrame:
         for own, other in (("model_a", "model_b"), ("model_b", "model_a"))
     )
     nearest = both.sort_values("value", ascending=distance, kind="stable").drop_duplicates("model")
-    table = table.merge(nearest[["model", "nearest", "value", "interval"]], on="model")
+    table = table.merge(
+        nearest[["model", *WHAT_IS_SHOWN, "nearest", "value", "interval"]], on="model"
+    )
     return study.with_condition(table).assign(panel=name_of(component, measure))
 
 
@@ -119,15 +122,16 @@ def maps(study: StudyTables) -> Iterator[Figure]:
             alt.X("x:Q", title="First principal coordinate", scale=scale, axis=axis),
             alt.Y("y:Q", title="Second principal coordinate", scale=scale, axis=axis),
             condition_colour(study, table),
-            tooltip=tooltip({"model": "Model", "nearest": "Most like"}, title="Their score"),
+            tooltip=tooltip({"model": "Model", "nearest": "Most similar to"}, title="Their score"),
         )
         .facet(column=alt.Column("panel:N", sort=list(table["panel"].unique())), data=data(table))
     )
     yield Figure(
         "maps",
-        "A map of the models, inside and in behaviour",
-        f"Each dot is a model, and those that score as alike on "
-        f"{study.outline.phrase(study.outline.shifted)} lie close together (by classical scaling "
-        "of √(1 − score)). Only distances have meaning, and a plane cannot keep them all.",
+        "A map of the models, by representations and by predictions",
+        "Each dot is a model, and those that are similar on "
+        f"{study.outline.phrase(study.outline.shifted)} lie close together. The map is a classical "
+        "multidimensional scaling of √(1 − score), so only its distances have meaning, and they "
+        "are approximate.",
         styled(chart),
     )

@@ -55,7 +55,7 @@ def _current_tables(folder: RunFolder) -> Tables:
 
 
 def draw(folder: RunFolder) -> list[str]:
-    """Write the figures and the page. Gives the answer, and then the findings."""
+    """Write the figures and the page. Gives the summary, and then the findings."""
     with exclusive(folder.path):
         page = study_page(current_tables(folder), read_manifest(folder.path))
         redraw(folder.path, page)

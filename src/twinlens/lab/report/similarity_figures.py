@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 import altair as alt
 import pandas as pd
 
+from twinlens.errors import joined
 from twinlens.lab.analysis.study_tables import StudyTables
 from twinlens.lab.charts import (
     LAST_POINT,
     MEAN,
     MEAN_LINES,
     NAMES,
+    WHAT_IS_SHOWN,
     condition_colour,
     learning_shapes,
     mean_tooltip,
@@ -24,7 +26,7 @@ from twinlens.lab.charts import (
     value_axis,
 )
 from twinlens.lab.report.answer import across_conditions, condition_means
-from twinlens.lab.report.wording import component_in_words, panel_terms
+from twinlens.lab.report.wording import panel_terms, score_in_words
 from twinlens.lens.components import LOGITS
 from twinlens.lens.measures.registry import kind_of
 from twinlens.lens.report.marks import INTERVAL, SOLID, intervals, keyed_line, tooltip
@@ -33,12 +35,13 @@ from twinlens.lens.report.style import GREY, INK, Chart, Figure, data, styled
 Panel = tuple[str, str]
 """A component and a measure."""
 
-_BASELINES = {"untrained": "Untrained networks", "floor": "Rows shuffled"}
+_BASELINES = {"untrained": "Untrained networks", "floor": "Shuffled baseline"}
 _SHAPES = {"untrained": "diamond", "floor": "M-1.3,0H1.3"}
 _NEAR = 0.1
 """A baseline is drawn if it is this near to a panel's scores, or nearer than they span."""
 _MOST_LISTED = 4
-"""Of the pairs behind a model's point, in its tooltip."""
+"""The most pairs that the tooltip of a model's point lists."""
+_DOTS = "Each dot is one model's mean score against the models that differ from it only in seed."
 
 
 def _select(study: StudyTables, panels: Sequence[Panel]) -> pd.DataFrame:
@@ -50,8 +53,8 @@ def _select(study: StudyTables, panels: Sequence[Panel]) -> pd.DataFrame:
 
 
 def headline_panels(study: StudyTables, *, earlier: bool = False) -> list[Panel]:
-    inside, outside = study.leading(earlier=earlier)
-    return [*((component, inside) for component in study.focus), (LOGITS, outside)]
+    similarity, behaviour = study.leading(earlier=earlier)
+    return [*((component, similarity) for component in study.focus), (LOGITS, behaviour)]
 
 
 def _terms(study: StudyTables, points: pd.DataFrame) -> dict[str, str]:
@@ -92,18 +95,23 @@ def _baselines(study: StudyTables, base: Chart, drawn: list[str], shapes: dict[s
 
 
 def _without_distant_baselines(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
-    """A baseline that lies far from its panel's scores would flatten them, so it is only told."""
+    """A baseline far from its panel's scores would flatten them, so it goes in the caption."""
     scores = table.groupby("panel")["value"]
     low, high = scores.transform("min"), scores.transform("max")
-    reach, told = (high - low).clip(lower=_NEAR), []
+    reach = (high - low).clip(lower=_NEAR)
+    caption = ""
     for key, name in _BASELINES.items():
+        distant = []
         near = table[key].between(low - reach, high + reach)
         drawn = near.groupby(table["panel"]).transform("any")
         for panel, levels in table[key][~drawn].dropna().groupby(table["panel"], sort=False):
             ends = dict.fromkeys(f"{end:z.2f}" for end in (levels.min(), levels.max()))
-            told.append(f"{panel!s}, {name.lower()}: {' to '.join(ends)}")
+            distant.append(f"{' to '.join(ends)} for {panel!s}")
+        if distant:
+            subject = "untrained networks score" if key == "untrained" else f"{name.lower()} is"
+            caption += f" Off the scale, the {subject} {joined(distant)}."
         table = table.assign(**{key: table[key].where(drawn)})
-    return table, f" Baselines too far off to draw: {'; '.join(told)}." if told else ""
+    return table, caption
 
 
 def _by_condition(
@@ -117,7 +125,7 @@ def _by_condition(
     untrained = points[points["step"] == 0].set_index(keys)["value"].rename("untrained")
     table = points[points["last"]].join(untrained, on=keys)
     table = table.assign(against=_pairs_behind(study, table))
-    table = table[[*keys, "measure", "condition", "value", *_BASELINES, "against"]]
+    table = table[["model", "condition", *WHAT_IS_SHOWN, "panel", "value", *_BASELINES, "against"]]
     table, undrawn = _without_distant_baselines(table)
     drawn = [key for key in _BASELINES if table[key].notna().any()]
     failed = unlearned(study, table["model"])
@@ -152,7 +160,7 @@ def _has_last(points: pd.DataFrame) -> bool:
 
 
 def _curves(points: pd.DataFrame) -> pd.DataFrame:
-    columns = ["model", "condition", "step", "split", "panel", "measure", "value"]
+    columns = ["model", "condition", *WHAT_IS_SHOWN, "panel", "value"]
     return points.loc[points["step"] > 0, columns]
 
 
@@ -164,14 +172,13 @@ def overview(study: StudyTables) -> Iterator[Figure]:
     if panels := list(condition_means(study)):
         points = _select(study, panels)
         points = points[points["split"] == study.outline.shifted]
-        names = ["outputs" if c == LOGITS else component_in_words(c) for c, _ in panels]
+        scores = joined(score_in_words(*panel) for panel in panels)
+        examples = study.outline.splits[study.outline.shifted].meaning
         chart, undrawn = _by_condition(study, points, width=370, height=330)
         yield Figure(
             "overview",
             across_conditions(study),
-            "Each dot is one model's mean score against all the other seeds of its kind, on "
-            f"{' and on '.join(names)}, for {study.outline.splits[study.outline.shifted].meaning}."
-            + undrawn,
+            f"This shows {scores}, on {examples}. {_DOTS}{undrawn}",
             chart,
             terms=_terms(study, points),
         )
@@ -183,10 +190,9 @@ def similarity_by_width(study: StudyTables) -> Iterator[Figure]:
         chart, undrawn = _by_condition(study, points, width=220)
         yield Figure(
             "similarity_by_width",
-            "Alike inside, and alike outside",
-            "At the end of training. Each dot is one model's mean score against the models that "
-            "differ from it only in seed, and a bar marks the mean of the dots. A score says "
-            "little unless it is well clear of its baselines, in grey." + undrawn,
+            "Representational similarity and agreement between seeds, at the end of training",
+            f"{_DOTS} A bar marks the mean of the dots. A score means little unless it is well "
+            f"clear of its baselines, which are grey.{undrawn}",
             chart,
             terms=_terms(study, points),
         )
@@ -199,8 +205,8 @@ def similarity_over_training(study: StudyTables) -> Iterator[Figure]:
         lone = " A panel with no lines has scores for one step only." if steps.min() == 1 else ""
         yield Figure(
             "similarity_over_training",
-            "Likeness between seeds, over training",
-            "A model's score is its mean against the other seeds of its kind. "
+            "Representational similarity and agreement between seeds, over training",
+            "A model's score is its mean against the models that differ from it only in seed. "
             f"{MEAN_LINES} {LAST_POINT}{lone}",
             score_grid(study, table, lambda part: _lines(study, part, width=230, height=140)),
             terms=_terms(study, points),
@@ -208,26 +214,26 @@ def similarity_over_training(study: StudyTables) -> Iterator[Figure]:
 
 
 def similarity_by_activation(study: StudyTables) -> Iterator[Figure]:
-    inside, outside = study.leading(earlier=True)
-    panels = [(component, inside) for component in study.components]
-    points = _select(study, [*panels, (LOGITS, outside)])
-    if points.empty or not inside:
+    similarity, behaviour = study.leading(earlier=True)
+    panels = [(component, similarity) for component in study.components]
+    points = _select(study, [*panels, (LOGITS, behaviour)])
+    if points.empty or not similarity:
         return
     short = points["component"].where(points["component"] != LOGITS, points["panel"])
     shifted = study.outline.shifted
     table = _curves(points.assign(panel=short)[points["split"] == shifted])
     if table.empty:
         return
-    name = NAMES.get(inside, inside)
+    name = NAMES.get(similarity, similarity)
     chart = _lines(study, table, width=150, height=110).facet(
         alt.Facet("panel:N", sort=list(table["panel"].unique())), data=data(table), columns=5
     )
     yield Figure(
         "similarity_by_activation",
-        f"Every activation, on {study.outline.phrase(shifted)}",
-        f"A model's score is its mean {name} against the other seeds of its kind. The last panel "
-        "shows behaviour instead: an activation that explains it should have curves of the same "
-        f"shape. {MEAN_LINES} {LAST_POINT}",
+        f"The similarity of every activation over training, on {study.outline.phrase(shifted)}",
+        f"A model's score is its mean {name} against the models that differ from it only in seed. "
+        "The last panel compares their predictions instead. If an activation explains those, its "
+        f"curves should have the same shape. {MEAN_LINES} {LAST_POINT}",
         styled(chart),
         terms=_terms(study, points),
     )
@@ -245,9 +251,9 @@ def measures(study: StudyTables) -> Iterator[Figure]:
         chart, undrawn = _by_condition(study, points, max(125, 22 * len(study.conditions)))
         yield Figure(
             "measures",
-            "Different measures of the same models",
-            "At the end of training. Each dot is one model's mean score against the other seeds of "
-            "its kind. A measure that is not symmetric is averaged over both orders." + undrawn,
+            "The same models under different similarity measures",
+            f"{_DOTS} The scores are from the end of training, and a measure that is not "
+            f"symmetric is averaged over both directions.{undrawn}",
             chart,
             terms=_terms(study, points),
         )
@@ -266,10 +272,10 @@ def roles(study: StudyTables) -> Iterator[Figure]:
         chart, undrawn = _by_condition(study, points, width=220)
         yield Figure(
             "roles",
-            "The same models, judged by role",
-            "These measures ask what activations do in a network, and not what they look like. "
-            "Each dot is one model's mean score against the other seeds of its kind. If stitching "
-            "is no higher than with rows shuffled, the component does little." + undrawn,
+            "The same models under functional measures",
+            "Functional measures compare what activations do in a network, rather than their "
+            f"geometry. {_DOTS} If stitching scores no higher than its shuffled baseline, the "
+            f"component has little effect on predictions.{undrawn}",
             chart,
             terms=_terms(study, points),
         )

@@ -16,8 +16,8 @@ def opening(study: StudyTables) -> list[Paragraph]:
     example = outline.worked_example or f"One example: {outline.example[:100]}"
     if most := study.facts.get("likeness_sample"):
         task += (
-            f" Likeness inside is measured on up to {most:,} examples of each split, and final "
-            "accuracy and agreement on them all."
+            f" Representational similarity is measured on up to {most:,} examples of each split. "
+            "Final accuracy and agreement are measured on all of them."
         )
     return [Paragraph("The task", task, example)]
 
@@ -27,12 +27,13 @@ def subtitle(study: StudyTables) -> str:
     # The title of the paper's task would mean nothing to a newcomer.
     of_paper = paper.applies_to(study.outline)
     task = paper.TASK_IN_WORDS if of_paper else study.outline.title
-    text = f"A study on {task}. {_models(study)}"
+    text = f"This is a study on {task}. {_models(study)}"
     if len(able := study.has_learned):
-        whom = "them" if len(able) == len(study.models) else "those finished"
-        text += f" Of {whom}, {able.sum() or 'none'} learned the task."
+        whom = "them" if len(able) == len(study.models) else "those that finished"
+        how_many = "All" if able.all() else able.sum() or "None"
+        text += f" {how_many} of {whom} learned the task."
     if diverged := int((study.models["state"] == "diverged").sum()):
-        text += f" Training diverged for {diverged}."
+        text += f" Training diverged for {counted(diverged, 'model')}."
     return text
 
 
@@ -52,6 +53,7 @@ def _models(study: StudyTables) -> str:
     ]
     steps = ""
     if trained["steps"].nunique() == 1:
-        steps = f", for {counted(study.steps, 'step')}"
+        steps = f" for {counted(study.steps, 'step')}"
     seeds = counted(trained["seed"].nunique(), "seed")
-    return f"{counted(len(trained), noun)}{steps}: {'; '.join(kinds)}; {seeds} of each."
+    models = counted(len(trained), noun)
+    return f"It trains {models}{steps} ({'; '.join(kinds)}), with {seeds} of each."

@@ -28,7 +28,7 @@ from twinlens.lens.report.style import Figure
 
 # By section. Each draws its figure if the tables allow, and the page opens on the first drawn.
 FIGURES = {
-    "Likeness between seeds": [
+    "Similarity between seeds": [
         similarity_figures.overview,
         factor_figures.factors,
         breakdown_figure.breakdown,
@@ -38,7 +38,7 @@ FIGURES = {
         similarity_figures.measures,
         similarity_figures.roles,
     ],
-    "Likeness and behaviour": [
+    "Similarity and behaviour": [
         population_figures.link,
         role_figures.leaderboard,
         role_figures.parting,
@@ -79,7 +79,8 @@ def study_page(tables: Mapping[str, pd.DataFrame], manifest: Mapping[str, Any]) 
     clashing = {name: f"{name} split" for name in models.columns}
     models = models.join(study.final.rename(columns=clashing), on="model")
     caption = (
-        "Accuracy at the end of training. In a model's name, w gives its width and s its seed."
+        "This gives each model's accuracy on each split at the end of training. In a model's name, "
+        "w is followed by its width and s by its seed."
     )
     verdicts, evidence = claim_listings(study)
     return Page(

@@ -29,20 +29,27 @@ _OTHER_COMPONENTS = {
     "readout": "the readout",
 }
 _TERMS = {
-    "held fixed": "a pair is ranked only against pairs of the same kind, so that a difference "
-    "between kinds cannot pass for a link.",
+    "representational similarity": "how alike two models' activations are on the same inputs, by "
+    "a measure such as CKA.",
+    "agreement": "the share of predictions on which two models agree.",
+    "Mantel test": "a test of whether two scores on pairs of models are correlated. It permutes "
+    "the models, because pairs that share a model are not independent.",
+    "held fixed": "a pair is ranked only against pairs with the same settings, so that a "
+    "difference between settings cannot produce the correlation.",
     "width": "the length of a model's activation vectors.",
-    "seed": "what sets a model's random first weights, and the order of its training data.",
+    "seed": "the number that sets a model's initial weights and the order of its training data.",
     "construction": "a network whose weights were set by hand.",
     "checkpoint": "a model as it was saved at one step of training.",
-    "floor": "what a score would be if the models had learned nothing in common: that of the "
-    "untrained networks, or that with one model's rows shuffled.",
+    "shuffled baseline": "the score after one model's rows are shuffled, which is what unrelated "
+    "models would get.",
     "row": "one position in one example, with its activations.",
-    "decoder": "a Transformer that reads from the left.",
+    "decoder": "a Transformer in which each position attends only to itself and earlier ones.",
     "split": "one of the sets of examples that the models are tested on.",
     "MLP": "the feed-forward part of a Transformer's layer.",
     "stitching": "putting one model's activations into another, through the best linear map. Its "
     "score is how often the second model keeps its prediction.",
+    "patching attribution": "finding where two models' disagreements arise, by patching one "
+    "model's activations into the other, one component at a time.",
 }
 
 
@@ -88,7 +95,7 @@ def panel_terms(study: StudyTables, panels: Iterable[tuple[str, str]]) -> dict[s
         if component != LOGITS:
             terms[component] = f"{component_in_words(component)}."
         if measure == "same_prediction":
-            terms["Same prediction"] = "the share of predictions on which two models agree."
+            terms["Same prediction"] = _TERMS["agreement"]
         elif measure in _TERMS:
             terms[measure] = _TERMS[measure]
         elif measure in study.measures:
@@ -97,9 +104,7 @@ def panel_terms(study: StudyTables, panels: Iterable[tuple[str, str]]) -> dict[s
 
 
 def glossary(study: StudyTables) -> dict[str, str]:
-    shared = {
-        term: GLOSSARY[term] for term in ("interval", "link", "ρ", "p", "component", "readout")
-    }
+    shared = {term: GLOSSARY[term] for term in ("interval", "ρ", "p", "component", "readout")}
     measures = {NAMES.get(name, name): meaning(each) for name, each in study.measures.items()}
     # A split that is named like an ordinary word, such as `test`, is left to the figures.
     splits = {name: said for name, said in split_terms(study).items() if "_" in name}
