@@ -24,6 +24,7 @@ def opened(browser, folder, width=1280, view="", **options):
         page.on("console", lambda said: said.type == "error" and problems.append(said.text))
         page.on("request", lambda asked: requests.append(asked.url))
         page.goto(address + view)
+        assert not problems  # a script that failed would never finish drawing
         drawn(page)
         yield page
         assert not problems

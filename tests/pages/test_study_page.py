@@ -17,6 +17,7 @@ import twinlens as tl
 from scripts.publish import published
 from tests.lab.report.tables import made_up, page_of, with_tables
 from tests.pages.browser import drawn, opened, saved, saved_table, unfold
+from tests.pages.programs import is_firefox
 from twinlens.lab.paper import figures as paper_figures
 from twinlens.lab.report import training_figures
 from twinlens.lab.report.study_page import study_page
@@ -172,6 +173,19 @@ def test_the_scale_of_depth_stands_out_from_a_dark_page(browser, by_sentence, tm
         assert min(contrast(colour, DARK_PAPER) for colour in scale) >= 3
         assert contrast(scale[0], scale[-1]) >= 3
         assert "rgb(68, 1, 84)" in saved(page, "#projections", "svg").read_text()  # it stays light
+
+
+def test_a_scale_follows_a_change_to_dark_mode(browser, by_sentence, tmp_path):
+    if is_firefox(browser):
+        pytest.skip("Playwright cannot change the theme of a running Firefox")
+    report = only(*paper_figures.projections(by_sentence))
+    with opened(browser, write(tmp_path, report), color_scheme="light") as page:
+        darkest = page.locator("stop[stop-color='rgb(68, 1, 84)']")
+        expect(darkest).to_have_count(1)
+        page.emulate_media(color_scheme="dark")
+        expect(darkest).to_have_count(0, timeout=60_000)
+        drawn(page)
+        assert page.locator("stop").count()
 
 
 @pytest.mark.parametrize(("scheme", "paper"), [("dark", DARK_PAPER), ("light", (255, 255, 255))])

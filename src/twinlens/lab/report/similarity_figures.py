@@ -106,7 +106,7 @@ def _without_distant_baselines(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
         drawn = near.groupby(table["panel"]).transform("any")
         for panel, levels in table[key][~drawn].dropna().groupby(table["panel"], sort=False):
             ends = dict.fromkeys(f"{end:z.2f}" for end in (levels.min(), levels.max()))
-            distant.append(f"{' to '.join(ends)} for {panel!s}")
+            distant.append(f"{' to '.join(ends)} for “{panel!s}”")
         if distant:
             subject = "untrained networks score" if key == "untrained" else f"{name.lower()} is"
             caption += f" Off the scale, the {subject} {joined(distant)}."

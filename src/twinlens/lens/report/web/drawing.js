@@ -4,8 +4,10 @@
 const LEAST_SCALE = 0.75; // a chart that would shrink further is reflowed
 const PHONE = 500;
 
-// The dark end of viridis cannot be seen on a dark page. Single colours are changed by page.html.
-const VIRIDIS_IN_THE_DARK = { name: "viridis", extent: [0.4, 1] };
+// The dark end of viridis cannot be seen on a dark page. A continuous scale gets the same hues from
+// a lighter violet, and a palette keeps to the lighter part. page.html changes the single colours.
+const LIGHTER_VIRIDIS = { range: ["#9050e0", "#3b82f6", "#14b8c4", "#5ed36a", "#fde725"], interpolate: "rgb" };
+const LIGHTER_PALETTE = { scheme: { name: "viridis", extent: [0.4, 1] } };
 const darkMode = matchMedia("screen and (prefers-color-scheme: dark)");
 
 const drawings = new Map();
@@ -53,9 +55,12 @@ function usesViridis(spec) {
 
 function inPageColours(spec) {
   if (!darkMode.matches) return spec;
-  return JSON.parse(JSON.stringify(spec), (key, value) =>
-    key === "scheme" && (value?.name ?? value) === "viridis" ? VIRIDIS_IN_THE_DARK : value,
-  );
+  return JSON.parse(JSON.stringify(spec), (key, value) => {
+    if (key !== "scale" || !value?.scheme) return value;
+    const { scheme, ...scale } = value;
+    if (scheme === "viridis") return { ...scale, ...LIGHTER_VIRIDIS };
+    return scheme.name === "viridis" ? { ...scale, ...LIGHTER_PALETTE } : value;
+  });
 }
 
 async function embed(drawing, spec) {
