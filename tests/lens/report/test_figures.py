@@ -65,6 +65,14 @@ def test_a_legend_names_what_is_drawn(present):
     assert (">No score<" in vl_convert.vegalite_to_svg(cells.to_dict())) == present
 
 
+def test_a_saved_heat_maps_colours_span_its_scores():
+    a, b = ({"x": X + size * Y, "y": X + 2 * size * Y} for size in (0.1, 0.3))
+    result = tl.compare({"a": a, "b": b}, "cka")
+    domain = result.plot().to_dict()["encoding"]["color"]["scale"]["domain"]
+    assert domain == [result.table["value"].min(), result.table["value"].max()]
+    assert domain[0] < 0.95
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"components": "matching"}, {"against": "0"}])
 @pytest.mark.parametrize("subjects", [2, 4])

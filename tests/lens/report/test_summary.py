@@ -53,12 +53,12 @@ def test_only_a_layer_that_met_several_has_a_best_match(components, order):
     assert ("deep is least like short at l3" in result.summary) == chose
 
 
-def test_the_title_gives_likeness_and_disagreement():
+def test_the_title_gives_similarity_and_disagreement():
     outputs = np.eye(2)[np.arange(200) % 2]
     flipped = np.concatenate([outputs[:50, ::-1], outputs[50:]])
     result = tl.compare({"a": {"l": X, "logits": outputs}, "b": {"l": X + Y, "logits": flipped}})
     assert result._page().title == (
-        f"a and b have layers that score {tl.score(X, X + Y):.3f} by cka_debiased, "
+        f"a and b have layers with a similarity (cka_debiased) of {tl.score(X, X + Y):.3f}, "
         "and disagree on 25.0% of predictions"
     )
 

@@ -10,6 +10,7 @@ import numpy as np
 from twinlens.errors import InputError
 from twinlens.lens.backends.batches import SCORED
 from twinlens.lens.inputs import tokenising
+from twinlens.lens.inputs.token_text import token_text
 from twinlens.lens.io.chats import Chat, Completion, PartlyScored
 
 _AT_ONCE = 1000
@@ -116,4 +117,4 @@ class TextEncoder:
         end = self.prefix_tokens + tokens
         start = max(0, end - _CONTEXT_TOKENS)
         ids = self.tokens([text])[0].ids[start:end].tolist()
-        return "…" * (start > 0) + str(self.tokenizer.decode(ids))
+        return "…" * (start > 0) + token_text(self.tokenizer, ids)

@@ -16,7 +16,7 @@ from twinlens.lens.report.style import Chart, Figure, data, drawable, label_of, 
 
 MOST_PANELS, MOST_PAIRS, MOST_LEVELS = 12, 8, 40
 _MOST_FIGURES, _MOST_LISTED = 12, 500
-_WHOLE = "All the rows"
+_WHOLE = "All rows together"
 
 
 def with_levels(
@@ -26,7 +26,7 @@ def with_levels(
     if levels.empty:
         return page
     listed = breakdown_summary.listed_levels(table, levels, measures)
-    caption = "The saved folder's tables/breakdown.csv has every score."
+    caption = "Every score is in tables/breakdown.csv, in the saved folder."
     return replace(
         page,
         findings=[*page.findings, *breakdown_summary.stories(table, levels, measures)],

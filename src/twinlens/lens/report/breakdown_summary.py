@@ -70,30 +70,34 @@ def stories(table: pd.DataFrame, levels: pd.DataFrame, measures: Declarations) -
         ["split", "by"], sort=False
     ):
         scored = own.dropna(subset=["value", "whole"])
-        judged = scored.dropna(subset=["low", "high"])
-        judged = judged[judged.groupby(KEYS)["value"].transform("size") > 1]
-        told: dict[str, str] = {}  # once for a measure, whatever its options
-        for measure, cells in judged.groupby("measure", sort=False):
-            if text := " ".join(_Judge(cells, measures, judged.groupby(KEYS).ngroups).sentences()):
-                told.setdefault(str(measure).partition(":")[0], text)
-        if told:
-            first = list(told.values())[:_MOST_MEASURES]
-            said = "the levels tell a different story from the whole. " + " ".join(first)
-        elif len(judged):
-            said = "no level differs from another by much, and by more than chance."
+        testable = scored.dropna(subset=["low", "high"])
+        testable = testable[testable.groupby(KEYS)["value"].transform("size") > 1]
+        by_measure: dict[str, str] = {}  # once for a measure, whatever its options
+        for measure, cells in testable.groupby("measure", sort=False):
+            differences = _LevelDifferences(cells, measures, testable.groupby(KEYS).ngroups)
+            if text := " ".join(differences.sentences()):
+                by_measure.setdefault(str(measure).partition(":")[0], text)
+        if by_measure:
+            first = list(by_measure.values())[:_MOST_MEASURES]
+            finding = "the scores of the levels differ from the overall score. " + " ".join(first)
+        elif len(testable):
+            finding = (
+                "no level differs from another by an amount that is both large and significant."
+            )
         elif scored.empty:
-            said = f"no level has a score: {own['note'].iloc[0]}."
+            finding = f"no level has a score: {own['note'].iloc[0]}."
         elif own["level"].nunique() == 1:
-            said = f"every row is at one level, {scored['level'].iloc[0]}."
+            finding = f"every row is at one level, {scored['level'].iloc[0]}."
         elif scored["level"].nunique() == 1:
-            said = f"only one level has a score, {scored['level'].iloc[0]}."
+            finding = f"only one level has a score, {scored['level'].iloc[0]}."
         else:
-            said = "too few levels have intervals to tell their differences from chance."
-        paragraphs.append(f"{f'On {split!s}, by' if split else 'By'} {by!s}, {said}")
+            finding = "too few levels have intervals to test whether they differ."
+        opening = f"On {split!s}, by {by!s}" if split else f"By {by!s}"
+        paragraphs.append(f"{opening}, {finding}")
     return paragraphs
 
 
-class _Judge:
+class _LevelDifferences:
     """One measure's levels. A difference counts if it is large, and if it is more than chance
     when every difference that could have been picked is allowed for, as Bonferroni does."""
 
@@ -130,7 +134,7 @@ class _Judge:
             least, most, whole = _written(low["value"], high["value"], low["whole"])
             yield (
                 f"{self._of(low)} runs from {least} at {_level(low)} to {most} at {_level(high)}, "
-                f"and is {whole} on the whole."
+                f"and is {whole} overall."
             )
         yield from self._outside_its_parts(ends)
         yield from self._reversal()
@@ -145,9 +149,9 @@ class _Judge:
             high, low, where = max(found, key=lambda each: _beyond(*each[:2]))
             least, most, whole = _written(low["value"], high["value"], low["whole"])
             yield (
-                f"{self._of(low)} is {whole} on the whole, which is {where} every level that has "
-                f"an interval ({least} to {most}): pooling counts how the levels differ from each "
-                "other too."
+                f"{self._of(low)} is {whole} overall, which is {where} every level that has an "
+                f"interval ({least} to {most}). That is because the overall score also reflects "
+                "how the levels differ from each other."
             )
 
     def _reversal(self) -> Iterator[str]:
@@ -163,7 +167,7 @@ class _Judge:
                     values = _written(other["whole"], cell["whole"], other["value"], cell["value"])
                     yield (
                         f"{self._of(other)} is above that of {cell['model_a']} and "
-                        f"{cell['model_b']} on the whole ({values[0]} against {values[1]}), but "
+                        f"{cell['model_b']} overall ({values[0]} against {values[1]}), but "
                         f"below it at {_level(cell)} ({values[2]} against {values[3]})."
                     )
                     return

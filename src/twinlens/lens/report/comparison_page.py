@@ -12,6 +12,7 @@ from twinlens.lens.components import LOGITS
 from twinlens.lens.declarations import Declarations, is_distance
 from twinlens.lens.links import labelled
 from twinlens.lens.report import figures, summary
+from twinlens.lens.report.behaviour_chart import behaviour_chart, in_panels, with_behaviour
 from twinlens.lens.report.explorer import explorer
 from twinlens.lens.report.leaderboard_chart import leaderboard_figure
 from twinlens.lens.report.page import Page
@@ -34,14 +35,14 @@ def comparison_page(
     findings = summary.findings(table, tables["parting"], links, tables["noise_ceiling"], measures)
     subjects, needed = len(summary.subjects_of(cells)), _fewest_to_rank(ranked)
     if not (table["component_a"] == LOGITS).any():
-        findings.append("No score compares outputs, so this does not show how they behave.")
+        findings.append("No outputs were compared, so this does not show how the models behave.")
     elif 1 < subjects < FEWEST_MODELS:
         findings.append(
-            f"Testing whether likeness inside explains behaviour takes {FEWEST_MODELS} subjects "
-            "or more: add other seeds, checkpoints or models."
+            f"Testing whether similarity predicts behaviour takes {FEWEST_MODELS} subjects or "
+            "more. To test it, add other seeds, checkpoints or models."
         )
     elif len(ranked) and subjects < needed:
-        findings.append(f"Ranking these measures takes {needed} subjects, so none is shown.")
+        findings.append(f"Ranking these measures takes {needed} subjects, so no ranking is shown.")
     files = list(_scores(cells, drawable(links), measures))
     if len(rows := parting_rows(tables["parting"])):
         shown = rows["panel"].isin(rows["panel"].unique()[: figures.MOST_PANELS])
@@ -109,12 +110,12 @@ def _scores(cells: pd.DataFrame, links: pd.DataFrame, measures: Declarations) ->
         tested = leading[leading["measure"] == name].drop_duplicates("behaviour_split")
         for split, other, behaviour in tested[["split", "behaviour_split", "behaviour"]].to_numpy():
             outputs = cells[(cells["measure"] == behaviour) & (cells["split"] == other)]
-            points = figures.with_behaviour(own[own["split"] == split], outputs)
-            points = points.assign(panel=points["component_a"])
-            inside, outside = name + _on(split), behaviour + _on(other)
+            points = with_behaviour(own[own["split"] == split], outputs, links)
+            points = in_panels(points, points["component_a"])
+            x_title, y_title = name + _on(split), behaviour + _on(other)
             yield Figure(
                 f"link_{name}{_on(other, '_')}",
-                f"Does {inside} predict {outside}?",
-                "Each point is a pair of subjects.",
-                figures.filled(figures.link(points, inside, outside), points),
+                f"Does {x_title} predict {y_title}?",
+                "Each point is a pair of subjects, and each panel is a layer.",
+                figures.filled(behaviour_chart(x_title, y_title), points),
             )

@@ -5,6 +5,7 @@ whichever of them its menus choose.
 """
 
 import json
+from collections.abc import Mapping
 from itertools import pairwise
 
 import altair as alt
@@ -22,13 +23,14 @@ from twinlens.lens.report.marks import (
     keyed_point,
 )
 from twinlens.lens.report.matches import classified
+from twinlens.lens.report.packs import BASELINE_DECIMALS
 from twinlens.lens.report.style import ACCENT, INK, MISSING, Chart, data, drawable, styled
 
 MOST_PANELS = 12
 ROWS = alt.NamedData("rows")
 """Stands for a chart's rows until it is filled."""
 _MOST_DOTS = 40
-_SCORE, _FLOOR, _NO_SCORE = "Score", "Floor (rows shuffled)", "No score"
+_SCORE, _BASELINE, _NO_SCORE = "Score", "Shuffled baseline", "No score"
 
 
 def prepared(scores: pd.DataFrame, measures: Declarations) -> pd.DataFrame:
@@ -41,30 +43,48 @@ def filled(chart: Chart, rows: pd.DataFrame) -> Chart:
     return styled(chart.properties(data=data(rows)))
 
 
-def _marks(lines: dict[str, str] | None = None, **size: object) -> Chart:
-    """Each has a tooltip, with any more `lines` from headings to expressions. It also has a
-    description, or Vega-Lite would write the axes' titles into code."""
+def score_text(field: str, decimals: str = "decimals") -> str:
+    """A Vega expression for one column's number, with as many decimals as another column says."""
+    return f"format(datum.{field}, '.' + datum['{decimals}'] + 'f')"
 
-    def written(field: str) -> str:
-        return f"format(datum.{field}, '.' + datum.decimals + 'f')"
 
-    lines = {
+def described_marks(lines: Mapping[str, str], **size: object) -> Chart:
+    """Marks whose tooltip names the two layers, and then has `lines`, from headings to expressions.
+
+    Each mark also has a description, or Vega-Lite would write the axes' titles into code.
+    """
+    tooltip = {
         "A": "datum.model_a + ' / ' + datum.component_a",
         "B": "datum.model_b + ' / ' + datum.component_b",
-        "Inputs": "datum.split",
-        "Score": f"isValid(datum.value) ? {written('value')} : 'none'",
-        INTERVAL: f"isValid(datum.low) ? {written('low')} + ' to ' + {written('high')} : 'none'",
-        "Floor": "isValid(datum.floor) ? format(datum.floor, '.3f') : ''",
-        "Note": "datum.note",
-    } | (lines or {})
+        **lines,
+    }
+    fields = {f"line_{place}": line for place, line in enumerate(tooltip.values())}
+    score = f"(isValid(datum.value) ? {score_text('value')} : 'none')"
+    description = f"datum.line_0 + ' and ' + datum.line_1 + ': ' + {score}"
+    titled = [
+        alt.Tooltip(f"{field}:N", title=heading)
+        for field, heading in zip(fields, tooltip, strict=True)
+    ]
     return (
         alt.Chart(ROWS, **size)  # type: ignore[arg-type]
-        .transform_calculate(**lines, said="datum.A + ' and ' + datum.B + ': ' + datum.Score")
-        .encode(description="said:N", tooltip=[f"{heading}:N" for heading in lines])
+        .transform_calculate(**fields, description=description)
+        .encode(description="description:N", tooltip=titled)
     )
 
 
-def _score_scale() -> alt.Scale:
+def _score_marks(**size: object) -> Chart:
+    interval = f"{score_text('low')} + ' to ' + {score_text('high')}"
+    lines = {
+        "Inputs": "datum.split",
+        "Score": f"isValid(datum.value) ? {score_text('value')} : 'none'",
+        INTERVAL: f"isValid(datum.low) ? {interval} : 'none'",
+        _BASELINE: f"isValid(datum.floor) ? format(datum.floor, '.{BASELINE_DECIMALS}f') : ''",
+        "Note": "datum.note",
+    }
+    return described_marks(lines, **size)
+
+
+def score_scale() -> alt.Scale:
     return alt.Scale(zero=False, nice=False, padding=12)
 
 
@@ -84,11 +104,13 @@ def side_by_side(chart: Chart, cells: pd.DataFrame) -> Chart:
 
 
 def colour_scale(cells: pd.DataFrame, *, distance: bool) -> alt.Scale:
-    """One that all of these scores can share. Yellow is most alike."""
-    values, ends = cells["value"].dropna(), [0.0, 1.0]
-    # From 0 to 1, nearly identical subjects would be of one colour.
-    if len(values) and (distance or not values.between(0, 1).all() or values.min() > 0.95):
+    """A scale that spans these scores, with yellow for the most similar."""
+    values = cells["value"].dropna()
+    ends = [0.0, 1.0]
+    if len(values) and values.max() - values.min() > ROUNDING:
         ends = [float(values.min()), float(values.max())]
+    elif len(values):  # the scores are all the same, and their rounding is not to be magnified
+        ends = [min(0.0, float(values.min())), max(1.0, float(values.max()))]
     return alt.Scale(scheme="viridis", reverse=distance, domain=ends)
 
 
@@ -100,7 +122,7 @@ def heat_map(cells: pd.DataFrame, of: str, titles: tuple[str, str], scale: alt.S
     size = max(12, min(110, 350 // max(len(across), len(down))))
     angle = -45 if size > 20 else -90
     chart = (
-        _marks(width=alt.Step(size), height=alt.Step(size))
+        _score_marks(width=alt.Step(size), height=alt.Step(size))
         .mark_rect(invalid="show")
         .encode(
             alt.Y(f"{of}_a:N", title=titles[0]).scale(domain=down),
@@ -122,12 +144,12 @@ def curve(points: pd.DataFrame) -> Chart:
         return _dots(points, "layer")
     layers = list(points["layer"].unique())
     x = alt.X("layer:N", title="Layer").scale(domain=layers, padding=0.3)
-    base = _coloured_by_set(_marks(width=760, height=290), points).encode(
+    base = _coloured_by_set(_score_marks(width=760, height=290), points).encode(
         x.axis(labelAngle=-35, labelOverlap=True, labelLimit=130)
     )
 
     def y(field: str) -> alt.Y:
-        return alt.Y(f"{field}:Q", title=points["measure"].iloc[0], scale=_score_scale())
+        return alt.Y(f"{field}:Q", title=points["measure"].iloc[0], scale=score_scale())
 
     def line(layer: Chart, field: str, label: str, width: float) -> Chart:
         """The legend lists the lines that are drawn, and the score's label sorts first."""
@@ -136,33 +158,34 @@ def curve(points: pd.DataFrame) -> Chart:
         keyed = layer.transform_calculate(key=json.dumps(label))
         return keyed.mark_line(strokeWidth=width).encode(y(field), key)
 
-    # A floor that lies far below would flatten the curve.
+    # A baseline that lies far below would flatten the curve.
     spread = "(datum.top - datum.bottom)"
     near = f"{spread} < {ROUNDING} || abs(datum.top - datum.usual) < 5 * {spread}"
-    floor = base.transform_joinaggregate(top="max(value)", bottom="min(value)", usual="mean(floor)")
-    floor = floor.transform_filter(f"isValid(datum.floor) && ({near})")
+    baseline = base.transform_joinaggregate(
+        top="max(value)", bottom="min(value)", usual="mean(floor)"
+    ).transform_filter(f"isValid(datum.floor) && ({near})")
     return alt.layer(
         base.mark_area(opacity=0.2).encode(y("low"), y2="high:Q"),
-        line(floor, "floor", "Shuffled rows (floor)", 1.5),
+        line(baseline, "floor", _BASELINE, 1.5),
         line(base, "value", f"Score, {INTERVAL}" if points["low"].notna().any() else _SCORE, 2.5),
         base.mark_circle(size=70, opacity=1).encode(y("value")),
     )
 
 
 def _dots(cells: pd.DataFrame, label: str) -> Chart:
-    """A row for each `label`: a dot for its score on each set, with any interval and floor."""
+    """A row for each `label`: a dot for its score on each set, with any interval and baseline."""
     labels, sets = list(cells[label].unique()), cells["split"].nunique()
     row = max(20, 12 * sets, 120 // len(labels))
-    base = _coloured_by_set(_marks(width=560, height=row * len(labels)), cells).encode(
+    base = _coloured_by_set(_score_marks(width=560, height=row * len(labels)), cells).encode(
         alt.Y(f"{label}:N", title=None).scale(domain=labels).axis(labelLimit=300, grid=True),
         alt.YOffset("split:N", sort=None),
     )
 
     def x(field: str) -> alt.X:
         title = cells["measure"].iloc[0]
-        return alt.X(f"{field}:Q", title=title, scale=_score_scale(), axis=alt.Axis(tickCount=6))
+        return alt.X(f"{field}:Q", title=title, scale=score_scale(), axis=alt.Axis(tickCount=6))
 
-    drawn = {"floor": _FLOOR} if cells["floor"].notna().any() else {}
+    drawn = {"floor": _BASELINE} if cells["floor"].notna().any() else {}
     shapes = {_SCORE: "circle"} | dict.fromkeys(drawn.values(), TICK)
     points = base.mark_point(filled=True, size=90, opacity=1)
     layers = [
@@ -193,9 +216,9 @@ def series(cells: pd.DataFrame) -> tuple[Chart, pd.DataFrame] | None:
     rows = cells.assign(place=[places.get(pair, "") for pair in every]).query("place != ''")
     layers, drawn = list(rows["component_a"].unique()), rows.dropna(subset="value")
     x = alt.X("place:O", title=f"Each subject, against {other}").scale(domain=list(places.values()))
-    chart = _marks(width=760 // min(2, rows["split"].nunique()), height=290).encode(
+    chart = _score_marks(width=760 // min(2, rows["split"].nunique()), height=290).encode(
         x.axis(labelAngle=-35, labelOverlap=True),
-        alt.Y("value:Q", title=rows["measure"].iloc[0], scale=_score_scale()),
+        alt.Y("value:Q", title=rows["measure"].iloc[0], scale=score_scale()),
         colour("component_a", "Layer", layers, drawn["component_a"], ordered=True),
     )
     return chart.mark_line(point=True), rows
@@ -244,23 +267,3 @@ def plot(table: pd.DataFrame, measures: Declarations) -> Chart | None:
         return by_set(cells)
     distance = is_distance(measures, table["measure"].iloc[0])
     return scores(cells, colour_scale(cells, distance=distance))
-
-
-def with_behaviour(inside: pd.DataFrame, outputs: pd.DataFrame) -> pd.DataFrame:
-    """Each score of like-named layers, beside each score of the same pair's outputs."""
-    kept = {name: f"behaviour_{name}" for name in ("split", "value", "low", "high")}
-    kept |= {"measure": "behaviour", "model_a": "model_a", "model_b": "model_b"}
-    inside = inside[inside["component_a"] == inside["component_b"]]
-    return inside.merge(outputs[list(kept)].rename(columns=kept), on=["model_a", "model_b"])
-
-
-def link(points: pd.DataFrame, inside: str, outside: str) -> Chart:
-    """Each pair's behaviour against its likeness inside, in each `panel` of `with_behaviour`."""
-    behaviour = {"Behaviour": "format(datum.behaviour_value, '.4~g')"}
-    chart = _marks(behaviour, width=250, height=220).encode(
-        alt.X("value:Q", title=inside, scale=_score_scale()).axis(tickCount=4),
-        alt.Y("behaviour_value:Q", title=outside, scale=_score_scale()),
-    )
-    panels = alt.Facet("panel:N", sort=list(points["panel"].unique()))
-    dots = chart.mark_circle(size=55, color=ACCENT, opacity=0.75)
-    return dots.facet(panels, columns=3).resolve_axis(x="independent")

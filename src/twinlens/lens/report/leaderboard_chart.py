@@ -26,7 +26,7 @@ def leaderboard_figure(
     """Each measure at its best component. `titles` names a panel for each ending of the columns,
     and `taken` says on which inputs and pairs."""
     rivals = "outputs, or width" if "width" in set(table["measure"]) else "outputs"
-    looks_at = {"role": "a layer's role", "classic": "activations", "rival": rivals}
+    compares = {"role": "function", "classic": "activations", "rival": rivals}
     table = drawable(table)
     table = table.assign(
         label=table["measure"] + (" of " + table["component"]).where(table["kind"] != "rival", "")
@@ -37,7 +37,7 @@ def leaderboard_figure(
     ends = ("correlation", "low", "high")
     shown = pd.concat(
         best[["label", "models"]].assign(
-            kind=best["kind"].map(looks_at),
+            kind=best["kind"].map(compares),
             panel=title,
             **{end: best[end + suffix] for end in ends},
         )
@@ -48,12 +48,12 @@ def leaderboard_figure(
     shown = shown.assign(interval=intervals(shown))
     scale, title = alt.Scale(domain=[-1, 1]), f"Spearman's ρ with {label_of(target)}"
     axis = alt.Axis(values=[-1, -0.5, 0, 0.5, 1])
-    colours = dict(zip(looks_at.values(), [CATEGORIES[1], ACCENT, INK], strict=True))
+    colours = dict(zip(compares.values(), [CATEGORIES[1], ACCENT, INK], strict=True))
     drawn = [kind for kind in colours if kind in set(shown["kind"])]
     kinds = alt.Scale(domain=drawn, range=[colours[kind] for kind in drawn])
     base = alt.Chart(width=300, height=alt.Step(18)).encode(
         alt.Y("label:N", title=None, sort=list(best["label"])).axis(grid=True, labelLimit=320),
-        alt.Color("kind:N", title="It looks at", scale=kinds),
+        alt.Color("kind:N", title="It compares", scale=kinds),
         description="label:N",
         tooltip=tooltip({"label": "Measure", "models": "Models"}, "correlation", "ρ"),
     )
@@ -67,9 +67,9 @@ def leaderboard_figure(
     columns = alt.Column("panel:N", sort=list(titles.values()))
     yield Figure(
         name,
-        f"Which measure foretells {target}?",
-        f"Each measure is taken {taken}, and shown at its best component with a 95% interval that "
-        f"resamples models. The best of {len(table)} tries is flattered by luck: the folder's "
-        "tables/leaderboard.csv has them all, with p-values that allow for that.",
+        f"Which measure best predicts {target}?",
+        f"Each measure is computed {taken}. It is shown at its best component, with a 95% interval "
+        f"from resampling the models. The best of {len(table)} correlations tends to be high by "
+        "chance, so the folder's tables/leaderboard.csv lists them all with adjusted p-values.",
         styled(chart.facet(column=columns, data=data(shown))),
     )

@@ -21,7 +21,7 @@ Cell = Mapping[Any, Any]
 def classified(scores: pd.DataFrame, measures: Declarations) -> pd.DataFrame:
     """Labelled scores, with the mirror images that a subject against itself leaves out, and:
 
-    - `likeness`, which is higher for more alike, whatever the measure;
+    - `similarity`, which is higher for more similar layers, whatever the measure;
     - `crossed`, if the pair's layers each met several, and not just one;
     - `match`, if the score is the best or the only one of its `component_a`;
     - `on_curve`, if it stands for its `layer` of the deeper subject: against its namesake if both
@@ -41,16 +41,16 @@ def classified(scores: pd.DataFrame, measures: Declarations) -> pd.DataFrame:
     crossed = pairs["value"].transform("size") > np.maximum(a, b)
     same_layers = pairs["twins"].transform("sum") == np.maximum(a, b)
     distances = cells["measure"].isin([name for name in measures if is_distance(measures, name)])
-    likeness = cells["value"].where(~distances, -cells["value"])
+    similarity = cells["value"].where(~distances, -cells["value"])
     cells = with_decimals(cells, PAIR).assign(
-        likeness=likeness,
+        similarity=similarity,
         crossed=crossed,
         layer=cells["component_a"].where(a >= b, cells["component_b"]),
         best_for=cells["model_a"].where(a >= b, cells["model_b"]).where(crossed & ~same_layers, ""),
     )
 
     def best(column: str) -> "pd.Series[bool]":
-        rivals = likeness[others].fillna(-np.inf).groupby(_order(cells, [*PAIR, column]))
+        rivals = similarity[others].fillna(-np.inf).groupby(_order(cells, [*PAIR, column]))
         return others & (~crossed | cells.index.isin(rivals.idxmax()))
 
     cells = cells.assign(
@@ -99,7 +99,7 @@ def listed(cells: pd.DataFrame) -> pd.DataFrame:
         "Layer": [side(row, "a") for row in rows],
         "Best match" if cells["crossed"].all() else "Against": [side(row, "b") for row in rows],
         "Score (95% interval)": [with_interval(row) for row in rows],
-        "Shuffled": optional("floor", "z.3f"),
+        "Shuffled baseline": optional("floor", "z.3f"),
     }
     if "p_adjusted" in cells:
         columns["Calibrated"] = optional("calibrated", ".3g")

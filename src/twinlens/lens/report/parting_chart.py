@@ -1,4 +1,4 @@
-"""The figure of where two networks part ways."""
+"""The figure of patching attribution: where two networks' disagreements arise."""
 
 import altair as alt
 import pandas as pd
@@ -8,12 +8,13 @@ from twinlens.lens.report.marks import colour, tooltip
 from twinlens.lens.report.style import Chart, Figure, drawable
 from twinlens.lens.roles.parting import READOUT
 
-TITLE = "Where they part ways"
+TITLE = "Patching attribution: where the disagreements arise"
 CAPTION = (
-    "Where two models, A and B, disagree{where}, one component of A is put into B. Its share is "
-    "how often B then takes A's side. A layer that carries all that came before it gives a running "
-    "total, and what the last one leaves goes to the readout, with any difference that stitching's "
-    "map undoes. Each dot is one pair of models, and lines and bars are their means."
+    "Where models A and B disagree{where}, one component's activations are taken from A and put "
+    "into B. The chart shows how often B then makes A's prediction. A layer that carries all the "
+    "earlier ones, such as a residual stream, gives a running total. What remains after the last "
+    "such layer is attributed to the readout, as is any difference that stitching's linear map "
+    "undoes. Each dot is one pair of models, and the lines and bars are their means."
 )
 _TOTAL, _PART = "Running total", "This part alone"
 
@@ -37,10 +38,10 @@ def parting_chart(rows: pd.DataFrame) -> Chart:
     layers = rows.groupby("panel")["component_b"].nunique().max()
     forward = alt.EncodingSortField("order", "min")
     base = alt.Chart(ROWS, width=max(300, 26 * int(layers)), height=190).encode(
-        alt.X("component_b:N", title="Component put in", sort=forward).axis(labelAngle=-45),
+        alt.X("component_b:N", title="Component taken from A", sort=forward).axis(labelAngle=-45),
         colour("kind", "", [_TOTAL, _PART], rows["kind"]),
     )
-    y = alt.Y("share:Q", title="Share of disagreements turned", scale=alt.Scale(domain=[0, 1]))
+    y = alt.Y("share:Q", title="Share of disagreements resolved", scale=alt.Scale(domain=[0, 1]))
     of_all = {"panel": "Models", "component_b": "Component"}
     means = base.encode(
         y.aggregate("mean").stack(None),

@@ -1,6 +1,5 @@
 """All that is said of a comparison, in its summary, in the terminal and on its page."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, pairwise
@@ -45,19 +44,21 @@ def compared(cells: pd.DataFrame, origins: Mapping[str, str], texts: int) -> str
 def headline(cells: pd.DataFrame) -> str:
     """Classified scores in one line: by the first measure of layers, and the first of outputs."""
     points = cells[cells["on_curve"]].dropna(subset="value")
-    inside, outputs = (points[(points["component_a"] == LOGITS) == each] for each in (False, True))
-    found, subjects = [], subjects_of(cells)
-    if len(inside):
-        verb = "score" if len(subjects) == 1 else "have layers that score"
-        found.append(f"{verb} {_range(inside)} by {inside['measure'].iloc[0]}")
+    layers = points[points["component_a"] != LOGITS]
+    outputs = points[points["component_a"] == LOGITS]
+    clauses, subjects = [], subjects_of(cells)
+    if len(layers):
+        verb = "have" if len(subjects) == 1 else "have layers with"
+        clauses.append(f"{verb} a similarity ({layers['measure'].iloc[0]}) of {_range(layers)}")
     if len(same := outputs[outputs["measure"] == "same_prediction"]):
-        found.append(f"disagree on {_differing(same)} of predictions")
+        clauses.append(f"disagree on {_differing(same)} of predictions")
     elif len(outputs):
-        found.append(f"score {_range(outputs)} in behaviour, by {outputs['measure'].iloc[0]}")
+        measure = outputs["measure"].iloc[0]
+        clauses.append(f"have outputs that score {_range(outputs)} by {measure}")
     who = {1: f"The layers of {subjects[0]}", 2: joined(subjects)}.get(
         len(subjects), f"Pairs of these {len(subjects)} subjects"
     )
-    return f"{who} {', and '.join(found) or 'have no score'}"
+    return f"{who} {', and '.join(clauses) or 'have no score'}"
 
 
 def _score(cell: Cell) -> str:
@@ -84,7 +85,7 @@ def findings(
     ceilings: pd.DataFrame,
     measures: Declarations,
 ) -> list[str]:
-    """A short paragraph for each set of inputs, then one for each link between them."""
+    """A short paragraph for each set of inputs, then one on each correlation with behaviour."""
     paragraphs, scores = [], labelled(table)
     unsaid = [name for name, declared in measures.items() if not declared.get("in_summary", True)]
     scores = scores[~scores["measure"].isin(unsaid)]
@@ -92,26 +93,27 @@ def findings(
         cells = classified(own, measures)
         outputs = cells["component_a"] == LOGITS
         sentences = [
-            *_inside(cells[cells["on_curve"] & ~outputs]),
+            *_representations(cells[cells["on_curve"] & ~outputs]),
             *_averaged_maps(own),
             *_unpatched(own),
             *_against_chance(own[own["component_a"] != LOGITS]),
             *_ceilings(ceilings[ceilings["split"] == split]),
             *_behaviour(cells[outputs]),
-            *dict.fromkeys(_partings(parting[parting["split"] == split])),  # each caveat once
+            *dict.fromkeys(_attributions(parting[parting["split"] == split])),  # each caveat once
         ]
         if sentences:
             paragraphs.append((f"On {split!s}: " if split else "") + " ".join(sentences))
-    return [*paragraphs, *_links(links)] or [f"No score is defined: {table['note'].iloc[0]}."]
+    paragraphs += _correlations(links)
+    return paragraphs or [f"No score is defined: {table['note'].iloc[0]}."]
 
 
-def _inside(points: pd.DataFrame) -> Iterator[str]:
+def _representations(points: pd.DataFrame) -> Iterator[str]:
     """The first measure in full, and a sentence on each of the others."""
     for place, (_, own) in enumerate(points.groupby("measure", sort=False)):
-        yield from islice(likeness(own.to_dict("records")), 1 if place else None)
+        yield from islice(similarity_sentences(own.to_dict("records")), 1 if place else None)
 
 
-def likeness(points: Sequence[Cell]) -> Iterator[str]:
+def similarity_sentences(points: Sequence[Cell]) -> Iterator[str]:
     """What one measure's curves show on one set of inputs. The first sentence can stand alone."""
     by = f"By {points[0]['measure']}"
     curves: dict[tuple[str, str], list[Cell]] = defaultdict(list)
@@ -129,7 +131,7 @@ def likeness(points: Sequence[Cell]) -> Iterator[str]:
 
 
 def _extremes(points: Sequence[Cell]) -> tuple[Cell, Cell]:
-    return min(points, key=itemgetter("likeness")), max(points, key=itemgetter("likeness"))
+    return min(points, key=itemgetter("similarity")), max(points, key=itemgetter("similarity"))
 
 
 def _at(point: Cell) -> str:
@@ -137,17 +139,22 @@ def _at(point: Cell) -> str:
     return f"{layers} ({_score(point)})"
 
 
+def _baseline(cell: Cell) -> str:
+    return (
+        "" if pd.isna(cell["floor"]) else f", against a shuffled baseline of {cell['floor']:z.3f}"
+    )
+
+
 def _of_one_curve(by: str, curve: Sequence[Cell]) -> Iterator[str]:
     least, most = _extremes(curve)
     a, b = least["model_a"], least["model_b"]
     who = f"the layers of {a}" if a == b else f"{a} and {b}"
     if len(curve) == 1:
-        shuffled = float(least["floor"])
-        floor = "" if math.isnan(shuffled) else f" ({shuffled:z.3f} with rows shuffled)"
-        yield f"{by}, {side(least, 'a')} and {side(least, 'b')} score {_score(least)}{floor}."
+        layers = f"{side(least, 'a')} and {side(least, 'b')}"
+        yield f"{by}, {layers} score {_score(least)}{_baseline(least)}."
         return
     how = ", with each layer against its best match" if least["best_for"] else ""
-    if most["likeness"] - least["likeness"] < ROUNDING:
+    if most["similarity"] - least["similarity"] < ROUNDING:
         yield f"{by}, {who} score {_score(least)} at every layer{how}."
         return
     if how and a != b:
@@ -157,13 +164,13 @@ def _of_one_curve(by: str, curve: Sequence[Cell]) -> Iterator[str]:
     else:
         who, low, high = f"{who} are least alike", _at(least), _at(most)
     yield f"{by}, {who} at {low} and most at {high}{how}."
-    yield from _steepest_fall({point["layer"]: point["likeness"] for point in curve})
+    yield from _steepest_fall({point["layer"]: point["similarity"] for point in curve})
 
 
 def _of_many_pairs(by: str, curves: Sequence[Sequence[Cell]]) -> Iterator[str]:
     points = [point for curve in curves for point in curve]
     least, most = _extremes(points)
-    if (spread := most["likeness"] - least["likeness"]) < ROUNDING:
+    if (spread := most["similarity"] - least["similarity"]) < ROUNDING:
         yield f"{by}, every pair scores {_score(least)}."
         return
     low, high = (
@@ -171,10 +178,10 @@ def _of_many_pairs(by: str, curves: Sequence[Sequence[Cell]]) -> Iterator[str]:
         + _at({**point, "decimals": decimals(point["value"], spread)})
         for point in (least, most)
     )
-    yield f"{by}, the least alike are {low}, and the most alike are {high}."
+    yield f"{by}, the least similar are {low}, and the most similar are {high}."
     if len({tuple(point["layer"] for point in curve) for curve in curves}) == 1:
         layers = zip(*curves, strict=True)
-        means = {own[0]["layer"]: fmean(point["likeness"] for point in own) for own in layers}
+        means = {own[0]["layer"]: fmean(point["similarity"] for point in own) for own in layers}
         if len(means) > 1:
             yield f"On average, pairs are least alike at {min(means, key=means.__getitem__)}."
             yield from _steepest_fall(means)
@@ -186,7 +193,7 @@ def _steepest_fall(curve: dict[str, float]) -> Iterator[str]:
     (early, late), fall = max(falls.items(), key=lambda each: each[1])
     if len(falls) > 1 and fall > ROUNDING:
         size = number(fall, decimals(0, fall))
-        yield f"Likeness falls fastest from {early} to {late}, by {size}."
+        yield f"Similarity falls fastest from {early} to {late}, by {size}."
 
 
 def _averaged_maps(cells: pd.DataFrame) -> Iterator[str]:
@@ -198,7 +205,7 @@ def _averaged_maps(cells: pd.DataFrame) -> Iterator[str]:
 
 
 def _unpatched(cells: pd.DataFrame) -> Iterator[str]:
-    """If every cell of the measure is empty, `likeness` gives the reason."""
+    """If every cell of the measure is empty, `similarity_sentences` gives the reason."""
     for measure, own in cells.groupby("measure", sort=False):
         if (empty := (own["note"].eq(NO_SHARED_BASIS)).sum()) and own["value"].count():
             yield f"By {measure!s}, {empty} of {len(own)} scores are left empty: {NO_SHARED_BASIS}."
@@ -214,22 +221,24 @@ def _against_chance(cells: pd.DataFrame) -> Iterator[str]:
     least = own["p_adjusted"].groupby(pd.factorize(pd.Series(pairs))[0]).min()
     if len(least) > 1:
         yield (
-            f"Allowing for the layers tried, the best score is more than chance for "
+            "Allowing for the number of layers tried, the best score is more than chance for "
             f"{(least <= SIGNIFICANT).sum()} of the {len(least)} pairs of subjects."
         )
     elif len(least):
         best = own.sort_values(["p_adjusted", "calibrated"], ascending=[True, False]).iloc[0]
         a, b = (side(best.to_dict(), which) for which in "ab")
         verdict = "is more than chance" if best["p_adjusted"] <= SIGNIFICANT else "could be chance"
-        which = f"Allowing for all {len(own):,} tried, the best score, of {a} with {b},"
-        yield f"{which if len(own) > 1 else 'That'} {verdict} ({_p(best['p_adjusted'])})."
+        which = "That score"
+        if len(own) > 1:
+            which = f"Allowing for all {len(own):,} scores tried, the best, of {a} with {b},"
+        yield f"{which} {verdict} ({p_value_text(best['p_adjusted'])})."
 
 
 def _ceilings(ceilings: pd.DataFrame) -> Iterator[str]:
     for _, each in labelled(ceilings).head(MOST_PAIRS).iterrows():
         yield (
-            f"If the {each['tables']} tables of {each['model']} measure one thing, their noise "
-            f"ceiling for {each['measure']} is {each['lower']:z.3f} to {each['upper']:z.3f}."
+            f"If the {each['tables']} tables of {each['model']} measure the same thing, their "
+            f"noise ceiling for {each['measure']} is {each['lower']:z.3f} to {each['upper']:z.3f}."
         )
 
 
@@ -238,9 +247,9 @@ def _behaviour(outputs: pd.DataFrame) -> Iterator[str]:
         if cells["value"].count() <= 2:
             yield from map(_of_one_pair, cells.head(MOST_PAIRS).to_dict("records"))
         elif measure == "same_prediction":
-            yield f"A pair's answers differ on {_differing(cells)} of predictions."
+            yield f"Pairs of subjects disagree on {_differing(cells)} of predictions."
         else:
-            yield f"In behaviour, {measure!s} is {_range(cells)}."
+            yield f"By {measure!s}, their outputs score {_range(cells)}."
 
 
 def _of_one_pair(cell: Cell) -> str:
@@ -250,39 +259,46 @@ def _of_one_pair(cell: Cell) -> str:
     if cell["measure"] == "same_prediction":
         share, low, high = (percent(1 - cell[name]) for name in ("value", "high", "low"))
         interval = "" if pd.isna(cell["low"]) else f" (95% interval {low} to {high})"
-        return f"The answers of {pair} differ on {share} of {cell['rows']:,} predictions{interval}."
-    floor = "" if pd.isna(cell["floor"]) else f"; with rows shuffled it is {cell['floor']:z.3f}"
-    return f"In behaviour, {cell['measure']} between {pair} is {with_interval(cell)}{floor}."
+        return f"The predictions of {pair} differ in {share} of {cell['rows']:,} cases{interval}."
+    score = with_interval(cell) + _baseline(cell)
+    return f"By {cell['measure']}, the outputs of {pair} score {score}."
 
 
-def _partings(parting: pd.DataFrame) -> Iterator[str]:
+def _attributions(parting: pd.DataFrame) -> Iterator[str]:
+    """For each pair, the layer to which patching or stitching attributes most disagreements."""
     groups = parting.groupby(["measure", "model_a", "model_b"], sort=False)
     for (measure, a, b), stitches in list(groups)[:MOST_PAIRS]:
-        name, own = str(measure).partition(":")[0], _along_the_stream(stitches)
-        if (shares := blame(own)).empty:
+        method = str(measure).partition(":")[0]
+        stream = _along_the_stream(stitches)
+        shares = blame(stream)
+        if shares.empty:
             continue
-        count, totals = own["disagreements"].max(), own[own["kind"] == "total"]
-        where, share = f"at {shares.index[0]}", shares.iloc[0]
-        step = increment(own, shares.index[0])
-        if len(totals) and 1 - totals["share"].iloc[-1] > share + 1e-9:
-            where, share = f"after {totals['component_b'].iloc[-1]}", 1 - totals["share"].iloc[-1]
-            step = None
-        elif shares.index[0] in set(totals["component_b"][:1]):
-            where = f"at or before {shares.index[0]}"
+        disagreements = stream["disagreements"].max()
+        cumulative = stream[stream["kind"] == "total"]
+        layer, share = shares.index[0], shares.iloc[0]
+        where, step = f"at {layer}", increment(stream, layer)
+        if len(cumulative) and 1 - cumulative["share"].iloc[-1] > share + 1e-9:
+            last = cumulative.iloc[-1]
+            where, share, step = f"after {last['component_b']}", 1 - last["share"], None
+        elif layer in set(cumulative["component_b"][:1]):
+            where = f"at or before {layer}"
         yield (
-            f"{name.capitalize()} {a} into {b}, they part ways most {where}, which accounts for "
-            f"{share:.0%} of their {counted(count, 'disagreement')}."
+            f"{method.capitalize()} {a} into {b} shows that they diverge most {where}, which "
+            f"accounts for {share:.0%} of their {counted(disagreements, 'disagreement')}."
         )
         if step:
             earlier, before, after = step
             yield (
-                f"That share is an increment: {earlier} of {a} turns {before:.0%} of them, and "
-                f"{shares.index[0]} turns {after:.0%}."
+                f"That share is an increment: putting in {earlier} of {a} resolves {before:.0%} "
+                f"of them, and putting in {layer} resolves {after:.0%}."
             )
-        if shares.index[0] == READOUT and name == "stitching":
+        if layer == READOUT and method == "stitching":
             yield "That includes any earlier difference that an affine map undoes."
-        if count < _FEW_DISAGREEMENTS:
-            yield "So few settle nothing: add inputs, or raise examples."
+        if disagreements < _FEW_DISAGREEMENTS:
+            yield (
+                "That is too few disagreements to rely on: add inputs, or raise the measure's "
+                "option examples."
+            )
 
 
 def _along_the_stream(stitches: pd.DataFrame) -> pd.DataFrame:
@@ -301,16 +317,16 @@ def leading_links(links: pd.DataFrame) -> pd.DataFrame:
     return across if len(across) else first
 
 
-def _links(links: pd.DataFrame) -> Iterator[str]:
+def _correlations(links: pd.DataFrame) -> Iterator[str]:
     families = leading_links(links).groupby(["split", "behaviour_split", "behaviour"], sort=False)
     for (split, other, behaviour), family in families:
-        sets = f" on {other} from {split} alone" if split != other else ""
+        sets = f" on {other} from similarity on {split}" if split != other else ""
         held = family["held_fixed"].iloc[0]
         given = f", with {held} held fixed" if held else ""
-        yield f"As a predictor of {behaviour}{sets}{given}, {strongest(family)}"
+        yield f"For predicting {behaviour}{sets}{given}, {strongest(family)}"
 
 
-def _p(value: float) -> str:
+def p_value_text(value: float) -> str:
     return "p < 0.001" if value < 0.001 else f"p = {value:.2g}"
 
 
@@ -318,23 +334,24 @@ def in_numbers(link: "pd.Series[Any]") -> str:
     interval = (
         "" if pd.isna(link["low"]) else f"95% interval {link['low']:.2f} to {link['high']:.2f}, "
     )
-    return f"ρ = {link['correlation']:.2f} ({interval}{_p(link['p_value'])})"
+    return f"ρ = {link['correlation']:.2f} ({interval}{p_value_text(link['p_value'])})"
 
 
 def adjusted(link: "pd.Series[Any]") -> str:
     verdict = "still holds" if link["p_adjusted"] < SIGNIFICANT else "could be chance"
-    return f"Allowing for the number tried, it {verdict}"
+    return f"Allowing for the number of tests, the correlation {verdict}"
 
 
 def strongest(tested: pd.DataFrame) -> str:
-    """The best of the links tried against one behaviour, judged with the others in mind."""
+    """The strongest of the correlations with one behaviour, judged with the others in mind."""
     best = tested.iloc[tested["correlation"].abs().to_numpy().argmax()]
+    name = f"{best['measure']} at {best['component']}"
     if len(tested) == 1:
-        return f"{best['measure']} of {best['component']} gives {in_numbers(best)}."
-    judgement = f"{adjusted(best)} ({_p(best['p_adjusted'])})."
+        return f"a Mantel test of {name} gives a correlation of {in_numbers(best)}."
+    judgement = f"{adjusted(best)} ({p_value_text(best['p_adjusted'])})."
     if len(tested) * best["p_least"] >= SIGNIFICANT:
-        judgement = "With so many tried on so few models, no link could be told from chance."
+        judgement = "With so many tests on so few models, no correlation could be told from chance."
     return (
-        f"the strongest of {len(tested)} links tried is {best['measure']} of {best['component']}, "
-        f"at {in_numbers(best)}. {judgement}"
+        f"the strongest correlation in {len(tested)} Mantel tests is that of {name}, "
+        f"{in_numbers(best)}. {judgement}"
     )

@@ -8,14 +8,21 @@ from twinlens.lens.declarations import Declarations
 
 GLOSSARY = {
     "subject": "a model, or a file of its activations.",
-    "row": "one input, or one token of it, with the activations that it causes.",
-    "floor": "the score with one side's rows shuffled, which is what unrelated layers would get.",
+    "row": "the activations for one input, or for one token of it.",
+    "representational similarity": "how alike two layers' activations are on the same inputs.",
+    "shuffled baseline": "the score after one side's rows are shuffled, which is what unrelated "
+    "layers would get. Saved tables call it floor.",
     "interval": "the range in which the true value lies, with 95% confidence.",
     "logits": "a model's outputs, before they become probabilities.",
-    "link": "whether the pairs that look more alike inside also behave more alike.",
-    "ρ": "Spearman's rank correlation: 1 if two scores put the pairs in one order, 0 if unrelated.",
-    "p": "how often chance alone would give so strong a result.",
-    "adjusted p": "p, allowing for the number of things tried.",
+    "link": "the name that saved tables give to a correlation with behaviour.",
+    "Mantel test": "a test of whether pairs of models with more similar representations also "
+    "behave more alike. It shuffles whole models, since pairs that share one are not independent.",
+    "ρ": "Spearman's rank correlation. It is 1 if two scores put the pairs in the same order, and "
+    "0 if they are unrelated.",
+    "p": "how often chance alone would give a result this strong.",
+    "adjusted p": "the p-value after correcting for the number of tests.",
+    "patching attribution": "finding where two models diverge, by putting one's activations into "
+    "the other and counting the disagreements that this resolves.",
     "component": "a layer, or a named part of one.",
     "readout": "the last step of a model, which turns activations into predictions.",
     "noise ceiling": "the best score that any model could reach, given the noise in the data.",
@@ -24,7 +31,7 @@ GLOSSARY = {
 # The declarations of these give only a formula, or a name.
 _IN_PLAIN_WORDS = {
     "cka": "Centred kernel alignment: how far two layers agree on which inputs are alike.",
-    "cka_debiased": "Centred kernel alignment, less what chance would give: how far two layers "
+    "cka_debiased": "Centred kernel alignment, corrected for chance: how far two layers "
     "agree on which inputs are alike. Unrelated layers score 0.",
     "procrustes": "How well one layer's activations fit the other's, after the best rotation.",
     "cca": "Canonical correlation: how well linear maps of two layers can be made to agree.",
@@ -32,7 +39,7 @@ _IN_PLAIN_WORDS = {
     "weighted towards the directions that the first layer uses most.",
     "rsa": "Representational similarity analysis: how far two layers agree on the distances "
     "between inputs.",
-    "kappa": "How much more often two models predict the same than chance would have it.",
+    "kappa": "Cohen's kappa: how much more often two models agree than they would by chance.",
 }
 
 
@@ -40,9 +47,11 @@ def meaning(declared: Mapping[str, Any]) -> str:
     """What a measure asks, and how to read its score."""
     words = _IN_PLAIN_WORDS.get(declared["name"], declared["summary"])
     low, high = declared["range"]
-    alike = "Lower" if declared["direction"] == "distance" else "Higher"
-    span = "" if low is None or high is None else f", from {low:.3g} to {high:.3g}"
-    return f"{words} {alike} is more alike{span}.".strip()
+    direction = "lower" if declared["direction"] == "distance" else "higher"
+    if low is None or high is None:
+        return f"{words} A {direction} score means more similar.".strip()
+    span = f"It runs from {low:.3g} to {high:.3g}"
+    return f"{words} {span}, and a {direction} score means more similar.".strip()
 
 
 def glossary(measures: Declarations) -> dict[str, str]:

@@ -6,19 +6,11 @@ const MENU_OF = { measure: "measure", pair: "pair", model_a: "from", component_a
 const LAYER_FIELDS = ["component_a", "component_b", "layer"];
 const ALL_SETS = "All, side by side";
 const MOST_SIDE_BY_SIDE = 4;
+const EXCERPT = 60; // characters
 
 const menu = name => document.getElementById(`menu-${name}`);
 const choice = column => menu(MENU_OF[column]).value;
 const distinct = values => [...new Set(values)];
-
-async function unpacked(pack) {
-  const bytes = Uint8Array.from(atob(pack), character => character.charCodeAt(0));
-  const inflated = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
-  const { length, columns } = await new Response(inflated).json();
-  return Array.from({ length }, (_, place) =>
-    Object.fromEntries(Object.entries(columns).map(([name, cells]) => [name, cells[place % cells.length]])),
-  );
-}
 
 // Its choice is the address's if that is among the `options`. A menu with no choice is hidden.
 function fillMenu(name, options, usual = options[0]) {
@@ -43,11 +35,12 @@ function fillMenus() {
   document.getElementById("meaning").textContent = meanings[menu("measure").selectedIndex].join(": ");
 }
 
-// The chart with these rows, and with only their subjects, layers and entries in a legend.
+// The chart with these rows, and with only their subjects, layers, colours and entries in a legend.
 function filled(chart, rows) {
   const spec = JSON.parse(JSON.stringify(chart), (key, node) => {
     if (key === "title" && /^\{model_[ab]\}$/.test(node)) return rows[0][node.slice(1, -1)];
     if (!node?.field || !(node.field in rows[0])) return node;
+    if (key === "color" && node.field === "value") return fittedColour(node, rows);
     const present = distinct(rows.map(row => row[node.field]));
     if (["x", "y"].includes(key) && LAYER_FIELDS.includes(node.field) && node.scale) {
       node.scale.domain = present;
@@ -59,8 +52,21 @@ function filled(chart, rows) {
   return { ...spec, data: { values: rows } };
 }
 
+// The start of a long text, which opens to show all of it.
+function foldedText(text) {
+  const characters = [...text];
+  if (characters.length <= EXCERPT) return text;
+  const details = document.createElement("details");
+  const summary = details.appendChild(document.createElement("summary"));
+  const span = (className, textContent) => Object.assign(document.createElement("span"), { className, textContent });
+  const excerpt = characters.slice(0, EXCERPT).join("").replaceAll("\n", " ");
+  summary.append(span("excerpt", `${excerpt}… `), span("more", "Whole text"));
+  details.append(text);
+  return details;
+}
+
 // Shows the rows, without the columns that are empty.
-function list(section, headings, rows) {
+function list(section, { headings, folded }, rows) {
   const table = section.querySelector("table");
   table.replaceChildren();
   const [head, body] = [table.createTHead().insertRow(), table.createTBody()];
@@ -71,7 +77,7 @@ function list(section, headings, rows) {
     head.appendChild(document.createElement("th")).textContent = heading;
     texts.forEach((text, place) => {
       const cell = lines[place].insertCell();
-      cell.textContent = text;
+      cell.append(folded.includes(heading) ? foldedText(text) : text);
       cell.dataset.heading = heading;
       cell.classList.toggle("long", text.length > 24);
     });
@@ -81,8 +87,9 @@ function list(section, headings, rows) {
 async function show(part) {
   const chosen = part.menus.map(choice);
   const split = sets[menu("inputs").selectedIndex];
-  const pack = part.views.find(([key]) => key.every((each, at) => each === chosen[at]))?.[1];
-  const rows = (pack ? await unpacked(pack) : []).filter(row => split === undefined || row.split === split);
+  const [, pack, first, count] = part.views.find(([key]) => key.every((each, at) => each === chosen[at])) ?? [];
+  const everySet = count ? await unpacked(part.packs[pack], first, count) : [];
+  const rows = everySet.filter(row => split === undefined || row.split === split);
   const section = document.getElementById(part.name);
   section.hidden = !rows.length;
   if (!rows.length) return;
@@ -96,9 +103,28 @@ async function show(part) {
     for (const each of section.querySelectorAll(".quiet, .chart, .saving")) each.hidden = unscored;
     if (!unscored) await draw(part.name, filled(part.charts[view.measure ?? ""], rows), view);
   } else {
-    list(section, part.headings, rows);
+    list(section, part, rows);
     offer(section, part.name, () => view, () => csvFile(rows));
   }
+}
+
+// Scrolls to the chosen pair's chart, unless the reader is already at it or at the pair's later parts.
+function revealPair() {
+  const profile = document.getElementById("profile");
+  if (!profile || profile.hidden) return;
+  const inView = ({ name }) => {
+    const { top, bottom } = document.getElementById(name).getBoundingClientRect();
+    return bottom > innerHeight / 4 && top < (3 * innerHeight) / 4;
+  };
+  const below = profile.querySelector(".chart").getBoundingClientRect().bottom > innerHeight;
+  if (below || !parts.filter(part => part.menus.includes("pair")).some(inView)) profile.scrollIntoView();
+}
+
+function linkToPair() {
+  const line = document.getElementById("to-profile");
+  if (!line) return;
+  line.hidden = document.getElementById("profile")?.hidden ?? true;
+  line.querySelector("a").textContent = `See ${choice("pair")} layer by layer`;
 }
 
 // A key held down on a menu changes it faster than charts are drawn, so a redraw waits only once.
@@ -113,17 +139,21 @@ function choose(choices) {
   inTurn(async () => {
     stale = false;
     for (const part of parts) await show(part);
+    linkToPair();
   });
 }
 
 for (const name of [...Object.values(MENU_OF), "inputs"]) {
-  menu(name).addEventListener("change", () => choose({ [name]: menu(name).value }));
+  menu(name).addEventListener("change", () => {
+    choose({ [name]: menu(name).value });
+    if (name === "pair" || name === "from") inTurn(revealPair);
+  });
 }
 document.querySelector("#subjects .chart")?.addEventListener("click", ({ target, pointerType }) => {
   const { model_a, model_b } = target.__data__?.datum ?? {};
   if (model_a === undefined) return;
   const labels = [`${model_a} and ${model_b}`, `${model_b} and ${model_a}`];
   choose({ pair: [...menu("pair")].find(option => labels.includes(option.value)).value, from: model_a });
-  if (pointerType !== "touch") goTo("profile"); // a tap is also the only way to see the cell's value
+  if (pointerType !== "touch") inTurn(revealPair); // a tap is also the only way to see the cell's value
 });
 choose();
