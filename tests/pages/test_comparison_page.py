@@ -12,7 +12,7 @@ from benchmarks import page as benchmark
 from tests.pages.browser import choose, cut_off, drawn, legend, opened, saved_table, unfold
 
 CELLS = ".mark-rect.role-mark path"
-X, Y = np.random.default_rng(0).standard_normal((2, 200, 4))
+X = np.random.default_rng(0).standard_normal((200, 4))
 WEIGHTS = np.random.default_rng(1).standard_normal((3, 4, 4))
 KEYS = ["measure", "model_a", "model_b", "component_a", "component_b"]
 
@@ -46,7 +46,7 @@ def test_part_of_a_character_is_shown_as_its_bytes(browser, tmp_path, unrendered
     from tests.lens.backends.gguf_files import tiny_model, tiny_tokenizer
 
     tokenizer, subjects = tiny_tokenizer(), {}
-    for name, character in {"a": "中", "b": "é"}.items():
+    for name, character in {"a": "中", "b": "🙂"}.items():
         first_byte = tokenizer.encode(character, add_special_tokens=False)[0]
         model = tiny_model()
 
@@ -60,7 +60,7 @@ def test_part_of_a_character_is_shown_as_its_bytes(browser, tmp_path, unrendered
     with opened(browser, tmp_path) as page:
         table = page.locator("#disagreements table")
         cells = table.locator("tbody tr").first.locator("td").all_text_contents()
-        assert {"a: “\\xe4”", "b: “\\xc3”"} < set(cells)
+        assert {"a: “\\xe4”", "b: “\\xf0”"} < set(cells)
         contexts = table.locator("td[data-heading='After reading']").all_text_contents()
         assert any("\\x" in context for context in contexts)
         assert "\ufffd" not in table.text_content()
@@ -159,7 +159,10 @@ def test_a_heat_map_tells_close_scores_apart(browser, tmp_path, unrendered, nois
     """The other layer's scores are far lower. In the second case, so are one subject's."""
     rng = np.random.default_rng(0)
     subjects = {
-        f"m{number}": {"far": rng.standard_normal(X.shape), "close": X + size * Y}
+        f"m{number}": {
+            "far": rng.standard_normal(X.shape),
+            "close": X + size * rng.standard_normal(X.shape),
+        }
         for number, size in enumerate(noise)
     }
     result = tl.compare(subjects, "cka", components="matching")

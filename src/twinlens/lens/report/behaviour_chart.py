@@ -66,7 +66,7 @@ def in_panels(points: pd.DataFrame, panels: pd.Series) -> pd.DataFrame:
             lines.append(f"with {held_fixed} held fixed")
         headings.append("\n".join([*lines, verdict]))
     numbers = pd.factorize(panels)[0]
-    return points.assign(panel=panels, panel_number=numbers, **{_HEADING: headings})
+    return points.assign(panel_number=numbers, **{_HEADING: headings})
 
 
 def behaviour_chart(similarity: str, behaviour: str) -> Chart:

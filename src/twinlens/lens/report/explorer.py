@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from twinlens.lens.components import LOGITS
@@ -183,7 +184,7 @@ def _against_behaviour(cells: pd.DataFrame, links: pd.DataFrame) -> Iterator[Par
     yield _figure(
         "link",
         _OF_A_LAYER,
-        points.drop(columns="panel"),
+        points,
         lambda own: behaviour_chart(*own[["measure", "behaviour"]].iloc[0]),
     )
 
@@ -247,7 +248,7 @@ def _table(
 def _for_the_page(part: Part, exact: bool) -> dict[str, Any]:
     """The part as `web/explorer.js` reads it. A view is its choices, and its place in the packs."""
     groups = part.rows.groupby(part.menus, sort=False).indices.values()
-    views = sorted(groups, key=lambda positions: positions[0])
+    views = sorted(map(np.asarray, groups), key=lambda positions: positions[0])
     choices = part.rows[part.menus].to_numpy()
     rows = part.rows.drop(columns=_UNPACKED, errors="ignore")
     packed, places = packs.packed(rows, views, exact=exact)

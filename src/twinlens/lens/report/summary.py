@@ -178,7 +178,7 @@ def _of_many_pairs(by: str, curves: Sequence[Sequence[Cell]]) -> Iterator[str]:
         + _at({**point, "decimals": decimals(point["value"], spread)})
         for point in (least, most)
     )
-    yield f"{by}, the least similar are {low}, and the most similar are {high}."
+    yield f"{by}, the least alike are {low}, and the most alike are {high}."
     if len({tuple(point["layer"] for point in curve) for curve in curves}) == 1:
         layers = zip(*curves, strict=True)
         means = {own[0]["layer"]: fmean(point["similarity"] for point in own) for own in layers}
