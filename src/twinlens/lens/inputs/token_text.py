@@ -39,6 +39,8 @@ def token_text(tokenizer: Any, ids: Sequence[int]) -> str:
 def _raw_bytes(tokenizer: Any, token: int) -> bytes:
     """The bytes of a token that may be part of a character. Any other token gives none."""
     name = tokenizer.convert_ids_to_tokens([token])[0] or ""
+    if isinstance(name, bytes):  # as tokenisers built on tiktoken give it
+        return name
     if fallback := _BYTE_FALLBACK.fullmatch(name):
         return bytes.fromhex(fallback[1])
     if _REPLACEMENT in tokenizer.decode([token]) and set(name) <= _BYTE_OF.keys():

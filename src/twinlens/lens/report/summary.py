@@ -230,7 +230,7 @@ def _against_chance(cells: pd.DataFrame) -> Iterator[str]:
         verdict = "is more than chance" if best["p_adjusted"] <= SIGNIFICANT else "could be chance"
         which = "That score"
         if len(own) > 1:
-            which = f"Allowing for all {len(own):,} scores tried, the best, of {a} with {b},"
+            which = f"Allowing for all {len(own):,} tried, the best score, of {a} with {b},"
         yield f"{which} {verdict} ({p_value_text(best['p_adjusted'])})."
 
 
