@@ -8,13 +8,14 @@ import pandas as pd
 
 from twinlens.api.comparison import Comparison
 from twinlens.lens.attribution.table import COLUMNS as ATTRIBUTION_COLUMNS
-from twinlens.lens.check import NotFinite, examples, verdicts
+from twinlens.lens.check import NotFinite, examples, probability_changes, verdicts
 from twinlens.lens.check.damage import Blame
-from twinlens.lens.check.parity.rows import DIFFERS, Row
+from twinlens.lens.check.parity.rows import Row
 from twinlens.lens.declarations import Measure
 from twinlens.lens.report.check_cause import CauseAccount
 from twinlens.lens.report.check_parity import ParityAccount
 from twinlens.lens.report.check_summary import Account
+from twinlens.lens.report.check_verdict import PASSED, status_of
 from twinlens.support.tables import tidy
 from twinlens.support.terminal import printable
 
@@ -43,6 +44,12 @@ class Check(Comparison):
             prediction, which the other scores leave out. It has a row for each set of inputs.
         accuracy: With labels, a row for each `model` on each set of inputs: its `accuracy`, and the
             `low` and `high` ends of its interval.
+        probability_changes: For each set of inputs, the ten tokens or classes whose mean
+            probability rose most, and the ten whose fell most: each one's `class_id` and `name`,
+            the reference's `probability_a`, the candidate's `probability_b`, and the `change`.
+        provenance: The `candidate`, `reference` and `inputs` as they were named, the `time` of the
+            check in UTC, and the `version` of twinlens. It is empty if the check was saved by a
+            release that did not store these.
 
     Example:
         >>> import numpy as np
@@ -65,11 +72,11 @@ class Check(Comparison):
         self.accuracy = tidy(accuracies.reindex(columns=examples.ACCURACY_COLUMNS))
         self._not_finite = [NotFinite(**each) for each in about["check"]["breakdowns"]]
         self.parity = tidy(tables.get("parity", pd.DataFrame()).reindex(columns=Row._fields))
-        self.passed: bool | None = None
-        if self._not_finite or (self.parity["outcome"] == DIFFERS).any():
-            self.passed = False
-        elif len(self.requirements):
-            self.passed = bool((self.requirements["outcome"] == verdicts.HOLDS).all())
+        changes = tables.get("probability_changes", pd.DataFrame())
+        self.probability_changes = tidy(changes.reindex(columns=probability_changes.COLUMNS))
+        self.provenance: dict[str, Any] = dict(about["check"].get("provenance", {}))
+        status = status_of(self.requirements, self.parity, self._not_finite)
+        self.passed: bool | None = None if status is None else status == PASSED
         self.culprit: str | None = about["check"]["blame"]["culprit"]
         shares = tables.get("attribution", pd.DataFrame())
         self.attribution = tidy(shares.reindex(columns=ATTRIBUTION_COLUMNS))
@@ -95,6 +102,8 @@ class Check(Comparison):
             self._origins,
             ParityAccount(self.parity, own.get("from_reference", ()), own.get("settings", {})),
             own.get("unscored", ""),
+            self.provenance,
+            own.get("predicts_tokens", False),
         )
 
     @cached_property
@@ -115,6 +124,7 @@ class Check(Comparison):
             "requirements": self.requirements,
             "first_predictions": self.first_predictions,
             "accuracies": self.accuracy,
+            "probability_changes": self.probability_changes,
         }
 
     def _page(self) -> "Page":

@@ -5,6 +5,7 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
+from twinlens.api import provenance
 from twinlens.api.candidates import named_candidates
 from twinlens.api.capturing import subject
 from twinlens.api.one_check import Job, check_one
@@ -100,14 +101,17 @@ def check(
     shared = replace(shared, final_outputs=True, allowed=read_allowed(allow), memory=limit)
     sets = in_each_set(by_set(shared, input_sets, {"": original} | copies), by, cuts)
     documents = replace(shared, inputs=corpus, labels=None, groups=None, generate=False)
+    sets = {split: each.with_files(encoding) for split, each in sets.items()}
     job = Job(
-        {split: each.with_files(encoding) for split, each in sets.items()},
+        sets,
         None if corpus is None else documents.with_files(encoding),
         required,
         settings,
         progress,
         False if several and attribute is None else attribute,
+        provenance.of_run([original, *copies.values()], sets, corpus),
     )
     if several:
         return check_each(original, copies, job)
+    job = job.for_candidate(copies[CANDIDATE])
     return check_one({REFERENCE: original, CANDIDATE: copies[CANDIDATE]}, job)[0]

@@ -38,8 +38,9 @@ class Checks(Mapping[str, Check]):
     """Each of several candidates' `Check`, by its name.
 
     Attributes:
-        ranking: A row for each `candidate`, the best first: its `size` in bytes, its `verdict`, its
-            scores, and its paired `difference` from the `next_best`, with an interval.
+        ranking: A row for each `candidate`, the best first: its `size` in bytes, its `verdict`,
+            whether that is `unsettled`, its scores, and its paired `difference` from the
+            `next_best`, with an interval.
         passed: False if any candidate's check is not passed, and True if all are. Otherwise, with
             no requirement, it is None.
         smallest_passing: The name of the smallest candidate that passes, among those whose size is
@@ -71,9 +72,7 @@ class Checks(Mapping[str, Check]):
         verdicts = {each.passed for each in self._checks.values()}
         self.passed: bool | None = next(x for x in (False, None, True) if x in verdicts)
         self._account = RankingAccount(
-            self.ranking,
-            {name: each._account for name, each in self._checks.items()},
-            {name: each._findings[0] for name, each in self._checks.items()},
+            self.ranking, {name: each._account for name, each in self._checks.items()}
         )
         self.smallest_passing: str | None = self._account.smallest_passing
 

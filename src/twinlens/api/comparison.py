@@ -20,9 +20,11 @@ from twinlens.lens.engine.scores import AVERAGED_MAP, SCORE
 from twinlens.lens.leaderboard import across_sets
 from twinlens.lens.measures.choice import stored_label
 from twinlens.lens.report.breakdown_summary import stories
+from twinlens.lens.report.digits import distinct_ends
 from twinlens.lens.report.summary import findings
 from twinlens.lens.roles import parting
 from twinlens.support.manifest import earlier_results, environment
+from twinlens.support.numerals import significant
 from twinlens.support.patterns import from_the_end
 from twinlens.support.saving import exclusive, require_writable
 from twinlens.support.tables import tidy
@@ -54,6 +56,10 @@ def _by_level(levels: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
     whole = table[[*keys, *inherited]].drop_duplicates(keys).reset_index(names="score")
     found = levels.drop(columns=inherited).reset_index(names="place").merge(whole, on=keys)
     return tidy(found.sort_values(["score", "place"])[columns])
+
+
+def _four_digits(value: float) -> str:
+    return significant(value, 4, distinct_ends([value]))
 
 
 class Comparison:
@@ -302,5 +308,5 @@ class Comparison:
         found = "".join(f"<p>{html.escape(text)}</p>" for text in self._findings)
         warnings = "".join(f"<p><b>Warning:</b> {html.escape(text)}</p>" for text in self.warnings)
         read = "".join(f"<p>Read {html.escape(f'{n}: {r}')}.</p>" for n, r in self.readings.items())
-        table = self._filled().to_html(max_rows=30, float_format="{:.4g}".format)
+        table = self._filled().to_html(max_rows=30, float_format=_four_digits)
         return found + warnings + table + read

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import pandas as pd
 
@@ -15,6 +16,7 @@ from twinlens.api.parity import (
     tried_parity,
     unscored_check,
 )
+from twinlens.api.provenance import model_name
 from twinlens.api.shared_steps import about, watching
 from twinlens.errors import InputError, naming
 from twinlens.lens.attribution.advice import share_to_remove
@@ -39,7 +41,7 @@ from twinlens.lens.subjects import Opened
 
 @dataclass(frozen=True)
 class Job:
-    """What a check is told besides its two subjects. It is the same for every candidate."""
+    """What a check is told besides its two subjects."""
 
     sets: Mapping[str, Shared]
     corpus: Shared | None
@@ -47,6 +49,14 @@ class Job:
     settings: Settings
     progress: bool
     attribute: bool | int | None
+    provenance: Mapping[str, Any]
+    """What is checked, on what and when, as the result stores it."""
+
+    def for_candidate(self, source: Source, name: str = "") -> "Job":
+        """`name` is the one that the user gave it among several."""
+        model = model_name(source)
+        candidate = f"{name}: {model}" if name else model
+        return replace(self, provenance={CANDIDATE: candidate, **self.provenance})
 
     @property
     def allowed(self) -> frozenset[str]:
@@ -63,13 +73,13 @@ def check_one(
         parity += declared_parity(opened)
         try_planning(opened, job.required)
     except InputError as error:
-        return unscored_check(sources, job.required, parity, job.allowed, error), {}
+        return unscored_check(sources, job.required, parity, job.allowed, error, job.provenance), {}
     try:
         return _scored(sources, opened, parity, job, remembered, title)
     except InputError as error:
         if refused_shape(error) is None:
             raise
-        return unscored_check(sources, job.required, parity, job.allowed, error), {}
+        return unscored_check(sources, job.required, parity, job.allowed, error, job.provenance), {}
 
 
 def _scored(
@@ -122,11 +132,16 @@ def _scored(
     ]
     firsts = [row | {"split": name} for name, x in checked.items() for row in x.first_predictions]
     accuracies = [row | {"split": name} for name, x in checked.items() for row in x.accuracies]
+    changes = [
+        row | {"split": name} for name, x in checked.items() for row in x.probability_changes
+    ]
+    reference = next(iter(opened.values())).subjects[REFERENCE]
     tables = tables_of(outcomes) | {
         "examples": pd.concat(examples, ignore_index=True),
         "requirements": pd.DataFrame(judged),
         "first_predictions": pd.DataFrame(firsts),
         "accuracies": pd.DataFrame(accuracies),
+        "probability_changes": pd.DataFrame(changes),
         "parity": pd.DataFrame(parity),
         "attribution": attribution.table,
     }
@@ -138,6 +153,8 @@ def _scored(
         "from_reference": taken_from_reference(opened),
         "settings": changed_settings(opened),
         "result": result_pair(next(iter(opened.values())))[0],
+        "predicts_tokens": bool(reference.info.predicts),
+        "provenance": job.provenance,
     }
     choices = [request.choice for requests in work.values() for request in requests]
     described = about(sources, opened, outcomes, choices, job.settings.seed) | {"check": own_part}

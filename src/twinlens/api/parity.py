@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from twinlens.api.check_result import Check
-from twinlens.api.shared_steps import origin
+from twinlens.api.provenance import origin, with_home_hidden
 from twinlens.errors import InputError
 from twinlens.lens.backends.infer import RefusedShape
 from twinlens.lens.backends.settings import NORM_EPSILON, differing_settings
@@ -94,6 +94,7 @@ def unscored_check(
     parity: Sequence[Row],
     allowed: frozenset[str],
     error: InputError,
+    provenance: Mapping[str, Any],
 ) -> Check:
     failed = [
         {"requirement": str(each), "measure": each.label, "limit": each.limit, "split": ""}
@@ -107,7 +108,13 @@ def unscored_check(
         "parity": pd.DataFrame(explained(error, parity, allowed)),
     }
     blame = Blame(None, reason="there are no scores")
-    own = {"perplexities": {}, "breakdowns": [], "blame": blame._asdict(), "result": ""}
+    own: dict[str, Any] = {
+        "perplexities": {},
+        "breakdowns": [],
+        "blame": blame._asdict(),
+        "result": "",
+    }
     about = {"measures": {}, "seed": 0, "subjects": list(sources), "layers": {}, "texts": 0}
-    about |= {"warnings": [], "readings": {}, "check": own | {"unscored": str(error)}}
+    own |= {"unscored": with_home_hidden(str(error)), "provenance": provenance}
+    about |= {"warnings": [], "readings": {}, "check": own}
     return Check(tables, about | {"origins": {name: origin(x) for name, x in sources.items()}})

@@ -9,7 +9,8 @@ from typing import Any
 
 from twinlens.api.capturing import subject
 from twinlens.api.open_subjects import kind_of, refuse_path_of_no_model
-from twinlens.api.shared_steps import check_settings, origin, watching
+from twinlens.api.provenance import origin
+from twinlens.api.shared_steps import check_settings, watching
 from twinlens.errors import InputError, ScoreWarning
 from twinlens.lens.engine.budget import SAMPLE
 from twinlens.lens.notes import condense

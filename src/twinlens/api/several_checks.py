@@ -21,6 +21,7 @@ from twinlens.lens.check.ranking import Entry, rank
 from twinlens.lens.inputs.repeating import repeatable
 from twinlens.lens.notes import Notes
 from twinlens.lens.records.folder import is_record
+from twinlens.lens.report.check_verdict import UNSETTLED
 from twinlens.lens.source import Source
 from twinlens.lens.sources.remembering import Remembered
 from twinlens.lens.subjects import Opened
@@ -57,11 +58,15 @@ def check_each(reference: Source, candidates: Sources, job: Job) -> Checks:
         for number, name in enumerate(in_turn, 1):
             title = f"{printable(name)} ({number} of {len(pairs)})"
             with _turn_of(name, pairs[name]):
-                check, totals = check_one(pairs[name], job, remembered, title)
+                own_job = job.for_candidate(candidates[name], name)
+                check, totals = check_one(pairs[name], own_job, remembered, title)
                 remembered.release()
             checks[name], scores = check, check._account.results
             size = surveys[name].size
-            entries[name] = Entry(name, size, check.passed, scores, check.accuracy, totals)
+            unsettled = check._account.status == UNSETTLED
+            entries[name] = Entry(
+                name, size, check.passed, unsettled, scores, check.accuracy, totals
+            )
 
     warnings = []
     if remembered.ran_out_of_disk:

@@ -5,22 +5,18 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
+from twinlens.api.provenance import origin
 from twinlens.errors import InputError
 from twinlens.lens.declarations import Choice, declarations
 from twinlens.lens.engine.budget import Progress, unwatched
 from twinlens.lens.engine.scores import Outcome
 from twinlens.lens.notes import condense_sets, reading
 from twinlens.lens.pipeline import Stages
-from twinlens.lens.records.folder import DESCRIPTION, is_record
 from twinlens.lens.source import Source
 from twinlens.lens.subjects import Opened, layers_of
-from twinlens.support.files import read_json
 from twinlens.support.progress import observer, when_slow
-from twinlens.support.text import encodable
 
 
 def check_settings(sample: int, seed: int) -> None:
@@ -79,15 +75,3 @@ def about(
         "origins": {name: origin(source) for name, source in sources.items()},
         "texts": sum(len(own.inputs.texts or ()) for own in opened.values()),
     }
-
-
-def origin(source: Source) -> str:
-    """As its user would know it, or nothing."""
-    if is_record(source.value):
-        stored = read_json(Path(source.value).expanduser() / DESCRIPTION) or {}
-        return encodable(f"{stored.get('origin') or 'a model'}, as recorded in {source.value}")
-    named = isinstance(source.value, str | PathLike)
-    name = str(source.value) if named else str(getattr(source.value, "name_or_path", ""))
-    dtype = str(source.dtype or "").removeprefix("torch.")
-    name = f"{name} in {dtype}".strip() if dtype else name
-    return encodable(f"{name} with a cache in {source.cache_type}" if source.cache_type else name)

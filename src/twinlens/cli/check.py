@@ -177,6 +177,7 @@ def _as_json(result: "Check") -> dict[str, Any]:
         "passed": result.passed,
         "culprit": result.culprit,
         "advice": result.advice,
+        "provenance": result.provenance,
     }
     found["summary"] = result.summary
     tables = (
@@ -184,6 +185,7 @@ def _as_json(result: "Check") -> dict[str, Any]:
         "requirements",
         "first_predictions",
         "accuracy",
+        "probability_changes",
         "attribution",
         "table",
         "breakdown",

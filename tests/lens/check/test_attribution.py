@@ -76,7 +76,7 @@ def test_two_faults_are_both_found_and_the_damage_begins_at_the_first(model):
     result = checked(model, coarse(coarse(model, UP), VALUES, bits=5))
     assert set(matrices(result).index[:2]) == {UP, VALUES}
     assert result.culprit == "hidden.1"
-    assert "There is more at hidden.3" in result.summary
+    assert "A second source is at hidden.3" in result.summary
 
 
 def test_mild_damage_everywhere_adds_up_and_matches_restoring(model):

@@ -185,7 +185,7 @@ def test_flips_get_mcnemars_test_and_a_tie_is_none():
     assert cell(result, "right_to_wrong")["p_value"] == pytest.approx(
         stats.binomtest(lost, lost + won).pvalue
     )
-    assert f"{lost} answers went from right to wrong, and {won} from" in result.summary
+    assert f"{lost} predictions went from right to wrong, and {won} from" in result.summary
     twice = of_scores(
         *(np.tile(x, (2, 1)) for x in (SCORES, NOISY)),
         labels=np.tile(labels, 2),

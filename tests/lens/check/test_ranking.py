@@ -183,7 +183,7 @@ def test_labels_give_both_accuracies(tmp_path, undrawn):
     width = 2 * 1.96 * np.sqrt(after * (1 - after) / 400)
     assert table["high"][1] - table["low"][1] == pytest.approx(width, rel=0.4)
     assert f"accuracy is {before:.1%}" in result.summary
-    assert f"candidate's {after:.1%}" in result.summary
+    assert f"candidate's is {after:.1%}" in result.summary
     result.save(tmp_path)
     pd.testing.assert_frame_equal(tl.load(tmp_path).accuracy, table)
 

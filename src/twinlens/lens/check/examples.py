@@ -1,4 +1,4 @@
-"""A check's scores for each example, and the paired test of the answers that changed."""
+"""A check's scores for each example, and the paired test of the predictions that changed."""
 
 from collections.abc import Sequence
 
@@ -9,12 +9,13 @@ import scipy
 from twinlens.lens.cell_notes import Note
 from twinlens.lens.check.retrieval import Corpus
 from twinlens.lens.engine.collected_kind import Collected, or_nan
-from twinlens.lens.engine.disagreements import KEPT
+from twinlens.lens.engine.disagreements import KEPT, disagreements
 from twinlens.lens.engine.means import RowMeans, Terms, finished, terms_in_order
 from twinlens.lens.engine.outputs import OUTPUTS
 from twinlens.lens.engine.scores import Outcome, Record, Score
 from twinlens.lens.requests import Request
 from twinlens.lens.row_index import Inputs
+from twinlens.lens.subjects import Opened
 
 FINITE = "finite"
 """The column that is 0 where the candidate gives NaN or infinity, if it ever does."""
@@ -74,7 +75,7 @@ def perplexities(requests: Sequence[Request], collected: Collected) -> list[floa
 
 
 def accuracies(requests: Sequence[Request], collected: Collected) -> list[Record]:
-    """A row for the reference and one for the candidate, if their answers have labels."""
+    """A row for the reference and one for the candidate, if their predictions have labels."""
     request = next((x for x in requests if x.choice.label == "right_to_wrong"), None)
     if request is None:
         return []
@@ -90,7 +91,7 @@ def accuracies(requests: Sequence[Request], collected: Collected) -> list[Record
 
 
 def add_paired_test(outcome: Outcome) -> None:
-    """Is an answer as likely to go from right to wrong as from wrong to right?
+    """Is a prediction as likely to go from right to wrong as from wrong to right?
 
     It is McNemar's exact test. Where a group's changes can add up to more than one, each group's
     net change counts once, by the normal approximation (Obuchowski 1998).
@@ -116,10 +117,27 @@ def add_paired_test(outcome: Outcome) -> None:
         outcome.add_note(request, Note("own", text="the p-value is of the paired test"))
 
 
+def without_repeats(examples: pd.DataFrame, inputs: Inputs) -> pd.DataFrame:
+    """Of `by_example`'s rows, only the first of each text or other input."""
+    repeated = examples["text"].duplicated().to_numpy()
+    if (identities := inputs.identities) is not None:
+        repeated = repeated | pd.Series(identities[examples["example"]]).duplicated().to_numpy()
+    return examples[~repeated]
+
+
+def disagreements_among(
+    examples: pd.DataFrame, request: Request, collected: Collected, opened: Opened
+) -> list[Record]:
+    """The widest disagreements, on these examples alone."""
+    rows = collected.outputs.rows
+    outputs = collected.outputs.on(rows[np.isin(rows.example_numbers, examples["example"])])
+    return list(disagreements([(request.a, request.b)], outputs, opened))
+
+
 def worst_queries(
     examples: pd.DataFrame, request: Request, collected: Collected, corpus: Corpus
 ) -> list[Record]:
-    """As disagreements, in which a model's answer is the document that it puts first."""
+    """As disagreements, in which a model's prediction is the document that it puts first."""
     overlap = request.choice.label
     worst = examples[examples[overlap] < 1].nsmallest(KEPT, overlap)
     found = []

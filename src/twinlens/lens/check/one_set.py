@@ -14,6 +14,7 @@ from twinlens.lens.check import (
     NotFinite,
     examples,
     paired,
+    probability_changes,
     retrieval,
     verdicts,
 )
@@ -36,6 +37,7 @@ class Checked:
     first_predictions: list[Record]
     perplexities: list[float] | None
     accuracies: list[Record]
+    probability_changes: list[Record]
     totals: dict[str, paired.Totals]
     """By measure: what pairs this candidate's score with another's."""
     verdicts: list[Record]
@@ -70,9 +72,15 @@ def check_set(
     accuracies = examples.accuracies(by_row, outcome.collected)
     totals = paired.totals(by_row, outcome.collected)
     examples.add_paired_test(outcome)
+    changes = probability_changes.largest(scored, outcome, opened)
+    distinct = examples.without_repeats(table, opened.inputs)
+    if outcome.disagreements and len(distinct) < len(table):
+        outcome.disagreements = examples.disagreements_among(
+            distinct, of_the_result[0], outcome.collected, opened
+        )
     for request in scored:
         if corpus and request.choice.label == retrieval.NAME:
-            worst = examples.worst_queries(table, request, outcome.collected, corpus)
+            worst = examples.worst_queries(distinct, request, outcome.collected, corpus)
             outcome.disagreements += [
                 x | {"example": opened.input_row(x["example"])} for x in worst
             ]
@@ -86,7 +94,7 @@ def check_set(
     not_finite = _not_finite(opened, outcome, table) if outcome.not_finite else None
     damage = damage_of(opened, outcome, totals, first, revisit)
     table = table.assign(example=table["example"].map(opened.input_row))
-    scores = first, perplexities, accuracies, totals
+    scores = first, perplexities, accuracies, changes, totals
     return Checked(outcome, table, *scores, judged, not_finite, damage)
 
 
@@ -99,7 +107,7 @@ def _warnings(opened: Opened, requests: Sequence[Request], outcome: Outcome) -> 
     result = result_pair(opened)[0]
     for name, subject in opened.subjects.items():
         if LOGITS in subject.widths and result != LOGITS:
-            text = f"Only the {name} has a head, so no answers were checked, only {result}."
+            text = f"Only the {name} has a head, so {result} was checked, but no predictions."
             warnings.append(InputWarning("one head", name, text))
     return warnings
 

@@ -117,8 +117,9 @@ def plan(
     ]
     if not embeds and (reason := requests[0].obstacle(opened.subjects)):
         raise InputError(
-            f"The two models' answers cannot be set side by side: {reason}. A check needs the "
-            "same tokens and classes on both sides. To see how alike they are inside, use compare."
+            f"The two models' predictions cannot be compared: {reason}. A check needs the same "
+            "tokens and classes on both sides. To measure their representational similarity, use "
+            "compare."
         )
     for requirement in requirements:
         own = [x for x in requests if x.judged and x.choice.label == requirement.label]

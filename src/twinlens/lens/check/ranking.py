@@ -17,7 +17,7 @@ _VERDICTS = {True: PASSED, False: NOT_PASSED, None: NO_VERDICT}
 _MEASURES = (*paired.MEASURES, "mutual_knn")
 """Embeddings of different widths, with no corpus, have only the last."""
 _DISTANCES = ("kl_divergence", "rms_difference")
-LEADING = ["candidate", "size", "verdict"]
+LEADING = ["candidate", "size", "verdict", "unsettled"]
 TRAILING = [
     *("measure", "split", "low", "high"),
     *("next_best", "difference", "difference_low", "difference_high", "note"),
@@ -32,6 +32,8 @@ class Entry:
     name: str
     size: int | None
     passed: bool | None
+    unsettled: bool
+    """Whether it is not passed, though nothing has failed."""
     scores: pd.DataFrame
     """Of its result: rows of the similarity table, with each measure's options in its name."""
     accuracy: pd.DataFrame
@@ -89,6 +91,7 @@ def _row(entry: Entry, measure: str, split: str) -> Record:
         "candidate": entry.name,
         "size": entry.size or math.nan,
         "verdict": _VERDICTS[entry.passed],
+        "unsettled": entry.unsettled,
         measure: math.nan,
     }
     row |= {str(name): value for name, value in cells["value"].items()}

@@ -10,6 +10,7 @@ from twinlens.errors import InputError
 from twinlens.lens.check import retrieval
 from twinlens.lens.declarations import Choice
 from twinlens.lens.measures.choice import choose
+from twinlens.support.numerals import in_full
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Requirement:
     limit: float
 
     def __str__(self) -> str:
-        return f"{self.label}{'<=' if self.sign > 0 else '>='}{self.limit:.12g}"
+        return f"{self.label}{'<=' if self.sign > 0 else '>='}{in_full(self.limit)}"
 
     @property
     def points_the_wrong_way(self) -> bool:

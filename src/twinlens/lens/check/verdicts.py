@@ -20,6 +20,7 @@ from twinlens.lens.engine.warnings import ROWS_PER_FEATURE
 from twinlens.lens.requests import Request
 from twinlens.lens.stats.jackknife import binomial_interval
 from twinlens.lens.subjects import Opened
+from twinlens.support.numerals import significant, whole_percent
 
 COLUMNS = [
     *("requirement", "outcome", "measure", "split", "component"),
@@ -133,8 +134,8 @@ def _concentration(record: Record) -> str:
         return ""
     verb = "carries" if carriers.groups == 1 else "carry"
     return (
-        f"{carriers.groups:,} of the {counted(groups, 'input')} {verb} {carriers.share:.0%} of the "
-        "difference"
+        f"{carriers.groups:,} of the {counted(groups, 'input')} {verb} "
+        f"{whole_percent(carriers.share)} of the difference"
     )
 
 
@@ -168,7 +169,7 @@ def _refuse_if_chance_would_do(
         fix += "" if other == request.choice.measure.name else f", or require {other} instead"
         raise InputError(
             f"Chance alone would meet {requirement}: with the inputs shuffled, "
-            f"{request.a.component} scores {chance:.3g}. {fix}."
+            f"{request.a.component} scores {significant(chance, 3, [requirement.limit])}. {fix}."
         )
 
 

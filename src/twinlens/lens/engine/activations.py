@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from twinlens.lens.components import PairTable, Side
+from twinlens.lens.engine.probability_sums import ProbabilitySums
 from twinlens.lens.engine.store import Reader
 from twinlens.lens.row_index import RowIndex
 from twinlens.lens.stats.devices import HOST, Device, to_host
@@ -113,6 +114,8 @@ class Predictions:
     """How many rows were left out as filler."""
     not_finite: Mapping[Side, np.ndarray] = field(default_factory=dict)
     """The examples on which the candidate of a check gives NaN or infinity."""
+    probability_sums: ProbabilitySums | None = None
+    """In a check of scores for classes or tokens, over all the rows that were collected."""
 
     def on(self, rows: RowIndex) -> "Predictions":
         """On some of its rows, perhaps in other groups."""

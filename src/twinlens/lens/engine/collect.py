@@ -53,7 +53,15 @@ def collect(
     )
     with Store(5 * room // 8, size) as store, Store(room // 8) as few:
         unseen = settings.inspect_rows and not layers and inputs.identities is None
-        reducer = OutputReducer(outputs, subjects, settings, few, budget.half, fingerprinted=unseen)
+        reducer = OutputReducer(
+            outputs,
+            subjects,
+            settings,
+            few,
+            budget.half,
+            fingerprinted=unseen,
+            first_predictions_apart=opened.first_predictions_apart,
+        )
         unkept = [side for side in widths if side not in kept] if index is not None else []
         readers = _readers_in_place(opened, unkept, device)
         if index is not None and not kept:

@@ -101,7 +101,7 @@ def look(
         settled.said.append(f"with identical examples in one group ({copies:,} are repeats)")
     if drop_first is None and any(own.first_dominates for own in found.checks.values()):
         counts &= rows.positions != 0
-        settled.said.append("likeness without the first position, which dominates")
+        settled.said.append("similarity without the first position, which dominates")
     layers = replace(layers, rows=settled.regrouped(rows if counts.all() else rows[counts]))
     if after_first and np.array_equal(counts, rows.positions != 0):
         found = after_first

@@ -21,6 +21,7 @@ from twinlens.lens.engine.activations import (
 from twinlens.lens.engine.budget import Progress, Settings
 from twinlens.lens.engine.layer_checks import fingerprints, is_not_finite, refuse_row
 from twinlens.lens.engine.means import VALUES_AT_ONCE, terms_of
+from twinlens.lens.engine.probability_sums import ProbabilitySums
 from twinlens.lens.engine.store import Reader, RowSample, Store
 from twinlens.lens.requests import Request, sides_of
 from twinlens.lens.row_index import RowIndex
@@ -115,6 +116,7 @@ class OutputReducer:
         room: int,
         *,
         fingerprinted: bool = False,
+        first_predictions_apart: bool = False,
     ) -> None:
         """Outputs are `fingerprinted` if nothing else would show which examples are repeats."""
         self._requests, self._store = requests, store
@@ -133,6 +135,8 @@ class OutputReducer:
         self._on_scores = [request for request in requests if needs_scores(request)]
         self._probabilities: dict[Side, bool] = {}
         self._sigmoids: set[Side] = set()
+        self._first_predictions_apart = first_predictions_apart
+        self._probability_sums: ProbabilitySums | None = None
 
         widest = max(self._widths.values(), default=1)
         row_bytes = 16 * max(1, sum(self._widths.values()))
@@ -243,11 +247,21 @@ class OutputReducer:
                 )
                 if (a, b) not in pairs:
                     pairs[a, b] = softmax_pair(x, y)
+                    if a.subject == self._reference:
+                        self._add_probabilities(rows, x, y, pairs[a, b])
                 at_labels = None
                 if measure.needs_labels and labels is not None:
                     at_labels = np.column_stack([_at(x, labels), _at(y, labels)])
                 terms[request, swapped] = from_softmax(pairs[a, b], at_labels)
         return terms
+
+    def _add_probabilities(self, rows: RowIndex, x: Array, y: Array, pair: SoftmaxPair) -> None:
+        counted = np.ones(len(rows), bool)
+        if self._first_predictions_apart and rows.positions is not None:
+            counted = rows.positions != 0
+        if self._probability_sums is None:
+            self._probability_sums = ProbabilitySums(classes=x.shape[1])
+        self._probability_sums.add((x, y), pair.log_totals, counted)
 
     def _logits(self, side: Side, scores: Mapping[Side, Array], beside: Side) -> Array:
         """A vocabulary of float32 logits stays as it is. Anything else is quick in float64."""
@@ -306,4 +320,5 @@ class OutputReducer:
             sample,
             self._padding,
             not_finite,
+            self._probability_sums,
         )

@@ -9,6 +9,7 @@ from twinlens.lens.engine.activations import Activations
 from twinlens.lens.engine.layer_checks import LayerChecks
 from twinlens.lens.notes import InputWarning
 from twinlens.lens.requests import Request
+from twinlens.support.numerals import whole_percent
 
 ROWS_PER_FEATURE = 5
 """Below this, unrelated layers score above about 0.17 in CKA and 0.4 in CCA."""
@@ -78,9 +79,10 @@ def _about_layer(checks: LayerChecks, width: int, groups: int) -> Iterator[Input
     count, share = checks.heavy_rows(most=(rows + 10) // 20)
     if count:
         text = (
-            f"{share:.0%} of the variance of {side} comes from {count:,} of its {rows:,} rows "
-            f"(the largest: row {listing(row for _, row in checks.farthest[:count])}), so the "
-            "scores are mostly about those rows."
+            f"{whole_percent(share).capitalize()} of the variance of {side} comes from {count:,} "
+            f"of its {rows:,} rows (the largest: row "
+            f"{listing(row for _, row in checks.farthest[:count])}), so the scores are mostly "
+            "about those rows."
         )
         fix = "Remove them if they are outliers, or use a measure on neighbours."
         yield InputWarning("heavy rows", side, text, fix)

@@ -10,6 +10,8 @@ import pandas as pd
 from twinlens.errors import counted, joined
 from twinlens.lens.attribution.table import BLOCK
 from twinlens.lens.check.damage import Blame
+from twinlens.lens.report.digits import percent_notation
+from twinlens.support.numerals import faithfully, whole_percent
 from twinlens.support.sizes import in_bytes
 from twinlens.support.terminal import VERBATIM
 
@@ -20,7 +22,7 @@ _THIRDS = ("first", "middle", "last")
 
 def _percent(share: float) -> str:
     """An experiment on a small sample can remove a little more than all, or less than nothing."""
-    return f"{min(1, share):z.0%}"
+    return whole_percent(min(1, share))
 
 
 @dataclass(frozen=True)
@@ -45,25 +47,29 @@ class CauseAccount:
             own += f" and then {following}"
         return component if own == component else f"{component}, the output of {own}"
 
-    def of_the_culprit(self) -> str:
-        """The sentence that follows its name."""
+    def restoring_sentence(self) -> str:
+        """What restoring the culprit does to the divergence."""
         blame = self.blame
         assert blame.share is not None
         removes = f"removes {_percent(blame.share)} of the divergence"
         if blame.second:
-            return f"There is more at {self.named(blame.second)}. Restoring both blocks {removes}."
+            second = self.named(blame.second)
+            return f"A second source is at {second}. Restoring both blocks {removes}."
         if blame.restored:
             return f"Restoring that block {removes}."
         return f"Putting the reference's activation there {removes}."
 
     def paragraphs(self) -> Iterator[str]:
         if len(self.table):
-            sentences = [*self._of_matrices(), *([] if self.blame.culprit else self._spread())]
+            sentences = [
+                *self._restored_matrices(),
+                *([] if self.blame.culprit else self._share_totals()),
+            ]
             if sentences:
-                yield " ".join([*sentences, self._basis()])
+                yield " ".join([*sentences, self._sample_sentence()])
         yield from self._advice()
 
-    def _of_matrices(self) -> Iterator[str]:
+    def _restored_matrices(self) -> Iterator[str]:
         tried = self.matrices.sort_values("confirmed", ascending=False)
         if len(tried := tried[tried["confirmed"] >= _WORTH_NAMING]):
             rows = zip(tried["module"], tried["confirmed"], strict=True)
@@ -72,7 +78,7 @@ class CauseAccount:
             first = f"{module} removes {_percent(share)} of the divergence"
             yield f"Restoring {joined([first, *more])}."
 
-    def _spread(self) -> Iterator[str]:
+    def _share_totals(self) -> Iterator[str]:
         if len(self.matrices):
             kinds = self.matrices.groupby("kind")["share"].sum().nlargest(3)
             shares = [
@@ -81,42 +87,50 @@ class CauseAccount:
             if shares:
                 yield f"By kind of matrix, the estimated shares are {joined(shares)}."
             for kind, share in self.facts.get("kinds", {}).items():
-                yield f"Restoring every {kind} removes {_percent(share)}."
+                yield f"Restoring every {kind} removes {_percent(share)} of the divergence."
         if len(self.blocks) >= len(_THIRDS):
             thirds = np.array_split(self.blocks["share"].to_numpy(), len(_THIRDS))
             first, middle, last = (_percent(own.sum()) for own in thirds)
             yield (
-                f"By depth, the first third of the model has {first}, the middle {middle} and the "
-                f"last {last}."
+                f"By depth, the first third of the model causes {first} of the divergence, "
+                f"the middle third {middle} and the last third {last}."
             )
         rows, what = (self.matrices, "matrices") if len(self.matrices) else (self.blocks, "blocks")
         if (total := rows["share"].sum()) <= 1:
-            yield f"The {what} leave {_percent(1 - total)} unexplained."
+            yield f"The {what} leave {_percent(1 - total)} of the divergence unexplained."
         else:
-            yield f"The estimates for the {what} add up to {total:.0%}, and leave none unexplained."
+            yield (
+                f"The estimates for the {what} add up to {whole_percent(total)}, so they leave "
+                "nothing unexplained."
+            )
 
-    def _basis(self) -> str:
+    def _sample_sentence(self) -> str:
         facts = self.facts
         cut = f", cut to {facts['cut_to']} tokens" if "cut_to" in facts else ""
         text = f"The shares are estimated on {counted(facts['examples'], 'input')}{cut}"
         if self.table["confirmed"].isna().all() and not facts.get("kinds"):
             return f"{text}."
-        which = "others" if facts["on_other_inputs"] else "the same"
+        which = "other inputs" if facts["on_other_inputs"] else "the same inputs"
         return f"{text}, and restoring was tried on {which}."
 
     def _advice(self) -> Iterator[str]:
         if "needed" not in (facts := self.facts):
             return
-        need = f"To pass, about {_percent(facts['needed'])} of the divergence must go"
+        needed, removed = _percent(facts["needed"]), _percent(facts["removed"])
+        if needed == removed and facts["removed"] < facts["needed"]:
+            shares = facts["needed"], facts["removed"]
+            needed, removed = faithfully(shares, percent_notation, [0, 1])
+        about = "about " if needed[0].isdigit() else ""
+        need = f"To pass, {about}{needed} of the divergence must be removed"
         if "advice" not in facts:
             yield (
                 f"{need}, but restoring the weight matrices removes only "
-                f"{_percent(facts['removed'])}. The rest has another cause."
+                f"{removed}. The rest has another cause."
             )
             return
         kept = "1 matrix" if facts["kept"] == 1 else f"{facts['kept']:,} matrices"
         cost = f", at a cost of {in_bytes(facts['added_bytes'])}," if facts["added_bytes"] else ""
-        trial = f"{need}. Keeping {kept} more precise{cost} removed {_percent(facts['removed'])}"
+        trial = f"{need}. Keeping {kept} more precise{cost} removed {removed}"
         if len(facts["advice"]) > _LONGEST_ADVICE:
             yield f"{trial} in a trial. They are listed in .advice, which --json prints too."
         else:

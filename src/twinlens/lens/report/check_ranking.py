@@ -1,19 +1,25 @@
-"""All that is said of several candidates: which to choose, and how sure their order is."""
+"""The summary of several candidates: which to choose, and how sure their order is."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import pandas as pd
 
 from twinlens.errors import counted, joined
-from twinlens.lens.check import REFERENCE
-from twinlens.lens.check.ranking import LEADING, NO_VERDICT, NOT_PASSED, PASSED, TRAILING, shortfall
+from twinlens.lens.check.ranking import LEADING, NO_VERDICT, TRAILING, shortfall
 from twinlens.lens.check.rounding import ROW_DIVERGENCE, ROW_ERROR
-from twinlens.lens.report.check_summary import Account, Cell, with_interval, written
+from twinlens.lens.report.check_digits import Cell, ScoreWriter
+from twinlens.lens.report.check_examples import without_empty_columns
+from twinlens.lens.report.check_summary import Account
+from twinlens.lens.report.check_verdict import FAILED, PASSED, UNSETTLED, Status
 from twinlens.support.sizes import in_bytes
 
-_BESIDE = ("same_prediction", "perplexity_ratio", "accuracy", "cosine", "mutual_knn", "concordance")
+_OTHER_SCORES = (
+    *("same_prediction", "perplexity_ratio", "accuracy"),
+    *("cosine", "mutual_knn", "concordance"),
+)
 """The scores that the short table has, after the one that it is ranked by."""
 _ROUNDING = {"kl_divergence": ROW_DIVERGENCE, "cosine": ROW_ERROR**2 / 2}
 
@@ -22,12 +28,14 @@ _ROUNDING = {"kl_divergence": ROW_DIVERGENCE, "cosine": ROW_ERROR**2 / 2}
 class RankingAccount:
     ranking: pd.DataFrame
     checks: Mapping[str, Account]
-    verdicts: Mapping[str, str]
-    """The first sentence of each check's summary."""
 
     @cached_property
     def rows(self) -> list[Cell]:
-        return list(self.ranking.to_dict("records"))
+        """The ranking's, each with the `status` of the candidate's check."""
+        return [
+            row | {"status": self.checks[row["candidate"]].status or NO_VERDICT}
+            for row in self.ranking.to_dict("records")
+        ]
 
     @property
     def measure(self) -> str:
@@ -41,13 +49,37 @@ class RankingAccount:
     def scores(self) -> list[str]:
         return list(self.ranking.columns.difference([*LEADING, *TRAILING], sort=False))
 
-    def _with(self, verdict: str) -> list[Cell]:
-        return [row for row in self.rows if row["verdict"] == verdict]
+    @cached_property
+    def requirements(self) -> pd.DataFrame:
+        return pd.concat(each.tables["requirements"] for each in self.checks.values())
+
+    @cached_property
+    def writer(self) -> ScoreWriter:
+        """It keeps each score on its own side of the limits, and apart from its neighbours'."""
+        limits = ScoreWriter.for_requirements(self.requirements).landmarks
+        rounding = _ROUNDING.get(self.measure, 0)
+        in_order = sorted(self.ranking[self.measure].dropna())
+        midpoints = [(a + b) / 2 for a, b in pairwise(in_order) if b - a > rounding]
+        return ScoreWriter({**limits, self.measure: [*limits.get(self.measure, ()), *midpoints]})
+
+    @property
+    def status(self) -> Status | None:
+        """None if no one word is true of the candidates, as when some pass and others do not."""
+        statuses = {each.status for each in self.checks.values()}
+        if statuses == {FAILED, UNSETTLED}:
+            return UNSETTLED
+        return statuses.pop() if len(statuses) == 1 else None
+
+    def _rows_with(self, *statuses: str) -> list[Cell]:
+        return [row for row in self.rows if row["status"] in statuses]
+
+    def _names_with(self, *statuses: str) -> list[str]:
+        return [row["candidate"] for row in self._rows_with(*statuses)]
 
     @cached_property
     def _smallest(self) -> list[Cell]:
         """Of those that pass, all that have the least size."""
-        sized = [row for row in self._with(PASSED) if pd.notna(row["size"])]
+        sized = [row for row in self._rows_with(PASSED) if pd.notna(row["size"])]
         return [row for row in sized if row["size"] == min(each["size"] for each in sized)]
 
     @property
@@ -58,104 +90,118 @@ class RankingAccount:
         return [self.verdict(), *self.findings()]
 
     def findings(self) -> list[str]:
-        failed = (row["candidate"] for row in self._with(NOT_PASSED))
-        said = [" ".join(self._order()), " ".join(self._doubts())]
-        return [*filter(None, said), *(f"{name}: {self.verdicts[name]}" for name in failed)]
-
-    def checked(self) -> str:
-        name = next(iter(self.checks.values())).names[REFERENCE]
-        examples = max(len(each.tables["examples"]) for each in self.checks.values())
-        return (
-            f"A check of {counted(len(self.rows), 'candidate')} against the reference"
-            f"{f' ({name})' if name else ''}, on {counted(examples, 'example')}."
-        )
+        order = [" ".join(self._closest_sentences()), " ".join(self._neighbour_sentences())]
+        not_passed = self._names_with(FAILED, UNSETTLED)
+        verdicts = [f"{name}: {self.checks[name].verdict()}" for name in not_passed]
+        return [*filter(None, order), *verdicts]
 
     def verdict(self) -> str:
-        passed, count = self._with(PASSED), len(self.rows)
-        if self._with(NO_VERDICT):
-            failed = [row["candidate"] for row in self._with(NOT_PASSED)]
-            if failed:
+        if self._rows_with(NO_VERDICT):
+            if failed := self._names_with(FAILED):
                 return f"No requirement was set, but {joined(failed)} failed even so."
             return "No verdict, since no requirement was set."
+        text = self._passing_sentences()
+        if unsettled := self._names_with(UNSETTLED):
+            text += f" The result is unsettled for {joined(unsettled)}."
+        return text
+
+    def _passing_sentences(self) -> str:
+        passed, count = self._rows_with(PASSED), len(self.rows)
         if not passed:
             return "No candidate passes."
         if len(passed) == 1:
             only = "the only candidate" + (f" of {count}" if count > 1 else "")
-            return f"{_with_size(passed[0])} is {only} that passes."
+            return f"{self._name_with_size(passed[0])} is {only} that passes."
         share = f"All {count}" if len(passed) == count else f"{len(passed)} of the {count}"
         share = "Both" if len(passed) == count == 2 else share
         unknown = [row["candidate"] for row in passed if pd.isna(row["size"])]
         if not self._smallest:
             return f"{share} candidates pass: {joined(unknown)}. Their sizes are not known."
-        text = f"{_with_size(self._smallest[0])} is the smallest that passes"
+        text = f"{self._name_with_size(self._smallest[0])} is the smallest that passes"
         if equals := [row["candidate"] for row in self._smallest[1:]]:
             text += f", and is ranked above {joined(equals)}, of the same size"
         text += f". {share} candidates pass."
         return text + (f" The size of {joined(unknown)} is not known." if unknown else "")
 
-    def _order(self) -> Iterator[str]:
+    def _closest_sentences(self) -> Iterator[str]:
         scored = [row for row in self.rows if pd.notna(row[self.measure])]
         if not scored:
             return
         best = min(scored, key=lambda row: shortfall(self.measure, row[self.measure]))
-        score = with_interval({**best, "value": best[self.measure]})
         if self.split:
-            yield f"They are ranked on {self.split}, the set of inputs on which they lose most."
-        yield f"The closest is {best['candidate']}, whose {self.measure} is {score}."
+            yield (
+                f"The candidates are ranked on {self.split}, the set of inputs on which they "
+                "differ most from the reference."
+            )
+        yield (
+            f"The closest to the reference is {best['candidate']}, whose {self.measure} is "
+            f"{self._ranked_score(best)}."
+        )
         if pd.notna(best.get("accuracy")):
-            own, theirs = (written("accuracy", best[x]) for x in ("accuracy", "reference_accuracy"))
-            yield f"Its accuracy is {own}, and the reference's {theirs}."
+            accuracies = best["accuracy"], best["reference_accuracy"]
+            candidate, reference = self.writer.scores("accuracy", accuracies)
+            yield f"Its accuracy is {candidate}, and the reference's is {reference}."
 
-    def _doubts(self) -> Iterator[str]:
-        """Of each candidate and the next."""
+    def _neighbour_sentences(self) -> Iterator[str]:
+        """Whether each candidate can be told from the next."""
         pairs = [row for row in self.rows if pd.notna(row["difference"])]
-        unbounded: dict[str, list[str]] = {}
-        sure = bool(pairs)
+        without_interval: dict[str, list[str]] = {}
+        all_differ = bool(pairs)
         for row in pairs:
             both = f"{row['candidate']} and {row['next_best']}"
             if abs(row["difference"]) <= _ROUNDING.get(self.measure, -1):
-                sure = False
+                all_differ = False
                 yield f"{both} cannot be told apart: their scores agree to rounding."
             elif pd.isna(row["difference_low"]):
-                unbounded.setdefault(row["note"], []).append(both)
+                without_interval.setdefault(row["note"], []).append(both)
             elif row["difference_low"] <= 0 <= row["difference_high"]:
-                sure = False
+                all_differ = False
                 yield (
                     f"{both} cannot be told apart: their paired difference in {self.measure} is "
                     f"{_difference(row)}."
                 )
-        for note, own in unbounded.items():
-            which = "The candidates" if len(own) == len(pairs) > 1 else "; ".join(own)
+        for note, names in without_interval.items():
+            which = "The candidates" if len(names) == len(pairs) > 1 else "; ".join(names)
             yield f"{which} cannot be told apart with confidence, since {note}."
-        if sure and not unbounded:
-            yield "Paired by input, each differs from the next by more than chance."
+        if all_differ and not without_interval:
+            yield "Compared input by input, each differs from the next by more than chance."
 
     def table(self) -> pd.DataFrame:
         """The ranking, as a table for people."""
-        beside = [name for name in _BESIDE if name in self.scores and name != self.measure]
-        rows = []
+        others = [name for name in _OTHER_SCORES if name in self.scores and name != self.measure]
+        lines = []
         for row in self.rows:
-            own = {"Candidate": row["candidate"], "Size": _size(row), "Verdict": row["verdict"]}
-            known = pd.notna(row[self.measure])
-            own[self.measure] = (
-                with_interval({**row, "value": row[self.measure]}) if known else "none"
-            )
-            own |= {x: "" if pd.isna(row[x]) else written(x, row[x]) for x in beside}
-            rows.append(own | {"Difference from the next": _difference(row)})
-        table = pd.DataFrame(rows)
-        return table.loc[:, (table != "").any()]
+            line = {"Candidate": row["candidate"], "Size": self._size(row)}
+            line["Verdict"] = row["status"]
+            line[self.measure] = self._ranked_score(row)
+            for name in others:
+                line[name] = "" if pd.isna(row[name]) else self.writer.score(name, row[name])
+            line["Difference from the next"] = _difference(row)
+            lines.append(line)
+        return without_empty_columns(pd.DataFrame(lines))
 
+    def _ranked_score(self, row: Cell) -> str:
+        if pd.isna(row[self.measure]):
+            return "none"
+        return self.writer.with_interval({**row, "value": row[self.measure]})
 
-def _size(row: Cell) -> str:
-    return "" if pd.isna(row["size"]) else in_bytes(row["size"])
+    def _size(self, row: Cell) -> str:
+        """In bytes, if it would otherwise look like another size."""
+        if pd.isna(size := row["size"]):
+            return ""
+        others = set(self.ranking["size"].dropna()) - {size}
+        if in_bytes(size) in map(in_bytes, others):
+            return counted(int(size), "byte")
+        return in_bytes(size)
 
-
-def _with_size(row: Cell) -> str:
-    return f"{row['candidate']} ({size})" if (size := _size(row)) else str(row["candidate"])
+    def _name_with_size(self, row: Cell) -> str:
+        size = self._size(row)
+        return f"{row['candidate']} ({size})" if size else str(row["candidate"])
 
 
 def _difference(row: Cell) -> str:
     if pd.isna(row["difference"]):
         return ""
     ends = {"low": row["difference_low"], "high": row["difference_high"]}
-    return with_interval({"measure": row["measure"], "value": row["difference"], **ends})
+    cell = {"measure": row["measure"], "value": row["difference"], **ends}
+    return ScoreWriter().with_interval(cell)

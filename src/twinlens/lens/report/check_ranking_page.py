@@ -7,9 +7,15 @@ import altair as alt
 import numpy as np
 import pandas as pd
 
-from twinlens.lens.check.ranking import NO_VERDICT, NOT_PASSED, PASSED
+from twinlens.errors import counted, joined
+from twinlens.lens.check import CANDIDATE
+from twinlens.lens.check.ranking import NO_VERDICT
 from twinlens.lens.declarations import is_distance
+from twinlens.lens.report.check_axes import axis_range, is_rounding
+from twinlens.lens.report.check_examples import without_empty_columns
+from twinlens.lens.report.check_provenance import shared_provenance_lines
 from twinlens.lens.report.check_ranking import RankingAccount
+from twinlens.lens.report.check_verdict import FAILED, PASSED, UNSETTLED
 from twinlens.lens.report.page import Listing, Page, PageLink
 from twinlens.lens.report.style import (
     ACCENT,
@@ -23,9 +29,11 @@ from twinlens.lens.report.style import (
     styled,
 )
 from twinlens.lens.report.terms import glossary
+from twinlens.support.numerals import in_full
 
-_COLOURS = {PASSED: ACCENT, NOT_PASSED: "#d55e00", NO_VERDICT: ACCENT}
-_SHAPES = {PASSED: "circle", NOT_PASSED: "cross", NO_VERDICT: "circle"}
+_COLOURS = {PASSED: "#009e73", UNSETTLED: "#e69f00", FAILED: "#d55e00", NO_VERDICT: ACCENT}
+_SHAPES = {PASSED: "circle", UNSETTLED: "diamond", FAILED: "cross", NO_VERDICT: "circle"}
+_SIGNS = {PASSED: "✓ ", UNSETTLED: "? ", FAILED: "✕ ", NO_VERDICT: ""}
 _UNITS = {"GB": 1e9, "MB": 1e6, "kB": 1e3, "bytes": 1}
 _NEAR = 0.03
 """As a share of an axis."""
@@ -42,41 +50,44 @@ def ranking_page(
     """`folders` says where each candidate's own page is."""
     names = list(account.ranking["candidate"])
     links = [PageLink(name, f"{folders[name]}/report.html") for name in names]
+    signed = [_SIGNS[row["status"]] + row["status"] for row in account.rows]
     ranking = Listing(
         "The ranking",
         "The best comes first, and a name leads to that candidate's own page. A difference is the "
         f"candidate's {account.measure} minus that of the row below, paired by input. The 95% "
         "intervals are in brackets.",
-        account.table().assign(Candidate=pd.Series(links, dtype=object)),
+        account.table().assign(Candidate=pd.Series(links, dtype=object), Verdict=signed),
     )
     verdicts = pd.DataFrame(
         {
             "Candidate": links,
-            "Model": [account.checks[name].names["candidate"] for name in names],
-            "Verdict": [account.verdicts[name] for name in names],
+            "Model": [account.checks[name].origins.get(CANDIDATE, "") for name in names],
+            "Verdict": [account.checks[name].verdict() for name in names],
         }
     )
-    each = Listing(
+    verdict_listing = Listing(
         "Each candidate's verdict",
-        "As a check of that candidate alone gives it.",
-        verdicts.loc[:, (verdicts != "").any()],
+        "Each is the verdict that the candidate would get if it were checked alone.",
+        without_empty_columns(verdicts),
     )
     measures = {x: own for check in account.checks.values() for x, own in check.measures.items()}
     return Page(
         title=account.verdict(),
-        subtitle=account.checked(),
+        subtitle=f"A check of {counted(len(names), 'candidate')} against one reference model.",
+        verdict=account.status,
+        provenance=shared_provenance_lines(account.checks),
         findings=account.findings(),
         warnings=list(warnings),
         readings=dict(readings),
         figures=list(ranking_figures(account)),
-        leading=[ranking, each],
+        leading=[ranking, verdict_listing],
         glossary=glossary(measures),
     )
 
 
 def ranking_figures(account: RankingAccount) -> Iterator[Figure]:
     """The measure that they are ranked by, and then any other of the result's that is required."""
-    required = pd.concat(each.tables["requirements"] for each in account.checks.values())
+    required = account.requirements
     others = [name for name in required["measure"].unique() if name in account.scores]
     for number, measure in enumerate(dict.fromkeys([account.measure, *others])):
         if not any(measure in each.measures for each in account.checks.values()):
@@ -90,9 +101,14 @@ def _points(account: RankingAccount, measure: str) -> pd.DataFrame:
     scored = {name: each for name, each in account.checks.items() if not each.unscored}
     cells = pd.concat(each.results.assign(candidate=name) for name, each in scored.items())
     cells = cells[(cells["measure"] == measure) & (cells["split"] == account.split)]
-    return account.ranking[["candidate", "size", "verdict"]].merge(
-        cells[["candidate", "value", "low", "high"]], how="left"
-    )
+    candidates = account.ranking[["candidate", "size"]]
+    candidates = candidates.assign(verdict=[row["status"] for row in account.rows])
+    points = candidates.merge(cells[["candidate", "value", "low", "high"]], how="left")
+    written = [
+        account.writer.with_interval({**row, "measure": measure}) if pd.notna(row["value"]) else ""
+        for row in points.to_dict("records")
+    ]
+    return points.assign(score=written)
 
 
 def _figure(name: str, account: RankingAccount, measure: str, limits: list[float]) -> Figure:
@@ -104,9 +120,14 @@ def _figure(name: str, account: RankingAccount, measure: str, limits: list[float
 
     ends = np.array([*points[["value", "low", "high"]].to_numpy(float).ravel(), *limits])
     ends = ends[np.isfinite(ends)]
-    logarithmic = distance and len(ends) > 0 and 0 < 20 * ends.min() < ends.max()
+    any_rounding = any(is_rounding(measure, score) for score in points["value"])
+    wide = len(ends) > 0 and 0 < 20 * ends.min() < ends.max()
+    logarithmic = distance and wide and not any_rounding
     scale = alt.Scale(type="log" if logarithmic else "linear", zero=False, nice=False, padding=24)
-    axis = alt.Axis(format="~g", tickCount=5)
+    if any_rounding:
+        ends = np.array(axis_range(measure, ends, close_up=account.status != PASSED))
+        scale["domain"] = ends.tolist()
+    axis = alt.Axis(format=".12~g", tickCount=5)
     y = alt.Y("value:Q", title=measure, scale=scale, axis=axis)
     if by_size:
         heights = np.log if logarithmic else np.asarray
@@ -114,7 +135,7 @@ def _figure(name: str, account: RankingAccount, measure: str, limits: list[float
         points = points.assign(label=_labels(points, heights(points["value"].to_numpy()), span))
     chart = _marks(points, y, by_size=by_size)
     if limits:
-        lines = pd.DataFrame({"value": limits, "label": [f"limit {x:.12g}" for x in limits]})
+        lines = pd.DataFrame({"value": limits, "label": [f"limit {in_full(x)}" for x in limits]})
         base = alt.Chart(data(lines)).encode(y)
         rule = base.mark_rule(color=INK, strokeDash=[6, 4])
         label = base.mark_text(color=INK, align="right", x="width", dy=-8, fontSize=12)
@@ -123,11 +144,11 @@ def _figure(name: str, account: RankingAccount, measure: str, limits: list[float
     caption = f"{'Lower' if distance else 'Higher'} is closer to the reference"
     caption += ", and a bar is a 95% interval." if points["low"].notna().any() else "."
     if limits:
-        caption += " To pass, all of a candidate's interval must be within the dashed limit."
+        caption += " To pass, the whole of a candidate's interval must be within the dashed limit."
     if len(points) and not by_size:
         caption += " Some sizes are not known, so the candidates are in the order of the ranking."
     if absent := list(every["candidate"].drop(points.index)):
-        caption += f" With no score to draw: {', '.join(absent)}."
+        caption += f" There is no score to draw for {joined(absent)}."
     title = f"Each candidate's {measure}{' against its size' if by_size else ''}"
     title += f", on {account.split}" if account.split else ""
     return Figure(name, title, caption, styled(chart.properties(width=620, height=340)))
@@ -167,7 +188,7 @@ def _marks(points: pd.DataFrame, y: alt.Y, *, by_size: bool) -> Chart:
             "candidate:N",
             "verdict:N",
             alt.Tooltip("size:Q", title="bytes", format=","),
-            *(alt.Tooltip(f"{column}:Q", format=".4g") for column in ("value", "low", "high")),
+            "score:N",
         ],
     )
     names = base.mark_text(color=INK, align="left", dx=10, fontSize=12, limit=_LONGEST_LABEL)

@@ -1,65 +1,42 @@
-"""All that is said of a check: its verdict, how far behaviour moved, where, and on what."""
+"""The summary of a check: its verdict, how much the outputs changed, and in which layer."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
-from twinlens.errors import counted, joined
-from twinlens.lens.check import DIVERGENCES, NotFinite, retrieval
+from twinlens.errors import counted
+from twinlens.lens.check import NotFinite, retrieval
 from twinlens.lens.check.damage import NOT_ASKED
-from twinlens.lens.check.examples import FINITE
-from twinlens.lens.check.verdicts import FAILS, HOLDS
 from twinlens.lens.components import LOGITS
 from twinlens.lens.declarations import Declarations
 from twinlens.lens.links import labelled
+from twinlens.lens.report import check_examples, check_verdict
 from twinlens.lens.report.check_cause import CauseAccount
+from twinlens.lens.report.check_digits import Cell, ScoreWriter
 from twinlens.lens.report.check_parity import ParityAccount
-from twinlens.lens.report.digits import number, percent
+from twinlens.lens.report.check_verdict import FAILED, PASSED, Status, on_set
+from twinlens.support.numerals import faithfully, significant
 
-Cell = Mapping[Any, Any]
-_QUOTED = 3
-_NOT_SOUGHT = "To see where the difference comes from, pass --attribute (attribute=True)."
-_LONGEST_QUOTE = 100
-_SHARES = (
-    *("same_prediction", "right_to_wrong", "wrong_to_right", "accuracy"),
-    *("mutual_knn", retrieval.NAME),
-)
-_EXAMPLE_HEADINGS = {"example": "Example", "text": "Text", "split": "Inputs"}
-_IN_WORDS = {
+_HOW_TO_ATTRIBUTE = "To see where the difference comes from, pass --attribute (attribute=True)."
+_SIGNIFICANCE = 0.05
+_KL_SCORES = ("kl_divergence", "kl_divergence:quantile=0.5", "kl_divergence:quantile=0.99")
+_DESCRIPTIONS = {
     "kl_divergence": "Mean KL divergence, in nats",
-    "kl_divergence:quantile=0.5": "Its median",
-    "kl_divergence:quantile=0.99": "Its 99th percentile",
-    "same_prediction": "Answers that are the same",
-    "perplexity_ratio": "Ratio of perplexities",
-    "right_to_wrong": "Answers that went from right to wrong",
-    "wrong_to_right": "Answers that went from wrong to right",
-    "cosine": "Cosine of the two embeddings",
-    "relative_error": "Their relative error",
+    "kl_divergence:quantile=0.5": "Median KL divergence",
+    "kl_divergence:quantile=0.99": "99th percentile of the KL divergence",
+    "same_prediction": "Predictions that are the same",
+    "perplexity_ratio": "The candidate's perplexity over the reference's",
+    "right_to_wrong": "Predictions that went from right to wrong",
+    "wrong_to_right": "Predictions that went from wrong to right",
+    "cosine": "Cosine similarity of the two embeddings",
+    "relative_error": "Relative error of the embeddings",
     "mutual_knn": "Nearest neighbours kept, among the inputs",
     retrieval.NAME: f"Top {retrieval.TOP} documents kept",
 }
-
-
-def figure(value: float) -> str:
-    """Three digits of its distance from 0, or two of that from 1."""
-    return number(value) if 0.5 < value < 2 else f"{value:z.3g}"
-
-
-def written(measure: str, value: float) -> str:
-    return percent(value) if measure in _SHARES else figure(value)
-
-
-def quoted(text: str) -> str:
-    line = text if len(text) <= _LONGEST_QUOTE else f"{text[: _LONGEST_QUOTE - 1]}…"
-    return "“" + line.replace("\n", "↵") + "”"
-
-
-def _on(split: object) -> str:
-    return f" on {split}" if split else ""
 
 
 @dataclass(frozen=True)
@@ -72,10 +49,13 @@ class Account:
     """By set of inputs: the reference's and the candidate's."""
     result: str
     """The component that the models give in the end."""
-    names: Mapping[str, str]
+    origins: Mapping[str, str]
+    """The path or hub name of the reference and of the candidate, where they have one."""
     parity: ParityAccount
     unscored: str
     """Why there are no scores, if that is so."""
+    provenance: Mapping[str, Any]
+    predicts_tokens: bool
 
     @cached_property
     def cells(self) -> pd.DataFrame:
@@ -89,11 +69,31 @@ class Account:
     def errors(self) -> pd.DataFrame:
         return self.cells[self.cells["measure"] == "relative_error"].dropna(subset="value")
 
+    @cached_property
+    def writer(self) -> ScoreWriter:
+        return ScoreWriter.for_requirements(self.tables["requirements"])
+
+    @cached_property
+    def status(self) -> Status | None:
+        requirements = self.tables["requirements"]
+        return check_verdict.status_of(requirements, self.parity.table, self.not_finite)
+
+    @property
+    def change_noun(self) -> str:
+        """Only a check that failed has shown the change to be damage."""
+        return "damage" if self.status == FAILED else "difference"
+
+    def model_name(self, role: str) -> str:
+        return str(self.provenance.get(role) or self.origins.get(role, ""))
+
     def paragraphs(self) -> list[str]:
-        return [self.verdict(), *self.findings(), *self._worst()]
+        quotes = check_examples.example_sentences(
+            self.differing_examples(), not_finite=bool(self.not_finite)
+        )
+        return [self.verdict(), *self.findings(), *quotes]
 
     def findings(self) -> Iterator[str]:
-        """All that lies between the verdict and the worst examples."""
+        """All that lies between the verdict and the quoted examples."""
         yield from self.parity.differences()
         if self.unscored:
             yield f"There are no scores. {self.unscored}"
@@ -101,264 +101,206 @@ class Account:
             if self.parity.failure() and (self.not_finite or len(self.tables["requirements"])):
                 yield f"On the scores alone: {self._verdict_of_scores()}"
             yield from self.parity.caveats()
-            yield from self.behaviour()
-            yield self.place()
+            yield from self._score_paragraphs()
+            yield self._location()
             yield from self.cause.paragraphs()
+            if self.status != PASSED:
+                yield from check_examples.probability_sentences(
+                    self.tables["probability_changes"], of_tokens=self.predicts_tokens
+                )
         yield from self.parity.others()
-
-    def checked(self) -> str:
-        reference, candidate = (
-            f"the {role} ({name})" if name else f"the {role}" for role, name in self.names.items()
-        )
-        if len(names := set(self.names.values())) == 1 and all(names):
-            candidate = "a candidate made from the same model"
-        examples = (
-            "" if self.unscored else f", on {counted(len(self.tables['examples']), 'example')}"
-        )
-        return f"A check of {candidate} against {reference}{examples}."
 
     def verdict(self) -> str:
         return self.parity.failure() or self._verdict_of_scores()
 
     def _verdict_of_scores(self) -> str:
-        rows = self.tables["requirements"].to_dict("records")
         if self.not_finite:
-            where = joined(
-                f"{each.broken:,} of {counted(each.inputs, 'input')} "
-                f"({percent(each.broken / each.inputs)}){' of ' * bool(each.split)}{each.split}"
-                for each in self.not_finite
-            )
-            return f"Failed: the candidate gives NaN or infinity on {where}."
-        if not rows:
-            return f"No verdict, since no requirement was set. {self._gist()}."
-        if not (broken := [row for row in rows if row["outcome"] != HOLDS]):
-            held = joined(row["requirement"] for row in rows)
-            return f"Passed: {held} {'hold' if rows[1:] else 'holds'}."
-        failed = [row for row in broken if row["outcome"] == FAILS]
-        opening = "Failed" if failed else "Not passed, though more inputs would settle it"
-        if not failed and any(_is_within(row) for row in broken):
-            opening = "Not passed"
-        elif not failed and any(
-            row["limit"] in (0, 1) and row["measure"] in _SHARES for row in broken
-        ):
-            opening = "Not passed, since no sample can show that every answer would be so"
-        return f"{opening}: {'; '.join(map(self._broken, failed or broken))}."
+            return check_verdict.not_finite_verdict(self.not_finite)
+        if requirements := self.tables["requirements"].to_dict("records"):
+            return check_verdict.requirements_verdict(requirements, self.result, self.writer)
+        return f"No verdict, since no requirement was set. {self._headline_score()}."
 
-    def _broken(self, row: Cell) -> str:
-        where = ("" if row["component"] == self.result else f" at {row['component']}") + _on(
-            row["split"]
-        )
-        at_most = "<=" in row["requirement"]
-        found = f"{row['measure']}{where} is {figure(row['value'])}"
-        if _is_within(row):
-            return f"{found}, but {row['note']}"
-        if row["outcome"] != FAILS:
-            could = f"could be as {'high' if at_most else 'low'} as {figure(row['bound'])}"
-            found += f" but {could if math.isfinite(row['bound']) else 'has no bound on so few'}"
-            found += f" ({row['note']})" if row["note"] else ""
-        return f"{found}, and must be at {'most' if at_most else 'least'} {row['limit']:.12g}"
-
-    def _gist(self) -> str:
-        known = self.results.dropna(subset="value").sort_values("value")
-        cells = {cell["measure"]: cell for cell in known[::-1].to_dict("records")}
+    def _headline_score(self) -> str:
+        """On the set of inputs where it is lowest."""
+        ascending = self.results.dropna(subset="value").sort_values("value")
+        lowest = ascending.drop_duplicates("measure").to_dict("records")
+        cells = {cell["measure"]: cell for cell in lowest}
         if cell := cells.get("same_prediction"):
+            share = self.writer.score("same_prediction", cell["value"])
             return (
-                f"The candidate gives the reference's answer on {percent(cell['value'])} of "
-                f"{counted(cell['rows'], 'prediction')}{_on(cell['split'])}"
+                f"The candidate agrees with the reference on {share} of "
+                f"{counted(cell['rows'], 'prediction')}{on_set(cell['split'])}"
             )
-        for measure, what in [
-            (retrieval.NAME, "top documents"),
-            ("mutual_knn", "nearest neighbours"),
-        ]:
+        things_kept = {retrieval.NAME: "top documents", "mutual_knn": "nearest neighbours"}
+        for measure, things in things_kept.items():
             if cell := cells.get(measure):
-                kept = f"{percent(cell['value'])} of the reference's {what}"
-                return f"The candidate keeps {kept}{_on(cell['split'])}"
-        cell = known.iloc[0].to_dict()
-        return f"The candidate's {cell['measure']} is {figure(cell['value'])}"
+                share = self.writer.score(measure, cell["value"])
+                return (
+                    f"The candidate keeps {share} of the reference's {things}"
+                    f"{on_set(cell['split'])}"
+                )
+        measure, value = lowest[0]["measure"], lowest[0]["value"]
+        return f"The candidate's {measure} is {self.writer.score(measure, value)}"
 
-    def moved(self) -> pd.DataFrame:
-        """How far the result moved, as a table for people."""
-        rows, cells = [], self.results.to_dict("records")
-        for row in self.tables["accuracies"].to_dict("records"):
-            own = {"measure": "accuracy", "value": row["accuracy"], "note": ""}
-            cells.append(row | own | {"what": f"Answers that the {row['model']} gets right"})
-        for cell in cells:
-            value, low, high = (
-                "" if pd.isna(cell[name]) else written(cell["measure"], cell[name])
-                for name in ("value", "low", "high")
-            )
-            rows.append(
-                {
-                    "Inputs": cell["split"],
-                    "What": cell.get("what") or _IN_WORDS.get(cell["measure"], ""),
-                    "Measure": cell["measure"],
-                    "Value": value or "none",
-                    "95% interval": f"{low} to {high}" if low else "",
-                    "Note": cell["note"],
-                }
-            )
-        return _filled(pd.DataFrame(rows))
+    def score_table(self) -> pd.DataFrame:
+        """The scores of the result, as a table for people."""
+        rows = []
+        for cell in self.results.to_dict("records"):
+            known = pd.notna(cell["value"])
+            value = self.writer.score(cell["measure"], cell["value"]) if known else "none"
+            rows.append(self._score_row(cell, _DESCRIPTIONS.get(cell["measure"], ""), value))
+        for split in self.tables["accuracies"]["split"].unique():
+            for accuracy, value in self._accuracies(split):
+                rows.append(self._score_row(accuracy, f"The {accuracy['model']}'s accuracy", value))
+        return check_examples.without_empty_columns(pd.DataFrame(rows))
 
-    def behaviour(self) -> Iterator[str]:
-        for split, own in self.results.groupby("split", sort=False):
-            cells = {
-                cell["measure"]: cell for cell in own.dropna(subset="value").to_dict("records")
-            }
+    def _score_row(self, cell: Cell, description: str, value: str) -> dict[str, str]:
+        return {
+            "Inputs": cell["split"],
+            "What": description,
+            "Measure": cell["measure"],
+            "Value": value,
+            "95% interval": self.writer.interval(cell),
+            "Note": cell.get("note", ""),
+        }
+
+    def _accuracies(self, split: str) -> list[tuple[Cell, str]]:
+        """The reference's row and the candidate's, each with its accuracy written out."""
+        table = self.tables["accuracies"]
+        own = table[table["split"] == split].assign(measure="accuracy")
+        values = self.writer.scores("accuracy", own["accuracy"].tolist())
+        return list(zip(own.to_dict("records"), values, strict=True))
+
+    def differing_examples(self) -> pd.DataFrame:
+        examples, disagreements = self.tables["examples"], self.tables["disagreements"]
+        return check_examples.differing_examples(examples, disagreements, self.writer)
+
+    def _score_paragraphs(self) -> Iterator[str]:
+        """One for each set of inputs."""
+        for name, scores in self.results.groupby("split", sort=False):
+            split, known = str(name), scores.dropna(subset="value").to_dict("records")
+            cells = {cell["measure"]: cell for cell in known}
             if not cells:
                 continue
-            sentences = list(
-                _of_outputs(cells, self.perplexities.get(str(split)))
-                if self.result == LOGITS
-                else _of_embeddings(cells)
-            )
+            if self.result == LOGITS:
+                sentences = list(self._output_sentences(cells, split))
+            else:
+                sentences = list(self._embedding_sentences(cells))
             sentences += [
-                f"{name} is {with_interval(cell)}."
-                for name, cell in cells.items()
-                if name not in _IN_WORDS
+                f"{measure} is {self.writer.with_interval(cell)}."
+                for measure, cell in cells.items()
+                if measure not in _DESCRIPTIONS
             ]
-            sentences += self._of_accuracy(str(split))
-            sentences += self._of_first_predictions(str(split))
-            if own["low"].isna().all() and (note := own["note"].iloc[0]):
+            sentences += self._accuracy_sentences(split)
+            sentences += self._first_prediction_sentences(split)
+            if scores["low"].isna().all() and (note := scores["note"].iloc[0]):
                 sentences.append(f"{note[0].upper()}{note[1:]}.")
-            yield (f"On {split!s}: " if split else "") + " ".join(sentences)
+            yield (f"On {split}: " if split else "") + " ".join(sentences)
 
-    def _of_accuracy(self, split: str) -> Iterator[str]:
-        table = self.tables["accuracies"]
-        if rows := table[table["split"] == split].to_dict("records"):
-            before, after = (
-                with_interval(row | {"measure": "accuracy", "value": row["accuracy"]})
-                for row in rows
+    def _output_sentences(self, cells: Mapping[str, Cell], split: str) -> Iterator[str]:
+        written = {measure: self.writer.with_interval(cell) for measure, cell in cells.items()}
+        if "same_prediction" in cells:
+            count = counted(cells["same_prediction"]["rows"], "prediction")
+            share = written["same_prediction"].replace("(", "(95% interval ")
+            yield f"Of {count}, {share} are the same."
+        if all(measure in written for measure in _KL_SCORES):
+            mean, median, tail = (written[measure] for measure in _KL_SCORES)
+            yield (
+                f"The KL divergence has a mean of {mean}, a median of {median} and a 99th "
+                f"percentile of {tail}."
             )
-            yield f"The reference's accuracy is {before}, and the candidate's {after}."
+        if perplexities := self.perplexities.get(split):
+            before, after = faithfully(perplexities, lambda x, extra: f"{x:.{5 + extra}g}")
+            ratio = written["perplexity_ratio"]
+            yield f"Perplexity goes from {before} to {after}, a ratio of {ratio}."
+        if (lost := cells.get("right_to_wrong")) and (won := cells.get("wrong_to_right")):
+            yield _paired_test_sentences(lost, won)
 
-    def _of_first_predictions(self, split: str) -> Iterator[str]:
+    def _embedding_sentences(self, cells: Mapping[str, Cell]) -> Iterator[str]:
+        if cosine := cells.get("cosine"):
+            yield (
+                "The two models' embeddings of the same input have a cosine similarity of "
+                f"{self.writer.with_interval(cosine)}."
+            )
+        if not cosine or cosine["value"] < 0.9:
+            yield "Their embeddings cannot be mixed, so any that are stored must be computed again."
+        else:
+            error_from_angle = math.sqrt(2 * abs(1 - cosine["value"]))
+            if cells["relative_error"]["value"] > 0.01 + 2 * error_from_angle:
+                yield (
+                    "But their lengths differ, which matters to a search by distance or dot "
+                    "product."
+                )
+        if cell := cells.get("mutual_knn"):
+            share = self.writer.with_interval(cell)
+            yield f"The candidate keeps {share} of each input's nearest neighbours."
+        if cell := cells.get(retrieval.NAME):
+            share = self.writer.with_interval(cell)
+            yield f"The candidate keeps {share} of each query's top {retrieval.TOP} documents."
+
+    def _accuracy_sentences(self, split: str) -> Iterator[str]:
+        written = []
+        for cell, value in self._accuracies(split):
+            interval = self.writer.interval(cell)
+            written.append(f"{value} ({interval})" if interval else value)
+        if written:
+            yield f"The reference's accuracy is {written[0]}, and the candidate's is {written[1]}."
+
+    def _first_prediction_sentences(self, split: str) -> Iterator[str]:
         firsts = self.tables["first_predictions"]
         for row in firsts[firsts["split"] == split].to_dict("records"):
-            divergence = row["kl_divergence"]
-            mean = f"a mean KL divergence of {figure(divergence)}, and "
+            scores = f"{self.writer.score('same_prediction', row['same_prediction'])} agreement"
+            if pd.notna(row["kl_divergence"]):
+                divergence = self.writer.score("kl_divergence", row["kl_divergence"])
+                scores = f"a mean KL divergence of {divergence}, and {scores}"
             yield (
                 f"With no start token, each text's first prediction rests on one token, so those "
-                f"{row['rows']:,} are left out: they have {'' if pd.isna(divergence) else mean}"
-                f"{percent(row['same_prediction'])} agreement."
+                f"{row['rows']:,} are left out: they have {scores}."
             )
 
-    def place(self) -> str:
-        """Where it broke."""
-        (culprit, _, reason, split, *_), errors = self.cause.blame, self.errors
+    def _location(self) -> str:
+        """The paragraph on where in the model the change begins."""
+        blame = self.cause.blame
         if self.not_finite:
-            return f"The first component that is not finite is {culprit}."
-        if culprit is None:
-            text = _NOT_SOUGHT if reason == NOT_ASKED else f"No culprit is named: {reason}."
-            if len(errors) and (most := errors["value"].max()) > 0:
-                worst = errors.iloc[errors["value"].argmax()]
-                where = f"{worst['component_a']}{_on(worst['split'])}"
-                text += f" The relative error is greatest at {where} ({figure(most)})."
-            return text
-        text = f"The damage begins at {self.cause.named(culprit)}{_on(split)}"
-        if culprit in set(errors["component_a"]):
-            text += f", where {self._jump(culprit, split)}"
-        return f"{text}. {self.cause.of_the_culprit()}"
+            return f"The first component that is not finite is {blame.culprit}."
+        if blame.culprit is None:
+            return self._why_no_culprit()
+        place = f"{self.cause.named(blame.culprit)}{on_set(blame.split)}"
+        if blame.culprit in set(self.errors["component_a"]):
+            place += f", where {self._error_jump(blame.culprit, blame.split)}"
+        return f"The {self.change_noun} begins at {place}. {self.cause.restoring_sentence()}"
 
-    def _jump(self, layer: str, split: str) -> str:
+    def _why_no_culprit(self) -> str:
+        reason, errors = self.cause.blame.reason, self.errors
+        if reason == NOT_ASKED:
+            text = _HOW_TO_ATTRIBUTE
+        elif self.status == PASSED:
+            text = f"No layer is singled out: {reason}."
+        else:
+            text = f"No culprit is named: {reason}."
+        if self.status != PASSED and errors["value"].any():
+            largest = errors.iloc[errors["value"].argmax()]
+            place = f"{largest['component_a']}{on_set(largest['split'])}"
+            error = self.writer.score("relative_error", largest["value"])
+            text += f" The relative error is greatest at {place} ({error})."
+        return text
+
+    def _error_jump(self, layer: str, split: str) -> str:
         curve = self.errors[self.errors["split"] == split].set_index("component_a")["value"]
-        if pd.isna(before := curve.shift()[layer]):
-            return f"the relative error is already {figure(curve[layer])}"
-        return f"the relative error goes from {figure(before)} to {figure(curve[layer])}"
-
-    def worst(self) -> pd.DataFrame:
-        """The worst examples, as a table for people."""
-        rows, examples = self.tables["disagreements"], self.tables["examples"]
-        if FINITE in examples:
-            some = examples[examples[FINITE] == 0].head(10).dropna(axis=1).drop(columns=FINITE)
-            return _filled(some.rename(columns=_EXAMPLE_HEADINGS))
-        if len(rows):
-            table = rows.assign(differing=rows["differing"].map(percent))
-            names = {"split": "Inputs", "example": "Example", "input": "Text"}
-            names |= {"context": "After reading", "prediction_a": "Reference"}
-            names |= {"prediction_b": "Candidate", "differing": "Share that differs"}
-            return _filled(table[list(names)].rename(columns=names))
-        for measure in DIVERGENCES:
-            if measure in examples:
-                some = examples[examples[measure] > 1e-6].nlargest(10, measure)
-                return _filled(some.rename(columns=_EXAMPLE_HEADINGS))
-        return pd.DataFrame()
-
-    def _worst(self) -> Iterator[str]:
-        rows = self.worst()
-        if "Inputs" in rows:  # each set's worst first
-            rows = rows.iloc[rows.groupby("Inputs").cumcount().to_numpy().argsort(kind="stable")]
-        for row in rows.head(_QUOTED).to_dict("records"):
-            example = f"Example {row['Example']}{_on(row.get('Inputs'))}"
-            if "Reference" not in row:
-                what = "are not finite" if self.not_finite else "moved most"
-                yield f"{example} is among those that {what}: {quoted(row['Text'])}."
-                continue
-            context = row.get("After reading")
-            read = f"after {quoted(context)}" if context else quoted(row["Text"])
-            if row["Reference"] == row["Candidate"]:
-                yield f"{example}, {read}: {row['Share that differs']} of the top documents change."
-            else:
-                yield (
-                    f"{example}, {read}: the reference answers {quoted(row['Reference'])}, and the "
-                    f"candidate {quoted(row['Candidate'])}."
-                )
+        if pd.isna(previous := curve.shift()[layer]):
+            error = self.writer.score("relative_error", curve[layer])
+            return f"the relative error is already {error}"
+        before, after = self.writer.scores("relative_error", [previous, curve[layer]])
+        return f"the relative error goes from {before} to {after}"
 
 
-def _is_within(row: Cell) -> bool:
-    """Whether a requirement's bound is within its limit, so that only its note can unsettle it."""
-    at_most = "<=" in row["requirement"]
-    return bool(row["bound"] <= row["limit"] if at_most else row["bound"] >= row["limit"])
-
-
-def _filled(table: pd.DataFrame) -> pd.DataFrame:
-    return table.loc[:, (table != "").any()]
-
-
-def with_interval(cell: Cell) -> str:
-    write = partial(written, cell["measure"])
-    value, low, high = (cell[name] for name in ("value", "low", "high"))
-    return write(value) + ("" if math.isnan(low) else f" ({write(low)} to {write(high)})")
-
-
-def _of_outputs(cells: Mapping[str, Cell], perplexities: Sequence[float] | None) -> Iterator[str]:
-    said = {name: with_interval(cell) for name, cell in cells.items()}
-    if "same_prediction" in cells:
-        count = counted(cells["same_prediction"]["rows"], "prediction")
-        share = said["same_prediction"].replace("(", "(95% interval ")
-        yield f"Of {count}, {share} are the same."
-    if {
-        "kl_divergence",
-        "kl_divergence:quantile=0.5",
-        "kl_divergence:quantile=0.99",
-    } <= said.keys():
-        yield (
-            f"The KL divergence has a mean of {said['kl_divergence']}, a median of "
-            f"{said['kl_divergence:quantile=0.5']} and a 99th percentile of "
-            f"{said['kl_divergence:quantile=0.99']}."
-        )
-    if perplexities:
-        yield (
-            f"Perplexity goes from {perplexities[0]:.5g} to {perplexities[1]:.5g}, a ratio of "
-            f"{said['perplexity_ratio']}."
-        )
-    if (lost := cells.get("right_to_wrong")) and (won := cells.get("wrong_to_right")):
-        counts = [round(cell["value"] * cell["rows"]) for cell in (lost, won)]
-        verdict = "could be chance" if lost["p_value"] > 0.05 else "is more than chance"
-        yield (
-            f"{counted(counts[0], 'answer')} went from right to wrong, and {counts[1]:,} from "
-            f"wrong to right. By a paired test, the difference {verdict} "
-            f"(p = {lost['p_value']:.2g})."
-        )
-
-
-def _of_embeddings(cells: Mapping[str, Cell]) -> Iterator[str]:
-    if cell := cells.get("cosine"):
-        yield f"The two models' vectors for one input have a cosine of {with_interval(cell)}."
-    if not cell or cell["value"] < 0.9:
-        yield "Their vectors cannot be mixed, so any that are stored must be made again."
-    elif cells["relative_error"]["value"] > 0.01 + 2 * math.sqrt(2 * abs(1 - cell["value"])):
-        yield "But their lengths differ, which matters to a search by distance or dot product."
-    if cell := cells.get("mutual_knn"):
-        yield f"Of an input's nearest neighbours, {with_interval(cell)} stay so."
-    if cell := cells.get(retrieval.NAME):
-        yield f"Of a query's top {retrieval.TOP} documents, {with_interval(cell)} survive."
+def _paired_test_sentences(lost: Cell, won: Cell) -> str:
+    losses, wins = (round(cell["value"] * cell["rows"]) for cell in (lost, won))
+    p_value = lost["p_value"]
+    finding = "could be chance" if p_value > _SIGNIFICANCE else "is more than chance"
+    underflowed = p_value == 0
+    p = "p < 1e-300" if underflowed else f"p = {significant(p_value, 2, [_SIGNIFICANCE, 1])}"
+    return (
+        f"{counted(losses, 'prediction')} went from right to wrong, and {wins:,} from wrong to "
+        f"right. By a paired test, the difference {finding} ({p})."
+    )

@@ -1,9 +1,12 @@
 """Writing scores with enough digits to tell them apart."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+from twinlens.support.numerals import faithfully
 
 ROUNDING = 1e-11
 """Scores that lie closer than this are the same."""
@@ -25,10 +28,29 @@ def with_decimals(scores: pd.DataFrame, among: list[str]) -> pd.DataFrame:
     return scores.assign(decimals=decimals(scores["value"].to_numpy(float), scale.to_numpy(float)))
 
 
+def distinct_ends(values: Sequence[float]) -> list[float]:
+    """0 and 1, which no other score may be shown as; but not one that a value equals to within
+    the rounding of float64."""
+    return [end for end in (0, 1) if not any(0 < abs(x - end) <= ROUNDING for x in values)]
+
+
 def number(value: float, places: int | None = None) -> str:
-    return f"{value:z.{places or decimals(value)}f}"
+    """With so many decimal places, or else with enough to tell it from 0 and from 1."""
+    if places:
+        return f"{value:z.{places}f}"
+    return faithfully([value], decimal_notation, distinct_ends([value]))[0]
 
 
 def percent(share: float) -> str:
-    """A rare event is not rounded to none."""
-    return f"{share:z.{decimals(0, share) - 2}%}" if abs(share) < 0.001 else f"{share:.1%}"
+    """It is 0% only if the share is none, and 100% only if it is all."""
+    return faithfully([share], percent_notation, distinct_ends([share]))[0]
+
+
+def decimal_notation(value: float, extra: int) -> str:
+    return f"{value:z.{decimals(value) + extra}f}"
+
+
+def percent_notation(share: float, extra: int) -> str:
+    """A rare event has two significant digits."""
+    places = decimals(0, share) - 2 if abs(share) < 0.001 else 1
+    return f"{share:z.{places + extra}%}"
