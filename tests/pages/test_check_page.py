@@ -114,6 +114,7 @@ def test_a_pass_does_not_magnify_rounding(browser, tmp_path):
         assert vertical_span(page, "#relative_error") >= 0.05
         assert vertical_span(page, "#cosine") >= 0.005
         assert vertical_span(page, "#examples") >= 0.005
+        assert "probability" not in page.inner_text("main")
         assert not ALARMING.search(page.inner_text("main"))
 
 

@@ -78,7 +78,8 @@ def _as_typed(path: object) -> str:
 
 def _loaded_from(model: object) -> str:
     """The user did not give twinlens this name, so a full path or an address is cut to its end."""
-    name = str(getattr(model, "name_or_path", "") or "")
+    given = getattr(model, "name_or_path", "")
+    name = str(given) if isinstance(given, str | PathLike) else ""
     if "://" in name:
         return re.split(r"[/@]", re.split(r"[?#]", name)[0].rstrip("/"))[-1]
     return PurePath(name).name if PurePath(name).is_absolute() else name

@@ -13,6 +13,7 @@ from twinlens.lens.subjects import Opened
 COLUMNS = ["split", "class_id", "name", "probability_a", "probability_b", "change"]
 _KEPT = 10
 """Of the gains, and of the losses."""
+_LEAST_CHANGE = 1e-9
 
 
 def largest(scored: Sequence[Request], outcome: Outcome, opened: Opened) -> list[Record]:
@@ -27,7 +28,7 @@ def largest(scored: Sequence[Request], outcome: Outcome, opened: Opened) -> list
 
     before, after = sums.means()
     change = after - before
-    changed = np.flatnonzero(np.abs(change) > ROW_ERROR * before)
+    changed = np.flatnonzero(np.abs(change) > np.maximum(ROW_ERROR * before, _LEAST_CHANGE))
     in_order = changed[np.argsort(-change[changed], kind="stable")]
     gains = in_order[change[in_order] > 0][:_KEPT]
     losses = in_order[change[in_order] < 0][-_KEPT:]

@@ -1,6 +1,7 @@
 """What changed in a check, concretely: the examples that differ most, and the tokens or classes
 that gained and lost probability."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -9,10 +10,11 @@ import pandas as pd
 from twinlens.errors import joined
 from twinlens.lens.check import DIVERGENCES
 from twinlens.lens.check.examples import FINITE
+from twinlens.lens.report.check_axes import is_rounding
 from twinlens.lens.report.check_digits import ScoreWriter
 from twinlens.lens.report.check_verdict import on_set
-from twinlens.lens.report.digits import percent, percent_notation
-from twinlens.support.numerals import faithfully, significant
+from twinlens.lens.report.digits import percent
+from twinlens.support.numerals import faithfully
 
 _LISTED, _QUOTED = 10, 3
 _LONGEST_QUOTE = 100
@@ -52,7 +54,8 @@ def differing_examples(
         return without_empty_columns(table)
     for measure in DIVERGENCES:
         if measure in examples:
-            differing = examples[examples[measure] > _LEAST_DIVERGENCE]
+            rounding = examples[measure].map(partial(is_rounding, measure))
+            differing = examples[(examples[measure] > _LEAST_DIVERGENCE) & ~rounding]
             in_order = differing.sort_values(measure, ascending=False, kind="stable")
             return _with_scores(in_order.drop_duplicates("text").head(_LISTED), writer)
     return pd.DataFrame()
@@ -95,19 +98,23 @@ def probability_table(changes: pd.DataFrame, *, of_tokens: bool) -> pd.DataFrame
     """The gains and losses of probability, as a table for people."""
     rows = []
     for row in changes.to_dict("records"):
+        places = max(1, -1 - math.floor(math.log10(abs(row["change"]))))  # two digits of the change
         probabilities = row["probability_a"], row["probability_b"]
-        before, after = faithfully(probabilities, percent_notation, [0, 1])
-        points = significant(100 * row["change"], 2)
+        before, after = faithfully(probabilities, partial(_percentage, places), [0, 1])
         rows.append(
             {
                 "Inputs": row["split"],
                 "Token" if of_tokens else "Class": _quoted(row["name"]),
                 "Reference": before,
                 "Candidate": after,
-                "Change, in percentage points": f"+{points}" if row["change"] > 0 else points,
+                "Change, in percentage points": f"{100 * row['change']:+.{places}f}",
             }
         )
     return without_empty_columns(pd.DataFrame(rows))
+
+
+def _percentage(places: int, share: float, extra: int) -> str:
+    return f"{share:.{places + extra}%}"
 
 
 def probability_sentences(changes: pd.DataFrame, *, of_tokens: bool) -> Iterator[str]:

@@ -7,6 +7,8 @@ from twinlens.errors import counted
 from twinlens.lens.check import CANDIDATE, REFERENCE
 from twinlens.lens.report.check_summary import Account
 
+_MOST_NAMED = 10
+
 
 def provenance_lines(account: Account) -> dict[str, str]:
     """By label. What a saved check does not know is left out."""
@@ -30,7 +32,9 @@ def shared_provenance_lines(checks: Mapping[str, Account]) -> dict[str, str]:
     fullest = max(checks.values(), key=lambda each: len(each.tables["examples"]))
     lines = provenance_lines(fullest)
     lines.pop("Candidate", None)
-    names = (each.provenance.get(CANDIDATE, name) for name, each in checks.items())
+    names = [each.provenance.get(CANDIDATE, name) for name, each in checks.items()]
+    if len(names) > _MOST_NAMED:
+        names = [*names[:_MOST_NAMED], f"and {len(names) - _MOST_NAMED} more, listed below"]
     return {"Candidates": "; ".join(names)} | lines
 
 

@@ -58,10 +58,11 @@ def ranking_page(
         "intervals are in brackets.",
         account.table().assign(Candidate=pd.Series(links, dtype=object), Verdict=signed),
     )
+    models = [account.checks[x].model_name(CANDIDATE).removeprefix(f"{x}: ") for x in names]
     verdicts = pd.DataFrame(
         {
             "Candidate": links,
-            "Model": [account.checks[name].origins.get(CANDIDATE, "") for name in names],
+            "Model": models,
             "Verdict": [account.checks[name].verdict() for name in names],
         }
     )
