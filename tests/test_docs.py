@@ -117,7 +117,7 @@ def test_the_examples(monkeypatch):
         population.matrix("same_prediction", split=s) for s in ("held-out", "shifted")
     )
     assert held_out.mean(axis=None) > shifted.mean(axis=None) + 0.1
-    assert "on shifted from held-out alone" in population.summary
+    assert "on shifted from similarity on held-out" in population.summary
 
 
 def test_the_page_of_measures():

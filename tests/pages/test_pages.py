@@ -155,7 +155,7 @@ def test_a_sweep_opens_on_what_the_setting_did(browser, tmp_path, unrendered):
 
 @pytest.mark.slow
 def test_each_verdict_leads_to_its_figure(browser, tmp_path, unrendered):
-    folder = Path(__file__).parents[1] / "docs/reproduction/long"
+    folder = Path(__file__).parents[2] / "docs/reproduction/long"
     study = with_settings(published(folder), folder / "study.toml")
     publish(tmp_path, page_of(study))
     with opened(browser, tmp_path) as page:

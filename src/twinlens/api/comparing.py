@@ -75,13 +75,13 @@ def compare(
             and `cka`, or `rsa` for tables, and `same_prediction` if the subjects have outputs.
         inputs: What models are run on: texts, chats or a file of them, a folder of images, a
             tensor or a loader of batches. For checkpoints, sentences or the name of a split.
-        input_sets: In place of `inputs`, several by name, such as `familiar` and `shifted`. Then
+        input_sets: In place of `inputs`, several by name, such as `held_out` and `shifted`. Then
             `labels` and `groups` are given by set, and saved activations are `{set: arrays}`, for
             which the sets' names are enough.
         fit_inputs: Other inputs, in distribution, on which `stitching` fits its maps. By default
             some of `inputs` are set aside, and checkpoints use their training sentences.
-        generate: Have the first model answer each bare prompt, in up to so many tokens; 128 if it
-            is True. The chats that this makes are the inputs.
+        generate: Have the first model reply to each prompt that has no reply, in up to this many
+            tokens (128 if it is True). The chats that this makes are the inputs.
         column: Which column of a CSV or JSON Lines file holds the texts.
         encoding: As in `subject`, for every text file: subjects, inputs, labels and groups.
         labels: Each example's true class, as the number of a column of `logits`; or a file.
@@ -97,7 +97,7 @@ def compare(
             step, and `.plot_training()` draws them.
         layers, pool: As in `subject`, for each subject that does not set its own.
         drop_first: By default, a first position that dominates a layer, as GPT-2's does, is left
-            out of the scores of likeness. False keeps it, and True leaves it out of everything.
+            out of the similarity scores. False keeps it, and True leaves it out of everything.
         pairs: `"all"`, `"consecutive"`, `"within"` (each subject with itself), or a list of pairs.
             By default all, or within if there is one subject.
         against: In place of `pairs`, the one subject that each of the others is compared with.
@@ -105,14 +105,15 @@ def compare(
             `"depth"`, or a list of names to match. By default all; matching for a series
             (consecutive pairs, or `against`); and by depth for `stitching`.
         intervals: Whether to give 95% intervals. Measures on rows get them only with `"all"`.
-        floors: Whether to give what each score would be with one side's rows shuffled.
+        floors: Whether to give each score's shuffled baseline, in the column `floor`: what it would
+            be with one side's rows shuffled.
         permutations: How many times to permute whole groups, such as 199. This adds `p_value`;
             `p_adjusted`, which allows for every pair of layers that was tried; and `calibrated`.
         sample: The most rows that a measure on rows, or a permutation test, is given.
         memory: A budget such as `"4GB"`, models' weights included. By default the weights and
             2 GB, and more only if a single pair of layers needs it. Activations that do not fit
             go to a temporary file.
-        seed: For the sample, the shuffle, the intervals' blocks and the link's permutations.
+        seed: The seed of the sample, the shuffle, the intervals' blocks and the Mantel tests.
         progress: Whether to show how far slow work is, on standard error.
 
     Example:

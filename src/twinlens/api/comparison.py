@@ -73,8 +73,8 @@ class Comparison:
         readings: For each subject, a line on how it was read: rows, features, ids, pooling,
             and what was left out.
         disagreements: For each pair with outputs, the ten inputs on which they disagree most.
-        parting: For each layer of A stitched or patched into B, the share of their disagreements
-            that it turns.
+        parting: Patching attribution. For each layer of A that was stitched or patched into B, the
+            share of their disagreements that it resolves.
         noise_ceiling: For each subject with several tables of distances, such as one for each
             person, the `lower` and `upper` bound on the mean `rsa` that the true model would have.
 

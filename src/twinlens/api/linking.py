@@ -13,13 +13,13 @@ from twinlens.lens.stats.mantel import FEWEST_MODELS, MOST_MODELS, Design, Link
 
 
 def link(representational: Any, behavioural: Any, *, hold: Any = None, seed: int = 0) -> Link:
-    """Spearman's correlation over pairs of models, with a p-value and an interval that allow for
-    pairs sharing models.
+    """A Mantel test of whether similarity predicts behaviour: Spearman's correlation over pairs
+    of models, with a p-value and an interval that allow for pairs sharing models.
 
     Data frames are matched by their labels, and anything else by position. Diagonals are ignored,
     and a matrix that is not symmetric is averaged with its transpose. A distance from
-    `Comparison.matrix` is negated, so that a positive correlation means that alike inside goes
-    with alike outside; negate a distance matrix of your own yourself.
+    `Comparison.matrix` is negated, so that a positive correlation means that models with similar
+    representations behave alike. Negate a distance matrix of your own yourself.
 
     Args:
         hold: A covariate to hold fixed, such as width: a value for each model, in the first
@@ -52,7 +52,7 @@ def link(representational: Any, behavioural: Any, *, hold: Any = None, seed: int
     try:
         return Design(levels, seed).link(inside, outside)
     except Undefined as reason:
-        raise Undefined(f"The link is undefined: {reason}.") from None
+        raise Undefined(f"The correlation is undefined: {reason}.") from None
 
 
 def _square(matrix: Any, title: str, names: "pd.Index[Any] | None") -> np.ndarray:

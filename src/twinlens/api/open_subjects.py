@@ -82,7 +82,7 @@ def by_set(shared: Shared, input_sets: Any, sources: Mapping[str, Source]) -> di
     if not (named and 0 < len(names) <= MOST_SETS and (saved or isinstance(input_sets, Mapping))):
         raise InputError(
             f"Give input_sets by name, up to {MOST_SETS} of them, as in "
-            "{'familiar': inputs, 'shifted': others}."
+            "{'held_out': inputs, 'shifted': others}."
         )
     for name, inputs in input_sets.items() if isinstance(input_sets, Mapping) else ():
         if inputs is None and not saved:
@@ -150,7 +150,7 @@ def open_sets(
     for name, source in sources.items():
         refuse_placement(name, source)
     if any(shared.generate for shared in sets.values()):
-        raise InputError("Only a chat model can generate answers. Leave out generate.")
+        raise InputError("Only a chat model can generate replies. Leave out generate.")
     opened = {}
     for split, shared in sets.items():
         with naming(split):

@@ -30,7 +30,7 @@ class Run:
         >>> "layer1.attention" in tl.capture(last, ["(a (b b) a) END"])
         True
 
-        Does likeness on familiar inputs foretell agreement on deeper ones, width aside?
+        Does in-distribution similarity predict agreement at unseen depths, with width held fixed?
 
         >>> inside = run.comparison("in_distribution").matrix("cka", "final")
         >>> outside = run.comparison("unseen_depth").matrix("same_prediction")
@@ -104,8 +104,9 @@ class Run:
         """The finished models' scores on one split, for `.matrix`, `.plot` and `.summary`.
 
         Args:
-            hold: Whether its `links` hold the study's conditions fixed, such as width. If not, a
-                difference between widths can pass for a link. Swept settings are always held.
+            hold: Whether its correlations with behaviour (`links`) hold the study's conditions
+                fixed, such as width. If not, a difference between widths can look like a
+                correlation. Swept settings are always held.
         """
         config = self._folder.config
         if split not in config.outline.splits:
@@ -132,7 +133,7 @@ class Run:
         return Comparison(tables, about)
 
     def _links(self, split: str, hold: bool) -> pd.DataFrame:
-        """The study gives each link first with the least held fixed, and then with the most."""
+        """The study gives each correlation with the least held fixed, and then with the most."""
         table = self.tables.get("link", pd.DataFrame()).reindex(columns=links.COLUMNS)
         table = table[(table["split"] == split) & (table["behaviour_split"] == split)]
         table = table[table["among"] == "all"]

@@ -24,17 +24,21 @@ NOT_PASSED = 3
 
 
 def check(
-    reference: Annotated[str, typer.Argument(help=f"The model as it was. {options.SUBJECT}")],
+    reference: Annotated[str, typer.Argument(help=f"The original model. {options.SUBJECT}")],
     candidates: Annotated[
         list[str],
         typer.Argument(
             metavar="CANDIDATE...",
-            help="Its changed copy; or several, to be ranked. NAME=PATH names one.",
+            help="The changed model, or several to be ranked. NAME=PATH names one.",
         ),
     ],
     inputs: options.Inputs = None,
     require: Annotated[
-        Names, flag("'MEASURE<=X'", "Or 'MEASURE>=X'. Repeat for more. If one fails, exit with 3.")
+        Names,
+        flag(
+            "'MEASURE<=X'",
+            "A limit on a score, or 'MEASURE>=X'. Repeat for more. Exit with 3 if one is not met.",
+        ),
     ] = None,
     allow: Annotated[
         Names, flag("NAME", "Accept a deliberate difference, such as stop_tokens. Repeat for more.")
@@ -43,12 +47,12 @@ def check(
         bool | None,
         typer.Option(
             "--attribute/--no-attribute",
-            help="Share the divergence out among blocks and matrices. By default, if it fails.",
+            help="Find which blocks and matrices cause the divergence. By default, on failure.",
             show_default=False,
         ),
     ] = None,
     attribute_tokens: Annotated[
-        int | None, flag("N", "Do that on N tokens, and not 1,024.")
+        int | None, flag("N", "How many tokens attribution uses; by default 1,024.")
     ] = None,
     corpus: Annotated[
         str | None, flag("PATH", "Documents, for which the inputs are queries.")
@@ -64,7 +68,9 @@ def check(
     layers: options.Layers = None,
     pool: options.Pool = None,
     prefix: options.Prefix = None,
-    corpus_prefix: Annotated[Names, flag("[SUBJECT=]TEXT", "Put before each document.")] = None,
+    corpus_prefix: Annotated[
+        Names, flag("[SUBJECT=]TEXT", "Text to put before each document.")
+    ] = None,
     dtype: options.Dtype = None,
     device: options.Device = None,
     cache_type: options.CacheType = None,

@@ -22,7 +22,7 @@ def compare(
     ],
     measure: Annotated[
         list[str] | None,
-        flag("NAME[:option=value]", "One that `twinlens measures` lists. Repeat for more."),
+        flag("NAME[:option=value]", "A measure that `twinlens measures` lists. Repeat for more."),
     ] = None,
     inputs: options.Inputs = None,
     input_set: options.InputSets = None,
@@ -57,18 +57,24 @@ def compare(
     ] = None,
     intervals: Annotated[bool, typer.Option(help="Give 95% intervals.")] = True,
     all_intervals: Annotated[
-        bool, flag("", "Give intervals for measures on rows too.", "--all-intervals")
+        bool, flag("", "Give intervals for the slower measures too.", "--all-intervals")
     ] = False,
-    floors: Annotated[bool, typer.Option(help="Give each score with rows shuffled.")] = True,
+    floors: Annotated[bool, typer.Option(help="Give each score's shuffled baseline.")] = True,
     permutations: Annotated[int, flag("N", "Give p-values from N permutations, such as 199.")] = 0,
-    kind: Annotated[Names, flag("[SUBJECT=]KIND", "distances or gram, for a table.")] = None,
-    sample: Annotated[int | None, flag("ROWS", "The most rows for a measure on rows.")] = None,
+    kind: Annotated[
+        Names, flag("[SUBJECT=]KIND", "What a square table holds: distances or gram.")
+    ] = None,
+    sample: Annotated[
+        int | None, flag("ROWS", "The most rows given to a measure that samples them.")
+    ] = None,
     memory: options.Memory = None,
     seed: options.Seed = 0,
-    delimiter: Annotated[str | None, flag("MARK", "Of text files: , ; tab or space.")] = None,
-    decimal: Annotated[str | None, flag("MARK", "Of text files: . or ,")] = None,
+    delimiter: Annotated[
+        str | None, flag("MARK", "The delimiter of text files: , ; tab or space.")
+    ] = None,
+    decimal: Annotated[str | None, flag("MARK", "The decimal mark of text files: . or ,")] = None,
     header: Annotated[
-        bool | None, flag("", "Whether text files have one.", "--header/--no-header")
+        bool | None, flag("", "Whether text files have a header row.", "--header/--no-header")
     ] = None,
     encoding: options.Encoding = None,
     id_column: Annotated[Names, flag("NAME", "A table's column that identifies its rows.")] = None,

@@ -21,35 +21,66 @@ def flag(metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text, show_default=False)
 
 
-Inputs = Annotated[str | None, flag("PATH", "Texts, chats, a folder of images, or a split.")]
-InputSets = Annotated[
-    Names, flag("NAME=PATH", "A named set, in place of --inputs. Repeat for more.")
+Inputs = Annotated[
+    str | None,
+    flag(
+        "PATH", "What to run the models on: texts, chats, a folder of images, or a study's split."
+    ),
 ]
-Column = Annotated[str | None, flag("NAME", "The texts' column, in CSV or JSON Lines.")]
-Generate = Annotated[bool, flag("", "Have the first model answer bare prompts.", "--generate")]
-NewTokens = Annotated[int | None, flag("N", "The longest answer that it writes; by default 128.")]
-Labels = Annotated[Names, flag("[SET=]FILE", "Each example's class.")]
-Groups = Annotated[Names, flag("[SET=]FILE", "Equal for examples of one group.")]
+InputSets = Annotated[
+    Names, flag("NAME=PATH", "A named set of inputs, in place of --inputs. Repeat for more.")
+]
+Column = Annotated[
+    str | None, flag("NAME", "The column of a CSV or JSON Lines file that holds the texts.")
+]
+Generate = Annotated[
+    bool,
+    flag("", "Have the first model reply to each prompt, and score the replies.", "--generate"),
+]
+NewTokens = Annotated[
+    int | None, flag("N", "The most tokens in a generated reply; by default 128.")
+]
+Labels = Annotated[Names, flag("[SET=]FILE", "A file with each example's true class.")]
+Groups = Annotated[
+    Names,
+    flag("[SET=]FILE", "A file with each example's group, where examples are not independent."),
+]
 By = Annotated[
-    Names, flag("[SET=]WHAT", "Also score each level of a column, a file, position or label.")
+    Names,
+    flag("[SET=]WHAT", "Break the scores down by a column, a file of values, position or label."),
 ]
 Cuts = Annotated[Names, flag("[WHAT=]X,Y", "Where the levels of --by begin, such as 2,10.")]
 Layers = Annotated[Names, flag("PATTERN", "Read only these layers. Repeat for more.")]
 Pool = Annotated[
-    str | None, flag("HOW", "What a row is: mean, first, last, flatten, positions or words.")
+    str | None,
+    flag("HOW", "How to pool over positions: mean, first, last, flatten, positions or words."),
 ]
-Prefix = Annotated[Names, flag("[SUBJECT=]TEXT", "Put before each text: 'query: '.")]
-Dtype = Annotated[Names, flag("[SUBJECT=]TYPE", "Such as bfloat16; by default float32.")]
-Device = Annotated[Names, flag("[SUBJECT=]NAME", "Such as cpu or cuda:1.")]
-CacheType = Annotated[Names, flag("[SUBJECT=]TYPE", "Of a GGUF's cache: q8_0; by default f16.")]
-BatchSize = Annotated[Names, flag("[SUBJECT=]N", "The most examples in one call.")]
+Prefix = Annotated[
+    Names, flag("[SUBJECT=]TEXT", "Text to put before each input, such as 'query: '.")
+]
+Dtype = Annotated[
+    Names, flag("[SUBJECT=]TYPE", "The precision to run in, such as bfloat16; by default float32.")
+]
+Device = Annotated[Names, flag("[SUBJECT=]NAME", "The device to run on, such as cpu or cuda:1.")]
+CacheType = Annotated[
+    Names, flag("[SUBJECT=]TYPE", "The type of a GGUF's KV cache, such as q8_0; by default f16.")
+]
+BatchSize = Annotated[Names, flag("[SUBJECT=]N", "The most examples in one batch.")]
 Outputs = Annotated[str | None, flag("KIND", "What the logits hold: scores, classes or values.")]
 DropFirst = Annotated[
-    bool | None, flag("", "By default, it is dropped if it dominates.", "--drop-first/--keep-first")
+    bool | None,
+    flag(
+        "",
+        "Whether to leave out each text's first token. By default it is left out if its "
+        "activations dominate.",
+        "--drop-first/--keep-first",
+    ),
 ]
-Memory = Annotated[str | None, flag("SIZE", "A budget such as 4GB, weights included.")]
-Seed = Annotated[int, typer.Option(help="For samples, shuffles and permutations.")]
-Encoding = Annotated[str | None, flag("NAME", "Of text files, if not UTF-8: cp1251.")]
+Memory = Annotated[str | None, flag("SIZE", "A memory budget such as 4GB, weights included.")]
+Seed = Annotated[int, typer.Option(help="The seed of samples, shuffles and permutations.")]
+Encoding = Annotated[
+    str | None, flag("NAME", "The encoding of text files, such as cp1251; by default UTF-8.")
+]
 Out = Annotated[Path | None, flag("DIR", "Write the tables, figures and page here.")]
 
 

@@ -20,19 +20,28 @@ def record(
     generate: options.Generate = False,
     max_new_tokens: options.NewTokens = None,
     column: options.Column = None,
-    labels: Annotated[str | None, flag("FILE", "Each example's class.")] = None,
-    groups: Annotated[str | None, flag("FILE", "Equal for examples of one group.")] = None,
+    labels: Annotated[str | None, flag("FILE", "A file with each example's true class.")] = None,
+    groups: Annotated[
+        str | None,
+        flag("FILE", "A file with each example's group, where examples are not independent."),
+    ] = None,
     layers: Annotated[
-        Names, flag("PATTERN", "Keep these for every input. Repeat for more.")
+        Names, flag("PATTERN", "Keep these layers for every input. Repeat for more.")
     ] = None,
     pool: options.Pool = None,
-    prefix: Annotated[str | None, flag("TEXT", "Put before each text: 'query: '.")] = None,
-    dtype: Annotated[str | None, flag("TYPE", "Such as bfloat16; by default float32.")] = None,
-    device: Annotated[str | None, flag("NAME", "Such as cpu or cuda:1.")] = None,
-    cache_type: Annotated[
-        str | None, flag("TYPE", "Of a GGUF's cache: q8_0; by default f16.")
+    prefix: Annotated[
+        str | None, flag("TEXT", "Text to put before each input, such as 'query: '.")
     ] = None,
-    batch_size: Annotated[int | None, flag("N", "The most examples in one call.")] = None,
+    dtype: Annotated[
+        str | None, flag("TYPE", "The precision to run in, such as bfloat16; by default float32.")
+    ] = None,
+    device: Annotated[
+        str | None, flag("NAME", "The device to run on, such as cpu or cuda:1.")
+    ] = None,
+    cache_type: Annotated[
+        str | None, flag("TYPE", "The type of a GGUF's KV cache, such as q8_0; by default f16.")
+    ] = None,
+    batch_size: Annotated[int | None, flag("N", "The most examples in one batch.")] = None,
     memory: options.Memory = None,
     seed: options.Seed = 0,
     encoding: options.Encoding = None,

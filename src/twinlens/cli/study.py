@@ -92,8 +92,8 @@ def _name_splits(folder: "RunFolder", observer: "Observer") -> None:
     config, outline = folder.config, folder.config.outline
     if config.data.task == "tokens" and len(outline.splits) > 1:
         observer.say(
-            f"The familiar split is {outline.familiar}, and the unfamiliar one is "
-            f"{outline.shifted}."
+            f"The in-distribution split is {outline.familiar}, and the out-of-distribution one "
+            f"is {outline.shifted}."
         )
 
 

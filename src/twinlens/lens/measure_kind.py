@@ -22,7 +22,7 @@ class Kind:
     """It compares outputs, not layers."""
     runs_models = False
     swaps_layers = False
-    """It runs one network on another's layer, and so can say where they part ways."""
+    """It runs one network on another's layer, and so can say where they diverge."""
     samples_rows = False
     """Its cost grows with the square of the rows, so it takes a sample of them."""
     averages_rows = False

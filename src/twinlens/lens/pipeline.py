@@ -15,7 +15,7 @@ from twinlens.lens.components import LOGITS, Side
 from twinlens.lens.engine import warnings
 from twinlens.lens.engine.activations import Activations, Predictions
 from twinlens.lens.engine.averaged_maps import mark_averaged_maps
-from twinlens.lens.engine.breakdown import foreseen, narrowed, rows_by_level
+from twinlens.lens.engine.breakdown import levels_sharing_work, narrowed, rows_by_level
 from twinlens.lens.engine.budget import Budget, Progress, Settings, part_of, unwatched
 from twinlens.lens.engine.collect import collect
 from twinlens.lens.engine.collected_kind import Collected, CollectedKind, Level
@@ -112,7 +112,9 @@ def _collect_look_score(
 
     for by in opened.by:
         by.require_fit(opened.inputs)
-    shared = foreseen(opened.by[0], requests, collected, opened.inputs) if opened.by else {}
+    shared = (
+        levels_sharing_work(opened.by[0], requests, collected, opened.inputs) if opened.by else {}
+    )
     whole = replace(collected, levels=list(shared.values()))
     outcome.records |= _scored(requests, whole, outcome.not_finite, stages("Scoring"))
     for by in opened.by:

@@ -68,7 +68,7 @@ def test_a_study_takes_the_engine_of_the_preset_that_it_extends(tmp_path):
         (["training.optimiser=sgd"], "Training with JAX. .* its optimiser is sgd"),
         (["sweep.training.dropout=[0,0.1]"], "Training with JAX. .* it has dropout"),
         (["sweep.training.products=[float32,bfloat16]"], "Training with JAX. .* is swept"),
-        (["data.task=flipflop"], "Training with JAX. .* answers alone"),
+        (["data.task=flipflop"], "Training with JAX. .* scored tokens alone"),
         (["models.widths=[16,48]"], "Training with JAX. .* decoder-w48"),
     ],
 )

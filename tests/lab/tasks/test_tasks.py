@@ -127,7 +127,7 @@ def test_without_a_marker_every_token_is_scored(tmp_path):
         ({}, ["data.files.more=absent.txt"], "absent.txt"),
         ({}, ["data.bracket_types=3"], 'belongs to the task "dyck"'),
         ({}, ["models.architectures=[construction]"], "no construction"),
-        ({}, ["models.architectures=[encoder]"], "may give the answers away"),
+        ({}, ["models.architectures=[encoder]"], "may give the targets away"),
         ({}, ["data.task=flipflop"], "draws its own examples"),
     ],
 )
@@ -188,7 +188,7 @@ numbers = itertools.count()
         ("def scored(self, tokens): return [False] * len(tokens)", "no token that is scored"),
         (
             "def scored(self, tokens): return [t == '=' for t in tokens]",
-            "not among the task's answers",
+            "not among the task's `answers`",
         ),
         ("def breakdowns(self, tokens): return {'n': 3}", "one whole number for each token"),
         (

@@ -194,7 +194,7 @@ def test_bad_input_is_refused(given, message):
 def test_the_summary_tells_of_a_gap_and_of_a_whole_above_its_parts():
     subjects, kind = pair()
     said = tl.compare(subjects, by={"kind": kind}).summary
-    assert "different story" in said
+    assert "differ from the overall score" in said
     assert "at kind far to" in said
     subjects, kind = pair(noise=(1, 1))
     said = tl.compare(subjects, by=kind).summary
@@ -210,7 +210,7 @@ def test_the_summary_tells_of_pairs_that_change_places():
         for name, own in wrong.items()
     }
     said = tl.compare(subjects, against="a", by={"easy": easy}).summary
-    assert "a and b is above that of a and c on the whole" in said
+    assert "a and b is above that of a and c overall" in said
     assert "below it at easy False" in said
 
 

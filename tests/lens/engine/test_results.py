@@ -140,7 +140,7 @@ def test_load_is_the_inverse_of_save(tmp_path):
     saved = contents(tmp_path).keys()
     assert {f"figures/link_cka.{ending}" for ending in ("svg", "png", "pdf")} < saved
     (tmp_path / "report.html").unlink()
-    assert "As a predictor of kappa" in twinlens("report", tmp_path).stdout
+    assert "For predicting kappa" in twinlens("report", tmp_path).stdout
     assert contents(tmp_path).keys() == saved
 
     tl.compare(drifting(2), "procrustes").save(tmp_path)

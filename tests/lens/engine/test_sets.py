@@ -104,7 +104,7 @@ def test_likeness_on_one_set_is_linked_to_agreement_on_another():
     links = result.links.set_index(["split", "behaviour_split", "component"])
     assert len(links) == 2 * 2 * 2
     assert list(links.index[links["p_adjusted"] < 0.01]) == [("familiar", "shifted", "telling")]
-    assert "on shifted from familiar alone" in result.summary
+    assert "on shifted from similarity on familiar" in result.summary
     assert "is cka of telling" in result.summary
 
 
@@ -127,7 +127,7 @@ def test_the_summary_leads_with_matching_layers_and_a_notebook_shows_it():
     assert result.summary.startswith(
         f"By cka_debiased, a and <b> are least alike at late ({late:.3f}) and most at early"
     )
-    assert "The answers of a and <b> differ on 25.0% of 400 predictions (95% " in result.summary
+    assert "The predictions of a and <b> differ in 25.0% of 400 cases (95% " in result.summary
     assert result._repr_html_().startswith("<p>By cka_debiased, a and &lt;b&gt;")
 
 

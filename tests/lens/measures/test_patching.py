@@ -24,7 +24,9 @@ def test_the_share_is_nothing_before_a_damaged_layer_and_all_from_it_on(damaged)
     for _, own in result.parting.query("measure == 'patching'").groupby("model_a"):
         assert list(own["component_b"]) == [*(f"hidden.{n}" for n in range(4)), "readout"]
         assert list(own["share"]) == [*(float(n > damaged) for n in range(4)), 0]
-    assert f"Patching a into b, they part ways most at hidden.{damaged + 1}" in result.summary
+    assert (
+        f"Patching a into b shows that they diverge most at hidden.{damaged + 1}" in result.summary
+    )
 
 
 def test_layers_of_other_shapes_leave_their_cell_empty():

@@ -100,7 +100,7 @@ def test_swapping_two_closers_in_the_output_layer_is_blamed_on_the_readout():
     shares = result.parting.groupby("component_b")["share"].max()
     assert shares["readout"] == 1
     assert shares.drop("readout").max() == 0
-    assert "part ways most at readout" in result.summary
+    assert "diverge most at readout" in result.summary
 
 
 def test_a_changed_mlp_shows_from_there_on():

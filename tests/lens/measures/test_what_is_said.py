@@ -66,7 +66,8 @@ def test_no_layer_of_two_trained_seeds_can_be_patched():
         (
             [0.2, 0.7, 0.8],
             "50% of their 90 disagreements. "
-            "That share is an increment: x of a turns 20% of them, and y turns 70%.",
+            "That share is an increment: putting in x of a resolves 20% of them, "
+            "and putting in y resolves 70%.",
         ),
         ([0.7, 0.8, 0.9], "70% of their 90 disagreements."),
     ],

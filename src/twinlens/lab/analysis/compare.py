@@ -11,7 +11,7 @@ import numpy as np
 
 from twinlens.lab.analysis.breakdown import is_broken_down, study_properties
 from twinlens.lab.analysis.network import Network, as_inputs, sampler
-from twinlens.lab.analysis.plan import ANSWERS, Compare, read_result
+from twinlens.lab.analysis.plan import PREDICTIONS, Compare, read_result
 from twinlens.lab.study.config import Config
 from twinlens.lab.study.folder import RunFolder
 from twinlens.lab.tasks.examples import Examples
@@ -28,7 +28,7 @@ from twinlens.support.sizes import memory_budget
 from twinlens.support.tensors import read_tensors
 
 PARTING_SEEDS = 3
-"""Where seeds part ways is found for the pairs among the first so many."""
+"""Patching attribution is done for the pairs among the first so many."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def _requests(job: Compare, config: Config, subjects: Mapping[str, Subject]) -> 
 
 
 def _stitches(job: Compare, config: Config, subjects: Mapping[str, Subject]) -> list[Request]:
-    """Every component, stitched in turn, to find where seeds part ways."""
+    """Every component, stitched in turn, to find where seeds diverge."""
     chosen = job.stitching(config)
     return [
         Request(*sides, choice, broken_down=False)
@@ -82,7 +82,7 @@ def compare(job: Compare, folder: RunFolder, splits: Mapping[str, Examples]) -> 
     samples = sampler(inputs, replace(inputs, sentences=splits["train"]), seed=0)
     subjects = {name: Subject.of(network) for name, network in networks.items()}
     opened = Opened(subjects, inputs, samples)
-    if job.topic == ANSWERS:
+    if job.topic == PREDICTIONS:
         stored = {m.name: read_tensors(folder.answers(m)[job.split])["answers"] for m in members}
         opened = Opened({name: Subject.of(_Answers(x)) for name, x in stored.items()}, inputs)
     if job.has_statistics(config):
@@ -91,7 +91,7 @@ def compare(job: Compare, folder: RunFolder, splits: Mapping[str, Examples]) -> 
     settings = Settings(
         memory_budget(config.analysis.memory),
         sample=config.analysis.sample,
-        inspect_rows=job.has_statistics(config) and job.topic != ANSWERS,
+        inspect_rows=job.has_statistics(config) and job.topic != PREDICTIONS,
     )
 
     def key(request: Request) -> str:

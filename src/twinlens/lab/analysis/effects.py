@@ -1,4 +1,4 @@
-"""What each swept setting does: to accuracy, to agreement between seeds, and to their likeness."""
+"""The effect of each swept setting on accuracy, and on the seeds' agreement and similarity."""
 
 import math
 from collections.abc import Iterator

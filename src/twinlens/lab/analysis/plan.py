@@ -21,7 +21,8 @@ from twinlens.support.upgrade import upgraded_result
 
 PARTS = 7
 """Work on every model at once may be cut into so many jobs, which share out the components."""
-LIKENESS, ANSWERS, PARTING = "likeness", "answers", "parting"
+SIMILARITY, PREDICTIONS, ATTRIBUTION = "likeness", "answers", "parting"
+"""The topics of jobs. Their values name the files of results in run folders."""
 
 
 def at_last_step(analysis: Analysis) -> list[Choice]:
@@ -43,7 +44,9 @@ def every_choice(analysis: Analysis) -> list[Choice]:
 def _topic_of(choice: Choice) -> str:
     if choice.kind.runs_models:
         return choice.label
-    return ANSWERS if choice.kind.behavioural and choice.measure.reads == "classes" else LIKENESS
+    return (
+        PREDICTIONS if choice.kind.behavioural and choice.measure.reads == "classes" else SIMILARITY
+    )
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class Compare:
     """Score pairs of models at one step on one split: within a condition, or across conditions.
 
     The leaderboard's extra measures are taken on all pairs. A study that is large enough to take
-    likeness on a sample has a job for each `topic` at its last step.
+    similarity on a sample has a job for each `topic` at its last step.
     """
 
     models: Sequence[str]
@@ -67,7 +70,9 @@ class Compare:
     @property
     def parts(self) -> int:
         return (
-            PARTS if self.pairs == "all" or (self.pairs, self.topic) == ("across", LIKENESS) else 1
+            PARTS
+            if self.pairs == "all" or (self.pairs, self.topic) == ("across", SIMILARITY)
+            else 1
         )
 
     def is_last(self, config: Config) -> bool:
@@ -84,7 +89,7 @@ class Compare:
     def sentences(self, config: Config) -> int | None:
         if not self.in_full(config):
             return config.analysis.earlier_sentences
-        return None if self.topic == ANSWERS else config.likeness_sample
+        return None if self.topic == PREDICTIONS else config.similarity_sample
 
     def choices(self, config: Config) -> list[Choice]:
         analysis = config.analysis
@@ -100,16 +105,16 @@ class Compare:
         ]
 
     def stitching(self, config: Config) -> list[Choice]:
-        """The measure by which it finds where seeds part ways, if it does."""
+        """The measure by which it finds where seeds diverge, if it does."""
         here = self.has_statistics(config) and self.split == config.outline.shifted
         chosen = [choice for choice in at_last_step(config.analysis) if choice.kind.swaps_layers]
-        return chosen[:1] if here and self.topic in ("", PARTING) else []
+        return chosen[:1] if here and self.topic in ("", ATTRIBUTION) else []
 
     def by_topic(self, config: Config) -> list["Compare"]:
-        if not (config.likeness_sample and self.is_last(config)):
+        if not (config.similarity_sample and self.is_last(config)):
             return [self]
         topics = [_topic_of(choice) for choice in self.choices(config)]
-        topics += [PARTING] if self.stitching(config) else []
+        topics += [ATTRIBUTION] if self.stitching(config) else []
         return [replace(self, topic=topic) for topic in dict.fromkeys(topics)]
 
     def model_pairs(self, config: Config) -> list[tuple[str, str]]:
@@ -125,7 +130,7 @@ class Compare:
     def cost(self, config: Config) -> float:
         sentences = min(self.sentences(config) or 2**62, config.data.eval_sentences)
         size = sum(token_cost(config.members[name].plan) for name in self.models)
-        if self.topic == ANSWERS:  # they are stored, so no model is run
+        if self.topic == PREDICTIONS:  # they are stored, so no model is run
             size = len(self.models) ** 2 * 1000
         length = config.outline.splits[self.split].mean_rows
         return sentences * size * length * (2 if self.is_last(config) else 1)

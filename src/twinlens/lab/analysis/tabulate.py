@@ -135,7 +135,7 @@ def _scores(records: list[dict[str, Any]], columns: list[str]) -> pd.DataFrame:
 def _for_a_study(warning: InputWarning, split: str, config: Config) -> InputWarning:
     """The lens's fix is for someone who chose the inputs. A study has its own."""
     more = "Add lines to its file." if split in config.data.files else "Raise data.eval_sentences."
-    if config.likeness_sample:
+    if config.similarity_sample:
         more = "Raise analysis.likeness_sentences, if the split has more."
     fix = more if warning.cause in ("few rows", "few groups") else ""
     return warning._replace(text=f"On {split}, {warning.text}", fix=fix)

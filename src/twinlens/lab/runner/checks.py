@@ -52,7 +52,7 @@ def check(folder: RunFolder) -> tuple[dict[str, Any], data.Splits]:
         "networks": networks,
         "measures": declarations(choices),
         "only_ranked": [choice.label for choice in only_ranked(config.analysis)],
-        "likeness_sample": config.likeness_sample,
+        "likeness_sample": config.similarity_sample,
         "warnings": warnings,
         "environments": earlier.get("environments", []),
         "engines": earlier.get("engines", []),

@@ -108,8 +108,8 @@ class Config(Section):
         return self._task.outline
 
     @property
-    def likeness_sample(self) -> int | None:
-        """How many of a split's sentences the last step's likeness is taken on; None for all."""
+    def similarity_sample(self) -> int | None:
+        """How many of a split's sentences the last step's similarity is taken on; None for all."""
         most = self.analysis.likeness_sentences
         if most == "all" or (most >= self.data.eval_sentences and not self.data.files):
             return None

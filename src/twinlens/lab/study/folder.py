@@ -75,7 +75,7 @@ class RunFolder:
         The untrained network gets as many as the last, because it is its floor.
         """
         if step in (0, member.steps):
-            return self.config.likeness_sample
+            return self.config.similarity_sample
         return self.config.analysis.earlier_sentences
 
     def evaluation(self, member: Member, step: int, *, fewer: bool = False) -> Path:
@@ -88,7 +88,7 @@ class RunFolder:
         """Where its last step is scored on a sample, also its answers on the whole of each split.
         The accuracy of those lies beside them, as JSON."""
         name = f"answers-{member.steps}-{{}}-{self.config.data.eval_sentences}.safetensors"
-        splits = self.config.outline.splits if self.config.likeness_sample else ()
+        splits = self.config.outline.splits if self.config.similarity_sample else ()
         return {each: self.path / "analysis" / member.name / name.format(each) for each in splits}
 
     def has_answered(self, member: Member, split: str) -> bool:

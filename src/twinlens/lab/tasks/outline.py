@@ -55,11 +55,11 @@ class Outline:
     splits: dict[str, Split]
     """All but `train`, unless there is no other."""
     familiar: str
-    """The split that is most like training."""
+    """The in-distribution split, which is most like training. Run folders store this name."""
     learned_on: str
     """The split whose accuracy says whether a model has learned the task."""
     shifted: str
-    """The unfamiliar split, on which a study asks whether models agree."""
+    """The out-of-distribution split, on which a study asks whether models agree."""
     trains_on_all: bool = False
     """Whether the loss counts every row, and not only those that are scored."""
     worked_example: str = ""

@@ -10,7 +10,7 @@ import numpy as np
 
 from twinlens.errors import Undefined
 from twinlens.lens.attribution.divergence import Divergence
-from twinlens.lens.attribution.passes import ModelPasses, Passes, Seen
+from twinlens.lens.attribution.passes import ModelPasses, Passes, PassOutputs
 from twinlens.lens.attribution.sample import Sample
 from twinlens.lens.backends.base import Differentiable
 from twinlens.lens.backends.matrices import HoldingMatrices, Matrix
@@ -42,12 +42,12 @@ class Pair:
 
     def run(
         self, role: str, batch: Batch, layers: Sequence[str] = (), *more: Any, **named: Any
-    ) -> Seen:
+    ) -> PassOutputs:
         """As `Passes.run`, for the reference or the candidate."""
         self.make_room([role])
         return self.passes[role].run(batch, layers, *more, **named)
 
-    def divergences(self, ours: Seen, theirs: Seen, sample: Sample) -> np.ndarray:
+    def divergences(self, ours: PassOutputs, theirs: PassOutputs, sample: Sample) -> np.ndarray:
         """For each example of the sample. Those that are not in this batch have 0."""
         if ours.result.shape != theirs.result.shape:
             raise Undefined("the models' results do not line up")
@@ -89,7 +89,7 @@ class Pair:
         assert reference is not None
         return reference.subject.model.encoder.mask(call.batch)
 
-    def with_matrices(self, batch: Batch, errors: Mapping[str, float]) -> Seen:
+    def with_matrices(self, batch: Batch, errors: Mapping[str, float]) -> PassOutputs:
         """The candidate, with only so much left of each of these matrices' errors. One that is not
         in PyTorch cannot be changed, so the reference stands in for it, with its matrices."""
         role, substitutes, shares = REFERENCE, self.substitutes, errors

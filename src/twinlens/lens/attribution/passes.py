@@ -23,7 +23,7 @@ Around = Callable[[Call], AbstractContextManager[None]]
 _ONE_VECTOR = ("mean", "first", "last")
 
 
-class Seen(NamedTuple):
+class PassOutputs(NamedTuple):
     layers: dict[str, np.ndarray]
     """Rows × features, example after example."""
     result: np.ndarray
@@ -41,13 +41,13 @@ class Passes:
 
     def run(
         self, batch: Batch, layers: Sequence[str], patch: Mapping[str, np.ndarray] | None = None
-    ) -> Seen:
+    ) -> PassOutputs:
         """The `patch` has rows that go on in place of some layers' own."""
         given = Patch(patch, every_position=True) if patch else None
         found = self.subject.read(batch, [*layers, self.result], given)
         counted = slice(None) if batch.scored is None else batch.scored
         rows = found[self.result][counted]
-        return Seen({x: found[x] for x in layers}, rows, batch.example_numbers[counted])
+        return PassOutputs({x: found[x] for x in layers}, rows, batch.example_numbers[counted])
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class ModelPasses(Passes):
         patch: Mapping[str, np.ndarray] | None = None,
         around: Around = lambda call: nullcontext(),
         replaced: Callable[[str, np.ndarray], None] = lambda layer, rows: None,
-    ) -> Seen:
+    ) -> PassOutputs:
         """`replaced` is shown the rows that a patch writes over."""
         left, parts, results = dict(patch or {}), defaultdict(list), []
 
@@ -106,7 +106,9 @@ class ModelPasses(Passes):
         rows, examples = (
             x[0] if len(x) == 1 else np.concatenate(x) for x in zip(*results, strict=True)
         )
-        return Seen({layer: np.concatenate(own) for layer, own in parts.items()}, rows, examples)
+        return PassOutputs(
+            {layer: np.concatenate(own) for layer, own in parts.items()}, rows, examples
+        )
 
     # Between a model's own arrays and rows
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from twinlens.errors import Undefined
 from twinlens.lens.attribution.pair import Pair
-from twinlens.lens.attribution.passes import Seen
+from twinlens.lens.attribution.passes import PassOutputs
 from twinlens.lens.attribution.sample import Sample
 from twinlens.lens.check import CANDIDATE, REFERENCE
 from twinlens.lens.row_index import Batch
@@ -25,20 +25,22 @@ class Experiments:
         """`paired` are the matrices that can be restored."""
         self._pair, self._sample, self._paired = pair, sample, paired
         self._batches = list(pair.batches(sample))
-        self._seen: dict[tuple[str, int], Seen] = {}
+        self._outputs: dict[tuple[str, int], PassOutputs] = {}
 
-    def _as_it_is(self, role: str, number: int) -> Seen:
-        if (role, number) in self._seen:
-            return self._seen[role, number]
+    def _as_it_is(self, role: str, number: int) -> PassOutputs:
+        if (role, number) in self._outputs:
+            return self._outputs[role, number]
         seen = self._pair.run(role, self._batches[number], self._pair.layers)
         held = (
-            x for each in (seen, *self._seen.values()) for x in (each.result, *each.layers.values())
+            x
+            for each in (seen, *self._outputs.values())
+            for x in (each.result, *each.layers.values())
         )
         if sum(x.nbytes for x in held) <= _KEPT_BYTES:
-            self._seen[role, number] = seen
+            self._outputs[role, number] = seen
         return seen
 
-    def _divergence(self, changed: Callable[[int, Batch], Seen]) -> float:
+    def _divergence(self, changed: Callable[[int, Batch], PassOutputs]) -> float:
         """Of a changed candidate, which is given each batch and its number."""
         total = 0.0
         for number, batch in enumerate(self._batches):
@@ -59,7 +61,7 @@ class Experiments:
         """Each block gives what the reference's block makes of the candidate's activations."""
         pair = self._pair
 
-        def restored(number: int, batch: Batch) -> Seen:
+        def restored(number: int, batch: Batch) -> PassOutputs:
             seen, patch = self._as_it_is(CANDIDATE, number), {}
             for name in (x for x in (*pair.layers, pair.result) if x in names):
                 before = {x: seen.layers[x] for x in self._before(name)}
@@ -79,7 +81,7 @@ class Experiments:
         through = None if name == pair.result else [*before, name]
 
         def with_layers(host: str, donor: str, layers: Sequence[str]) -> float:
-            def run(number: int, batch: Batch) -> Seen:
+            def run(number: int, batch: Batch) -> PassOutputs:
                 given = self._as_it_is(donor, number).layers
                 return pair.run(host, batch, (), {layer: given[layer] for layer in layers})
 

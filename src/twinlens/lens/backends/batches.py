@@ -20,7 +20,7 @@ LABEL_KEYS = ("labels", "label", "y", "target")
 ASKED = "asked"
 """In a masked language model's batch, the key that marks the tokens that it must fill in."""
 SCORED = "scored_positions"
-"""The key that marks the positions that count, if not all do: those that foretell an answer."""
+"""The key that marks the positions that count, if not all do: those that predict a reply."""
 TARGETS = "target_tokens"
 """The key of the token that is right at each position, if the batch came with labels."""
 REAL = "real_positions"

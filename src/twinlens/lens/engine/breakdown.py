@@ -63,7 +63,7 @@ def _keeps_blocks(rows: RowIndex) -> bool:
     )
 
 
-def foreseen(
+def levels_sharing_work(
     by: Property, requests: Sequence[Request], collected: Collected, inputs: Inputs
 ) -> dict[int, Level]:
     """The levels whose work on the layers can be shared with the whole's."""

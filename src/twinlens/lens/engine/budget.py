@@ -26,7 +26,7 @@ class Settings:
     sample: int = SAMPLE
     permutations: int = 0
     drop_first: bool | None = None
-    """None leaves a first position out of likeness if it dominates."""
+    """None leaves a first position out of similarity scores if it dominates."""
     inspect_rows: bool = True
     """Whether to look at single rows, for warnings and disagreements."""
     reference: str | None = None

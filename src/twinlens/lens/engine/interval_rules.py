@@ -73,5 +73,5 @@ def interval(
         near_floor = 1e-9 * abs(value) < abs(value - floor) < 4 * found.half_width
         lowest = floor if similarity and floor > 0 else 0
         if not kind.covers_at_chance and (near_floor or low <= lowest):
-            raise Undefined("the score is too near 0 or its floor")
+            raise Undefined("the score is too near 0 or its shuffled baseline")
     return low, high

@@ -45,7 +45,7 @@ def with_answers(
     most = ANSWER_TOKENS if generate is True else int(generate)
     waiting = {n: chat for n, text in enumerate(texts) if (chat := _question(text)) is not None}
     answered = dict(_answered(writer, waiting, most, batch_size or _AT_ONCE)) if waiting else {}
-    notes.say(f"it wrote {len(waiting):,} of the answers, in up to {most:,} tokens")
+    notes.say(f"it wrote {len(waiting):,} of the replies, in up to {most:,} tokens")
     items = [answered.get(number, text) for number, text in enumerate(texts)]
     return Listed(items, skipped=examples.skipped)
 
@@ -75,7 +75,7 @@ def _answered(
     backend, text = writer.backend, writer.text
     writes = writer.tokenises and writer.info.predicts == NEXT
     if not (writes and text and isinstance(backend, Generating)):
-        raise InputError(f"{writer.name} cannot write answers. Put a chat model first.")
+        raise InputError(f"{writer.name} cannot write replies. Put a chat model first.")
     tokenizer, names = text.tokenizer, {number: name for name, number in text.vocabulary.items()}
     prompts = {
         number: np.array(tokenising.ids_of_chat(tokenizer, text.chat_template, chat, prompt=True))

@@ -14,7 +14,6 @@ GLOSSARY = {
     "layers would get. Saved tables call it floor.",
     "interval": "the range in which the true value lies, with 95% confidence.",
     "logits": "a model's outputs, before they become probabilities.",
-    "link": "the name that saved tables give to a correlation with behaviour.",
     "Mantel test": "a test of whether pairs of models with more similar representations also "
     "behave more alike. It shuffles whole models, since pairs that share one are not independent.",
     "ρ": "Spearman's rank correlation. It is 1 if two scores put the pairs in the same order, and "

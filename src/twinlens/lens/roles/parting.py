@@ -1,4 +1,4 @@
-"""Where two networks part ways: which of A's parts, stitched into B, brings B round to A's view."""
+"""Patching attribution: which of A's parts, stitched into B, brings B round to A's view."""
 
 import math
 from collections import defaultdict

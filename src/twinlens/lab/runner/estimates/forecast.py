@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from twinlens.errors import Failure
-from twinlens.lab.analysis.plan import ANSWERS, Compare, comparisons
+from twinlens.lab.analysis.plan import PREDICTIONS, Compare, comparisons
 from twinlens.lab.runner.engines import Engine
 from twinlens.lab.runner.estimates import resources
 from twinlens.lab.runner.jobs import FusedTrial, Trial
@@ -109,7 +109,7 @@ def _comparing(config: Config, job: Compare, timings: Timings, rows: Rows) -> fl
         ranked = models + sum(min(of(a, "ranked_pair"), of(b, "ranked_pair")) for a, b in pairs)
         passes = sum(of(name, "forward") + of(name, "moments") / 4 for name in job.models)
         return ranked / job.parts + passes * rows(job.split, job.sentences(config))
-    if job.topic == ANSWERS:  # it runs no model
+    if job.topic == PREDICTIONS:  # it runs no model
         return 0
     # A pair's products cost about half of what a model's own moments and checks do.
     products = sum((of(a, "moments") * of(b, "moments")) ** 0.5 for a, b in pairs) / 2
