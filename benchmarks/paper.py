@@ -22,7 +22,7 @@ from pathlib import Path
 
 import numpy as np
 
-from twinlens.lab.analysis.plan import PREDICTIONS, ATTRIBUTION, Compare, comparisons
+from twinlens.lab.analysis.plan import ATTRIBUTION, PREDICTIONS, Compare, comparisons
 from twinlens.lab.runner.checks import check
 from twinlens.lab.runner.jobs import Answer, Score
 from twinlens.lab.runner.machine import start_jax, worker_environment
@@ -123,7 +123,10 @@ def measured(folder, wanted):
 
 
 def compiles(job):
-    runs_models = isinstance(job, Compare) and kind(job) in (*PAPER.analysis.role_measures, ATTRIBUTION)
+    runs_models = isinstance(job, Compare) and kind(job) in (
+        *PAPER.analysis.role_measures,
+        ATTRIBUTION,
+    )
     return isinstance(job, Score) or (runs_models and job.pairs == "seeds")
 
 

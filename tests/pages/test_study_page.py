@@ -15,6 +15,7 @@ from playwright.sync_api import expect
 
 import twinlens as tl
 from scripts.publish import published
+from tests.jargon import jargon
 from tests.lab.report.tables import made_up, page_of, with_tables
 from tests.pages.browser import drawn, opened, saved, saved_table, unfold
 from tests.pages.programs import is_firefox
@@ -285,6 +286,4 @@ def test_the_page_uses_the_fields_terms(browser, by_sentence, tmp_path):
     report = study_page(by_sentence.tables, read_manifest(PUBLISHED / "by_sentence"))
     with opened(browser, write(tmp_path, replace(report, settings={}))) as page:
         unfold(page)
-        text = page.locator("main").text_content()
-    dialect = r"likeness|floor|links?|foretell\w*|(?:un)?familiar|parting|passes|not seen|unclear"
-    assert not re.findall(rf"\b(?:{dialect})\b", text, re.IGNORECASE)
+        assert not jargon(page.locator("main").text_content())

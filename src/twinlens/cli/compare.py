@@ -59,7 +59,12 @@ def compare(
     all_intervals: Annotated[
         bool, flag("", "Give intervals for the slower measures too.", "--all-intervals")
     ] = False,
-    floors: Annotated[bool, typer.Option(help="Give each score's shuffled baseline.")] = True,
+    floors: Annotated[
+        bool,
+        typer.Option(
+            help="Give each score's shuffled baseline, as by default.", show_default=False
+        ),
+    ] = True,
     permutations: Annotated[int, flag("N", "Give p-values from N permutations, such as 199.")] = 0,
     kind: Annotated[
         Names, flag("[SUBJECT=]KIND", "What a square table holds: distances or gram.")

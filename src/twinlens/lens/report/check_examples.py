@@ -83,13 +83,15 @@ def example_sentences(table: pd.DataFrame, *, not_finite: bool) -> Iterator[str]
             which = "are not finite" if not_finite else "changed most"
             yield f"{example} is among those whose outputs {which}: {_quoted(row['Text'])}."
             continue
-        context = row.get("After reading")
-        where = f"after {_quoted(context)}" if context else _quoted(row["Text"])
+        if context := row.get("After reading"):
+            example += f", after {_quoted(context)}"
+        elif row["Text"] != f"example {row['Example']}":  # which is all that a tensor is called
+            example += f", {_quoted(row['Text'])}"
         if row["Reference"] == row["Candidate"]:
-            yield f"{example}, {where}: {row['Share that differs']} of the top documents change."
+            yield f"{example}: {row['Share that differs']} of the top documents change."
         else:
             yield (
-                f"{example}, {where}: the reference predicts {_quoted(row['Reference'])}, and the "
+                f"{example}: the reference predicts {_quoted(row['Reference'])}, and the "
                 f"candidate predicts {_quoted(row['Candidate'])}."
             )
 
