@@ -216,7 +216,7 @@ def test_a_run_stored_in_format_1_opens_reports_and_grows(tmp_path):
     networks = {name: run.subject(name) for name in run.models}
     again = tl.compare(networks, "cka", inputs=run.sentences("unseen_depth"), components=["final"])
     assert again.table["value"][0] == pytest.approx(stored, abs=1e-5)
-    assert "Between seeds" in twinlens("report", folder, command=UNRENDERED).stdout
+    assert "differ only in their seed" in twinlens("report", folder, command=UNRENDERED).stdout
 
     weights = contents(folder, "models/*/step-*")
     twinlens(
@@ -301,7 +301,7 @@ def test_families_share_one_table_with_a_users_measure(tmp_path):
         "analysis.ranked_measures=[]",
     ]
     sets = (f"--set={change}" for change in changes)
-    assert "see the future" in twinlens("study", *TINY, *sets, "--out", "run", cwd=tmp_path).stdout
+    assert "later tokens" in twinlens("study", *TINY, *sets, "--out", "run", cwd=tmp_path).stdout
     run = tl.load(tmp_path / "run")
     result = run.comparison("unseen_depth")
     assert result.matrix("cka", "final").notna().all(axis=None)

@@ -119,7 +119,7 @@ def test_a_requirement_is_judged_at_the_worse_end_of_its_interval():
         result = of_scores(require=[f"kl_divergence<={limit}", "same_prediction >= 0.1"])
         assert list(result.requirements["outcome"]) == [outcome, "holds"]
         assert result.passed == (outcome == "holds")
-        assert ("more inputs would settle it" in result.summary) == (outcome == "unsettled")
+        assert ("more inputs may settle it" in result.summary) == (outcome == "unsettled")
     assert not of_scores(require="kl_divergence:quantile=0.99<=0.05").passed
     assert of_scores(require=["kl_divergence:quantile=0.9<=1", "jensen_shannon<=0.1"]).passed
 

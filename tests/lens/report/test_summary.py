@@ -58,7 +58,8 @@ def test_the_title_gives_similarity_and_disagreement():
     flipped = np.concatenate([outputs[:50, ::-1], outputs[50:]])
     result = tl.compare({"a": {"l": X, "logits": outputs}, "b": {"l": X + Y, "logits": flipped}})
     assert result._page().title == (
-        f"a and b have layers with a similarity (cka_debiased) of {tl.score(X, X + Y):.3f}, "
+        "a and b have matching layers with a similarity (cka_debiased) of "
+        f"{tl.score(X, X + Y):.3f}, "
         "and disagree on 25.0% of predictions"
     )
 

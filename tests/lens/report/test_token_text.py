@@ -4,7 +4,7 @@ import pytest
 import tokenizers
 import transformers
 
-from twinlens.lens.inputs.token_text import token_text
+from twinlens.lens.inputs.token_text import one_token_text, token_text
 
 
 def wrapped(core):
@@ -43,3 +43,9 @@ def test_any_run_of_tokens_reads_as_its_bytes_do(make):
         for stop in range(start + 1, len(ids) + 1):
             expected = data[start:stop].decode(errors="backslashreplace")
             assert token_text(tokenizer, ids[start:stop]) == expected
+
+
+@pytest.mark.parametrize("make", [byte_level, byte_fallback])
+def test_one_token_keeps_the_space_that_begins_it(make):
+    tokenizer = make()
+    assert [one_token_text(tokenizer, token) for token in tokenizer.encode("a a")] == [*"a a"]

@@ -240,7 +240,7 @@ def test_the_command_on_folders_with_labels_and_groups(tmp_path):
 
     shown = twinlens(*command, "--out", "out", cwd=tmp_path).stdout
     assert "[red]a/layer2" in shown
-    assert "In behaviour, accuracy_gap between [red]a and b" in shown
+    assert "By accuracy_gap, the outputs of [red]a and b" in shown
     worst = tl.load(tmp_path / "out").disagreements.iloc[0]
     first, second, every = X.argmax(axis=1), Y[:, :3].argmax(axis=1), np.arange(240)
     gaps = X[every, first] - X[every, second] + Y[every, second] - Y[every, first]

@@ -149,8 +149,8 @@ def agreement_falls_with_width(run: Evidence, among: Chosen) -> Iterator[Part]:
 
 @claim("similarity_over_training", widths=2)
 def diverges_over_training(run: Evidence, among: Chosen) -> Iterator[Part]:
-    """In CKA, narrow models grow more alike and wide ones slightly less, keeping their order; in
-    predictions the widest end least alike."""
+    """Over training, CKA rises for narrow models and falls slightly for wide ones, which still end
+    higher. Yet the widest models end with the lowest agreement."""
     narrowest, widest = run.widths[among].min(), run.widths[among].max()
     # Any networks grow alike while they learn the task, so the claim is about what follows.
     ability = run.accuracy("unseen_structure")[:-1, among & (run.widths == widest)].mean(axis=1)
@@ -197,7 +197,7 @@ def mlp_tracks_behaviour(run: Evidence, among: Chosen) -> Iterator[Part]:
         own = closeness(chosen, "layer2.mlp_out")
         return own - float(np.max([closeness(chosen, name) for name in rivals] or [np.nan]))
 
-    yield Part("its lead in correlation over the next best activation", lead, 0)
+    yield Part("the second MLP's lead in correlation over the next best activation", lead, 0)
 
 
 @claim("algorithm")

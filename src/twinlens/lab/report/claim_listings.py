@@ -22,7 +22,10 @@ IN_WORDS = {
 }
 # From the name of an effect that is a change: what changes, and whether the claim is that it rises.
 _CHANGES = {
-    r"the fall from the early best (.+)": (r"After its early best, accuracy \1", False),
+    r"the fall from the early best (.+)": (
+        r"Compared with its best early value, accuracy \1",
+        False,
+    ),
     r"the (?:final )?(?:rise|gain) in (.+)": (r"\1", True),
     r"the (?:fall|loss) in (.+)": (r"\1", False),
     r"its fall at greater depths (.+)": (r"At greater depths, a probe's accuracy \1", False),
@@ -104,7 +107,8 @@ def claim_listings(study: StudyTables) -> tuple[list[Listing], list[Listing]]:
     shown = (
         f"This tests the claims of Friedman et al. (2023) with {_budget(study)}, counted in "
         "examples. A verdict applies only to this run: a shorter or smaller run cannot refute the "
-        "paper. Click a verdict to see its figure."
+        "paper. A change with width is read from a line fitted to all the widths, and a change in "
+        "similarity is averaged over the three splits. Click a verdict to see its figure."
     )
     rule = (
         "A claim has one or more parts, and each part is a number that must exceed a threshold. "

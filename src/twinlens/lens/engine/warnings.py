@@ -54,7 +54,8 @@ def about_a_level(
     groups = level.rows.group_count
     for side in (side for side in level.readers if side not in level.tables):
         if groups < ROWS_PER_FEATURE * level.widths[side] <= whole.rows.group_count:
-            yield _few_rows(f"{side} at {where}", level.widths[side], groups, len(level.rows))
+            part = f"{side}, in the breakdown's level “{where}”,"
+            yield _few_rows(part, level.widths[side], groups, len(level.rows))
 
 
 def _few_rows(side: str, width: int, groups: int, rows: int) -> InputWarning:

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any
 
 _REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
+_WORD_START = "\N{LOWER ONE EIGHTH BLOCK}"
 _BYTE_FALLBACK = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
 # Byte-level BPE, as in GPT-2, spells a visible byte as itself, and numbers the others from U+0100.
@@ -34,6 +35,13 @@ def token_text(tokenizer: Any, ids: Sequence[int]) -> str:
             pieces.append(decoded.removeprefix(tokenizer.decode(previous)))
         previous = run[-1:]
     return "".join(pieces)
+
+
+def one_token_text(tokenizer: Any, token: int) -> str:
+    """With the space that begins a word, which SentencePiece drops from the start of a text."""
+    text, name = token_text(tokenizer, [token]), tokenizer.convert_ids_to_tokens([token])[0]
+    begins_a_word = isinstance(name, str) and name.startswith(_WORD_START)
+    return f" {text}" if begins_a_word and len(text) < len(name) else text
 
 
 def _raw_bytes(tokenizer: Any, token: int) -> bytes:

@@ -16,13 +16,15 @@ from twinlens.support.sizes import in_bytes
 from twinlens.support.terminal import VERBATIM
 
 _WORTH_NAMING = 0.1
+_OVERESTIMATE = 0.25
+"""An estimated share that exceeds the experiment's by so much is pointed out."""
 _LONGEST_ADVICE = 4000
 _THIRDS = ("first", "middle", "last")
 
 
 def _percent(share: float) -> str:
     """An experiment on a small sample can remove a little more than all, or less than nothing."""
-    return whole_percent(min(1, share))
+    return whole_percent(min(share, 1))
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class CauseAccount:
             sentences = [
                 *self._restored_matrices(),
                 *([] if self.blame.culprit else self._share_totals()),
+                *self._overestimates(),
             ]
             if sentences:
                 yield " ".join([*sentences, self._sample_sentence()])
@@ -77,6 +80,14 @@ class CauseAccount:
             more = [f"{name} {_percent(own)}" for name, own in others]
             first = f"{module} removes {_percent(share)} of the divergence"
             yield f"Restoring {joined([first, *more])}."
+
+    def _overestimates(self) -> Iterator[str]:
+        excess = self.matrices["share"].clip(upper=1) - self.matrices["confirmed"]
+        for row in self.matrices[excess >= _OVERESTIMATE].to_dict("records"):
+            yield (
+                f"The estimate for {row['module']}, {_percent(row['share'])}, is too high: "
+                f"restoring its weights removes {_percent(max(row['confirmed'], 0))}."
+            )
 
     def _share_totals(self) -> Iterator[str]:
         if len(self.matrices):
@@ -125,7 +136,8 @@ class CauseAccount:
         if "advice" not in facts:
             yield (
                 f"{need}, but restoring the weight matrices removes only "
-                f"{removed}. The rest has another cause."
+                f"{removed}. The rest has another cause, such as less precise arithmetic, or a "
+                "changed norm or bias."
             )
             return
         kept = "1 matrix" if facts["kept"] == 1 else f"{facts['kept']:,} matrices"

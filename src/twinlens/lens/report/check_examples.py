@@ -69,7 +69,7 @@ def _with_scores(examples: pd.DataFrame, writer: ScoreWriter) -> pd.DataFrame:
     return without_empty_columns(examples.assign(**scores).rename(columns=_EXAMPLE_HEADINGS))
 
 
-def example_sentences(table: pd.DataFrame, *, not_finite: bool) -> Iterator[str]:
+def example_sentences(table: pd.DataFrame, *, not_finite: bool, retrieves: bool) -> Iterator[str]:
     """Quote the first few of `differing_examples`."""
     if "After reading" in table:  # different texts can share an opening, such as a system prompt
         same_quote = table.duplicated(["After reading", "Reference", "Candidate"])
@@ -87,7 +87,7 @@ def example_sentences(table: pd.DataFrame, *, not_finite: bool) -> Iterator[str]
             example += f", after {_quoted(context)}"
         elif row["Text"] != f"example {row['Example']}":  # which is all that a tensor is called
             example += f", {_quoted(row['Text'])}"
-        if row["Reference"] == row["Candidate"]:
+        if retrieves and row["Reference"] == row["Candidate"]:
             yield f"{example}: {row['Share that differs']} of the top documents change."
         else:
             yield (

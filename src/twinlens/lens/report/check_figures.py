@@ -60,10 +60,11 @@ def _attribution(account: Account) -> Iterator[Figure]:
         cells[f"{name}_text"] = [percent(x) if pd.notna(x) else "none" for x in cells[name]]
         tooltip.append(alt.Tooltip(f"{name}_text:N", title=name))
 
+    cells["best_known"] = cells["confirmed"].fillna(cells["share"])
     kinds, block_order = list(cells["kind"].unique()), list(cells["block"].unique())
     scale = alt.Scale(
         type="sqrt",
-        domain=[0, float(cells["share"].abs().max())],
+        domain=[0, float(cells["best_known"].abs().max())],
         range=[MISSING, _DAMAGE_COLOUR if account.status == FAILED else ACCENT],
         interpolate="rgb",
         clamp=True,
@@ -75,13 +76,14 @@ def _attribution(account: Account) -> Iterator[Figure]:
         .encode(
             alt.X("block:N", title="Block").scale(domain=block_order).axis(labelAngle=-60),
             alt.Y("kind:N", title=None).scale(domain=kinds),
-            alt.Color("share:Q", title="Share", scale=scale, legend=alt.Legend(format=".1~%")),
+            alt.Color("best_known:Q", title="Share", scale=scale, legend=alt.Legend(format=".1~%")),
             tooltip=tooltip,
         )
     )
     caption = (
-        "Each cell is the estimated share of the divergence that one block, or one of its weight "
-        "matrices, causes. The saved folder's tables/attribution.csv has the intervals."
+        "Each cell is the share of the divergence that one block, or one of its weight matrices, "
+        "causes. It is an estimate, unless it was confirmed by restoring those weights. The saved "
+        "folder's tables/attribution.csv has both, and the intervals."
     )
     yield Figure("attribution", "Where the divergence comes from", caption, styled(chart))
 
@@ -125,7 +127,8 @@ def _spanning(curve: Chart, ends: list[float]) -> Chart:
 
 def _error_title(account: Account, points: pd.DataFrame) -> str:
     culprit, largest = account.cause.blame.culprit, points.iloc[points["value"].argmax()]
-    if culprit and account.status != PASSED:
+    is_drawn = culprit and label_of(culprit) in set(points["component_a"])
+    if is_drawn and account.status != PASSED:
         return f"The {account.change_noun} begins at {culprit}"
     which = "Every layer that could be scored" if account.not_finite else "Every layer"
     if largest["value"] == 0:

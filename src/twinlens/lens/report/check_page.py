@@ -82,4 +82,9 @@ def _examples(account: Account) -> Iterator[Listing]:
             "These are the most extreme examples, so they are not typical. A repeated input is "
             "listed once. The saved folder's tables/examples.csv has the scores of every example."
         )
+        if "Share that differs" in table and account.predicts_tokens:
+            caption += (
+                " They are ordered by how strongly each model prefers its own predictions. A token "
+                "that holds only part of a character is shown as bytes, such as \\xe4."
+            )
         yield Listing(title, caption, table)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import altair as alt
 import numpy as np
 import pandas as pd
+import scipy
 
 from twinlens.errors import counted, joined
 from twinlens.lens.check import CANDIDATE
@@ -160,7 +161,8 @@ def _labels(points: pd.DataFrame, heights: np.ndarray, span: float) -> list[str]
     sizes, names = points["size"].to_numpy(), points["candidate"].to_numpy()
     near = np.abs(sizes[:, None] - sizes) <= _NEAR * np.ptp(sizes)
     near &= np.abs(heights[:, None] - heights) <= _NEAR * span
-    firsts = near.argmax(axis=1)
+    _, clusters = scipy.sparse.csgraph.connected_components(near)
+    firsts = (clusters[:, None] == clusters).argmax(axis=1)
     return [", ".join(names[firsts == number]) for number in range(len(names))]
 
 

@@ -88,7 +88,9 @@ class Account:
 
     def paragraphs(self) -> list[str]:
         quotes = check_examples.example_sentences(
-            self.differing_examples(), not_finite=bool(self.not_finite)
+            self.differing_examples(),
+            not_finite=bool(self.not_finite),
+            retrieves=retrieval.NAME in self.measures,
         )
         return [self.verdict(), *self.findings(), *quotes]
 
@@ -254,7 +256,8 @@ class Account:
                 divergence = self.writer.score("kl_divergence", row["kl_divergence"])
                 scores = f"a mean KL divergence of {divergence}, and {scores}"
             yield (
-                f"With no start token, each text's first prediction rests on one token, so those "
+                "With no start token, each text's first prediction has only one token of context, "
+                "so those "
                 f"{row['rows']:,} are left out: they have {scores}."
             )
 

@@ -60,7 +60,7 @@ def requirements_verdict(requirements: Sequence[Cell], result: str, writer: Scor
     elif any(row["limit"] in (0, 1) and row["measure"] in SHARES for row in unmet):
         opening = "Not passed, since no sample can show that this holds for every prediction"
     else:
-        opening = "Not passed, though more inputs would settle it"
+        opening = "Not passed, though more inputs may settle it"
     reasons = (_why_unmet(row, result, writer) for row in failed or unmet)
     return f"{opening}: {'; '.join(reasons)}."
 

@@ -70,9 +70,9 @@ _TEXTS = {
     ),
     "matches": (
         "Each layer's best match",
-        "The best of many scores tends to be high by chance. If that was tested, the adjusted p "
-        "says how often chance would do as well. The calibrated score is then 0 for what chance "
-        "could give, and 1 for the best possible score.",
+        "The best of many scores tends to be high by chance. With --permutations, this table also "
+        "has an adjusted p, which says how often chance would do as well, and a calibrated score, "
+        "which is 0 for what chance could give and 1 for the best possible score.",
     ),
     "outputs": (
         "Do these two behave alike?",

@@ -48,7 +48,7 @@ def headline(cells: pd.DataFrame) -> str:
     outputs = points[points["component_a"] == LOGITS]
     clauses, subjects = [], subjects_of(cells)
     if len(layers):
-        verb = "have" if len(subjects) == 1 else "have layers with"
+        verb = "have" if len(subjects) == 1 else "have matching layers with"
         clauses.append(f"{verb} a similarity ({layers['measure'].iloc[0]}) of {_range(layers)}")
     if len(same := outputs[outputs["measure"] == "same_prediction"]):
         clauses.append(f"disagree on {_differing(same)} of predictions")

@@ -39,11 +39,18 @@ _IN_PLAIN_WORDS = {
     "rsa": "Representational similarity analysis: how far two layers agree on the distances "
     "between inputs.",
     "kappa": "Cohen's kappa: how much more often two models agree than they would by chance.",
+    "kl_divergence": "The Kullback–Leibler divergence, in nats, of the second model's predicted "
+    "probabilities from the first's. It is the mean over predictions, unless a quantile is named.",
 }
 
 
 def meaning(declared: Mapping[str, Any]) -> str:
     """What a measure asks, and how to read its score."""
+    if declared["name"] == "perplexity_ratio":  # its best score is not at either end
+        return (
+            "The second model's perplexity over the first's. It is 1 if they predict the text "
+            "equally well, and more if the second does worse."
+        )
     words = _IN_PLAIN_WORDS.get(declared["name"], declared["summary"])
     low, high = declared["range"]
     direction = "lower" if declared["direction"] == "distance" else "higher"

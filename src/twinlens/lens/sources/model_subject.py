@@ -20,7 +20,7 @@ from twinlens.lens.inputs.batching import Piece, Targets
 from twinlens.lens.inputs.examples import Part
 from twinlens.lens.inputs.models import Model
 from twinlens.lens.inputs.rows import SEVERAL_ROWS, RowRule
-from twinlens.lens.inputs.token_text import token_text
+from twinlens.lens.inputs.token_text import one_token_text
 from twinlens.lens.inputs.words import Words
 from twinlens.lens.io.numbers import to_numpy
 from twinlens.lens.row_index import Batch, Rows, draws
@@ -89,7 +89,7 @@ class ModelSubject(Subject):
         encoder = self.model.encoder
         if encoder.text is None or prediction >= (encoder.vocabulary or 0):
             return super().answer(prediction)
-        text = token_text(encoder.text.tokenizer, [prediction])
+        text = one_token_text(encoder.text.tokenizer, prediction)
         return text if text.strip() else text.replace(" ", "␣").replace("\n", "↵")
 
     def context(self, example: str, position: int) -> str:

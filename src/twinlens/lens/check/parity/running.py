@@ -71,7 +71,8 @@ def _row(name: str, trials: Trials, excused: float, of_the_reference: Callable[[
         if trial.ignores_mask and of_the_reference().get(kind, trial).ignores_mask:
             trial = trial._replace(ignores_mask=False)
         if not (trial.failure or trial.ignores_mask) and trial.change <= excused:
-            remarks.append(f"{_WAYS[kind]}, {_effect(trial)}")
+            reason = ", which its lower precision can explain" if trial.change > _ROUNDING else ""
+            remarks.append(f"{_WAYS[kind]}, {_effect(trial)}{reason}")
         elif _does_it_too(of_the_reference().get(kind), trial):
             remarks.append(f"{_WAYS[kind]}, {_effect(trial)}, as the reference does")
         else:

@@ -14,7 +14,7 @@ from twinlens.lens.check.parity.rows import DIFFERS, NOT_TRIED, SAME, Row, shown
 from twinlens.lens.check.parity.tokens import Tokenizers
 from twinlens.lens.inputs.models import Model
 from twinlens.lens.inputs.templates import default_template
-from twinlens.lens.inputs.token_text import token_text
+from twinlens.lens.inputs.token_text import one_token_text
 
 _NO_TOKENIZER = "it has no tokeniser of its own"
 
@@ -92,7 +92,7 @@ def _stop_tokens(reference: Model, candidate: Model) -> Row:
 
 def _named(tokenizer: Any, tokens: Collection[int]) -> str:
     return joined(
-        f"{token_text(tokenizer, [token])!r} ({token})"
+        f"{one_token_text(tokenizer, token)!r} ({token})"
         if 0 <= token < len(tokenizer)
         else f"token {token}"
         for token in sorted(tokens)

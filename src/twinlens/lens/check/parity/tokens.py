@@ -11,7 +11,7 @@ from twinlens.lens.check.parity.rows import DIFFERS, SAME, Row, shown
 from twinlens.lens.inputs import tokenising
 from twinlens.lens.inputs.templates import Renderer, default_template
 from twinlens.lens.inputs.text import Tokens
-from twinlens.lens.inputs.token_text import token_text
+from twinlens.lens.inputs.token_text import one_token_text
 from twinlens.lens.inputs.tokenizer_file import TokenizerFile
 from twinlens.lens.io.chats import Chat
 
@@ -175,7 +175,7 @@ def _alike_for(a: Sequence[Any], b: Sequence[Any]) -> int:
 
 
 def _pieces(tokenizer: Any, ids: Ids) -> str:
-    return " ".join(repr(token_text(tokenizer, [token])) for token in ids[:_TOKENS_SHOWN])
+    return " ".join(repr(one_token_text(tokenizer, token)) for token in ids[:_TOKENS_SHOWN])
 
 
 def _texts_apart(expected: str, found: str) -> str:
