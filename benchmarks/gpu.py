@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -126,7 +127,8 @@ def similarity(device, sizes):
     y = x + noise
     print("\nCKA of two tensors of {:,} × {}\n".format(*sizes.activations))
     print("| | Milliseconds | CKA |\n|---|---|---|")
-    for name, cka in {"twinlens.score": twinlens.score, "The float64 formula": bare_cka}.items():
+    ours = partial(twinlens.score, measure="cka")
+    for name, cka in {"twinlens.score": ours, "The float64 formula": bare_cka}.items():
         times = timed(lambda cka=cka: float(cka(x, y)), sizes.rounds)
         print(f"| {name} | {spread(times)} | {float(cka(x, y)):.9f} |", flush=True)
 

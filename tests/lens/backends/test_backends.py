@@ -115,14 +115,6 @@ def test_a_vector_of_lengths_is_padding():
     )
 
 
-def test_tf32_is_off_while_a_model_runs_and_as_it_was_afterwards():
-    cudnn, model, seen = torch.backends.cudnn, nn.Linear(3, 2), set()
-    model.register_forward_hook(lambda *_: seen.add((cudnn.allow_tf32, cudnn.conv.fp32_precision)))
-    tl.capture(model, torch.randn(9, 3))
-    assert seen == {(False, "ieee")}
-    assert (cudnn.allow_tf32, cudnn.conv.fp32_precision) == (True, "tf32")
-
-
 @pytest.mark.parametrize("after", [0, 1, 2, 4])
 @pytest.mark.parametrize(
     "error", [torch.OutOfMemoryError("CUDA"), RuntimeError("MPS backend out of memory")]

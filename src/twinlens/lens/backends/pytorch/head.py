@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.hooks import RemovableHandle
 
-from twinlens.lens.backends.pytorch.precision import default_device
+from twinlens.lens.backends.pytorch.precision import default_device, full_float32
 from twinlens.support.files import write_whole
 
 _VALUES_AT_ONCE = 2**21
@@ -76,6 +76,7 @@ class OutputLayer:
         )
 
     @torch.no_grad()
+    @full_float32()
     def __call__(self, states: np.ndarray) -> torch.Tensor:
         x = torch.tensor(states).to(self.device, self.dtype)
         if (self.weight.dtype, self.weight.device) == (x.dtype, x.device):

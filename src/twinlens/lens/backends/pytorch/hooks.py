@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from twinlens.lens.backends.pytorch.precision import full_float32
 from twinlens.lens.backends.random_state import own_draws
 
 _CONTAINERS = (nn.ModuleList, nn.ModuleDict)
@@ -70,24 +71,9 @@ def evaluating(
         mha.set_fastpath_enabled(False)
         if "torch._dynamo" in sys.modules:  # compiled code ignores hooks that were added later
             undo.enter_context(torch.compiler.set_stance("force_eager"))
-        undo.enter_context(_without_tf32())
+        undo.enter_context(full_float32())
         with _UndoingWrites(module, undo) if may_write else nullcontext():
             yield
-
-
-@contextmanager
-def _without_tf32() -> Iterator[None]:
-    """By default cuDNN rounds the factors of float32 convolutions and recurrent layers to 10 bits.
-    PyTorch has an older and a newer switch for that, and raises if they disagree."""
-    cudnn: Any = torch.backends.cudnn
-    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
-    cudnn.allow_tf32 = False
-    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
-    try:
-        yield
-    finally:
-        cudnn.allow_tf32 = "tf32" in before
-        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
 
 
 class _UndoingWrites(torch.overrides.TorchFunctionMode):

@@ -218,7 +218,9 @@ class TorchBackend:
             scores = (outputs | results)[of]
             outer = torch.as_tensor(slope(hooks.to_array(scores))).to(scores)
             inputs = [nudges[site] for site in sites.values()]
-            slopes = torch.autograd.grad(scores, inputs, outer, materialize_grads=True)
+            # In autograd's own thread, cuBLAS would warn that there is no CUDA context yet.
+            with torch.autograd.set_multithreading_enabled(False):
+                slopes = torch.autograd.grad(scores, inputs, outer, materialize_grads=True)
         return dict(zip(sites, map(hooks.to_array, slopes), strict=True))
 
     def module_of(self, layer: str, batch: ModelBatch) -> str | None:

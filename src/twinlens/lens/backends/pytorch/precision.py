@@ -1,7 +1,8 @@
-"""The dtype and the device that a subject asks for."""
+"""The dtype and the device that a subject asks for, and float32 that is really float32."""
 
 import io
-from contextlib import redirect_stderr
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
 from copy import deepcopy
 from typing import Any
 
@@ -31,6 +32,35 @@ def placement(source: Source | None) -> tuple[torch.dtype | None, torch.device |
 
 def default_device() -> torch.device:
     return torch.zeros(0, device="cuda" if torch.cuda.is_available() else "cpu").device
+
+
+@contextmanager
+def full_float32() -> Iterator[None]:
+    """While it lasts, no library rounds the factors of a float32 product to TF32 or bfloat16.
+
+    cuDNN does so by default, and cuBLAS and oneDNN do once a program has allowed it. PyTorch has
+    older and newer switches for this, and raises if they disagree, so both are set.
+    """
+    backends: Any = torch.backends
+    cuda, cudnn, onednn = backends.cuda, backends.cudnn, backends.mkldnn
+    switches = [cuda.matmul, cudnn.conv, cudnn.rnn, onednn.matmul, onednn.conv, onednn.rnn]
+    before = [switch.fp32_precision for switch in switches]
+    older_cudnn = "tf32" in (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision)
+    # The older switch for products can be read only while the newer ones do not contradict it.
+    cuda.matmul.fp32_precision = onednn.matmul.fp32_precision = "ieee"
+    older_products = torch.get_float32_matmul_precision()
+
+    torch.set_float32_matmul_precision("highest")
+    cudnn.allow_tf32 = False
+    for switch in switches:
+        switch.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(older_products)
+        cudnn.allow_tf32 = older_cudnn
+        for switch, precision in zip(switches, before, strict=True):
+            switch.fp32_precision = precision
 
 
 def converted(name: str, source: Source) -> Any:
