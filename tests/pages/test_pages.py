@@ -222,7 +222,7 @@ def test_a_users_names_stay_text(browser, tmp_path, unrendered):
     with opened(browser, tmp_path) as page:
         assert name in page.locator("#layers svg.marks").text_content()
         choose(page, measure="rsa")
-        assert_opens_on(page, "#profile", "=a and <i>b have layers")
+        assert_opens_on(page, "#profile", "=a and <i>b have matching layers")
         page.locator(CELLS).first.hover()
         expect(page.locator(TOOLTIP)).to_contain_text(name)
         expect(page.locator(TOOLTIP)).to_contain_text(f"{tl.score(x, y, 'rsa'):.3f}")

@@ -277,5 +277,6 @@ def test_a_level_with_too_few_rows_is_warned_of_and_not_passed_over():
     x, y = np.random.default_rng(0).standard_normal((2, 1000, 64))
     subjects, by = {"a": x, "b": y}, {"kind": np.where(np.arange(1000) < 30, "rare", "common")}
     (warning,) = tl.compare(subjects, "cka", by=by).warnings
-    assert "at kind rare has 64 features but only 30 rows" in warning
+    assert "level “kind rare” has 64 features but only 30 rows" in warning
+    assert warning.endswith("Likewise: b/activations at the breakdown's level “kind rare”.")
     assert "only one level has a score" in tl.compare(subjects, "pwcca", by=by).summary

@@ -99,13 +99,13 @@ def planted():
     return tl.compare(subjects, ["cka", "same_prediction"], components="matching")
 
 
-def test_likeness_on_one_set_is_linked_to_agreement_on_another():
+def test_similarity_on_one_set_predicts_agreement_on_another():
     result = planted()
     links = result.links.set_index(["split", "behaviour_split", "component"])
     assert len(links) == 2 * 2 * 2
     assert list(links.index[links["p_adjusted"] < 0.01]) == [("familiar", "shifted", "telling")]
     assert "on shifted from similarity on familiar" in result.summary
-    assert "is cka of telling" in result.summary
+    assert "is that of cka at telling" in result.summary
 
 
 @pytest.mark.heavy

@@ -116,8 +116,7 @@ def test_intervals_that_cover_too_seldom_in_simulation_are_left_empty():
         "end of its range"
         in tl.compare({"a": x, "b": x + y / 99}, "rsa", **options).table["note"][0]
     )
-    assert (
-        "its floor" in tl.compare({"a": x, "b": y[::-1]}, "permutation_distance").table["note"][0]
-    )
+    unrelated = tl.compare({"a": x, "b": y[::-1]}, "permutation_distance")
+    assert "its shuffled baseline" in unrelated.table["note"][0]
     first, second = np.random.default_rng(0).standard_normal((2, 4, 4))
     assert "too few models for an interval" in tl.link(first, second).note

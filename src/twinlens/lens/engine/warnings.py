@@ -54,7 +54,7 @@ def about_a_level(
     groups = level.rows.group_count
     for side in (side for side in level.readers if side not in level.tables):
         if groups < ROWS_PER_FEATURE * level.widths[side] <= whole.rows.group_count:
-            part = f"{side}, in the breakdown's level “{where}”,"
+            part = f"{side} at the breakdown's level “{where}”"
             yield _few_rows(part, level.widths[side], groups, len(level.rows))
 
 
