@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 import twinlens as tl
 from benchmarks import page as benchmark
 from tests.pages.browser import choose, cut_off, drawn, legend, opened, saved_table, unfold
+from tests.pages.programs import is_firefox
 
 CELLS = ".mark-rect.role-mark path"
 X = np.random.default_rng(0).standard_normal((200, 4))
@@ -136,6 +137,8 @@ def test_choosing_a_pair_leaves_a_reader_at_its_table(browser, compared):
 
 @pytest.mark.slow
 def test_a_tapped_cell_shows_its_score_and_a_link_to_its_chart(browser, compared):
+    if is_firefox(browser):
+        pytest.skip("Playwright cannot touch Firefox's screen, and a click goes to the chart")
     with opened(browser, compared, 390, has_touch=True) as page:
         choose(page, inputs="train")
         page.locator(f"#subjects {CELLS}").nth(2).tap()

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import time
+from contextlib import suppress
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -57,6 +58,16 @@ def wait_for(condition):
     return result
 
 
+def workers_of(study):
+    """A study has other children for a moment, such as the `uname` that names its processor."""
+    workers = []
+    for child in study.children():
+        with suppress(psutil.NoSuchProcess):
+            if "twinlens.lab.runner.worker" in child.cmdline():
+                workers.append(child)
+    return workers
+
+
 def alive(process):
     try:
         return process.status() != psutil.STATUS_ZOMBIE
@@ -88,7 +99,7 @@ def test_a_running_study_from_start_to_stop(tmp_path, start):
     first, second, *_, last = twinlens("status", tmp_path).stdout.splitlines()[1:]
     assert ("training" in first, "waiting" in second, last) == (True, True, "The study is running.")
 
-    workers = study.children()
+    workers = workers_of(study)
     study.send_signal(signal.SIGINT)
     assert f"To carry on, run:\n  twinlens study {TINY[0]}" in study.communicate()[1]
     assert study.returncode == 130
@@ -100,8 +111,8 @@ def test_a_running_study_from_start_to_stop(tmp_path, start):
 
     for number in (signal.SIGKILL, signal.SIGTERM):  # the second also meets a dead study's lock
         study = start(*ENDLESS, "--out", tmp_path, "--workers", 2)
-        wait_for(lambda study=study: len(study.children()) == 2)
-        workers = study.children()
+        wait_for(lambda study=study: len(workers_of(study)) == 2)
+        workers = workers_of(study)
         study.send_signal(number)
         wait_for(lambda workers=workers: not any(map(alive, workers)))
     assert "To carry on" in study.communicate()[1]
@@ -228,7 +239,7 @@ def test_lost_and_diverged_models_are_named_and_the_others_finish(copy, start):
         poisoned, weights | {"square.embedding.tokens": weights["square.embedding.tokens"] - 1}
     )
     study = start(*TINY, "--set=models.seeds=[0,1,2]", "--out", copy, "--workers", 1)
-    wait_for(study.children)[0].kill()
+    wait_for(lambda: workers_of(study))[0].kill()
     errors = study.communicate()[1]
 
     assert study.returncode == 1
